@@ -1,0 +1,55 @@
+/* Blocks, and the file formats that load as blocks. */
+#ifndef OPDOCK_BLOCK_H
+#define OPDOCK_BLOCK_H
+
+#include "opdock/types.h"
+
+/* A named tensor that a block takes or gives. */
+typedef struct od_port {
+  uint32_t struct_size;
+  od_dtype dtype; /* 0 for any */
+  const char* name;
+  int64_t rank;         /* OD_UNKNOWN for any */
+  const int64_t* shape; /* OD_UNKNOWN for an extent that may vary */
+} od_port;
+
+typedef struct od_block_def {
+  uint32_t struct_size;
+  uint32_t reserved;
+  const char* type; /* shown in errors and reports */
+  void* state;
+
+  /* Computes an owned `result`, which starts as OD_NONE. Keyword arguments come last and have a
+   * key. It is called from as many threads as call the block. */
+  od_error* (*forward)(void* state, od_context* context, od_block* self, const od_value* arguments,
+                       int32_t argument_count, od_value* result);
+  void (*destroy)(void* state); /* optional; called when the last handle goes */
+
+  /* Optional. With inputs, the runtime checks each call against them, and forward gets exactly
+   * these tensors, by position. With outputs, it gives one tensor, or a tuple of several. */
+  int32_t input_count;
+  int32_t output_count;
+  const od_port* const* inputs;
+  const od_port* const* outputs;
+} od_block_def;
+
+/* A kind of block that any host can make by name. */
+typedef struct od_block_type_def {
+  uint32_t struct_size;
+  uint32_t reserved;
+  const char* name; /* "vendor.name" */
+  void* state;
+  od_error* (*make)(void* state, od_context* context, const od_value* options, int32_t option_count,
+                    od_block** block);
+} od_block_type_def;
+
+typedef struct od_format_def {
+  uint32_t struct_size;
+  uint32_t reserved;
+  const char* name;
+  const char* extension; /* ".onnx"; matched in any letter case */
+  void* state;
+  od_error* (*load)(void* state, od_context* context, const char* path, od_block** block);
+} od_format_def;
+
+#endif

@@ -1,0 +1,113 @@
+// Registering what is written with tensors: operators, block types and file formats.
+#pragma once
+
+#include "opdock/cpp/block.hpp"
+#include "opdock/cpp/operator.hpp"
+#include "opdock/cpp/registrar.hpp"
+
+namespace opdock {
+
+namespace detail {
+
+template <class Payload>
+struct Bound {
+  const od_api* api;
+  Payload payload;
+};
+
+template <class Payload>
+void* bind(Registrar& registrar, Payload payload) {
+  return &registrar.keep<Bound<Payload>>(Bound<Payload>{registrar.api(), std::move(payload)});
+}
+
+inline od_error* infer(void* state, const od_signature* call, od_inference* raw) {
+  const auto& bound = *static_cast<Bound<OperatorDef>*>(state);
+  return guard(bound.api, [&] {
+    Inference inference(bound.api, call, raw);
+    bound.payload.infer(inference);
+  });
+}
+
+inline od_error* decompose(void* state, od_context* context, const od_signature* call,
+                           od_tensor* const* inputs, od_tensor** outputs) {
+  const auto& bound = *static_cast<Bound<OperatorDef>*>(state);
+  return guard(bound.api, [&] {
+    const ContextScope scope(bound.api, context);
+    std::vector<Tensor> tensors(call->input_count);
+    for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = Tensor::share(bound.api, inputs[i]);
+    std::vector<Tensor> results = bound.payload.decompose(Signature(call), tensors);
+    if (std::ssize(results) != call->output_count) {
+      fail(OD_FAILED, "the decomposition gave ", results.size(), " results, not ",
+           call->output_count);
+    }
+    for (Tensor& result : results) *outputs++ = result.release();
+  });
+}
+
+}  // namespace detail
+
+inline void add_operator(Registrar& registrar, const OperatorDef& op) {
+  std::vector<LentValues> fallbacks;
+  std::vector<od_attribute_def> attributes;
+  std::vector<const od_attribute_def*> pointers;
+  attributes.reserve(op.attributes.size());
+  for (const AttributeDef& attribute : op.attributes) {
+    attributes.push_back({sizeof(od_attribute_def), attribute.flags, attribute.name.c_str(),
+                          attribute.kind, attribute.since,
+                          fallbacks.emplace_back(attribute.fallback).data()});
+    pointers.push_back(&attributes.back());
+  }
+  auto definition = sized<od_operator_def>();
+  definition.flags = op.flags;
+  definition.name = op.name.c_str();
+  definition.summary = op.summary.c_str();
+  definition.version = op.version;
+  definition.min_inputs = op.min_inputs;
+  definition.max_inputs = op.max_inputs;
+  definition.attribute_count = static_cast<int32_t>(pointers.size());
+  definition.attributes = pointers.data();
+  definition.weights = op.weights;
+  definition.state = detail::bind(registrar, op);
+  definition.infer = op.infer ? detail::infer : nullptr;
+  definition.decompose = op.decompose ? detail::decompose : nullptr;
+  registrar.api()->register_operator(registrar.get(), &definition);
+}
+
+// `make` gets its options as a map.
+inline void add_block_type(Registrar& registrar, const std::string& name,
+                           std::function<Block(const Value& options)> make) {
+  using Bound = detail::Bound<decltype(make)>;
+  auto definition = sized<od_block_type_def>();
+  definition.name = name.c_str();
+  definition.state = detail::bind(registrar, std::move(make));
+  definition.make = [](void* state, od_context* context, const od_value* options, int32_t count,
+                       od_block** block) {
+    const auto& bound = *static_cast<Bound*>(state);
+    return guard(bound.api, [&] {
+      const ContextScope scope(bound.api, context);
+      od_value map{nullptr, OD_MAP, count, {}};
+      map.as.items = options;
+      *block = bound.payload(Value(bound.api, map)).release();
+    });
+  };
+  registrar.api()->register_block_type(registrar.get(), &definition);
+}
+
+inline void add_format(Registrar& registrar, const std::string& name, const std::string& extension,
+                       std::function<Block(const std::string& path)> read) {
+  using Bound = detail::Bound<decltype(read)>;
+  auto definition = sized<od_format_def>();
+  definition.name = name.c_str();
+  definition.extension = extension.c_str();
+  definition.state = detail::bind(registrar, std::move(read));
+  definition.load = [](void* state, od_context* context, const char* path, od_block** block) {
+    const auto& bound = *static_cast<Bound*>(state);
+    return guard(bound.api, [&] {
+      const ContextScope scope(bound.api, context);
+      *block = bound.payload(path).release();
+    });
+  };
+  registrar.api()->register_format(registrar.get(), &definition);
+}
+
+}  // namespace opdock

@@ -1,0 +1,68 @@
+// Defining an operator. operator.h has the full contract.
+#pragma once
+
+#include <functional>
+
+#include "opdock/cpp/call.hpp"
+#include "opdock/cpp/signature.hpp"
+#include "opdock/cpp/value.hpp"
+
+namespace opdock {
+
+// What a shape rule reads and answers. An error that the rule throws gets the operator's name.
+class Inference : public Signature {
+ public:
+  Inference(const od_api* api, const od_signature* call, od_inference* inference)
+      : Signature(call), api_(api), inference_(inference) {}
+
+  // In a layout of the kernel's choice.
+  void add_output(DType dtype, Ints shape) {
+    auto desc = sized<od_desc>();
+    desc.dtype = raw(dtype);
+    desc.rank = static_cast<int32_t>(shape.size());
+    desc.shape = shape.data();
+    add_output(&desc);
+  }
+  void add_output(const DescView& desc) { api_->inference_output(inference_, desc.get()); }
+  void add_view(const DescView& desc, int64_t offset = 0) {
+    api_->inference_view(inference_, desc.get(), offset);
+  }
+  void cast_input(int index, DType dtype) {
+    if (input(index).dtype() != dtype) api_->inference_cast(inference_, index, raw(dtype));
+  }
+  // The rule itself goes on seeing the caller's value.
+  void canonicalize(const Attribute& attribute) {
+    api_->inference_attribute(inference_, &attribute);
+  }
+
+ private:
+  const od_api* api_;
+  od_inference* inference_;
+};
+
+struct AttributeDef {
+  std::string name;
+  od_kind kind = OD_INT;
+  Value fallback{};
+  uint32_t flags = 0;
+  uint32_t since = 1;
+
+  static AttributeDef required(std::string name, od_kind kind) {
+    return {std::move(name), kind, {}, OD_ATTRIBUTE_REQUIRED};
+  }
+};
+
+struct OperatorDef {
+  std::string name;
+  std::string summary{};
+  int min_inputs = 1;
+  int max_inputs = min_inputs;
+  std::vector<AttributeDef> attributes{};
+  uint32_t flags = 0;
+  uint64_t weights = 0;
+  uint32_t version = 1;
+  std::function<void(Inference&)> infer{};
+  std::function<std::vector<Tensor>(const Signature&, const std::vector<Tensor>&)> decompose{};
+};
+
+}  // namespace opdock

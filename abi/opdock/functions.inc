@@ -1,0 +1,180 @@
+/* Every function of the ABI, once. This list defines both the od_* functions that libopdock exports
+ * and the od_api table that plugins are handed. Entries are only ever appended.
+ *
+ * Unless an entry says otherwise:
+ * - A function that returns od_error* gives null on success. The caller owns an error, and the
+ *   function has then left its results untouched.
+ * - Arguments are borrowed for the call. Results are owned by the caller. Handles may be released
+ *   in any order, and releasing null does nothing.
+ * - It is thread-safe, but one context is used by one thread at a time. */
+
+/* clang-format off */
+
+/* Errors. create never fails: without memory it gives an OD_OUT_OF_MEMORY error. The message lives
+ * as long as its error. */
+OD_FUNCTION(od_error*, error_create, (od_code code, const char* message))
+OD_FUNCTION(od_code, error_code, (const od_error* error))
+OD_FUNCTION(const char*, error_message, (const od_error* error))
+OD_FUNCTION(void, error_release, (od_error* error))
+
+/* Values. copy makes an owned deep copy that shares tensors; clear frees an owned value and leaves
+ * OD_NONE. An owned tensor value with no key is simply one reference to its tensor. */
+OD_FUNCTION(od_error*, value_copy, (const od_value* value, od_value* copy))
+OD_FUNCTION(void, value_clear, (od_value* value))
+
+/* Layouts. A tag is oneDNN's ("nchw", "nhwc", "nChw8c", "OIhw8i8o", "acb"), "plain" or
+ * "channels_last". */
+
+/* Writes the tag of `desc`, truncated to `capacity` bytes with the terminator. Returns its length. */
+OD_FUNCTION(int64_t, desc_tag, (const od_desc* desc, char* tag, int64_t capacity))
+/* 1 if `desc` has the tiles and the order of axes of `tag`; it may still have gaps. */
+OD_FUNCTION(int32_t, desc_has_layout, (const od_desc* desc, const char* tag))
+/* 1 if its elements and padding fill a range of memory, with positive strides. */
+OD_FUNCTION(int32_t, desc_is_dense, (const od_desc* desc))
+
+/* Runtimes. `options` may be null. A plugin that cannot be loaded is skipped, with its reason in
+ * the "plugins" report. */
+OD_FUNCTION(od_error*, runtime_create, (const od_runtime_options* options, od_runtime** runtime))
+OD_FUNCTION(void, runtime_retain, (od_runtime* runtime))
+OD_FUNCTION(void, runtime_release, (od_runtime* runtime))
+/* Replace the policy, and load the plugins that it adds. Give a file or a text. Calls in flight
+ * finish under the old one, which also stays in force after an error. */
+OD_FUNCTION(od_error*, runtime_configure, (od_runtime* runtime, const char* policy_file,
+                                           const char* policy_text))
+/* Overrides the policy's thread count; 0 goes back to it. */
+OD_FUNCTION(od_error*, runtime_set_threads, (od_runtime* runtime, int32_t threads))
+/* Add a plugin from a file, or one that is part of the host. */
+OD_FUNCTION(od_error*, runtime_load_plugin, (od_runtime* runtime, const char* path))
+OD_FUNCTION(od_error*, runtime_add_plugin, (od_runtime* runtime, const od_plugin_def* plugin))
+/* The report on "plugins", "operators", "devices", "machine" or "counters". */
+OD_FUNCTION(od_error*, runtime_report, (od_runtime* runtime, const char* topic, od_value* report))
+/* These three give pointers that live as long as the runtime. A device is "cpu", "SPACE:INDEX" or
+ * "SPACE"; an extension is found if its version is at least `version`. */
+OD_FUNCTION(od_error*, runtime_operator, (od_runtime* runtime, const char* name,
+                                          const od_operator** op))
+OD_FUNCTION(od_error*, runtime_device, (od_runtime* runtime, const char* name,
+                                        const od_device** device))
+OD_FUNCTION(od_error*, runtime_extension, (od_runtime* runtime, const char* name, uint32_t version,
+                                           const void** table))
+/* Gives cached memory back to the system. */
+OD_FUNCTION(void, runtime_trim, (od_runtime* runtime))
+
+/* Contexts: what one thread needs to make calls. Releasing one waits for its queues. */
+OD_FUNCTION(od_error*, context_create, (od_runtime* runtime, od_context** context))
+OD_FUNCTION(void, context_release, (od_context* context))
+/* Borrowed from the context. */
+OD_FUNCTION(od_runtime*, context_runtime, (od_context* context))
+/* From now on, enqueue work for `device` on the host's own queue. */
+OD_FUNCTION(od_error*, context_set_queue, (od_context* context, const od_device* device,
+                                           void* native_queue))
+/* Waits for all work enqueued through the context, and gives the first failure among it. */
+OD_FUNCTION(od_error*, context_wait, (od_context* context))
+OD_FUNCTION(void, context_seed, (od_context* context, uint64_t seed))
+OD_FUNCTION(void, context_set_training, (od_context* context, int32_t training))
+OD_FUNCTION(int32_t, context_training, (const od_context* context))
+/* After each operator, `observer` is lent a map that says how it ran and why. It must not use the
+ * context. Null stops this. */
+OD_FUNCTION(void, context_observe, (od_context* context,
+                                    void (*observer)(void* state, const od_value* record),
+                                    void* state))
+/* Names the calls that follow in those records; `label` is borrowed until it is replaced. Returns
+ * the label that it replaces, for the caller to put back. */
+OD_FUNCTION(const char*, context_label, (od_context* context, const char* label))
+
+/* Tensors. A tensor never changes: the functions that "write" replace the caller's handle. */
+
+/* A plain CPU tensor with a copy of `data`, or zeros if that is null. */
+OD_FUNCTION(od_error*, tensor_create, (od_context* context, od_dtype dtype, int32_t rank,
+                                       const int64_t* shape, const void* data, od_tensor** tensor))
+/* A rank-0 tensor from a flag, integer or float. With `like`, it is on that tensor's device and has
+ * its dtype, unless the number is of a higher kind; otherwise it is bool, int64 or float32. */
+OD_FUNCTION(od_error*, tensor_scalar, (od_context* context, const od_value* number,
+                                       const od_tensor* like, od_tensor** tensor))
+/* Shares the host's memory, as exposed storage. `release`, if any, is called from whichever thread
+ * drops the last view; after an error it is not called. */
+OD_FUNCTION(od_error*, tensor_wrap, (od_context* context, const od_operand* memory,
+                                     void (*release)(void* state), void* state, od_tensor** tensor))
+OD_FUNCTION(void, tensor_retain, (od_tensor* tensor))
+OD_FUNCTION(void, tensor_release, (od_tensor* tensor))
+/* Lives as long as the tensor. */
+OD_FUNCTION(const od_desc*, tensor_desc, (const od_tensor* tensor))
+/* Tensors that share storage have the same id. No id is used twice in one runtime. */
+OD_FUNCTION(uint64_t, tensor_storage_id, (const od_tensor* tensor))
+/* Waits for the tensor and copies its elements, in plain order, to exactly `bytes` of host memory. */
+OD_FUNCTION(od_error*, tensor_read, (od_context* context, od_tensor* tensor, void* data,
+                                     int64_t bytes))
+/* Waits for the tensor and tells where it is, for as long as it lives. Its storage is exposed from
+ * then on: never overwritten, grown or cached by the runtime. */
+OD_FUNCTION(od_error*, tensor_expose, (od_context* context, od_tensor* tensor, od_operand* memory))
+/* The same values on `device` and dense in `layout`; null keeps either. Copies only if it must. */
+OD_FUNCTION(od_error*, tensor_to, (od_context* context, od_tensor* tensor, const od_device* device,
+                                   const char* layout, od_tensor** result))
+
+/* Calls. Attributes are values with keys. `output_count` must be the number of results. */
+OD_FUNCTION(od_error*, call, (od_context* context, const od_operator* op,
+                              od_tensor* const* inputs, int32_t input_count,
+                              const od_value* attributes, int32_t attribute_count,
+                              od_tensor** outputs, int32_t output_count))
+/* Writes the results into `outputs`: exposed tensors of the right shapes and dtypes, which overlap
+ * neither an input nor each other. */
+OD_FUNCTION(od_error*, call_into, (od_context* context, const od_operator* op,
+                                   od_tensor* const* inputs, int32_t input_count,
+                                   const od_value* attributes, int32_t attribute_count,
+                                   od_tensor* const* outputs, int32_t output_count))
+/* *target = op(*target, others...), giving up the caller's reference to the old tensor. It writes
+ * in place if no other handle could see that. */
+OD_FUNCTION(od_error*, call_update, (od_context* context, const od_operator* op, od_tensor** target,
+                                     od_tensor* const* others, int32_t other_count,
+                                     const od_value* attributes, int32_t attribute_count))
+
+/* Blocks. After an error from create, the definition's destroy is not called. */
+OD_FUNCTION(od_error*, block_create, (od_runtime* runtime, const od_block_def* definition,
+                                      od_block** block))
+OD_FUNCTION(od_error*, block_make, (od_context* context, const char* type, const od_value* options,
+                                    int32_t option_count, od_block** block))
+OD_FUNCTION(od_error*, block_load, (od_context* context, const char* path, od_block** block))
+OD_FUNCTION(void, block_retain, (od_block* block))
+OD_FUNCTION(void, block_release, (od_block* block))
+OD_FUNCTION(od_error*, block_call, (od_context* context, od_block* block, const od_value* arguments,
+                                    int32_t argument_count, od_value* result))
+/* A name may be a path through children, as in "encoder.dense.weight". Setting null removes. A
+ * child's own name has no dot, and no block may contain itself. */
+OD_FUNCTION(od_error*, block_set_parameter, (od_block* block, const char* name, od_tensor* tensor))
+OD_FUNCTION(od_error*, block_parameter, (od_block* block, const char* name, od_tensor** tensor))
+OD_FUNCTION(od_error*, block_set_child, (od_block* block, const char* name, od_block* child))
+OD_FUNCTION(od_error*, block_child, (od_block* block, const char* name, od_block** child))
+/* A map of "type", "inputs", "outputs", "children" (their names, in the order of adding) and
+ * "parameters" (a map of all tensors, the descendants' too, by path). */
+OD_FUNCTION(od_error*, block_report, (od_block* block, od_value* report))
+
+/* For a plugin's create. Definitions and their strings are copied; `state` and extension tables
+ * must live until the plugin's destroy. A mistake here refuses the whole plugin. */
+OD_FUNCTION(void, register_operator, (od_registrar* registrar, const od_operator_def* definition))
+OD_FUNCTION(void, register_kernel, (od_registrar* registrar, const od_kernel_def* definition))
+OD_FUNCTION(void, register_space, (od_registrar* registrar, const od_space_def* definition))
+OD_FUNCTION(void, register_thread_pool, (od_registrar* registrar, const od_thread_pool* pool))
+OD_FUNCTION(void, register_block_type, (od_registrar* registrar,
+                                        const od_block_type_def* definition))
+OD_FUNCTION(void, register_format, (od_registrar* registrar, const od_format_def* definition))
+OD_FUNCTION(void, register_extension, (od_registrar* registrar, const char* name, uint32_t version,
+                                       const void* table))
+/* A line for the "plugins" report, such as a library's version or why there is no device. */
+OD_FUNCTION(void, register_note, (od_registrar* registrar, const char* note))
+
+/* For a shape rule. Arguments are copied; a mistake here fails the call. */
+
+/* Adds the next result. Strides in `desc` require that layout. */
+OD_FUNCTION(void, inference_output, (od_inference* inference, const od_desc* desc))
+/* Adds the next result as a view that starts `offset` elements after input 0 does. Either all
+ * results are views, or none. */
+OD_FUNCTION(void, inference_view, (od_inference* inference, const od_desc* desc, int64_t offset))
+/* Has input `index` cast to `dtype` before a kernel sees it. */
+OD_FUNCTION(void, inference_cast, (od_inference* inference, int32_t index, od_dtype dtype))
+/* Replaces an attribute with the canonical form that kernels and decompositions then get. */
+OD_FUNCTION(void, inference_attribute, (od_inference* inference, const od_value* attribute))
+
+/* For a kernel's query. Arguments are copied; a mistake here fails the call. */
+OD_FUNCTION(void, query_offer, (od_query* query, const od_offer* offer))
+OD_FUNCTION(void, query_decline, (od_query* query, const char* reason))
+
+/* clang-format on */

@@ -1,0 +1,9 @@
+// Opdock for C++ hosts: header-only, over the C ABI.
+#pragma once
+
+#include "opdock/cpp/block.hpp"
+#include "opdock/cpp/elementwise.hpp"
+#include "opdock/cpp/linear.hpp"
+#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/reduce.hpp"
+#include "opdock/cpp/runtime.hpp"

@@ -1,0 +1,41 @@
+# What every target of this tree shares.
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+# Hot loops are vectorized by hand, so -O3 would only add size and build time.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# The build tree has the shape of an installed one: plugins are found beside libopdock.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(OPDOCK_PLUGIN_DIRECTORY ${PROJECT_BINARY_DIR}/lib/opdock)
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+if(OPDOCK_SANITIZE)
+  add_compile_options(-fsanitize=${OPDOCK_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${OPDOCK_SANITIZE})
+endif()
+
+find_program(OPDOCK_CCACHE ccache)
+if(OPDOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With a base directory, checkouts in different places share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${OPDOCK_CCACHE})
+endif()
+
+# Says that an optional plugin is left out; the caller then returns.
+function(opdock_skip_plugin plugin missing)
+  if(OPDOCK_REQUIRE_ALL)
+    message(FATAL_ERROR "The ${plugin} plugin needs ${missing}")
+  endif()
+  message(STATUS "Leaving out the ${plugin} plugin: it needs ${missing}")
+endfunction()

@@ -1,0 +1,18 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+add_library(opdock_test_support STATIC support/support.cpp)
+target_include_directories(opdock_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(opdock_test_support PUBLIC opdock::opdock GTest::gtest)
+# Tests spend their time in the library, and build much faster this way.
+target_compile_options(opdock_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+
+function(opdock_add_tests name)
+  add_executable(${name}_tests ${ARGN})
+  target_link_libraries(${name}_tests PRIVATE opdock_test_support GTest::gtest_main)
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()
+
+foreach(suite IN ITEMS core operators simd linear onnx cli)
+  add_subdirectory(${suite})
+endforeach()
