@@ -1,0 +1,46 @@
+// The default thread pool: OpenMP's, which oneDNN and OpenBLAS use too.
+#include <omp.h>
+#include <pthread.h>
+
+#include "opdock/cpp/registrar.hpp"
+
+namespace opdock::openmp {
+namespace {
+
+void parallel_for(void* /*state*/, int32_t count, void (*task)(void*, int32_t), void* argument) {
+  if (count <= 1 || omp_in_parallel() != 0) {
+    for (int32_t index = 0; index < count; ++index) task(argument, index);
+    return;
+  }
+  // The clause leaves the host's own thread count alone. The team may be smaller than it asks.
+#pragma omp parallel num_threads(count)
+  for (int32_t index = omp_get_thread_num(); index < count; index += omp_get_num_threads()) {
+    task(argument, index);
+  }
+}
+
+// The first of these follows OMP_NUM_THREADS, and the second the affinity mask as it is now.
+int default_threads() {
+  return std::min({omp_get_max_threads(), omp_get_num_procs(), omp_get_thread_limit()});
+}
+
+// A forked child would wait forever for workers that only its parent has. So they are dismissed
+// before a fork, and each process starts new ones when it next needs them.
+void dismiss_workers() { omp_pause_resource_all(omp_pause_soft); }
+
+void add_pool(Registrar& registrar) {
+  // A fork handler belongs to the process and cannot be removed, so all runtimes share one.
+  static const int status = pthread_atfork(dismiss_workers, nullptr, nullptr);
+  if (status != 0) fail(OD_OUT_OF_MEMORY, "cannot install the fork handler");
+
+  auto pool = sized<od_thread_pool>();
+  pool.name = "openmp";
+  pool.default_threads = default_threads();
+  pool.parallel_for = parallel_for;
+  registrar.api()->register_thread_pool(registrar.get(), &pool);
+}
+
+}  // namespace
+}  // namespace opdock::openmp
+
+OPDOCK_PLUGIN(opdock::openmp::add_pool, "openmp", "The default thread pool")
