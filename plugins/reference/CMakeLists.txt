@@ -1,0 +1,21 @@
+opdock_add_plugin(reference
+  elementwise.cpp kernel.cpp matmul.cpp movement.cpp operand.cpp plugin.cpp reduce.cpp window.cpp)
+
+# Debian's libopenblas.so is an alternatives link that may lead to the pthread build, which starts
+# a pool of its own when it is loaded. So only the OpenMP build is looked for, by its own names.
+find_package(OpenMP QUIET COMPONENTS CXX)
+find_library(OPDOCK_OPENBLAS_LIBRARY NAMES openblas-openmp/libopenblas.so openblaso)
+find_path(OPDOCK_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-openmp openblas)
+if(NOT (OpenMP_CXX_FOUND AND OPDOCK_OPENBLAS_LIBRARY AND OPDOCK_OPENBLAS_INCLUDE_DIR))
+  set(missing "the OpenMP build of OpenBLAS (libopenblas-openmp-dev)")
+  if(OPDOCK_REQUIRE_ALL)
+    message(FATAL_ERROR "The reference plugin needs ${missing}")
+  endif()
+  message(STATUS "The reference plugin multiplies matrices in loops: it lacks ${missing}")
+  return()
+endif()
+
+set_property(SOURCE matmul.cpp PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_OPENBLAS)
+target_include_directories(opdock_reference SYSTEM PRIVATE ${OPDOCK_OPENBLAS_INCLUDE_DIR})
+target_link_libraries(opdock_reference PRIVATE ${OPDOCK_OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX)
+set_property(TARGET opdock_reference PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)

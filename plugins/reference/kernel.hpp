@@ -1,0 +1,49 @@
+// What all reference kernels have in common: they take operands as they are, and write one output.
+#pragma once
+
+#include <functional>
+
+#include "opdock/cpp/signature.hpp"
+#include "reference/operand.hpp"
+
+namespace opdock {
+class Registrar;
+}
+
+namespace opdock::reference {
+
+using Inputs = std::span<const Operand>;
+
+// Writes every element of the output. Its padding is seen to afterwards.
+using Loop = std::function<void(Inputs in, const Operand& out)>;
+
+// Whose layout the output takes, unless one is required of it. Where the ranks differ, it is plain.
+enum class Follow { kLargestInput, kFirstInput, kNone };
+
+struct Traits {
+  Follow follow = Follow::kFirstInput;
+  bool in_place = false;  // see OD_OFFER_IN_PLACE
+  // Optional: gives the reason to decline a call, or null.
+  const char* (*objection)(const Signature& call) = nullptr;
+};
+
+// `prepare` reads a call's attributes, and returns the loop for it.
+void add_kernel(Registrar& registrar, std::string_view op, const Traits& traits,
+                std::function<Loop(const Signature& call)> prepare);
+
+// For an operator whose attributes, if any, show in its operands.
+void add_loop(Registrar& registrar, std::string_view op, const Traits& traits, const Loop& loop);
+
+// A copy of an attribute, for a loop to keep.
+inline Shape list(const Signature& call, std::string_view name) {
+  const Ints values = call.ints(name);
+  return {values.begin(), values.end()};
+}
+
+void add_elementwise(Registrar& registrar);
+void add_matmul(Registrar& registrar);
+void add_movement(Registrar& registrar);
+void add_reductions(Registrar& registrar);
+void add_windows(Registrar& registrar);
+
+}  // namespace opdock::reference

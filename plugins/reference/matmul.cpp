@@ -1,0 +1,119 @@
+// Matrix products. Each matrix is first widened into plain memory.
+#include "reference/kernel.hpp"
+
+#ifdef OPDOCK_HAS_OPENBLAS
+#include <cblas.h>
+
+#include "common/openmp.hpp"
+#endif
+
+namespace opdock::reference {
+namespace {
+
+template <class T>
+struct Matrix {
+  Matrix(int64_t row_count, int64_t column_count)
+      : rows(row_count), columns(column_count), values(rows * columns) {}
+
+  T& operator()(int64_t row, int64_t column) { return values[row * columns + column]; }
+  T operator()(int64_t row, int64_t column) const { return values[row * columns + column]; }
+
+  int64_t rows;
+  int64_t columns;
+  std::vector<T> values;
+};
+
+// Calls visit(row, column, offset) for the matrix of `x` that `batch` picks.
+template <class Visit>
+void for_each_entry(const Operand& x, Index batch, const Visit& visit) {
+  batch.resize(batch.size() + 2);
+  const int64_t first = x.offset(batch);
+  const int down = x.rank() - 2;
+  const int across = x.rank() - 1;
+  for (int64_t row = 0; row < x.extent(down); ++row) {
+    for (int64_t column = 0; column < x.extent(across); ++column) {
+      visit(row, column, first + x.offset(down, row) + x.offset(across, column));
+    }
+  }
+}
+
+template <class T>
+Matrix<T> widen(const Operand& x, const Index& batch) {
+  Matrix<T> matrix(x.extent(x.rank() - 2), x.extent(x.rank() - 1));
+  for_each_entry(x, batch, [&](int64_t row, int64_t column, int64_t at) {
+    matrix(row, column) = x.get<T>(at);
+  });
+  return matrix;
+}
+
+struct Loops {
+  explicit Loops(const Signature& /*call*/) {}
+
+  template <class T>
+  static Matrix<T> multiply(const Matrix<T>& a, const Matrix<T>& b) {
+    Matrix<T> product(a.rows, b.columns);
+    for (int64_t row = 0; row < a.rows; ++row) {
+      for (int64_t k = 0; k < a.columns; ++k) {
+        for (int64_t column = 0; column < b.columns; ++column) {
+          product(row, column) += a(row, k) * b(k, column);
+        }
+      }
+    }
+    return product;
+  }
+};
+
+#ifdef OPDOCK_HAS_OPENBLAS
+class Blas {
+ public:
+  explicit Blas(const Signature& call) : threads_(common::openmp_threads(call)) {}
+
+  Matrix<double> multiply(const Matrix<double>& a, const Matrix<double>& b) const {
+    // BLAS has 32-bit extents, and only prints a complaint about an empty one.
+    const auto [least, most] = std::minmax({a.rows, a.columns, b.columns});
+    if (least == 0 || most > std::numeric_limits<blasint>::max()) return Loops::multiply(a, b);
+    Matrix<double> product(a.rows, b.columns);
+    const common::OpenMpScope scope(threads_);
+    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, a.rows, b.columns, a.columns, 1,
+                a.values.data(), a.columns, b.values.data(), b.columns, 0, product.values.data(),
+                b.columns);
+    return product;
+  }
+
+ private:
+  int threads_;
+};
+using FloatMethod = Blas;
+#else
+using FloatMethod = Loops;
+#endif
+
+template <class T, class Method>
+Loop multiply_batches(const Signature& call) {
+  return [method = Method(call)](Inputs in, const Operand& out) {
+    for_each_index(out.shape().first(out.rank() - 2), [&](const Index& batch) {
+      const Matrix<T> product = method.multiply(widen<T>(in[0], batch), widen<T>(in[1], batch));
+      for_each_entry(out, batch, [&](int64_t row, int64_t column, int64_t at) {
+        out.set(at, product(row, column));
+      });
+    });
+  };
+}
+
+// Signed integers wrap to the same bits as unsigned ones.
+Loop matmul(const Signature& call) {
+  return is_float(call.output().dtype()) ? multiply_batches<double, FloatMethod>(call)
+                                         : multiply_batches<uint64_t, Loops>(call);
+}
+
+const char* unless_matrices(const Signature& call) {
+  return call.input(0).rank() > 1 && call.input(1).rank() > 1 ? nullptr : "an operand has rank 1";
+}
+
+}  // namespace
+
+void add_matmul(Registrar& registrar) {
+  add_kernel(registrar, "matmul", {.follow = Follow::kNone, .objection = unless_matrices}, matmul);
+}
+
+}  // namespace opdock::reference
