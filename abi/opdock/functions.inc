@@ -172,6 +172,8 @@ OD_FUNCTION(void, inference_view, (od_inference* inference, const od_desc* desc,
 OD_FUNCTION(void, inference_cast, (od_inference* inference, int32_t index, od_dtype dtype))
 /* Replaces an attribute with the canonical form that kernels and decompositions then get. */
 OD_FUNCTION(void, inference_attribute, (od_inference* inference, const od_value* attribute))
+/* Says that this call always decomposes (1), so that no kernel sees it, or that it cannot (0). */
+OD_FUNCTION(void, inference_decomposes, (od_inference* inference, int32_t always))
 
 /* For a kernel's query. Arguments are copied; a mistake here fails the call. */
 OD_FUNCTION(void, query_offer, (od_query* query, const od_offer* offer))

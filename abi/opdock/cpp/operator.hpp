@@ -34,6 +34,8 @@ class Inference : public Signature {
   void canonicalize(const Attribute& attribute) {
     api_->inference_attribute(inference_, &attribute);
   }
+  // Otherwise a call decomposes only if no kernel accepts it.
+  void set_decomposes(bool always) { api_->inference_decomposes(inference_, always ? 1 : 0); }
 
  private:
   const od_api* api_;

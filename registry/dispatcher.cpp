@@ -1,0 +1,69 @@
+#include "registry/dispatcher.hpp"
+
+#include "registry/limits.hpp"
+#include "registry/machine.hpp"
+#include "registry/planner.hpp"
+#include "registry/spelling.hpp"
+
+namespace opdock::registry {
+
+Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings)
+    : policy_(std::move(policy)),
+      catalog_(std::move(catalog)),
+      surroundings_(std::move(surroundings)) {
+  const od_thread_pool* pool =
+      surroundings_.host_pool != nullptr ? surroundings_.host_pool : catalog_.pool();
+  pool_ = pool != nullptr ? *pool : serial_pool();
+  const int asked = surroundings_.threads != 0 ? surroundings_.threads : policy_.threads;
+  const int threads = asked != 0 && pool != nullptr ? asked : pool_.default_threads;
+  machine_ = describe_machine(pool_, std::clamp(threads, 1, kMaxThreads));
+
+  for (const Rule& rule : policy_.rules) {
+    // An operator with a namespace may belong to a plugin that is loaded later.
+    if (!rule.op.empty() && rule.op.find('.') == std::string::npos &&
+        catalog_.find_op(rule.op) == nullptr) {
+      fail(OD_BAD_FILE, rule.where, ": unknown operator \"", rule.op, "\" in [[rule]]",
+           suggestion(rule.op, catalog_.op_names()));
+    }
+  }
+  for (const std::string& name : policy_.prefer) {
+    if (catalog_.find_plugin(name) == nullptr) {
+      surroundings_.warn(text(policy_.prefer_where, ": the preferred backend \"", name, "\" ",
+                              catalog_.why_absent(name)));
+    }
+  }
+  if (asked > 1 && pool == nullptr) {
+    surroundings_.warn(text(asked, " threads were asked for, but no plugin supplies a thread pool"));
+  }
+}
+
+PlanRef Dispatcher::plan(const Call& call) {
+  if (PlanRef cached = cache_.find(call)) return cached;
+  if (catalog_.find_op(call.op->name) != call.op) {
+    fail(OD_NOT_FOUND, call.op->name, ": its plugin is disabled, or it is another runtime's");
+  }
+  surroundings_.misses->fetch_add(1, std::memory_order_relaxed);
+  PlanRef made = make_plan(*this, call);
+  cache_.insert(made);
+  return made;
+}
+
+void Dispatcher::permit_reorder(const Operator& op, const Descriptor& operand,
+                                std::string_view why) {
+  if (policy_.reorder == Permission::kAllow) return;
+  const std::string message = text(op.name, ": ", operand.summary(), " needs a reorder ", why);
+  if (policy_.reorder == Permission::kError) {
+    fail(OD_UNSUPPORTED, message, ", and the policy has reorder = \"error\"");
+  }
+  warn_once(text("reorder ", op.name), message);
+}
+
+void Dispatcher::warn_once(const std::string& topic, const std::string& message) {
+  {
+    const std::lock_guard lock(warned_mutex_);
+    if (!warned_.insert(topic).second) return;
+  }
+  surroundings_.warn(message);
+}
+
+}  // namespace opdock::registry

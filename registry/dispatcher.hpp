@@ -1,0 +1,53 @@
+// Chooses and caches a plan for each call, under one policy, set of plugins and thread count. To
+// change any of those, make another. Thread-safe.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "registry/catalog.hpp"
+#include "registry/plan_cache.hpp"
+#include "registry/policy.hpp"
+
+namespace opdock::registry {
+
+class Dispatcher {
+ public:
+  struct Surroundings {
+    const od_api* api;
+    const od_thread_pool* host_pool;  // or null
+    int threads;                      // 0 for the policy's
+    std::function<void(const std::string&)> warn;
+    std::atomic<int64_t>* misses;
+  };
+
+  // Throws if a rule names an operator that does not exist.
+  Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings);
+
+  const od_api* api() const { return surroundings_.api; }
+  const Policy& policy() const { return policy_; }
+  const Catalog& catalog() const { return catalog_; }
+  const od_machine& machine() const { return machine_; }
+  const od_thread_pool& pool() const { return pool_; }
+
+  // Throws OD_UNSUPPORTED, with every kernel's reason, if nothing that is allowed can run the call.
+  PlanRef plan(const Call& call);
+
+  // Applies the policy's `reorder` to one that the core itself is about to make.
+  void permit_reorder(const Operator& op, const Descriptor& operand, std::string_view why);
+
+  // Warns, unless it already has about `topic`.
+  void warn_once(const std::string& topic, const std::string& message);
+
+ private:
+  Policy policy_;
+  Catalog catalog_;
+  Surroundings surroundings_;
+  od_thread_pool pool_;
+  od_machine machine_;
+  PlanCache cache_;
+  std::mutex warned_mutex_;
+  std::set<std::string> warned_;
+};
+
+}  // namespace opdock::registry

@@ -1,0 +1,19 @@
+// Limits that turn runaway input into a quick refusal. docs/limits.md lists them for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace opdock::registry {
+
+inline constexpr int kMaxRank = 24;
+inline constexpr int kMaxTiles = 8;
+inline constexpr int kMaxThreads = 1024;
+inline constexpr int kMaxDevices = 1024;
+inline constexpr int kMaxValueNesting = 64;
+inline constexpr int kMaxCallNesting = 256;
+inline constexpr size_t kMaxPolicyBytes = 1U << 20U;
+inline constexpr size_t kMaxPolicyKeyDepth = 16;
+inline constexpr size_t kMaxCachedPlans = 4096;
+
+}  // namespace opdock::registry

@@ -1,0 +1,59 @@
+#include "registry/offers.hpp"
+
+namespace opdock::registry {
+
+Answer::Answer(const od_api* api, const Kernel& kernel, LentSignature& signature,
+               const DescriptorList& inputs, const DescriptorList& outputs)
+    : kernel_(kernel), inputs_(inputs), outputs_(outputs) {
+  try {
+    check(api, kernel.query(kernel.state, signature.with(inputs, outputs), this));
+    throw_mistake();
+  } catch (const Error& error) {
+    // Never OD_UNSUPPORTED, which would lead on to the next candidate.
+    fail(error.code() == OD_UNSUPPORTED ? OD_FAILED : error.code(), kernel.op, ": the query of ",
+         full_name(kernel), " failed: ", error.what());
+  }
+  if (reason.empty()) reason = "it gave no reason";
+}
+
+void Answer::add_offer(const od_offer* foreign) {
+  const od_offer offer = read_sized(foreign, "the offer");
+  if (!(offer.cost_ns >= 0)) fail(OD_FAILED, "the offer's cost is negative or NaN");
+  KernelOffer own{offer.cost_ns, offer.flags, offer.variant, layouts(offer.inputs, inputs_),
+                  layouts(offer.outputs, outputs_)};
+  offers.push_back(std::move(own));
+}
+
+DescriptorList Answer::layouts(const od_desc* const* offered, const DescriptorList& asked) const {
+  DescriptorList result;
+  result.reserve(asked.size());
+  for (size_t i = 0; i < asked.size(); ++i) {
+    if (offered == nullptr || offered[i] == nullptr) {
+      result.push_back(settled(asked[i]));
+      continue;
+    }
+    const DescriptorRef desc = settled(make_ref<const Descriptor>(offered[i], asked[i]->device()));
+    if (desc->equals(*asked[i])) {
+      result.push_back(asked[i]);
+      continue;
+    }
+    if (desc->dtype() != asked[i]->dtype() || !std::ranges::equal(desc->shape(), asked[i]->shape())) {
+      fail(OD_FAILED, "it offered ", desc->summary(), " for ", asked[i]->summary());
+    }
+    if (desc->may_repeat() || (desc->is_opaque() && !kernel_.plugin->owns_layout(desc->opaque()))) {
+      fail(OD_FAILED, "it offered a layout that overlaps itself, or an opaque one that is not named \"",
+           kernel_.plugin->name, ".*\"");
+    }
+    result.push_back(desc);
+  }
+  return result;
+}
+
+std::string full_name(const Kernel& kernel) { return text(kernel.plugin->name, '/', kernel.name); }
+
+DescriptorRef settled(const DescriptorRef& desc) {
+  if (desc->has_layout() || desc->is_dynamic()) return desc;
+  return Descriptor::make(Desc::plain(*desc), desc->device());
+}
+
+}  // namespace opdock::registry

@@ -1,0 +1,58 @@
+// The dispatcher's answer to a call: what to run, and why. It is immutable and shared by threads.
+#pragma once
+
+#include "registry/inference.hpp"
+
+namespace opdock::registry {
+
+struct Plan;
+using PlanRef = std::shared_ptr<const Plan>;
+
+// One conversion of an operand.
+struct Step {
+  enum class Kind { kReorder, kPack, kCast, kTransfer };
+
+  Kind kind;
+  DescriptorRef from;
+  DescriptorRef to;
+  PlanRef plan;  // null for a transfer
+};
+using Route = std::vector<Step>;
+
+// A kernel, or one of its offers, that was passed over.
+struct Loser {
+  const Kernel* kernel;
+  std::optional<double> cost_ns;
+  std::string why;
+};
+
+struct Plan {
+  enum class How { kKernel, kDecomposition, kEmpty };
+
+  Plan(const od_api* api, const Call& call, const Device& cpu, const od_machine& machine)
+      : key(api, call), inference(api, key.call(), cpu, machine) {}
+
+  const Operator& op() const { return *key.call().op; }
+
+  Key key;
+  Inference inference;
+  How how = How::kKernel;
+  // The results as the caller gets them. A decomposition's may have no layout yet.
+  std::vector<DescriptorRef> results;
+
+  const Kernel* kernel = nullptr;
+  const Device* device = nullptr;      // where it runs
+  std::vector<DescriptorRef> outputs;  // as it writes them
+  std::vector<Route> before;           // one per input, or none at all
+  std::vector<Route> after;            // one per output, or none at all
+  std::shared_ptr<const void> prepared;
+  int64_t scratch_bytes = 0;
+  uint32_t flags = 0;  // the offer's
+  bool is_fallback = false;
+
+  double cost_ns = 0;
+  std::string reason;
+  std::vector<Loser> losers;
+};
+
+}  // namespace opdock::registry

@@ -1,0 +1,372 @@
+#include "registry/planner.hpp"
+
+#include "registry/offers.hpp"
+#include "registry/route.hpp"
+
+namespace opdock::registry {
+namespace {
+
+// An offer, with what it takes to connect it to the call.
+struct Candidate {
+  const Kernel* kernel;
+  KernelOffer offer;
+  size_t standing;  // from the policy; the lowest wins, whatever the cost
+  double cost_ns = 0;
+  std::vector<Route> before{};
+  std::vector<Route> after{};
+
+  bool converts() const { return !before.empty() || !after.empty(); }
+
+  const Step* first_reorder() const {
+    for (const std::vector<Route>* routes : {&before, &after}) {
+      for (const Route& route : *routes) {
+        const auto found = std::ranges::find(route, Step::Kind::kReorder, &Step::kind);
+        if (found != route.end()) return &*found;
+      }
+    }
+    return nullptr;
+  }
+};
+
+std::string describe_reorder(const Step& step) {
+  return text("a reorder of ", step.from->summary(), step.from->is_dense() ? "" : " (a view)", " to ",
+              step.to->tag());
+}
+
+class Planner {
+ public:
+  Planner(Dispatcher& dispatcher, Plan& plan)
+      : dispatcher_(dispatcher),
+        policy_(dispatcher.policy()),
+        plan_(plan),
+        call_(plan.key.call()),
+        op_(plan.op()),
+        home_(plan.inference.device()),
+        signature_(op_, plan.inference.attributes(), dispatcher.machine()) {}
+
+  void run() {
+    take_results();
+    const auto is_empty = [](const DescriptorRef& result) { return result->is_empty(); };
+    if (!op_.has_flag(OD_OP_EFFECTS) && std::ranges::all_of(plan_.results, is_empty)) {
+      plan_.how = Plan::How::kEmpty;
+      if (call_.outputs.empty()) settle_empty_results();
+      return;
+    }
+    if (!plan_.inference.must_decompose()) {
+      find_rule();
+      if (choose_on(home_)) return;
+    }
+    if (rule_ == nullptr && plan_.inference.may_decompose()) {
+      plan_.how = Plan::How::kDecomposition;
+      return;
+    }
+    if (!home_->is_host() && call_.origin == Origin::kCaller && choose_on(home_->cpu)) return;
+    give_up();
+  }
+
+ private:
+  void take_results() {
+    for (const auto& result : plan_.inference.results()) plan_.results.push_back(result.desc);
+    if (call_.outputs.empty()) return;
+    if (call_.outputs.size() != plan_.results.size()) {
+      fail(OD_INVALID_ARGUMENT, op_.name, ": gives ", plan_.results.size(), " results, not ",
+           call_.outputs.size());
+    }
+    for (size_t i = 0; i < call_.outputs.size(); ++i) {
+      check_output(op_, i, *call_.outputs[i], *plan_.results[i]);
+      plan_.results[i] = call_.outputs[i];
+    }
+  }
+
+  // An empty result keeps the layout of the first input, as a kernel's would.
+  void settle_empty_results() {
+    for (DescriptorRef& result : plan_.results) {
+      if (!result->has_layout() && !call_.inputs.empty() &&
+          call_.inputs[0]->rank() == result->rank()) {
+        result = Descriptor::make(Desc::dense(*result, call_.inputs[0]->layout()), home_);
+      }
+      result = settled(result);
+    }
+  }
+
+  void find_rule() {
+    const auto opaque = [](const Descriptor* desc) { return desc->is_opaque(); };
+    const bool inserted = call_.origin == Origin::kDispatcher;
+    if (call_.origin == Origin::kReadout ||
+        (plan_.inference.may_decompose() && dispatcher_.catalog().kernels(op_.name).empty()) ||
+        (inserted && (std::ranges::any_of(call_.inputs, opaque) ||
+                      std::ranges::any_of(call_.outputs, opaque)))) {
+      return;
+    }
+    const auto found = std::ranges::find_if(policy_.rules, [&](const Rule& rule) {
+      return (!inserted || !rule.op.empty()) &&
+             rule.matches(op_.name, call_.inputs.empty() ? nullptr : call_.inputs[0]);
+    });
+    if (found == policy_.rules.end()) return;
+    rule_ = &*found;
+    if (dispatcher_.catalog().find_plugin(rule_->backend) == nullptr) {
+      fail(OD_NOT_FOUND, op_.name, ": the rule at ", rule_->where, " needs the backend \"",
+           rule_->backend, "\", which ", dispatcher_.catalog().why_absent(rule_->backend));
+    }
+  }
+
+  size_t standing_of(const Kernel& kernel) const {
+    if (rule_ != nullptr) return 0;
+    const size_t rank = std::ranges::find(policy_.prefer, kernel.plugin->name) - policy_.prefer.begin();
+    return rank + (rank == policy_.prefer.size() && kernel.plugin->is_fallback() ? 1 : 0);
+  }
+
+  bool is_fallback(const Candidate& candidate, const Device* device) const {
+    return rule_ == nullptr && call_.origin != Origin::kReadout &&
+           (candidate.standing > policy_.prefer.size() || device != home_);
+  }
+
+  bool uses_layout() const {
+    return rule_ != nullptr && !rule_->use_layout.empty() && !call_.inputs.empty() &&
+           call_.origin == Origin::kCaller;
+  }
+
+  // `desc` in the rule's layout.
+  DescriptorRef in_ruled_layout(const DescriptorRef& desc) const {
+    const Layout layout = Layout::parse(rule_->use_layout, desc->rank());
+    if (layout.rank() != desc->rank()) {
+      fail(OD_UNSUPPORTED, op_.name, ": the rule at ", rule_->where, " asks for ", rule_->use_layout,
+           ", but the operand is ", desc->summary());
+    }
+    if (desc->has_layout() && desc->matches(layout)) return desc;
+    return Descriptor::make(Desc::dense(*desc, layout), desc->device());
+  }
+
+  // The operands as a kernel of `plugin` on `device` is asked about them.
+  DescriptorList inputs_for(const Plugin& plugin, const Device* device) const {
+    DescriptorList inputs;
+    for (size_t i = 0; i < call_.inputs.size(); ++i) {
+      DescriptorRef input = arriving(call_.inputs[i], plan_.inference.input_dtype(i), device);
+      const bool foreign = input->is_opaque() && !plugin.owns_layout(input->opaque());
+      inputs.push_back(foreign ? dense_like(*input, input->dtype(), device) : input);
+    }
+    if (uses_layout()) inputs[0] = in_ruled_layout(inputs[0]);
+    return inputs;
+  }
+
+  DescriptorList outputs_for(const Plugin& plugin, const Device* device) const {
+    DescriptorList outputs = plan_.results;
+    for (DescriptorRef& output : outputs) {
+      if (!output->has_layout()) {
+        if (device != home_) output = Descriptor::make(*output, device);
+        if (uses_layout() && !output->is_dynamic() && output->rank() == call_.inputs[0]->rank()) {
+          output = in_ruled_layout(output);
+        }
+      } else if (device != home_ || (output->is_opaque() && !plugin.owns_layout(output->opaque()))) {
+        output = dense_like(*output, output->dtype(), device);
+      }
+    }
+    return outputs;
+  }
+
+  // The result that the caller gets from `output`.
+  DescriptorRef delivered(size_t index, const DescriptorRef& output) const {
+    const DescriptorRef& result = plan_.results[index];
+    if (result->has_layout() || result->is_dynamic()) return result;
+    const DescriptorRef home = arriving(output, output->dtype(), home_);
+    return uses_layout() && home->rank() == call_.inputs[0]->rank() ? in_ruled_layout(home) : home;
+  }
+
+  void connect(Candidate& candidate) const {
+    const KernelOffer& offer = candidate.offer;
+    candidate.cost_ns = offer.cost_ns;
+    for (size_t i = 0; i < offer.inputs.size(); ++i) {
+      Route route = sketch_route(call_.inputs[i], offer.inputs[i], op_.is_weight(i));
+      if (route.empty()) continue;
+      const bool paid_once = op_.is_weight(i) && (call_.constant_weights >> i & 1U) != 0;
+      if (!paid_once) candidate.cost_ns += estimate_ns(route, dispatcher_.machine());
+      candidate.before.resize(offer.inputs.size());
+      candidate.before[i] = std::move(route);
+    }
+    for (size_t i = 0; i < offer.outputs.size(); ++i) {
+      if (offer.outputs[i]->is_dynamic()) continue;
+      Route route = sketch_route(offer.outputs[i], delivered(i, offer.outputs[i]), false);
+      if (route.empty()) continue;
+      candidate.cost_ns += estimate_ns(route, dispatcher_.machine());
+      candidate.after.resize(offer.outputs.size());
+      candidate.after[i] = std::move(route);
+    }
+  }
+
+  // Why the policy does not allow it; empty if it does.
+  std::string objection(const Candidate& candidate, const Device* device) const {
+    if (call_.origin != Origin::kCaller && candidate.converts()) {
+      return "a conversion must take its operands as they are";
+    }
+    if (is_fallback(candidate, device) && policy_.fallback == Permission::kError) {
+      return text(device != home_ ? "it is off the device" : "it is a fallback",
+                  ", and the policy has fallback = \"error\"");
+    }
+    const Step* reorder = candidate.first_reorder();
+    if (reorder != nullptr && policy_.reorder == Permission::kError) {
+      return text("it needs ", describe_reorder(*reorder), ", and the policy has reorder = \"error\"");
+    }
+    if (uses_layout() && in_ruled_layout(candidate.offer.inputs[0]) != candidate.offer.inputs[0]) {
+      return text("it takes ", candidate.offer.inputs[0]->tag(), ", not ", rule_->use_layout);
+    }
+    return "";
+  }
+
+  void ask(const Kernel& kernel, const Device* device, std::vector<Candidate>& candidates) {
+    const auto lose = [&](std::optional<double> cost_ns, std::string why) {
+      plan_.losers.push_back({&kernel, cost_ns, std::move(why)});
+    };
+    if (rule_ != nullptr && (rule_->backend != kernel.plugin->name ||
+                             (!rule_->kernel.empty() && rule_->kernel != kernel.name))) {
+      return lose({}, text("the rule at ", rule_->where, " names another"));
+    }
+    if (kernel.schema_version < plan_.inference.schema_version()) {
+      return lose({}, text("it knows version ", kernel.schema_version, " of the schema, and the call needs ",
+                           plan_.inference.schema_version()));
+    }
+    const DescriptorList inputs = inputs_for(*kernel.plugin, device);
+    const DescriptorList outputs = outputs_for(*kernel.plugin, device);
+    Answer answer(dispatcher_.api(), kernel, signature_, inputs, outputs);
+    if (answer.offers.empty()) return lose({}, "it declined: " + answer.reason);
+    for (KernelOffer& offer : answer.offers) {
+      Candidate candidate{&kernel, std::move(offer), standing_of(kernel)};
+      connect(candidate);
+      if (std::string why = objection(candidate, device); !why.empty()) {
+        lose(candidate.cost_ns, std::move(why));
+      } else {
+        candidates.push_back(std::move(candidate));
+      }
+    }
+  }
+
+  bool choose_on(const Device* device) {
+    std::vector<Candidate> candidates;
+    for (const Kernel* kernel : dispatcher_.catalog().kernels(op_.name)) {
+      if (std::string_view(kernel->space) == device->space) ask(*kernel, device, candidates);
+    }
+    std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
+      return std::tie(candidate.standing, candidate.cost_ns, candidate.kernel->plugin->name);
+    });
+    const auto winner = std::ranges::find_if(candidates, [&](Candidate& c) { return complete(c); });
+    if (winner == candidates.end()) return false;
+    for (auto loser = winner + 1; loser != candidates.end(); ++loser) {
+      plan_.losers.push_back({loser->kernel, loser->cost_ns, why_behind(*loser, *winner)});
+    }
+    adopt(*winner, device);
+    return true;
+  }
+
+  bool complete(Candidate& candidate) {
+    try {
+      for (Route& route : candidate.before) complete_route(route, dispatcher_);
+      for (Route& route : candidate.after) complete_route(route, dispatcher_);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != OD_UNSUPPORTED) throw;
+      plan_.losers.push_back({candidate.kernel, candidate.cost_ns,
+                              text("its operands cannot be converted (", error.what(), ')')});
+      return false;
+    }
+  }
+
+  std::string why_behind(const Candidate& loser, const Candidate& winner) const {
+    if (loser.standing > policy_.prefer.size() && loser.standing != winner.standing) {
+      return "it is only a fallback";
+    }
+    if (loser.standing != winner.standing) return "the policy prefers " + winner.kernel->plugin->name;
+    const Step* reorder = loser.first_reorder();
+    return text(loser.cost_ns == winner.cost_ns ? "it costs the same, and comes later" : "it costs more",
+                reorder != nullptr ? ", with " + describe_reorder(*reorder) : "");
+  }
+
+  void adopt(Candidate& winner, const Device* device) {
+    const Kernel& kernel = *winner.kernel;
+    prepare(kernel, winner.offer);
+    plan_.kernel = &kernel;
+    plan_.device = device;
+    plan_.flags = winner.offer.flags;
+    plan_.cost_ns = winner.cost_ns;
+    plan_.is_fallback = is_fallback(winner, device);
+    plan_.reason = rule_ != nullptr                          ? "the rule at " + rule_->where
+                   : device != home_                         ? text("nothing on ", home_->name, " takes it")
+                   : winner.standing > policy_.prefer.size() ? "no other backend takes it"
+                   : winner.standing < policy_.prefer.size() ? "the policy prefers it"
+                                                             : "it costs least";
+    warn_about(winner);
+    for (size_t i = 0; i < plan_.results.size(); ++i) {
+      plan_.results[i] = delivered(i, winner.offer.outputs[i]);
+    }
+    plan_.outputs = std::move(winner.offer.outputs);
+    plan_.before = std::move(winner.before);
+    plan_.after = std::move(winner.after);
+  }
+
+  void prepare(const Kernel& kernel, const KernelOffer& offer) {
+    void* prepared = kernel.state;
+    if (kernel.prepare != nullptr) {
+      const od_signature* signature = signature_.with(offer.inputs, offer.outputs, offer.variant);
+      if (od_error* error = kernel.prepare(kernel.state, signature, &prepared, &plan_.scratch_bytes)) {
+        rethrow(dispatcher_.api(), error, text(op_.name, ": preparing ", full_name(kernel)));
+      }
+    }
+    const auto destroy = kernel.prepare != nullptr ? kernel.destroy : nullptr;
+    plan_.prepared = std::shared_ptr<void>(prepared, [destroy](void* object) {
+      if (destroy != nullptr) destroy(object);
+    });
+  }
+
+  void warn_about(const Candidate& winner) {
+    if (plan_.is_fallback && policy_.fallback == Permission::kWarn) {
+      dispatcher_.warn_once(text("fallback ", op_.name),
+                            text(op_.name, operands(), " falls back to ", full_name(*winner.kernel),
+                                 ": ", plan_.reason));
+    }
+    const Step* reorder = winner.first_reorder();
+    if (reorder != nullptr && policy_.reorder == Permission::kWarn) {
+      dispatcher_.warn_once(text("reorder ", op_.name),
+                            text(op_.name, ": ", full_name(*winner.kernel), " needs ",
+                                 describe_reorder(*reorder)));
+    }
+  }
+
+  std::string operands() const {
+    std::string list;
+    for (size_t i = 0; i < std::min<size_t>(call_.inputs.size(), 4); ++i) {
+      list += (i == 0 ? " of " : ", ") + call_.inputs[i]->summary();
+    }
+    return list + (call_.inputs.size() > 4 ? ", ..." : "");
+  }
+
+  [[noreturn]] void give_up() const {
+    std::string message = text(op_.name, ": no kernel can run the call", operands());
+    if (rule_ != nullptr) {
+      message += text(" under the rule at ", rule_->where, ", which names ", rule_->backend,
+                      rule_->kernel.empty() ? "" : "/", rule_->kernel);
+    }
+    if (plan_.losers.empty()) message += "; no loaded plugin has one for it";
+    for (const Loser& loser : plan_.losers) {
+      message += text("\n  ", full_name(*loser.kernel), ": ", loser.why);
+    }
+    throw Error(OD_UNSUPPORTED, message);
+  }
+
+  Dispatcher& dispatcher_;
+  const Policy& policy_;
+  Plan& plan_;
+  const Call& call_;
+  const Operator& op_;
+  const Device* home_;
+  LentSignature signature_;
+  const Rule* rule_ = nullptr;
+};
+
+}  // namespace
+
+PlanRef make_plan(Dispatcher& dispatcher, const Call& call) {
+  auto plan = std::make_shared<Plan>(dispatcher.api(), call, dispatcher.catalog().cpu(),
+                                     dispatcher.machine());
+  Planner(dispatcher, *plan).run();
+  return plan;
+}
+
+}  // namespace opdock::registry

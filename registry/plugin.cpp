@@ -1,0 +1,166 @@
+#include "registry/plugin.hpp"
+
+#include "registry/limits.hpp"
+#include "registry/spelling.hpp"
+
+namespace opdock::registry {
+namespace {
+
+bool is_simple_name(std::string_view name) {
+  return !name.empty() &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos;
+}
+
+template <class... Parts>
+void demand(bool condition, const Parts&... parts) {
+  if (!condition) fail(OD_BAD_FILE, parts...);
+}
+
+template <class... Callbacks>
+bool all_set(Callbacks... callbacks) {
+  return ((callbacks != nullptr) && ...);
+}
+
+}  // namespace
+
+od_plugin_def Plugin::read_definition(const od_plugin_def* foreign) {
+  const od_plugin_def definition = read_sized(foreign, "the plugin's definition");
+  demand(definition.abi_version != 0, "it does not say which ABI version it was built for");
+  const uint32_t needed =
+      definition.min_abi_version != 0 ? definition.min_abi_version : definition.abi_version;
+  demand(needed <= OD_ABI_VERSION, "it needs ABI version ", needed, ", but this runtime has version ",
+         OD_ABI_VERSION);
+  demand(is_simple_name(or_empty(definition.name)), "its name \"", or_empty(definition.name),
+         "\" must be lowercase letters, digits, '_' and '-'");
+  demand(all_set(definition.create), "it has no create function");
+  return definition;
+}
+
+Plugin::Plugin(const od_api* api, const od_plugin_def& definition, const Device& cpu, bool standard)
+    : name(definition.name),
+      summary(or_empty(definition.summary)),
+      api_(api),
+      cpu_(cpu),
+      flags_(definition.flags),
+      standard_(standard) {
+  void* instance = nullptr;
+  if (od_error* error = definition.create(definition.state, api, this, &instance)) {
+    rethrow(api, error, "it failed to start");
+  }
+  if (definition.destroy != nullptr) instance_.reset(instance, definition.destroy);
+  throw_mistake();
+  std::vector<std::string> claimed = claims();
+  std::ranges::sort(claimed);
+  if (const auto twice = std::ranges::adjacent_find(claimed); twice != claimed.end()) {
+    fail(OD_BAD_FILE, "it registers ", *twice, " twice");
+  }
+}
+
+const char* Plugin::keep_name(const char* foreign, const char* what) {
+  demand(foreign != nullptr && *foreign != '\0', what, " has no name");
+  return keep(foreign);
+}
+
+void Plugin::add(const od_operator_def* foreign) {
+  Operator& op = operators.emplace_back();
+  static_cast<od_operator_def&>(op) = read_sized(foreign, "an operator's definition");
+  op.name = keep_name(op.name, "an operator");
+  op.summary = keep(or_empty(op.summary));
+  op.version = std::max(op.version, 1U);
+  demand(standard_ || std::strchr(op.name, '.') != nullptr, "operator \"", op.name,
+         "\" needs a namespace, as in \"", name, '.', op.name, '"');
+  demand(all_set(op.infer), "operator \"", op.name, "\" has no shape rule");
+  demand(op.min_inputs >= (op.has_flag(OD_OP_VIEW) ? 1 : 0) && op.min_inputs <= op.max_inputs,
+         "operator \"", op.name, "\" has a wrong range of inputs");
+  op.defaults.reserve(given(op.attributes, op.attribute_count, "the attributes").size());
+  for (int i = 0; i < op.attribute_count; ++i) add_attribute(op, op.attributes[i]);
+  op.attributes = nullptr;
+}
+
+void Plugin::add_attribute(Operator& op, const od_attribute_def* foreign) {
+  od_attribute_def attribute = read_sized(foreign, "an attribute's definition");
+  attribute.name = keep_name(attribute.name, "an attribute");
+  const od_value fallback = attribute.fallback != nullptr ? *attribute.fallback : od_value{};
+  demand(attribute.kind >= OD_FLAG && attribute.kind <= OD_INTS &&
+             (fallback.kind == OD_NONE || fallback.kind == attribute.kind),
+         "attribute \"", attribute.name, "\" of \"", op.name, "\" or its default has a wrong kind");
+  od_value& kept = op.defaults.emplace_back(*LentValues(defaults_.emplace_back(api_, fallback)).data());
+  kept.key = attribute.name;
+  attribute.fallback = &kept;
+  op.schema.push_back(attribute);
+}
+
+void Plugin::add(const od_kernel_def* foreign) {
+  Kernel kernel{read_sized(foreign, "a kernel's definition"), this};
+  kernel.op = keep_name(kernel.op, "a kernel's operator");
+  kernel.name = keep_name(kernel.name, "a kernel");
+  kernel.space = kernel.space != nullptr ? keep(kernel.space) : cpu_.space;
+  kernel.schema_version = std::max(kernel.schema_version, 1U);
+  demand(all_set(kernel.query, kernel.run), "kernel \"", kernel.name, "\" for \"", kernel.op,
+         "\" lacks query or run");
+  kernels.push_back(kernel);
+}
+
+void Plugin::add(const od_space_def* foreign) {
+  od_space_def& space = spaces.emplace_back(read_sized(foreign, "a space's definition"));
+  space.name = keep_name(space.name, "a space");
+  demand(space.name != std::string_view(cpu_.space) && std::strchr(space.name, ':') == nullptr &&
+             space.name == lowercase(space.name),
+         "a space cannot be named \"", space.name, '"');
+  demand(space.device_count >= 0 && space.device_count <= kMaxDevices, "space \"", space.name,
+         "\" has ", space.device_count, " devices");
+  const bool host = (space.flags & OD_DEVICE_HOST) != 0;
+  const bool queues = all_set(space.queue_destroy, space.queue_wait, space.event_record,
+                              space.event_happened, space.event_wait, space.event_destroy);
+  demand(all_set(space.allocate, space.deallocate) && (host || all_set(space.upload, space.download)) &&
+             queues == all_set(space.queue_create),
+         "space \"", space.name, "\" lacks a callback");
+  for (int64_t index = 0; index < space.device_count; ++index) {
+    devices.emplace_back(space, index, cpu_);
+  }
+}
+
+void Plugin::add(const od_thread_pool* foreign) {
+  od_thread_pool& pool = pools.emplace_back(read_sized(foreign, "a thread pool"));
+  pool.name = keep_name(pool.name, "a thread pool");
+  demand(all_set(pool.parallel_for), "thread pool \"", pool.name, "\" has no parallel_for");
+}
+
+void Plugin::add(const od_block_type_def* foreign) {
+  od_block_type_def& type = block_types.emplace_back(read_sized(foreign, "a block type"));
+  type.name = keep_name(type.name, "a block type");
+  demand(all_set(type.make), "block type \"", type.name, "\" has no make function");
+}
+
+void Plugin::add(const od_format_def* foreign) {
+  od_format_def& format = formats.emplace_back(read_sized(foreign, "a format"));
+  format.name = keep_name(format.name, "a format");
+  format.extension = keep(lowercase(or_empty(format.extension)));
+  demand(all_set(format.load) && format.extension[0] == '.', "format \"", format.name,
+         "\" needs a load function, and an extension that starts with a dot");
+}
+
+void Plugin::add(Extension extension) {
+  extension.name = keep_name(extension.name, "an extension");
+  demand(extension.table != nullptr, "extension \"", extension.name, "\" has no table");
+  extensions.push_back(extension);
+}
+
+std::vector<std::string> Plugin::claims() const {
+  std::vector<std::string> claimed;
+  const auto claim = [&](const auto& things, const char* what) {
+    for (const auto& thing : things) claimed.push_back(text(what, " \"", thing.name, '"'));
+  };
+  claim(operators, "operator");
+  claim(spaces, "space");
+  claim(block_types, "block type");
+  claim(formats, "format");
+  claim(extensions, "extension");
+  for (const Kernel& kernel : kernels) {
+    claimed.push_back(
+        text("kernel \"", name, '/', kernel.name, "\" for ", kernel.op, " on ", kernel.space));
+  }
+  return claimed;
+}
+
+}  // namespace opdock::registry

@@ -1,0 +1,24 @@
+#include "registry/policy.hpp"
+
+namespace opdock::registry {
+
+bool Rule::matches(std::string_view called, const Descriptor* first) const {
+  if (!op.empty() && op != called) return false;
+  if (first == nullptr) {
+    return !dtype && layout.empty() && device.empty() && !shape && min_elements == 0;
+  }
+  const auto fits = [](int64_t wanted, int64_t extent) {
+    return wanted == OD_UNKNOWN || wanted == extent;
+  };
+  return dtype.value_or(first->dtype()) == first->dtype() &&
+         (layout.empty() || first->matches(Layout::parse(layout, first->rank()))) &&
+         (device.empty() || device == first->device()->name || device == first->device()->space) &&
+         (!shape || std::ranges::equal(*shape, first->shape(), fits)) &&
+         first->elements() >= min_elements;
+}
+
+bool Policy::disables(std::string_view plugin) const {
+  return std::ranges::find(disable, plugin) != disable.end();
+}
+
+}  // namespace opdock::registry

@@ -1,0 +1,272 @@
+#include <toml++/toml.h>
+
+#include <cerrno>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+
+#include "registry/limits.hpp"
+#include "registry/policy.hpp"
+#include "registry/spelling.hpp"
+
+namespace opdock::registry {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+std::string trimmed(std::string_view name) {
+  const size_t first = name.find_first_not_of(" \t");
+  if (first == std::string_view::npos) return "";
+  return std::string(name.substr(first, name.find_last_not_of(" \t") - first + 1));
+}
+
+class Reader {
+ public:
+  // `folder` is empty for a policy that is not from a file.
+  Reader(std::string name, fs::path folder) : name_(std::move(name)), folder_(std::move(folder)) {}
+
+  Policy read(std::string_view contents) {
+    screen(contents);
+    toml::table root;
+    try {
+      root = toml::parse(contents);
+    } catch (const toml::parse_error& error) {
+      fail(OD_BAD_FILE, name_, ':', error.source().begin.line, ": ", error.description());
+    }
+    check_keys(root, "at the top level", {"plugins", "dispatch", "memory", "rule"});
+    if (const toml::table* table = section(root, "plugins")) read_plugins(*table);
+    if (const toml::table* table = section(root, "dispatch")) read_dispatch(*table);
+    if (const toml::table* table = section(root, "memory")) read_memory(*table);
+    if (const toml::node* rules = root.get("rule")) {
+      if (!rules->is_array()) refuse(*rules, "write each rule as [[rule]]");
+      for (const toml::node& rule : *rules->as_array()) {
+        if (!rule.is_table()) refuse(rule, "write each rule as [[rule]]");
+        read_rule(*rule.as_table());
+      }
+    }
+    return std::move(policy_);
+  }
+
+ private:
+  // Refuses what toml++ would crash on, or describe unhelpfully.
+  void screen(std::string_view contents) const {
+    if (contents.size() > kMaxPolicyBytes) {
+      fail(OD_BAD_FILE, name_, ": a policy has at most ", kMaxPolicyBytes, " bytes");
+    }
+    if (contents.find('\0') != std::string_view::npos) {
+      fail(OD_BAD_FILE, name_, ": this is UTF-16 or not text; save the policy as UTF-8");
+    }
+    // toml++ recurses for each dot of a key. Keys cannot span lines, and those of real policies
+    // have nearly none, so it is enough to bound the dots that come before a line's comment or value.
+    size_t line = 1;
+    size_t dots = 0;
+    char quote = 0;
+    bool comment = false;
+    bool escaped = false;
+    size_t all_dots = 0;
+    for (const char c : contents) {
+      if (c == '\n') {
+        ++line;
+        dots = all_dots = 0;
+        quote = 0;
+        comment = false;
+      }
+      const bool bare = !comment && quote == 0;
+      if (bare && (c == '"' || c == '\'')) {
+        quote = c;
+      } else if (c == quote && !escaped) {
+        quote = 0;
+      }
+      escaped = quote == '"' && c == '\\' && !escaped;
+      comment = comment || (bare && c == '#');
+      dots += bare && c == '.' ? 1 : 0;
+      all_dots += c == '.' ? 1 : 0;
+      // The second bound holds even where a multi-line string misleads the first.
+      if (dots > kMaxPolicyKeyDepth || all_dots > 16 * kMaxPolicyKeyDepth) {
+        fail(OD_BAD_FILE, name_, ':', line, ": the line has too many dots for a key");
+      }
+    }
+  }
+
+  template <class Located>
+  std::string where(const Located& located) const {
+    return text(name_, ':', located.source().begin.line);
+  }
+
+  template <class Located, class... Parts>
+  [[noreturn]] void refuse(const Located& located, const Parts&... parts) const {
+    fail(OD_BAD_FILE, where(located), ": ", parts...);
+  }
+
+  void check_keys(const toml::table& table, std::string_view place, const Names& known) const {
+    for (const auto& [key, value] : table) {
+      if (std::ranges::find(known, key.str()) == known.end()) {
+        refuse(key, "unknown key \"", key.str(), "\" ", place, suggestion(key.str(), known));
+      }
+    }
+  }
+
+  const toml::table* section(const toml::table& root, std::string_view key) const {
+    const toml::node* node = root.get(key);
+    if (node != nullptr && !node->is_table()) refuse(*node, "write this as a [", key, "] table");
+    return node != nullptr ? node->as_table() : nullptr;
+  }
+
+  std::string string(const toml::node& node, std::string_view key) const {
+    std::string value = node.is_string() ? trimmed(node.as_string()->get()) : "";
+    if (value.empty()) refuse(node, '"', key, "\" takes a string that is not empty");
+    return value;
+  }
+
+  std::string string(const toml::table& table, std::string_view key) const {
+    return table.contains(key) ? string(*table.get(key), key) : "";
+  }
+
+  Names strings(const toml::table& table, std::string_view key) const {
+    Names values;
+    if (const toml::node* node = table.get(key)) {
+      if (!node->is_array()) refuse(*node, '"', key, R"(" takes a list, such as ["a", "b"])");
+      for (const toml::node& item : *node->as_array()) values.push_back(string(item, key));
+    }
+    return values;
+  }
+
+  Names plugin_names(const toml::table& table, std::string_view key) const {
+    Names names = strings(table, key);
+    for (std::string& name : names) name = lowercase(name);
+    return names;
+  }
+
+  std::optional<int64_t> integer(const toml::table& table, std::string_view key, int64_t least,
+                                 int64_t most) const {
+    const toml::node* node = table.get(key);
+    if (node == nullptr) return std::nullopt;
+    const std::optional<int64_t> value = node->value_exact<int64_t>();
+    if (!value || *value < least || *value > most) {
+      refuse(*node, '"', key, "\" takes an integer from ", least,
+             most == INT64_MAX ? " up" : text(" to ", most));
+    }
+    return value;
+  }
+
+  // The index of the value among `choices`.
+  std::optional<size_t> choice(const toml::table& table, std::string_view key,
+                               const Names& choices) const {
+    if (!table.contains(key)) return std::nullopt;
+    const std::string value = string(table, key);
+    const auto found = std::ranges::find(choices, lowercase(value));
+    if (found == choices.end()) {
+      refuse(*table.get(key), '"', value, "\" is not a value of \"", key, '"',
+             suggestion(value, choices));
+    }
+    return found - choices.begin();
+  }
+
+  Permission permission(const toml::table& table, std::string_view key) const {
+    return static_cast<Permission>(choice(table, key, {"allow", "warn", "error"}).value_or(0));
+  }
+
+  std::string layout(const toml::table& table, std::string_view key) const {
+    std::string tag = string(table, key);
+    try {
+      if (!tag.empty()) Layout::parse(tag, 0);
+    } catch (const Error& error) {
+      refuse(*table.get(key), error.what());
+    }
+    return tag;
+  }
+
+  // [32, 512, -1] or "32x512x*".
+  Shape shape(const toml::node& node) const {
+    Shape extents;
+    bool valid = node.is_array() || node.is_string();
+    if (const toml::array* items = node.as_array()) {
+      for (const toml::node& item : *items) {
+        extents.push_back(item.value_exact<int64_t>().value_or(INT64_MIN));
+      }
+    } else if (valid) {
+      const std::string spelled = lowercase(string(node, "shape")) + 'x';
+      for (size_t at = 0; at < spelled.size(); at = spelled.find('x', at) + 1) {
+        const std::string part = trimmed(spelled.substr(at, spelled.find('x', at) - at));
+        const char* end = part.data() + part.size();
+        const auto parsed = std::from_chars(part.data(), end, extents.emplace_back(OD_UNKNOWN));
+        valid = valid && (part == "*" || (parsed.ec == std::errc() && parsed.ptr == end));
+      }
+    }
+    if (!valid || std::ranges::any_of(extents, [](int64_t extent) { return extent < OD_UNKNOWN; })) {
+      refuse(node, R"("shape" takes [32, 512, -1] or "32x512x*", where -1 and * match any extent)");
+    }
+    return extents;
+  }
+
+  void read_plugins(const toml::table& table) {
+    check_keys(table, "in [plugins]", {"paths", "disable"});
+    for (const std::string& path : strings(table, "paths")) {
+      if (folder_.empty() && fs::path(path).is_relative()) {
+        refuse(*table.get("paths"), '"', path, "\" must be absolute in a policy that has no file");
+      }
+      policy_.paths.push_back((folder_ / path).lexically_normal());
+    }
+    policy_.disable = plugin_names(table, "disable");
+  }
+
+  void read_dispatch(const toml::table& table) {
+    check_keys(table, "in [dispatch]", {"prefer", "fallback", "reorder", "threads"});
+    policy_.prefer = plugin_names(table, "prefer");
+    if (table.contains("prefer")) policy_.prefer_where = where(*table.get("prefer"));
+    policy_.fallback = permission(table, "fallback");
+    policy_.reorder = permission(table, "reorder");
+    policy_.threads = static_cast<int>(integer(table, "threads", 1, kMaxThreads).value_or(0));
+  }
+
+  void read_memory(const toml::table& table) {
+    check_keys(table, "in [memory]", {"cache_megabytes"});
+    if (const auto megabytes = integer(table, "cache_megabytes", 0, INT32_MAX)) {
+      policy_.cache_bytes = *megabytes << 20U;
+    }
+  }
+
+  void read_rule(const toml::table& table) {
+    check_keys(table, "in [[rule]]",
+               {"op", "dtype", "layout", "device", "shape", "min_elements", "backend", "kernel",
+                "use_layout"});
+    Rule& rule = policy_.rules.emplace_back();
+    rule.where = where(table);
+    rule.op = string(table, "op");
+    Names dtypes;
+    for (const NamedDType& entry : kDTypes) dtypes.emplace_back(entry.name);
+    if (const auto index = choice(table, "dtype", dtypes)) rule.dtype = kDTypes[*index].dtype;
+    rule.layout = layout(table, "layout");
+    rule.device = lowercase(string(table, "device"));
+    if (table.contains("shape")) rule.shape = shape(*table.get("shape"));
+    rule.min_elements = integer(table, "min_elements", 0, INT64_MAX).value_or(0);
+    rule.backend = lowercase(string(table, "backend"));
+    rule.kernel = string(table, "kernel");
+    rule.use_layout = layout(table, "use_layout");
+    if (rule.backend.empty()) refuse(table, "this rule needs a \"backend\"");
+  }
+
+  std::string name_;
+  fs::path folder_;
+  Policy policy_;
+};
+
+}  // namespace
+
+Policy read_policy_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string contents(kMaxPolicyBytes + 1, '\0');
+  file.read(contents.data(), std::ssize(contents));
+  if (!file.is_open() || file.bad()) {
+    const int cause = errno;
+    fail(cause == ENOENT ? OD_NOT_FOUND : OD_BAD_FILE, "cannot read the policy ", path, ": ",
+         std::generic_category().message(cause));
+  }
+  contents.resize(file.gcount());
+  return Reader(path, fs::absolute(path).parent_path()).read(contents);
+}
+
+Policy read_policy_text(std::string_view contents) { return Reader("policy", {}).read(contents); }
+
+}  // namespace opdock::registry
