@@ -1,0 +1,50 @@
+// Buffers for every device, with a bounded cache of freed ones: fresh pages cost more to fault in
+// than most kernels take to fill them. Thread-safe.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "registry/device.hpp"
+
+namespace opdock::core {
+
+struct Allocation {
+  const registry::Device* device = nullptr;
+  void* buffer = nullptr;
+  int64_t capacity = 0;
+};
+
+class Allocator {
+ public:
+  static constexpr int64_t kAlignment = 64;
+
+  explicit Allocator(const od_api* api);
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+  ~Allocator() { trim(); }
+
+  // Throws OD_OUT_OF_MEMORY only after it has emptied the cache.
+  Allocation allocate(const registry::Device& device, int64_t bytes);
+  // No work may be pending on it.
+  void release(const Allocation& allocation) noexcept;
+
+  void set_limit(int64_t bytes) noexcept;
+  void trim() noexcept { evict_down_to(0); }
+  int64_t cached_bytes() const;
+
+ private:
+  std::optional<Allocation> reuse(const registry::Device& device, int64_t capacity);
+  Allocation obtain(const registry::Device& device, int64_t capacity) const;
+  Allocation take_oldest() noexcept;  // with the lock held
+  void evict_down_to(int64_t bytes) noexcept;
+
+  const od_api* api_;
+  mutable std::mutex mutex_;
+  std::vector<Allocation> cached_;  // the most recently freed last
+  int64_t cached_bytes_ = 0;
+  int64_t limit_ = 0;
+};
+
+}  // namespace opdock::core

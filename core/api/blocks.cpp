@@ -1,0 +1,92 @@
+// The C functions of blocks.
+#include "core/api/boundary.hpp"
+#include "core/values.hpp"
+
+using namespace opdock::core;
+
+namespace {
+
+// Runs make(&block), a plugin's callback.
+template <class Make>
+void make_block(od_block** result, const Make& make) {
+  od_block*& slot = result_slot(result);
+  od_block* block = nullptr;
+  opdock::check(od_get_api(), make(&block));
+  slot = given(block, "the block that the plugin made");
+}
+
+}  // namespace
+
+od_error* od_block_create(od_runtime* runtime, const od_block_def* definition, od_block** block) {
+  return guarded([&] {
+    od_block*& slot = result_slot(block);
+    slot = make_ref<Block>(unwrap(runtime), opdock::registry::read_sized(definition, "the definition"))
+               .detach();
+  });
+}
+
+od_error* od_block_make(od_context* context, const char* type, const od_value* options,
+                        int32_t option_count, od_block** block) {
+  return entering(context, [&](Context& own) {
+    const od_block_type_def& maker = own.dispatcher().catalog().block_type(given(type, "the type"));
+    for (const od_value& option : given(options, option_count, "the options")) {
+      given(option.key, "an option's key");
+    }
+    make_block(block,
+               [&](od_block** made) { return maker.make(maker.state, context, options, option_count, made); });
+  });
+}
+
+od_error* od_block_load(od_context* context, const char* path, od_block** block) {
+  return entering(context, [&](Context& own) {
+    const od_format_def& format = own.dispatcher().catalog().format_for(given(path, "the path"));
+    make_block(block, [&](od_block** made) { return format.load(format.state, context, path, made); });
+  });
+}
+
+void od_block_retain(od_block* block) {
+  if (block != nullptr) intrusive_ptr_add_ref(static_cast<Block*>(block));
+}
+
+void od_block_release(od_block* block) {
+  if (block != nullptr) intrusive_ptr_release(static_cast<Block*>(block));
+}
+
+od_error* od_block_call(od_context* context, od_block* block, const od_value* arguments,
+                        int32_t argument_count, od_value* result) {
+  return entering(context, [&](Context& own) {
+    od_value& slot = result_slot(result);
+    if (own.block_frame == nullptr) own.located_error.clear();
+    slot = unwrap(block).call(own, given(arguments, argument_count, "the arguments"));
+  });
+}
+
+od_error* od_block_set_parameter(od_block* block, const char* name, od_tensor* tensor) {
+  return guarded(
+      [&] { unwrap(block).set_parameter(given(name, "the name"), static_cast<Tensor*>(tensor)); });
+}
+
+od_error* od_block_parameter(od_block* block, const char* name, od_tensor** tensor) {
+  return guarded([&] {
+    od_tensor*& slot = result_slot(tensor);
+    slot = unwrap(block).parameter(given(name, "the name")).detach();
+  });
+}
+
+od_error* od_block_set_child(od_block* block, const char* name, od_block* child) {
+  return guarded([&] { unwrap(block).set_child(given(name, "the name"), static_cast<Block*>(child)); });
+}
+
+od_error* od_block_child(od_block* block, const char* name, od_block** child) {
+  return guarded([&] {
+    od_block*& slot = result_slot(child);
+    slot = unwrap(block).child(given(name, "the name")).detach();
+  });
+}
+
+od_error* od_block_report(od_block* block, od_value* report) {
+  return guarded([&] {
+    od_value& slot = result_slot(report);
+    slot = to_owned(unwrap(block).report());
+  });
+}

@@ -1,0 +1,74 @@
+// The C functions through which plugins answer: registration, shape rules and queries.
+#include "registry/offers.hpp"
+
+using namespace opdock::registry;
+
+namespace {
+
+// Runs body(collector) unless the handle is null.
+template <class Collecting, class Handle, class Body>
+void answer(Handle* handle, const Body& body) noexcept {
+  if (auto* own = static_cast<Collecting*>(handle)) own->collect([&] { body(*own); });
+}
+
+}  // namespace
+
+void od_register_operator(od_registrar* registrar, const od_operator_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
+}
+
+void od_register_kernel(od_registrar* registrar, const od_kernel_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
+}
+
+void od_register_space(od_registrar* registrar, const od_space_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
+}
+
+void od_register_thread_pool(od_registrar* registrar, const od_thread_pool* pool) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(pool); });
+}
+
+void od_register_block_type(od_registrar* registrar, const od_block_type_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
+}
+
+void od_register_format(od_registrar* registrar, const od_format_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
+}
+
+void od_register_extension(od_registrar* registrar, const char* name, uint32_t version, const void* table) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(Extension{name, version, table}); });
+}
+
+void od_register_note(od_registrar* registrar, const char* note) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.notes.emplace_back(given(note, "a note")); });
+}
+
+void od_inference_output(od_inference* inference, const od_desc* desc) {
+  answer<Inference>(inference, [&](Inference& own) { own.add_output(desc); });
+}
+
+void od_inference_view(od_inference* inference, const od_desc* desc, int64_t offset) {
+  answer<Inference>(inference, [&](Inference& own) { own.add_view(desc, offset); });
+}
+
+void od_inference_cast(od_inference* inference, int32_t index, od_dtype dtype) {
+  answer<Inference>(inference, [&](Inference& own) { own.cast(index, dtype); });
+}
+
+void od_inference_attribute(od_inference* inference, const od_value* attribute) {
+  answer<Inference>(inference, [&](Inference& own) { own.set_attribute(attribute); });
+}
+
+void od_inference_decomposes(od_inference* inference, int32_t always) {
+  answer<Inference>(inference, [&](Inference& own) { own.set_decomposes(always != 0); });
+}
+
+void od_query_offer(od_query* query, const od_offer* offer) {
+  answer<Answer>(query, [&](Answer& own) { own.add_offer(offer); });
+}
+
+void od_query_decline(od_query* query, const char* reason) {
+  answer<Answer>(query, [&](Answer& own) { own.decline(reason); });
+}

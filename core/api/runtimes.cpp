@@ -1,0 +1,119 @@
+// The C functions of runtimes and contexts.
+#include "core/api/boundary.hpp"
+#include "core/host_data.hpp"
+#include "core/report.hpp"
+#include "core/values.hpp"
+
+using namespace opdock::core;
+
+od_error* od_runtime_create(const od_runtime_options* options, od_runtime** runtime) {
+  return guarded([&] {
+    od_runtime*& slot = result_slot(runtime);
+    slot = make_ref<Runtime>(options != nullptr ? opdock::registry::read_sized(options, "the options")
+                                                : od_runtime_options{})
+               .detach();
+  });
+}
+
+void od_runtime_retain(od_runtime* runtime) {
+  if (runtime != nullptr) intrusive_ptr_add_ref(static_cast<Runtime*>(runtime));
+}
+
+void od_runtime_release(od_runtime* runtime) {
+  if (runtime != nullptr) intrusive_ptr_release(static_cast<Runtime*>(runtime));
+}
+
+od_error* od_runtime_configure(od_runtime* runtime, const char* policy_file, const char* policy_text) {
+  return guarded([&] { unwrap(runtime).configure(policy_file, policy_text); });
+}
+
+od_error* od_runtime_set_threads(od_runtime* runtime, int32_t threads) {
+  return guarded([&] { unwrap(runtime).set_threads(threads); });
+}
+
+od_error* od_runtime_load_plugin(od_runtime* runtime, const char* path) {
+  return guarded([&] { unwrap(runtime).load_plugin(given(path, "the path")); });
+}
+
+od_error* od_runtime_add_plugin(od_runtime* runtime, const od_plugin_def* plugin) {
+  return guarded([&] { unwrap(runtime).add_plugin(plugin); });
+}
+
+od_error* od_runtime_report(od_runtime* runtime, const char* topic, od_value* report) {
+  return guarded([&] {
+    od_value& slot = result_slot(report);
+    slot = to_owned(opdock::core::report(unwrap(runtime), given(topic, "the topic")));
+  });
+}
+
+od_error* od_runtime_operator(od_runtime* runtime, const char* name, const od_operator** op) {
+  return guarded([&] { result_slot(op) = &unwrap(runtime).op(given(name, "the name")); });
+}
+
+od_error* od_runtime_device(od_runtime* runtime, const char* name, const od_device** device) {
+  return guarded([&] {
+    result_slot(device) = &unwrap(runtime).dispatcher()->catalog().device(given(name, "the name"));
+  });
+}
+
+od_error* od_runtime_extension(od_runtime* runtime, const char* name, uint32_t version,
+                               const void** table) {
+  return guarded([&] {
+    const auto dispatcher = unwrap(runtime).dispatcher();
+    result_slot(table) = dispatcher->catalog().extension(given(name, "the name"), version).table;
+  });
+}
+
+void od_runtime_trim(od_runtime* runtime) {
+  if (runtime != nullptr) static_cast<Runtime*>(runtime)->allocator().trim();
+}
+
+od_error* od_context_create(od_runtime* runtime, od_context** context) {
+  return guarded([&] {
+    od_context*& slot = result_slot(context);
+    slot = std::make_unique<Context>(unwrap(runtime)).release();
+  });
+}
+
+void od_context_release(od_context* context) {
+  std::default_delete<Context>()(static_cast<Context*>(context));
+}
+
+od_runtime* od_context_runtime(od_context* context) {
+  return context != nullptr ? &static_cast<Context*>(context)->runtime() : nullptr;
+}
+
+od_error* od_context_set_queue(od_context* context, const od_device* device, void* native_queue) {
+  return guarded([&] { unwrap(context).set_queue(own_device(unwrap(context), device), native_queue); });
+}
+
+od_error* od_context_wait(od_context* context) {
+  return guarded([&] { unwrap(context).wait(); });
+}
+
+void od_context_seed(od_context* context, uint64_t seed) {
+  if (auto* own = static_cast<Context*>(context)) {
+    own->random_seed = seed;
+    own->random_counter = 0;
+  }
+}
+
+void od_context_set_training(od_context* context, int32_t training) {
+  if (context != nullptr) static_cast<Context*>(context)->training = training != 0;
+}
+
+int32_t od_context_training(const od_context* context) {
+  return context != nullptr && static_cast<const Context*>(context)->training ? 1 : 0;
+}
+
+void od_context_observe(od_context* context, void (*observer)(void* state, const od_value* record),
+                        void* state) {
+  if (auto* own = static_cast<Context*>(context)) {
+    own->observer = observer;
+    own->observer_state = state;
+  }
+}
+
+const char* od_context_label(od_context* context, const char* label) {
+  return context != nullptr ? std::exchange(static_cast<Context*>(context)->label, label) : nullptr;
+}

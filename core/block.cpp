@@ -1,0 +1,181 @@
+#include "core/block.hpp"
+
+#include "core/values.hpp"
+#include "registry/limits.hpp"
+#include "registry/spelling.hpp"
+
+namespace opdock::core {
+namespace {
+
+class InBlock {
+ public:
+  InBlock(Context& context, const Block& block) : context_(context), frame_{&block, context.block_frame} {
+    context.block_frame = &frame_;
+  }
+  InBlock(const InBlock&) = delete;
+  InBlock& operator=(const InBlock&) = delete;
+  ~InBlock() { context_.block_frame = frame_.caller; }
+
+ private:
+  Context& context_;
+  Context::BlockFrame frame_;
+};
+
+// An error passes through every enclosing forward, but only the innermost block adds its path.
+[[noreturn]] void throw_located(Context& context, const Error& error) {
+  const std::string_view message = error.what();
+  if (context.located_error.empty() || message.find(context.located_error) == std::string_view::npos) {
+    context.located_error = text(block_path(context), ": ", message);
+    throw Error(error.code(), context.located_error);
+  }
+  throw Error(error);
+}
+
+}  // namespace
+
+Block::Block(Runtime& runtime, const od_block_def& definition)
+    : runtime_(&runtime),
+      definition_(definition),
+      type_(definition.type != nullptr ? definition.type : "Block"),
+      inputs_(given(definition.inputs, definition.input_count, "the block's inputs")),
+      outputs_(given(definition.outputs, definition.output_count, "the block's outputs")) {
+  given(definition.forward, "the block's forward");
+}
+
+Block::~Block() {
+  if (definition_.destroy != nullptr) definition_.destroy(definition_.state);
+}
+
+od_value Block::call(Context& context, std::span<const od_value> arguments) {
+  const InBlock inside(context, *this);
+  try {
+    if (&context.runtime() != runtime_.get()) {
+      fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
+    }
+    if (inputs_.empty()) return forward(context, arguments);
+    return forward(context, span_of(inputs_.bind(arguments)));
+  } catch (const Error& error) {
+    throw_located(context, error);
+  }
+}
+
+od_value Block::forward(Context& context, std::span<const od_value> arguments) {
+  od_value result{};
+  if (od_error* error = definition_.forward(definition_.state, &context, this, arguments.data(),
+                                            static_cast<int32_t>(arguments.size()), &result)) {
+    clear_value(result);
+    check(od_get_api(), error);
+  }
+  return result;
+}
+
+BlockRef Block::own_child(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  BlockRef found = children_.find(name);
+  if (!found) {
+    fail(OD_NOT_FOUND, type_, " has no child \"", name, '"', registry::suggestion(name, children_.names()));
+  }
+  return found;
+}
+
+BlockRef Block::owner_of(std::string_view& path) {
+  BlockRef owner = this;
+  for (size_t dot = path.find('.'); dot != std::string_view::npos; dot = path.find('.')) {
+    owner = owner->own_child(path.substr(0, dot));
+    path.remove_prefix(dot + 1);
+  }
+  if (path.empty()) fail(OD_INVALID_ARGUMENT, "the name of a parameter or child is empty");
+  return owner;
+}
+
+TensorRef Block::parameter(std::string_view path) {
+  const BlockRef owner = owner_of(path);
+  const std::lock_guard lock(owner->mutex_);
+  TensorRef found = owner->parameters_.find(path);
+  if (!found) {
+    fail(OD_NOT_FOUND, owner->type_, " has no parameter \"", path, '"',
+         registry::suggestion(path, owner->parameters_.names()));
+  }
+  return found;
+}
+
+void Block::set_parameter(std::string_view path, TensorRef tensor) {
+  if (tensor && tensor->device().cpu != &runtime_->cpu()) {
+    fail(OD_INVALID_ARGUMENT, "parameter \"", path, "\" belongs to another runtime");
+  }
+  const BlockRef owner = owner_of(path);
+  if (tensor) tensor->storage().mark_constant();
+  // The old one outlives the lock, since releasing it may call the host.
+  const std::lock_guard lock(owner->mutex_);
+  tensor = owner->parameters_.set(path, tensor);
+}
+
+BlockRef Block::child(std::string_view path) {
+  const BlockRef owner = owner_of(path);
+  return owner->own_child(path);
+}
+
+void Block::set_child(std::string_view path, BlockRef child) {
+  const BlockRef owner = owner_of(path);
+  if (child && child->runtime_ != runtime_) {
+    fail(OD_INVALID_ARGUMENT, "child \"", path, "\" belongs to another runtime");
+  }
+  if (child && child->contains(*owner, 0)) {
+    fail(OD_INVALID_ARGUMENT, "as child \"", path, "\", ", child->type_, " would contain itself");
+  }
+  const std::lock_guard lock(owner->mutex_);
+  child = owner->children_.set(path, child);
+}
+
+std::vector<NamedList<BlockRef>::Entry> Block::children() const {
+  const std::lock_guard lock(mutex_);
+  return {children_.entries().begin(), children_.entries().end()};
+}
+
+bool Block::contains(const Block& block, int depth) const {
+  if (depth >= registry::kMaxCallNesting) {
+    fail(OD_INVALID_ARGUMENT, "blocks are nested more than ", registry::kMaxCallNesting, " deep");
+  }
+  return this == &block || std::ranges::any_of(children(), [&](const auto& entry) {
+           return entry.second->contains(block, depth + 1);
+         });
+}
+
+std::string Block::name_of_child(const Block& child) const {
+  for (const auto& [name, block] : children()) {
+    if (block == &child) return name;
+  }
+  return "";
+}
+
+void Block::add_parameters(Value& map, const std::string& prefix) const {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [name, tensor] : parameters_.entries()) {
+      map.push_back(named(prefix + name, opdock::Tensor::share(od_get_api(), tensor.get())));
+    }
+  }
+  for (const auto& [name, block] : children()) block->add_parameters(map, text(prefix, name, '.'));
+}
+
+Value Block::report() const {
+  Value names = Value::list();
+  for (const auto& entry : children()) names.push_back(entry.first);
+  Value parameters = Value::map();
+  add_parameters(parameters, "");
+  return Value::map({named("type", type_), named("inputs", inputs_.report()),
+                     named("outputs", outputs_.report()), named("children", std::move(names)),
+                     named("parameters", std::move(parameters))});
+}
+
+std::string block_path(const Context& context) {
+  std::string path;
+  for (const auto* frame = context.block_frame; frame != nullptr; frame = frame->caller) {
+    const std::string name =
+        frame->caller != nullptr ? frame->caller->block->name_of_child(*frame->block) : "";
+    path = text(name.empty() ? frame->block->type() : name, path.empty() ? "" : ".", path);
+  }
+  return path;
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,146 @@
+#include "core/call.hpp"
+
+#include "core/append.hpp"
+#include "core/record.hpp"
+
+namespace opdock::core {
+namespace {
+
+using registry::Origin;
+
+// For an operator that is nothing but a view, of an input whose layout allows none.
+void view_after_reorder(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+                        Outputs outputs) {
+  Tensor& input = *inputs[0];
+  context.dispatcher().permit_reorder(op, input.desc(), "to plain");
+  TensorRef plain =
+      context.allocate(Descriptor::make(Desc::plain(input.desc()), input.device().processor()));
+  const Request request(*context.runtime().ops().copy, inputs.first(1), {}, {&plain, 1},
+                        Origin::kDispatcher);
+  PlanRef copy = context.plan_if_any(request.call);
+  if (!copy) {  // its device has no kernel, or the policy allows none: the caller's rules decide
+    copy = context.plan(Request(*request.call.op, inputs.first(1), {}, {&plain, 1}).call);
+  }
+  execute(context, copy, inputs.first(1), {&plain, 1});
+  count_reorder(context, input.desc());
+  if (input.storage().is_constant()) plain->storage().mark_constant();
+
+  Few<Tensor*> reordered(inputs.begin(), inputs.end());
+  reordered[0] = plain.get();
+  if (!make_views(context, op, span_of(reordered), attributes, outputs)) {
+    fail(OD_UNSUPPORTED, op.name, ": it gives no view of ", plain->desc().summary(),
+         ", and has no kernel");
+  }
+  if (context.is_observed()) {
+    const registry::Step reorder{registry::Step::Kind::kReorder, &input.desc(), &plain->desc(), copy};
+    record_view(context, op, inputs, outputs, &reorder);
+  }
+}
+
+void call_view(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+               Outputs outputs) {
+  if (make_views(context, op, inputs, attributes, outputs)) {
+    if (context.is_observed()) record_view(context, op, inputs, outputs, nullptr);
+  } else if (op.decompose == nullptr && context.dispatcher().catalog().kernels(op.name).empty()) {
+    view_after_reorder(context, op, inputs, attributes, outputs);
+  } else {
+    dispatch(context, op, inputs, attributes, outputs);
+  }
+}
+
+// By the ranges that they span, so views that interleave count as overlapping.
+bool overlap(const Tensor& a, const Tensor& b) {
+  if (a.device().processor() != b.device().processor() || a.desc().is_empty() ||
+      b.desc().is_empty() || (!a.device().is_host() && a.storage().buffer() != b.storage().buffer())) {
+    return false;
+  }
+  const auto start = [](const Tensor& tensor) {
+    return reinterpret_cast<intptr_t>(tensor.storage().buffer()) + tensor.offset();
+  };
+  return start(a) + a.desc().span_begin() < start(b) + b.desc().span_end() &&
+         start(b) + b.desc().span_begin() < start(a) + a.desc().span_end();
+}
+
+void check_destinations(const Operator& op, Inputs inputs, Outputs outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& output = *outputs[i];
+    const auto refuse = [&](const auto&... why) {
+      fail(OD_INVALID_ARGUMENT, op.name, ": output ", i, ' ', why...);
+    };
+    if (!output.storage().is_exposed()) refuse("must be wrapped or exposed memory");
+    if (output.desc().may_repeat()) refuse("repeats elements");
+    for (size_t j = 0; j < inputs.size(); ++j) {
+      if (overlap(output, *inputs[j])) refuse("overlaps operand ", j);
+    }
+    for (size_t j = 0; j < i; ++j) {
+      if (overlap(output, *outputs[j])) refuse("overlaps output ", j);
+    }
+  }
+}
+
+}  // namespace
+
+bool make_views(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+                Outputs outputs) {
+  const Request request(op, inputs, attributes);
+  const registry::Inference inference(od_get_api(), request.call, context.runtime().cpu(),
+                                      context.dispatcher().machine());
+  if (inference.results().size() != outputs.size()) {
+    fail(OD_INVALID_ARGUMENT, op.name, ": gives ", inference.results().size(), " results, not ",
+         outputs.size());
+  }
+  if (!inference.gives_views()) return false;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto& [desc, offset] = inference.results()[i];
+    Tensor& base = *inputs[0];
+    outputs[i] = offset == 0 && desc->equals(base.desc())
+                     ? &base
+                     : make_ref<Tensor>(context.intern(desc), &base.storage(), base.offset() + offset);
+  }
+  return true;
+}
+
+void dispatch(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+              Outputs outputs) {
+  const PlanRef& plan = context.plan(Request(op, inputs, attributes, outputs).call);
+  if (!context.is_observed()) [[likely]] {
+    return execute(context, plan, inputs, outputs);
+  }
+  const PlanRef kept = plan;  // NOLINT(performance-unnecessary-copy-initialization): see Context
+  execute(context, kept, inputs, outputs);
+  record_plan(context, *kept, inputs, outputs);
+}
+
+void call(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+          Outputs outputs) {
+  if (op.has_flag(OD_OP_VIEW)) {
+    call_view(context, op, inputs, attributes, outputs);
+  } else if (&op == context.runtime().ops().concat && outputs.size() == 1) {
+    outputs[0] = concat(context, inputs, attributes);
+  } else {
+    dispatch(context, op, inputs, attributes, outputs);
+  }
+}
+
+TensorRef call(Context& context, const Operator& op, Tensor& input, Attributes attributes) {
+  Tensor* operand = &input;
+  TensorRef result;
+  call(context, op, {&operand, 1}, attributes, {&result, 1});
+  return result;
+}
+
+void call_into(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+               Outputs outputs) {
+  check_destinations(op, inputs, outputs);
+  if (!op.has_flag(OD_OP_VIEW)) return dispatch(context, op, inputs, attributes, outputs);
+  Few<TensorRef> views(outputs.size());
+  call_view(context, op, inputs, attributes, {views.data(), views.size()});
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    registry::check_output(op, i, outputs[i]->desc(), views[i]->desc());
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    copy_into(context, *views[i], outputs[i], Origin::kDispatcher);
+  }
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,77 @@
+#include "core/context.hpp"
+
+#include "registry/limits.hpp"
+
+namespace opdock::core {
+
+void Context::prepare_entry() {
+  if (depth_ >= registry::kMaxCallNesting) {
+    fail(OD_INVALID_ARGUMENT, "blocks and decompositions are nested more than ",
+         registry::kMaxCallNesting, " deep; does one call itself?");
+  }
+  if (depth_ != 0) return;
+  epoch_ = runtime_->epoch();
+  recent_plans_.fill(nullptr);
+  dispatcher_ = runtime_->dispatcher();
+}
+
+PlanRef Context::plan_if_any(const Call& call) {
+  try {
+    return plan(call);
+  } catch (const Error& error) {
+    if (error.code() != OD_UNSUPPORTED) throw;
+    return nullptr;
+  }
+}
+
+DescriptorRef Context::intern(DescriptorRef desc) {
+  DescriptorRef& recent = recent_descriptors_[desc->hash() % recent_descriptors_.size()];
+  if (!recent || !recent->equals(*desc)) recent = std::move(desc);
+  return recent;
+}
+
+StorageRef Context::allocate_storage(const Device& device, int64_t bytes) {
+  try {
+    return Storage::allocate(*runtime_, device, bytes);
+  } catch (const Error& error) {
+    if (error.code() != OD_OUT_OF_MEMORY || queues_.empty()) throw;
+  }
+  // Pending work may be all that holds some buffers.
+  for (const auto& queue : queues_) queue->drain();
+  return Storage::allocate(*runtime_, device, bytes);
+}
+
+void* Context::scratch(int64_t bytes) {
+  if (!scratch_ || scratch_->bytes() < bytes) {
+    scratch_.reset();
+    scratch_ = allocate_storage(runtime_->cpu(), bytes);
+  }
+  return scratch_->buffer();
+}
+
+Queue& Context::queue(const Device& device) {
+  for (const auto& queue : queues_) {
+    if (&queue->device() == &device) return *queue;
+  }
+  return *queues_.emplace_back(std::make_unique<Queue>(device, runtime_->next_id(), nullptr));
+}
+
+void Context::set_queue(const Device& device, void* native) {
+  if (!device.has_queues()) fail(OD_INVALID_ARGUMENT, "device ", device.name, " has no queues");
+  auto fresh = std::make_unique<Queue>(device, runtime_->next_id(), native);
+  for (auto& queue : queues_) {
+    if (&queue->device() == &device) {
+      queue->finish();
+      queue = std::move(fresh);
+      return;
+    }
+  }
+  queues_.push_back(std::move(fresh));
+}
+
+void Context::wait() {
+  for (const auto& queue : queues_) queue->drain();
+  for (const auto& queue : queues_) queue->finish();
+}
+
+}  // namespace opdock::core

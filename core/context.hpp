@@ -1,0 +1,99 @@
+// What one thread needs to make calls. Its caches need no lock.
+#pragma once
+
+#include "core/queue.hpp"
+
+struct od_context {};
+
+namespace opdock::core {
+
+using registry::Call;
+using registry::Plan;
+using registry::PlanRef;
+
+class Block;
+
+class Context : public od_context {
+ public:
+  // Marks a call from the host or a callback. A new policy is taken up only between outermost
+  // calls, so that one in flight finishes under the policy that it began with.
+  class Entry {
+   public:
+    explicit Entry(Context& context) : context_(context) {
+      if (context.depth_ != 0 || context.epoch_ != context.runtime_->epoch()) context.prepare_entry();
+      ++context.depth_;
+    }
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    ~Entry() { --context_.depth_; }
+
+   private:
+    Context& context_;
+  };
+
+  explicit Context(Runtime& runtime) : runtime_(&runtime) {}
+
+  Runtime& runtime() const { return *runtime_; }
+  Counters& counters() const { return runtime_->counters(); }
+  // Within an Entry.
+  Dispatcher& dispatcher() const { return *dispatcher_; }
+
+  // The reference holds until the next lookup.
+  const PlanRef& plan(const Call& call) {
+    const uint64_t hash = call.hash();
+    PlanRef& recent = recent_plans_[hash % recent_plans_.size()];
+    if (!recent || !recent->key.matches(call, hash)) [[unlikely]] {
+      recent = dispatcher_->plan(call);
+    }
+    return recent;
+  }
+  // Null where plan would throw OD_UNSUPPORTED.
+  PlanRef plan_if_any(const Call& call);
+
+  // An equal descriptor that was seen lately, if any: those compare by their address.
+  DescriptorRef intern(DescriptorRef desc);
+
+  StorageRef allocate_storage(const Device& device, int64_t bytes);
+  // With undefined contents.
+  TensorRef allocate(const DescriptorRef& desc) {
+    return make_ref<Tensor>(desc, allocate_storage(*desc->device(), desc->span_bytes()),
+                            -desc->span_begin());
+  }
+  // On the CPU; it holds until the next request.
+  void* scratch(int64_t bytes);
+
+  Queue& queue(const Device& device);
+  void set_queue(const Device& device, void* native);
+  void wait();
+
+  bool is_observed() const { return observer != nullptr; }
+
+  void (*observer)(void* state, const od_value* record) = nullptr;
+  void* observer_state = nullptr;
+  const char* label = nullptr;
+  bool training = false;
+  uint64_t random_seed = 0;
+  uint64_t random_counter = 0;
+
+  // The blocks being called, innermost first, and the last error that was given their path.
+  struct BlockFrame {
+    const Block* block;
+    const BlockFrame* caller;
+  };
+  const BlockFrame* block_frame = nullptr;
+  std::string located_error;
+
+ private:
+  void prepare_entry();
+
+  RuntimeRef runtime_;
+  uint64_t epoch_ = 0;
+  int depth_ = 0;
+  std::shared_ptr<Dispatcher> dispatcher_;
+  std::array<PlanRef, 512> recent_plans_;
+  std::array<DescriptorRef, 64> recent_descriptors_;
+  StorageRef scratch_;
+  std::vector<std::unique_ptr<Queue>> queues_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,46 @@
+// Carrying out a plan: its conversions, its kernel or its decomposition.
+#pragma once
+
+#include "core/context.hpp"
+#include "core/stack_array.hpp"
+
+namespace opdock::core {
+
+using Attributes = std::span<const od_value>;
+
+// A call as the dispatcher sees it. It borrows its arguments.
+class Request {
+ public:
+  // The outputs are either all null, or all tensors to write into.
+  Request(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs = {},
+          registry::Origin origin = registry::Origin::kCaller)
+      : descs_(inputs.size() + outputs.size()) {
+    const Descriptor** next = &descs_[0];
+    for (const Tensor* input : inputs) *next++ = &input->desc();
+    call = {&op, {&descs_[0], inputs.size()}, attributes, {}, 0, origin};
+    if (!outputs.empty() && outputs[0]) {
+      for (size_t i = 0; i < outputs.size(); ++i) next[i] = &outputs[i]->desc();
+      call.outputs = {next, outputs.size()};
+    }
+    for (size_t i = 0; op.weights != 0 && i < inputs.size(); ++i) {
+      if (op.is_weight(i) && inputs[i]->storage().is_constant()) {
+        call.constant_weights |= uint64_t{1} << i;
+      }
+    }
+  }
+
+  Call call;
+
+ private:
+  StackArray<const Descriptor*> descs_;
+};
+
+// Null outputs receive the results; others are written into, as the plan required.
+void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outputs);
+
+// Copies `source` into `target`, of the same shape and dtype, where the host did not call `copy`.
+void copy_into(Context& context, Tensor& source, TensorRef target, registry::Origin origin);
+
+void count_reorder(Context& context, const Descriptor& desc);
+
+}  // namespace opdock::core

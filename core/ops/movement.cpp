@@ -1,0 +1,166 @@
+// Operators that copy elements into a new tensor.
+#include "opdock/cpp/movement.hpp"
+
+#include "core/ops/rules.hpp"
+#include "core/ops/standard.hpp"
+#include "opdock/cpp/definitions.hpp"
+
+namespace opdock::ops {
+namespace {
+
+void infer_copy(Inference& call) {
+  const DescView x = call.input(0);
+  call.add_output(Desc::dense(x, call.has("layout") ? Layout::parse(call.string("layout"), x.rank())
+                                                    : x.layout()));
+}
+
+void infer_concat(Inference& call) {
+  Shape shape = copy_of(call.input(0).shape());
+  const int axis = resolve_axis(call.integer("axis"), shape);
+  for (int i = 1; i < call.input_count(); ++i) {
+    const Ints other = call.input(i).shape();
+    if (other.size() != shape.size()) {
+      fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", other, ", but must have ", shape.size(),
+           " axes, like operand 0, ", call.input(0).shape());
+    }
+    for (int at = 0; at < std::ssize(shape); ++at) {
+      if (at != axis && other[at] != shape[at]) {
+        fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", other, ", but axis ", at, " must be ",
+             shape[at], ", as in operand 0, ", call.input(0).shape());
+      }
+    }
+    shape[axis] = checked_sum(shape[axis], other[axis]);
+  }
+  call.canonicalize({"axis", axis});
+  call.add_output(unify(call, Domain::kAll), shape);
+}
+
+void infer_stack(Inference& call) {
+  Shape shape = copy_of(call.input(0).shape());
+  for (int i = 1; i < call.input_count(); ++i) {
+    if (!std::ranges::equal(call.input(i).shape(), shape)) {
+      fail(OD_INVALID_ARGUMENT, "sample ", i, " has shape ", call.input(i).shape(),
+           ", but sample 0 has ", shape);
+    }
+  }
+  const int axis = resolve_axis(call.integer("axis"), std::ssize(shape) + 1, shape);
+  shape.insert(shape.begin() + axis, call.input_count());
+  call.canonicalize({"axis", axis});
+  call.add_output(unify(call, Domain::kAll), shape);
+}
+
+Results decompose_stack(const Signature& call, const Results& inputs) {
+  Results parts;
+  for (const Tensor& sample : inputs) parts.push_back(expand_dims(sample, call.integer("axis")));
+  return {concat(parts, call.integer("axis"))};
+}
+
+void infer_gather(Inference& call) {
+  const DescView x = call.input(0);
+  const DescView indices = call.input(1);
+  if (!is_integer(indices.dtype())) {
+    fail(OD_WRONG_TYPE, "operand 1 holds the indices, so it must be an integer, not ",
+         name_of(indices.dtype()));
+  }
+  if (indices.dtype() != DType::kInt32) call.cast_input(1, DType::kInt64);
+  const int axis = resolve_axis(call.integer("axis"), x.shape());
+  if (x.extent(axis) == 0 && indices.elements() > 0) {
+    fail(OD_OUT_OF_RANGE, "axis ", axis, " of shape ", x.shape(), " has no index to take");
+  }
+  Shape shape = copy_of(x.shape());
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  call.canonicalize({"axis", axis});
+  call.add_output(x.dtype(), shape);
+}
+
+void infer_pad(Inference& call) {
+  const DescView x = call.input(0);
+  const Ints before = call.ints("before");
+  const Ints after = call.ints("after");
+  const std::string_view mode = call.string("mode");
+  if (mode != "constant" && mode != "edge" && mode != "reflect" && mode != "wrap") {
+    fail(OD_INVALID_ARGUMENT, "mode \"", mode, "\" is not constant, edge, reflect or wrap");
+  }
+  if (call.input(1).rank() != 0) {
+    fail(OD_INVALID_ARGUMENT, "operand 1 has shape ", call.input(1).shape(), ", but must be a scalar");
+  }
+  Shape shape = copy_of(x.shape());
+  const auto is_negative = [](int64_t width) { return width < 0; };
+  if (before.size() != shape.size() || after.size() != shape.size() ||
+      std::ranges::any_of(before, is_negative) || std::ranges::any_of(after, is_negative)) {
+    fail(OD_INVALID_ARGUMENT, "before ", before, " and after ", after,
+         " must each have a width of 0 or more for every axis of shape ", x.shape());
+  }
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    shape[axis] = checked_sum(shape[axis], checked_sum(before[axis], after[axis]));
+    if (mode != "constant" && x.extent(axis) == 0 && shape[axis] > 0) {
+      fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(), " has nothing to repeat");
+    }
+  }
+  call.set_decomposes(mode != "constant");
+  call.cast_input(1, x.dtype());
+  call.add_output(x.dtype(), shape);
+}
+
+// The index of an axis of `extent` that `index`, which may lie outside it, takes its value from.
+int64_t padded_source(std::string_view mode, int64_t index, int64_t extent) {
+  if (mode == "edge" || extent == 1) return std::clamp<int64_t>(index, 0, extent - 1);
+  const int64_t period = mode == "wrap" ? extent : 2 * extent - 2;
+  const int64_t phase = (index % period + period) % period;
+  return phase < extent ? phase : period - phase;
+}
+
+Results decompose_pad(const Signature& call, const Results& inputs) {
+  Tensor x = inputs[0];
+  const std::string_view mode = call.string("mode");
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t extent = x.extent(axis);
+    const int64_t before = call.ints("before")[axis];
+    if (call.output().extent(axis) == extent) continue;
+    Shape sources(call.output().extent(axis));
+    for (int64_t i = 0; i < std::ssize(sources); ++i) sources[i] = padded_source(mode, i - before, extent);
+    x = gather(x, array(sources).to_device(x.device()), axis);
+  }
+  return {x};
+}
+
+}  // namespace
+
+void add_movement(Registrar& registrar) {
+  const AttributeDef axis{"axis", OD_INT, 0};
+  add_operator(registrar, {.name = "copy",
+                           .summary = "A dense copy, in the same layout or another",
+                           .attributes = {{"layout", OD_STRING}},
+                           .flags = OD_OP_MOVES_DATA,
+                           .infer = infer_copy});
+  add_operator(registrar, {.name = "concat",
+                           .summary = "Joins tensors along an axis",
+                           .max_inputs = OD_VARIADIC,
+                           .attributes = {axis},
+                           .flags = OD_OP_MOVES_DATA,
+                           .infer = infer_concat});
+  add_operator(registrar, {.name = "stack",
+                           .summary = "Joins tensors along a new axis",
+                           .max_inputs = OD_VARIADIC,
+                           .attributes = {axis},
+                           .flags = OD_OP_MOVES_DATA,
+                           .infer = infer_stack,
+                           .decompose = decompose_stack});
+  add_operator(registrar, {.name = "gather",
+                           .summary = "Takes the given indices of an axis",
+                           .min_inputs = 2,
+                           .attributes = {axis},
+                           .flags = OD_OP_MOVES_DATA,
+                           .infer = infer_gather});
+  add_operator(registrar, {.name = "pad",
+                           .summary = "Adds elements before and after, along each axis",
+                           .min_inputs = 2,
+                           .attributes = {AttributeDef::required("before", OD_INTS),
+                                          AttributeDef::required("after", OD_INTS),
+                                          {"mode", OD_STRING, "constant"}},
+                           .flags = OD_OP_MOVES_DATA,
+                           .infer = infer_pad,
+                           .decompose = decompose_pad});
+}
+
+}  // namespace opdock::ops

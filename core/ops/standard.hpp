@@ -1,0 +1,23 @@
+// The standard operators. They are written against the public ABI, like any plugin's.
+#pragma once
+
+#include "opdock/opdock.h"
+
+namespace opdock {
+
+class Registrar;
+
+namespace ops {
+
+void add_elementwise(Registrar& registrar);
+void add_linear(Registrar& registrar);
+void add_movement(Registrar& registrar);
+void add_reductions(Registrar& registrar);
+void add_slices(Registrar& registrar);
+void add_views(Registrar& registrar);
+
+}  // namespace ops
+
+od_plugin_def standard_operators();
+
+}  // namespace opdock

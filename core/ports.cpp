@@ -1,0 +1,91 @@
+#include "core/ports.hpp"
+
+#include "registry/spelling.hpp"
+
+namespace opdock::core {
+
+Ports::Ports(std::span<const od_port* const> ports) {
+  for (const od_port* foreign : ports) {
+    const od_port raw = registry::read_sized(foreign, "a port");
+    Port port{given(raw.name, "a port's name"), {}, {}};
+    if (std::ranges::find(ports_, port.name, &Port::name) != ports_.end()) {
+      fail(OD_INVALID_ARGUMENT, "two ports are named \"", port.name, '"');
+    }
+    if (raw.dtype != 0) port.dtype = static_cast<DType>(raw.dtype);
+    if (raw.rank != OD_UNKNOWN) {
+      const Ints extents = given(raw.shape, raw.rank, "a port's extents");
+      port.shape.emplace(extents.begin(), extents.end());
+    }
+    ports_.push_back(std::move(port));
+  }
+}
+
+std::string Ports::Port::expectation() const {
+  std::string extents;
+  for (const int64_t extent : shape.value_or(Shape())) {
+    extents += (extents.empty() ? "" : ", ") + (extent == OD_UNKNOWN ? "?" : text(extent));
+  }
+  return text(dtype ? name_of(*dtype) : "a tensor", shape ? " (" + extents + ")" : "");
+}
+
+void Ports::Port::check(const od_value& argument) const {
+  if (argument.kind != OD_TENSOR) {
+    fail(OD_WRONG_TYPE, "input \"", name, "\" must be ", expectation(), ", not ",
+         Value::name_of_kind(argument.kind));
+  }
+  const Descriptor& desc = static_cast<Tensor*>(given(argument.as.tensor, "an input"))->desc();
+  const auto fits = [](int64_t wanted, int64_t extent) { return wanted == OD_UNKNOWN || wanted == extent; };
+  const bool right_dtype = dtype.value_or(desc.dtype()) == desc.dtype();
+  if (!right_dtype || (shape && !std::ranges::equal(*shape, desc.shape(), fits))) {
+    fail(right_dtype ? OD_INVALID_ARGUMENT : OD_WRONG_TYPE, "input \"", name, "\" is ",
+         name_of(desc.dtype()), ' ', desc.shape(), ", but must be ", expectation());
+  }
+}
+
+Few<od_value> Ports::bind(std::span<const od_value> arguments) const {
+  Few<od_value> bound(ports_.size(), od_value{});
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    const od_value& argument = arguments[position];
+    size_t index = position;
+    if (argument.key != nullptr) {
+      index = std::ranges::find(ports_, argument.key, &Port::name) - ports_.begin();
+      if (index == ports_.size()) {
+        fail(OD_NOT_FOUND, "there is no input \"", argument.key, '"',
+             registry::suggestion(argument.key, names()));
+      }
+    } else if (index >= ports_.size()) {
+      fail(OD_INVALID_ARGUMENT, "got ", arguments.size(), " inputs, but takes ", ports_.size(), ": ",
+           registry::listed(names()));
+    }
+    if (bound[index].kind != OD_NONE) {
+      fail(OD_INVALID_ARGUMENT, "input \"", ports_[index].name, "\" is given twice");
+    }
+    ports_[index].check(argument);
+    bound[index] = {nullptr, OD_TENSOR, 0, argument.as};
+  }
+
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < ports_.size(); ++i) {
+    if (bound[i].kind == OD_NONE) missing.push_back(text('"', ports_[i].name, "\", ", ports_[i].expectation()));
+  }
+  if (!missing.empty()) fail(OD_INVALID_ARGUMENT, "missing input ", registry::listed(missing));
+  return bound;
+}
+
+Value Ports::report() const {
+  Value list = Value::list();
+  for (const Port& port : ports_) {
+    list.push_back(Value::map({named("name", port.name),
+                               named("dtype", port.dtype ? Value(name_of(*port.dtype)) : Value()),
+                               named("shape", port.shape ? Value(*port.shape) : Value())}));
+  }
+  return list;
+}
+
+std::vector<std::string> Ports::names() const {
+  std::vector<std::string> names(ports_.size());
+  std::ranges::transform(ports_, names.begin(), &Port::name);
+  return names;
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,124 @@
+#include "core/queue.hpp"
+
+namespace opdock::core {
+namespace {
+
+// How far the host may run ahead of a device.
+constexpr size_t kMostInFlight = 1024;
+
+void check_device(const Device& device, od_error* error) {
+  if (error != nullptr) registry::rethrow(od_get_api(), error, device.name);
+}
+
+}  // namespace
+
+Fence::Fence(const Device& device, void* queue, uint64_t queue_id, const char* work)
+    : device_(device), space_(*device.driver), queue_id_(queue_id), work_(work) {
+  check_device(device, space_.event_record(space_.state, queue, &event_));
+}
+
+std::optional<Error> Fence::wait() {
+  std::call_once(waited_, [&] {
+    try {
+      check_device(device_, space_.event_wait(space_.state, event_));
+    } catch (const Error& error) {
+      failure_ = Error(error.code(), text(work_, " failed on ", error.what()));
+    }
+  });
+  return failure_;
+}
+
+Queue::Queue(const Device& device, uint64_t id, void* native)
+    : device_(device), space_(*device.driver), id_(id) {
+  check_device(device, space_.queue_create(space_.state, device.index, native, &raw_));
+}
+
+Queue::~Queue() {
+  // Only a lack of memory for a failure's message throws here, and nobody is left to tell.
+  od_error_release(guard(od_get_api(), [&] { drain(); }));
+  space_.queue_destroy(space_.state, raw_);
+}
+
+void Queue::begin(Work work) {
+  while (!in_flight_.empty() && (in_flight_.size() >= kMostInFlight ||
+                                 !in_flight_.front().fence || in_flight_.front().fence->has_passed())) {
+    retire_oldest();
+  }
+  InFlight entry{std::move(work)};
+  for (Few<Storage*>* storages : {&entry.work.reads, &entry.work.writes}) {
+    for (Storage* storage : *storages) {
+      entry.pins.emplace_back(*storage);
+      Annex& annex = storage->annex();
+      const std::lock_guard lock(annex.mutex);
+      follow(annex.last_write);
+      if (storages == &entry.work.writes) {
+        for (const FenceRef& read : annex.reads) follow(read);
+      }
+    }
+  }
+  in_flight_.push_back(std::move(entry));
+}
+
+void Queue::follow(const FenceRef& fence) {
+  if (fence && fence->queue_id() != id_ && !fence->has_passed()) {
+    check_device(device_, space_.queue_wait(space_.state, raw_, fence->event()));
+  }
+}
+
+void Queue::end() {
+  InFlight& entry = in_flight_.back();
+  entry.fence = std::make_shared<Fence>(device_, raw_, id_, entry.work.name);
+  for (Storage* storage : entry.work.reads) {
+    Annex& annex = storage->annex();
+    const std::lock_guard lock(annex.mutex);
+    std::erase_if(annex.reads,
+                  [&](const FenceRef& read) { return read->queue_id() == id_ || read->has_passed(); });
+    annex.reads.push_back(entry.fence);
+  }
+  for (Storage* storage : entry.work.writes) {
+    Annex& annex = storage->annex();
+    const std::lock_guard lock(annex.mutex);
+    annex.last_write = entry.fence;
+  }
+}
+
+void Queue::retire_oldest() {
+  if (const FenceRef& fence = in_flight_.front().fence) {
+    std::optional<Error> failure = fence->wait();
+    if (!failure_) failure_ = std::move(failure);
+  }
+  in_flight_.pop_front();
+}
+
+void Queue::drain() {
+  while (!in_flight_.empty()) retire_oldest();
+}
+
+void Queue::finish() {
+  drain();
+  if (const std::optional<Error> failure = std::exchange(failure_, std::nullopt)) {
+    throw Error(*failure);
+  }
+}
+
+void throw_if_write_failed(Storage& storage) {
+  Annex& annex = storage.annex();
+  std::unique_lock lock(annex.mutex);
+  const FenceRef write = annex.last_write;
+  lock.unlock();
+  if (const std::optional<Error> failure = write ? write->wait() : std::nullopt) {
+    throw Error(*failure);
+  }
+}
+
+void wait_for(Storage& storage) {
+  Annex* annex = storage.annex_if_any();
+  if (annex == nullptr) return;
+  std::unique_lock lock(annex->mutex);
+  const std::vector<FenceRef> reads = annex->reads;
+  lock.unlock();
+  for (const FenceRef& read : reads) read->wait();
+  throw_if_write_failed(storage);
+}
+
+}  // namespace opdock::core

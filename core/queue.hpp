@@ -1,0 +1,95 @@
+// Ordering the work of asynchronous devices.
+#pragma once
+
+#include <deque>
+
+#include "core/tensor.hpp"
+
+namespace opdock::core {
+
+// The end of one piece of enqueued work. Thread-safe.
+class Fence {
+ public:
+  Fence(const Device& device, void* queue, uint64_t queue_id, const char* work);
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  ~Fence() { space_.event_destroy(space_.state, event_); }
+
+  uint64_t queue_id() const { return queue_id_; }
+  void* event() const { return event_; }
+  bool has_passed() const { return space_.event_happened(space_.state, event_) != 0; }
+  // Blocks, and gives the work's failure, if any, each time that it is called.
+  std::optional<Error> wait();
+
+ private:
+  const Device& device_;
+  const od_space_def& space_;
+  uint64_t queue_id_;
+  const char* work_;
+  void* event_ = nullptr;
+  std::once_flag waited_;
+  std::optional<Error> failure_;
+};
+
+// One context's queue on one device. It keeps what its work uses alive until that is done.
+class Queue {
+ public:
+  // What a piece of work touches.
+  struct Work {
+    const char* name;
+    Few<Storage*> reads{};
+    Few<Storage*> writes{};
+    std::shared_ptr<const void> prepared{};
+    StorageRef host_memory{};  // as an owner, so that nothing writes to it in place meanwhile
+  };
+
+  Queue(const Device& device, uint64_t id, void* native);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  const Device& device() const { return device_; }
+
+  // Calls enqueue(queue), ordered after whatever other queues still do with that storage.
+  template <class Enqueue>
+  void submit(Work work, const Enqueue& enqueue) {
+    begin(std::move(work));
+    try {
+      enqueue(raw_);
+    } catch (...) {
+      end();  // part of it may be enqueued
+      throw;
+    }
+    end();
+  }
+
+  // Waits for everything. finish then throws the first failure since it last did.
+  void drain();
+  void finish();
+
+ private:
+  struct InFlight {
+    Work work;
+    std::vector<Pin> pins{};
+    FenceRef fence{};
+  };
+
+  void begin(Work work);
+  void end();
+  void follow(const FenceRef& fence);
+  void retire_oldest();
+
+  const Device& device_;
+  const od_space_def& space_;
+  uint64_t id_;
+  void* raw_ = nullptr;
+  std::deque<InFlight> in_flight_;
+  std::optional<Error> failure_;
+};
+
+// Blocks until `storage` is written, on whichever queue, and throws if that work failed.
+void throw_if_write_failed(Storage& storage);
+// The same, after waiting for all that reads it too.
+void wait_for(Storage& storage);
+
+}  // namespace opdock::core

@@ -1,0 +1,17 @@
+// Telling a context's observer how a call ran. docs/reports.md gives the format.
+#pragma once
+
+#include "core/context.hpp"
+
+namespace opdock::core {
+
+void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
+
+// `plan` is the one that wrote all the inputs but the first.
+void record_append(Context& context, const Plan& plan, Inputs inputs, TensorRef result);
+
+// `reorder` is what the first input went through, if anything.
+void record_view(Context& context, const Operator& op, Inputs inputs, Outputs outputs,
+                 const registry::Step* reorder);
+
+}  // namespace opdock::core
