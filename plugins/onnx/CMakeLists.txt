@@ -1,0 +1,12 @@
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+if(NOT PROTOZERO_INCLUDE_DIR)
+  opdock_skip_plugin(onnx "protozero (libprotozero-dev)")
+  return()
+endif()
+
+opdock_add_plugin(onnx
+  compile.cpp datum.cpp node_call.cpp node_reader.cpp order.cpp parameters.cpp plugin.cpp program.cpp
+  file/mapped_file.cpp file/model.cpp file/weights.cpp
+  ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
+  ops/reduce.cpp ops/shape.cpp ops/table.cpp)
+target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -1,0 +1,22 @@
+// Checking a model, and doing once all the work that no call can change.
+#pragma once
+
+#include "onnx/file/weights.hpp"
+#include "onnx/parameters.hpp"
+#include "onnx/program.hpp"
+#include "opdock/cpp/block.hpp"
+
+namespace opdock::onnx {
+
+// It borrows nothing from the file.
+struct Compiled {
+  Program program;
+  std::vector<Port> inputs;  // input i goes in slot i
+  std::vector<Port> outputs;
+  std::vector<Parameter> parameters;
+  std::vector<int> parameter_slots;
+};
+
+Compiled compile(const Model& model, const Weights& weights);
+
+}  // namespace opdock::onnx

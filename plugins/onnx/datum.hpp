@@ -1,0 +1,52 @@
+// What flows along a graph's edges.
+#pragma once
+
+#include "opdock/cpp/tensor.hpp"
+
+namespace opdock::onnx {
+
+// A scalar or a short list of int64, int32 or bool. Shapes, axes and bounds take this form, so
+// working with them runs no kernel and never waits for a device.
+struct Small {
+  static constexpr int64_t kLongest = 64;
+  static constexpr bool holds(DType dtype) {
+    return dtype == DType::kInt64 || dtype == DType::kInt32 || dtype == DType::kBool;
+  }
+
+  Shape values;
+  bool is_scalar = false;
+  DType dtype = DType::kInt64;
+};
+
+// A value in either form, or in both.
+struct Datum {
+  // In both forms where it can be, so that no call has to convert it.
+  static Datum constant(Tensor tensor);
+
+  Tensor tensor{};
+  std::optional<Small> small{};
+};
+
+Tensor to_tensor(const Small& small);
+// Reads a scalar or a list of a dtype that Small holds.
+Small to_small(const Tensor& tensor);
+
+// A number from an attribute, as an operand. Its float32 tensor is made once, at load.
+class Coefficient {
+ public:
+  explicit Coefficient(double value) : value_(value), usual_(scalar(value)) {}
+
+  double value() const { return value_; }
+  Tensor beside(const Tensor& x) const {
+    const DescView desc = x.desc();
+    const bool is_usual =
+        desc.dtype() == DType::kFloat32 && desc.device() == usual_.desc().device();
+    return is_usual ? usual_ : scalar(value_, x);
+  }
+
+ private:
+  double value_;
+  Tensor usual_;
+};
+
+}  // namespace opdock::onnx

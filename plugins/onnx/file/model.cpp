@@ -1,0 +1,167 @@
+#include "onnx/file/model.hpp"
+
+#include "onnx/errors.hpp"
+#include "onnx/file/message.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+// Graphs nest through attributes, and each level takes stack.
+constexpr int kDeepestGraph = 32;
+
+Graph parse_graph(std::string_view bytes, int depth);
+
+std::string_view canonical_domain(std::string_view domain) {
+  return domain == "ai.onnx" ? "" : domain;
+}
+
+StoredTensor parse_tensor(std::string_view bytes) {
+  StoredTensor tensor{{}, bytes};
+  Message message("tensor", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == TensorField::kName) tensor.name = message.name();
+  });
+  return tensor;
+}
+
+NodeAttribute parse_attribute(std::string_view bytes, int depth) {
+  using Field = AttributeField;
+  NodeAttribute attribute;
+  Message message("attribute", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == Field::kName) attribute.name = message.name();
+    if (field == Field::kType) attribute.type = static_cast<AttributeType>(message.integer());
+    if (field == Field::kInt) attribute.integer = message.integer();
+    if (field == Field::kFloat) attribute.real = message.real();
+    if (field == Field::kString) attribute.string = message.bytes();
+    if (field == Field::kInts) message.append_to(attribute.integers);
+    if (field == Field::kFloats) message.append_to(attribute.reals);
+    if (field == Field::kTensor) attribute.tensor = parse_tensor(message.bytes());
+    if (field == Field::kGraph || field == Field::kGraphs) {
+      attribute.graphs.push_back(parse_graph(message.bytes(), depth + 1));
+    }
+    if (field == Field::kReference && !message.bytes().empty()) {
+      fail(OD_BAD_FILE, "an attribute refers to a function's, but is outside any function");
+    }
+  });
+  return attribute;
+}
+
+Node parse_node(std::string_view bytes, int depth) {
+  Node node;
+  Message message("node", bytes);
+  const auto read = [&] {
+    message.for_each([&](uint32_t field) {
+      if (field == NodeField::kInput) node.inputs.push_back(message.name());
+      if (field == NodeField::kOutput) node.outputs.push_back(message.name());
+      if (field == NodeField::kName) node.name = message.name();
+      if (field == NodeField::kType) node.type = message.name();
+      if (field == NodeField::kDomain) node.domain = canonical_domain(message.name());
+      if (field == NodeField::kAttribute) {
+        node.attributes.push_back(parse_attribute(message.bytes(), depth));
+      }
+    });
+    if (node.type.empty()) fail(OD_BAD_FILE, "it names no operator");
+  };
+  // Only the outermost node is named, so that the message stays short at any depth.
+  depth == 0 ? within([&] { return node.description(); }, read) : read();
+  for (auto* names : {&node.inputs, &node.outputs}) {
+    while (!names->empty() && names->back().empty()) names->pop_back();
+  }
+  return node;
+}
+
+Shape parse_shape(std::string_view bytes) {
+  Shape shape;
+  Message message("shape", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field != ShapeField::kDimension) return;
+    int64_t extent = OD_UNKNOWN;
+    Message dimension("dimension", message.bytes());
+    dimension.for_each([&](uint32_t inner) {
+      if (inner == DimensionField::kValue) extent = dimension.integer();
+    });
+    shape.push_back(extent < 0 ? OD_UNKNOWN : extent);
+  });
+  return shape;
+}
+
+void parse_type(std::string_view bytes, ValueInfo& info) {
+  Message message("type", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == TypeField::kDenotation) return;
+    info.is_tensor = field == TypeField::kTensor;
+    if (!info.is_tensor) return;
+    Message tensor("tensor type", message.bytes());
+    tensor.for_each([&](uint32_t inner) {
+      if (inner == TensorTypeField::kElement) info.element_type = tensor.integer();
+      if (inner == TensorTypeField::kShape) info.shape = parse_shape(tensor.bytes());
+    });
+  });
+}
+
+ValueInfo parse_value_info(std::string_view bytes) {
+  ValueInfo info;
+  Message message("input or output", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == ValueInfoField::kName) info.name = message.name();
+    if (field == ValueInfoField::kType) parse_type(message.bytes(), info);
+  });
+  return info;
+}
+
+Graph parse_graph(std::string_view bytes, int depth) {
+  if (depth > kDeepestGraph) {
+    fail(OD_BAD_FILE, "graphs are nested more than ", kDeepestGraph, " deep");
+  }
+  using Field = GraphField;
+  Graph graph;
+  Message message("graph", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == Field::kNode) graph.nodes.push_back(parse_node(message.bytes(), depth));
+    if (field == Field::kInitializer) graph.initializers.push_back(parse_tensor(message.bytes()));
+    if (field == Field::kInput) graph.inputs.push_back(parse_value_info(message.bytes()));
+    if (field == Field::kOutput) graph.outputs.push_back(parse_value_info(message.bytes()));
+    if (field == Field::kSparseInitializer) {
+      fail(OD_UNSUPPORTED, "sparse initializers are not supported");
+    }
+  });
+  return graph;
+}
+
+void parse_opset(std::string_view bytes, Model& model) {
+  std::string_view domain;
+  int64_t version = 0;
+  Message message("opset", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == OpsetField::kDomain) domain = canonical_domain(message.name());
+    if (field == OpsetField::kVersion) version = message.integer();
+  });
+  if (domain.empty()) model.opset = std::max(version, model.opset.value_or(version));
+}
+
+}  // namespace
+
+std::string Node::description() const {
+  const std::string kind = text(type, type.empty() ? "node" : " node");
+  if (label().empty()) return text("an unnamed ", kind);
+  return name.empty() ? text("the ", kind, " that gives ", quote(label()))
+                      : text(kind, ' ', quote(name));
+}
+
+Model parse_model(std::string_view bytes) {
+  Model model;
+  int graphs = 0;
+  Message message("file", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == ModelField::kOpset) parse_opset(message.bytes(), model);
+    if (field == ModelField::kGraph) {
+      model.graph = parse_graph(message.bytes(), 0);
+      ++graphs;
+    }
+  });
+  if (graphs != 1) fail(OD_BAD_FILE, "the file holds ", graphs, " graphs; an ONNX model has one");
+  return model;
+}
+
+}  // namespace opdock::onnx

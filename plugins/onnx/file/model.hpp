@@ -1,0 +1,67 @@
+// An ONNX file as plain structs. They borrow the file's bytes, and nothing in them is checked yet
+// but their encoding.
+#pragma once
+
+#include "onnx/file/schema.hpp"
+#include "opdock/cpp/desc.hpp"
+
+namespace opdock::onnx {
+
+// A TensorProto, still encoded; see Weights.
+struct StoredTensor {
+  std::string_view name;
+  std::string_view message;
+};
+
+struct Graph;
+
+struct NodeAttribute {
+  std::string_view name;
+  AttributeType type = AttributeType::kUndefined;
+  int64_t integer = 0;
+  float real = 0;
+  std::string_view string;
+  Shape integers;
+  std::vector<float> reals;
+  StoredTensor tensor;
+  std::vector<Graph> graphs;
+};
+
+struct Node {
+  std::string_view name;
+  std::string_view type;
+  std::string_view domain;  // empty for the standard operators
+  // An empty name is an optional operand that is left out. The last name is never empty.
+  std::vector<std::string_view> inputs;
+  std::vector<std::string_view> outputs;
+  std::vector<NodeAttribute> attributes;
+
+  // Its name, or else that of its first output.
+  std::string_view label() const { return name.empty() && !outputs.empty() ? outputs[0] : name; }
+  // For errors.
+  std::string description() const;
+};
+
+// A graph's input or output.
+struct ValueInfo {
+  std::string_view name;
+  bool is_tensor = true;
+  int64_t element_type = 0;    // 0 if it is not given
+  std::optional<Shape> shape;  // OD_UNKNOWN for a symbolic extent
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<StoredTensor> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+};
+
+struct Model {
+  std::optional<int64_t> opset;  // of the standard operators
+  Graph graph;
+};
+
+Model parse_model(std::string_view bytes);
+
+}  // namespace opdock::onnx

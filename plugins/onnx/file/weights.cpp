@@ -1,0 +1,154 @@
+#include "onnx/file/weights.hpp"
+
+#include <bit>
+#include <charconv>
+#include <cstring>
+
+#include "onnx/errors.hpp"
+#include "onnx/file/mapped_file.hpp"
+#include "onnx/file/message.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
+
+struct TensorFields {
+  int64_t element_type = 0;
+  Shape shape;
+  std::optional<std::string_view> raw;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<int64_t> integers;  // also bools, and the bits of 16-bit floats
+
+  bool external = false;
+  std::string_view location;
+  uint64_t offset = 0;
+  std::optional<uint64_t> length;
+};
+
+uint64_t byte_count(std::string_view key, std::string_view digits) {
+  uint64_t count = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, count);
+  if (error != std::errc() || stop != end) {
+    fail(OD_BAD_FILE, "the ", key, " of its external data, ", quote(digits), ", is not a size");
+  }
+  return count;
+}
+
+void parse_external_entry(std::string_view bytes, TensorFields& fields) {
+  std::string_view key;
+  std::string_view value;
+  Message message("external data", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == EntryField::kKey) key = message.name();
+    if (field == EntryField::kValue) value = message.name();
+  });
+  if (key == "location") fields.location = value;
+  if (key == "offset") fields.offset = byte_count(key, value);
+  if (key == "length") fields.length = byte_count(key, value);
+}
+
+TensorFields parse_fields(std::string_view bytes) {
+  using Field = TensorField;
+  TensorFields fields;
+  Message message("tensor", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == Field::kDims) message.append_to(fields.shape);
+    if (field == Field::kType) fields.element_type = message.integer();
+    if (field == Field::kRaw) fields.raw = message.bytes();
+    if (field == Field::kFloats) message.append_to(fields.floats);
+    if (field == Field::kDoubles) message.append_to(fields.doubles);
+    if (field == Field::kInt32s || field == Field::kInt64s || field == Field::kUInt64s) {
+      message.append_to(fields.integers);
+    }
+    if (field == Field::kLocation) fields.external = message.integer() != 0;
+    if (field == Field::kExternal) parse_external_entry(message.bytes(), fields);
+    if (field == Field::kSegment) fail(OD_UNSUPPORTED, "tensors in segments are not supported");
+  });
+  return fields;
+}
+
+// Keeps the low `size` bytes of each.
+std::string narrowed(const std::vector<int64_t>& integers, size_t size) {
+  std::string bytes(integers.size() * size, '\0');
+  for (size_t i = 0; i < integers.size(); ++i) std::memcpy(&bytes[i * size], &integers[i], size);
+  return bytes;
+}
+
+template <class T>
+std::string_view bytes_of(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+// Nothing if the shape is negative or overflows.
+std::optional<int64_t> claimed_bytes(DType dtype, Ints shape) {
+  int64_t bytes = size_of(dtype);
+  for (const int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+bool is_inside(const fs::path& file, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
+         folder.end();
+}
+
+}  // namespace
+
+Tensor Weights::decode(const StoredTensor& stored) const {
+  const TensorFields fields = parse_fields(stored.message);
+  const DType dtype = dtype_for(fields.element_type);
+  const std::optional<int64_t> needed = claimed_bytes(dtype, fields.shape);
+  if (!needed) fail(OD_BAD_FILE, "no tensor can have shape ", fields.shape);
+
+  const auto from_bytes = [&](std::string_view bytes) {
+    if (std::ssize(bytes) != *needed) {
+      fail(OD_BAD_FILE, name_of(dtype), ' ', fields.shape, " takes ", *needed,
+           " bytes, but the file has ", bytes.size(), " for it");
+    }
+    if (dtype == DType::kBool &&
+        std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
+      fail(OD_BAD_FILE, "a bool is neither 0 nor 1");
+    }
+    return array(dtype, fields.shape, bytes.data());
+  };
+  const auto from_file = [&] {
+    const MappedFile file(locate(fields.location));
+    const size_t size = file.bytes().size();
+    const uint64_t length = fields.length.value_or(*needed);
+    if (fields.offset > size || length > size - fields.offset) {
+      fail(OD_BAD_FILE, length, " bytes at offset ", fields.offset, " go past its end, at ", size);
+    }
+    return from_bytes(file.bytes().substr(fields.offset, length));
+  };
+
+  if (fields.external) {
+    return within([&] { return text("external data ", quote(fields.location)); }, from_file);
+  }
+  if (fields.raw) return from_bytes(*fields.raw);
+  if (dtype == DType::kFloat32) return from_bytes(bytes_of(fields.floats));
+  if (dtype == DType::kFloat64) return from_bytes(bytes_of(fields.doubles));
+  return from_bytes(narrowed(fields.integers, size_of(dtype)));
+}
+
+fs::path Weights::locate(const fs::path& location) const {
+  const auto refuse = [] { fail(OD_BAD_FILE, "it lies outside the model's folder"); };
+  if (location.empty()) fail(OD_BAD_FILE, "it names no file");
+  if (location.is_absolute() || *location.lexically_normal().begin() == "..") refuse();
+  std::error_code error;
+  fs::path file = fs::canonical(model_.parent_path() / location, error);
+  if (error) fail(OD_BAD_FILE, "cannot read it: ", error.message());
+  // In a download cache the model and its data are links to two files of another folder.
+  if (!is_inside(file, fs::canonical(model_.parent_path())) &&
+      !is_inside(file, fs::canonical(model_).parent_path())) {
+    refuse();
+  }
+  return file;
+}
+
+}  // namespace opdock::onnx

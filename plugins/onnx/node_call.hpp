@@ -1,0 +1,67 @@
+// One run of one node: where its inputs are, and where its outputs go.
+#pragma once
+
+#include <functional>
+
+#include "onnx/datum.hpp"
+
+namespace opdock::onnx {
+
+inline constexpr int kNoSlot = -1;
+
+// A constant, the value in a slot, or an optional input that is left out.
+struct Source {
+  std::shared_ptr<const Datum> constant{};
+  int slot = kNoSlot;
+  bool dies = false;  // an earlier node computed it, and nothing else reads it from here on
+
+  explicit operator bool() const { return constant != nullptr || slot != kNoSlot; }
+  // Makes the tensor of a value that has only the small form.
+  const Tensor& tensor(std::span<Datum> slots) const;
+};
+
+class NodeCall {
+ public:
+  NodeCall(std::span<const Source> inputs, std::span<const int> outputs, std::span<Datum> slots)
+      : inputs_(inputs), outputs_(outputs), slots_(slots) {}
+
+  size_t input_count() const { return inputs_.size(); }
+  bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
+
+  // These need has(input).
+  const Datum& datum(size_t input) const {
+    const Source& source = inputs_[input];
+    return source.constant ? *source.constant : slots_[source.slot];
+  }
+  const Tensor& tensor(size_t input) const { return inputs_[input].tensor(slots_); }
+  bool dies(size_t input) const { return inputs_[input].dies; }
+  // Hands over the graph's own handle if the input dies, so that `update` can write in place. The
+  // input must not be used again.
+  Tensor take(size_t input);
+
+  // An input as integers, which last as long as this call. Empty if it is left out.
+  Ints ints(size_t input);
+
+  bool wants(size_t output) const {
+    return output < outputs_.size() && outputs_[output] != kNoSlot;
+  }
+  void give(Datum datum, size_t output = 0) {
+    if (wants(output)) slots_[outputs_[output]] = std::move(datum);
+  }
+  void give(Tensor tensor, size_t output = 0) { give(Datum{std::move(tensor)}, output); }
+  void give(Small small, size_t output = 0) { give(Datum{{}, std::move(small)}, output); }
+
+ private:
+  std::span<const Source> inputs_;
+  std::span<const int> outputs_;
+  std::span<Datum> slots_;
+  std::vector<Shape> read_;
+};
+
+// What a node does, with its attributes bound. Many threads may run one at once.
+using Step = std::function<void(NodeCall& io)>;
+// The same, for when every input is Small. It gives nothing in any case that is not plain shape
+// arithmetic, mistakes included; the Step then runs.
+using HostStep = std::function<std::optional<Small>(NodeCall& io)>;
+
+}  // namespace opdock::onnx

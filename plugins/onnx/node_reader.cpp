@@ -1,0 +1,113 @@
+#include "onnx/node_reader.hpp"
+
+#include "onnx/errors.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+std::string_view name_of(AttributeType type) {
+  constexpr std::array<std::string_view, 8> kNames{
+      "of no type", "a float", "an integer",       "a string",
+      "a tensor",   "a graph", "a list of floats", "a list of integers"};
+  const auto index = static_cast<size_t>(type);
+  return index < kNames.size() ? kNames[index] : "of another type";
+}
+
+template <class T>
+std::optional<T> member(const NodeAttribute* attribute, T NodeAttribute::*field) {
+  return attribute != nullptr ? std::optional(attribute->*field) : std::nullopt;
+}
+
+}  // namespace
+
+NodeReader::NodeReader(const Node& node, std::vector<Source>& inputs, int64_t opset,
+                       const Weights& weights)
+    : node_(node),
+      inputs_(inputs),
+      opset_(opset),
+      weights_(weights),
+      read_(node.attributes.size()) {}
+
+const NodeAttribute* NodeReader::find(std::string_view name, AttributeType type) {
+  const NodeAttribute* found = nullptr;
+  for (size_t i = 0; i < node_.attributes.size(); ++i) {
+    if (node_.attributes[i].name != name) continue;
+    if (found != nullptr) fail(OD_BAD_FILE, "attribute ", quote(name), " is given twice");
+    found = &node_.attributes[i];
+    read_[i] = true;
+  }
+  if (found != nullptr && found->type != type) {
+    fail(OD_BAD_FILE, "attribute ", quote(name), " must be ", name_of(type), ", but is ",
+         name_of(found->type));
+  }
+  return found;
+}
+
+std::optional<int64_t> NodeReader::integer(std::string_view name) {
+  return member(find(name, AttributeType::kInt), &NodeAttribute::integer);
+}
+
+std::optional<float> NodeReader::real(std::string_view name) {
+  return member(find(name, AttributeType::kFloat), &NodeAttribute::real);
+}
+
+std::optional<std::string_view> NodeReader::string(std::string_view name) {
+  return member(find(name, AttributeType::kString), &NodeAttribute::string);
+}
+
+std::optional<Shape> NodeReader::integers(std::string_view name) {
+  return member(find(name, AttributeType::kInts), &NodeAttribute::integers);
+}
+
+std::optional<std::vector<float>> NodeReader::reals(std::string_view name) {
+  return member(find(name, AttributeType::kFloats), &NodeAttribute::reals);
+}
+
+std::optional<Tensor> NodeReader::tensor(std::string_view name) {
+  const NodeAttribute* attribute = find(name, AttributeType::kTensor);
+  if (attribute == nullptr) return std::nullopt;
+  return within([&] { return text("attribute ", quote(name)); },
+                [&] { return weights_.decode(attribute->tensor); });
+}
+
+bool NodeReader::flag(std::string_view name, bool fallback) {
+  return integer(name).value_or(fallback ? 1 : 0) != 0;
+}
+
+int64_t NodeReader::required_integer(std::string_view name) {
+  const std::optional<int64_t> value = integer(name);
+  if (!value) fail(OD_BAD_FILE, "attribute ", quote(name), " is missing");
+  return *value;
+}
+
+void NodeReader::insist(std::string_view name, int64_t value) {
+  const int64_t given = integer(name).value_or(value);
+  if (given != value) {
+    fail(OD_UNSUPPORTED, "attribute ", quote(name), " is ", given, ", but only ", value,
+         " is supported");
+  }
+}
+
+void NodeReader::promote(std::string_view name, AttributeType type, size_t input, int64_t since) {
+  if (opset_ >= since) return;
+  if (node_.inputs.size() > input) {
+    fail(OD_BAD_FILE, quote(name), " is an attribute in opset ", opset_, "; it is an input from ",
+         since);
+  }
+  const NodeAttribute* attribute = find(name, type);
+  if (attribute == nullptr) return;
+  inputs_.resize(std::max(inputs_.size(), input + 1));
+  inputs_[input].constant = std::make_shared<Datum>(Datum::constant(
+      type == AttributeType::kInts ? array(attribute->integers) : scalar(attribute->real)));
+}
+
+void NodeReader::refuse_unread_attributes() const {
+  for (size_t i = 0; i < read_.size(); ++i) {
+    if (!read_[i]) {
+      fail(OD_UNSUPPORTED, "attribute ", quote(node_.attributes[i].name),
+           " is not supported in opset ", opset_);
+    }
+  }
+}
+
+}  // namespace opdock::onnx

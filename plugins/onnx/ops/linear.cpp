@@ -1,0 +1,162 @@
+// Matrix products, convolution and pooling.
+#include "onnx/errors.hpp"
+#include "onnx/ops/families.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+// The attributes that Conv and the pools share.
+class Window {
+ public:
+  explicit Window(NodeReader& node)
+      : taps_(list(node, "kernel_shape", 1)),
+        strides_(list(node, "strides", 1)),
+        dilations_(list(node, "dilations", 1)),
+        pads_(list(node, "pads", 0)) {
+    const std::string_view mode = node.string("auto_pad").value_or("NOTSET");
+    same_ = mode == "SAME_UPPER" || mode == "SAME_LOWER";
+    extra_first_ = mode == "SAME_LOWER";
+    automatic_ = same_ || mode == "VALID";
+    if (!automatic_ && mode != "NOTSET" && !mode.empty()) {
+      fail(OD_BAD_FILE, "attribute \"auto_pad\" has the unknown value ", quote(mode));
+    }
+    if (automatic_ && std::ranges::count(pads_, 0) != std::ssize(pads_)) {
+      fail(OD_BAD_FILE, "attributes \"auto_pad\" and \"pads\" exclude each other");
+    }
+  }
+
+  bool is_automatic() const { return automatic_; }
+  Ints taps() const { return taps_; }
+  Ints strides() const { return strides_.empty() ? Ints(kOne) : strides_; }
+  Ints dilations() const { return dilations_.empty() ? Ints(kOne) : dilations_; }
+
+  // Checks the window against `x`. `computed` holds the result if it depends on x.
+  Ints padding(const Tensor& x, Ints window, Shape& computed) const {
+    const size_t axes = window.size();
+    const auto fits = [](const Shape& given, size_t size) {
+      return given.empty() || given.size() == size;
+    };
+    if (static_cast<size_t>(x.rank()) != axes + 2 || !fits(strides_, axes) ||
+        !fits(dilations_, axes) || !fits(pads_, 2 * axes)) {
+      fail(OD_INVALID_ARGUMENT, "an input of shape ", x.shape(), " does not go with window ",
+           window, ", strides ", strides_, ", dilations ", dilations_, " and pads ", pads_);
+    }
+    if (!same_) return pads_.empty() ? Ints(kZero) : pads_;
+    computed.resize(2 * axes);
+    for (size_t i = 0; i < axes; ++i) {
+      const int64_t extent = x.extent(static_cast<int>(i) + 2);
+      const int64_t stride = strides_.empty() ? 1 : strides_[i];
+      const int64_t reach = checked_product(window[i] - 1, dilations_.empty() ? 1 : dilations_[i]);
+      // How far the last window reaches beyond the last element.
+      const int64_t total = std::max<int64_t>(reach - (extent - 1) % stride, 0);
+      computed[i] = extra_first_ ? total - total / 2 : total / 2;
+      computed[axes + i] = total - computed[i];
+    }
+    return computed;
+  }
+
+ private:
+  static constexpr std::array<int64_t, 1> kZero{0};
+  static constexpr std::array<int64_t, 1> kOne{1};
+
+  static Shape list(NodeReader& node, std::string_view name, int64_t least) {
+    Shape values = node.integers(name).value_or(Shape());
+    if (std::ranges::any_of(values, [&](int64_t value) { return value < least; })) {
+      fail(OD_BAD_FILE, "attribute ", quote(name), " is ", values, ", but none may be below ",
+           least);
+    }
+    return values;
+  }
+
+  Shape taps_;
+  Shape strides_;
+  Shape dilations_;
+  Shape pads_;
+  bool automatic_ = false;
+  bool same_ = false;
+  bool extra_first_ = false;
+};
+
+// A view, so a transposed weight is still packed only once.
+Tensor swap_last_axes(const Tensor& x) {
+  if (x.rank() <= 2) return transpose(x);
+  Shape axes = axes_from(0, x);
+  std::swap(axes[axes.size() - 2], axes.back());
+  return transpose(x, axes);
+}
+
+}  // namespace
+
+Step matmul_step(NodeReader& /*node*/, const char* op) {
+  return [op](NodeCall& io) { io.give(call(op, {io.tensor(0), io.tensor(1)})); };
+}
+
+Step gemm_step(NodeReader& node, const char* /*op*/) {
+  return [alpha = Coefficient(node.real("alpha").value_or(1)),
+          beta = Coefficient(node.real("beta").value_or(1)), transpose_a = node.flag("transA"),
+          transpose_b = node.flag("transB"), any_rank = node.opset() >= 29](NodeCall& io) {
+    const Tensor& a = io.tensor(0);
+    const Tensor& b = io.tensor(1);
+    if (b.rank() != 2 || (a.rank() != 2 && !any_rank)) {
+      fail(OD_INVALID_ARGUMENT, "shapes ", a.shape(), " and ", b.shape(), " must be matrices");
+    }
+    Tensor y = matmul(transpose_a ? swap_last_axes(a) : a, transpose_b ? transpose(b) : b);
+    if (alpha.value() != 1) y *= alpha.beside(y);
+    if (io.has(2) && beta.value() != 0) {
+      const Tensor& c = io.tensor(2);
+      y += beta.value() == 1 ? c : c * beta.beside(c);
+    }
+    io.give(cast(y, a.dtype()));
+  };
+}
+
+Step conv_step(NodeReader& node, const char* op) {
+  return [op, window = Window(node), groups = node.integer("group").value_or(1)](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    const Tensor& weight = io.tensor(1);
+    const Ints taps = weight.desc().shape().subspan(std::min(weight.rank(), 2));
+    if (!window.taps().empty() && !std::ranges::equal(window.taps(), taps)) {
+      fail(OD_INVALID_ARGUMENT, "weights of shape ", weight.shape(), " do not fit kernel_shape ",
+           window.taps());
+    }
+    Shape computed;
+    io.give(call(op, io.has(2) ? Tensors{x, weight, io.tensor(2)} : Tensors{x, weight},
+                 {{"stride", window.strides()},
+                  {"padding", window.padding(x, taps, computed)},
+                  {"dilation", window.dilations()},
+                  {"groups", groups}}));
+  };
+}
+
+Step pool_step(NodeReader& node, const char* op) {
+  const Window window(node);
+  if (window.taps().empty()) fail(OD_BAD_FILE, "attribute \"kernel_shape\" is missing");
+  // With auto_pad, the specification gives the same extents with ceil_mode as without.
+  const bool ceil_mode = node.flag("ceil_mode") && !window.is_automatic();
+  const bool averages = std::string_view(op) == "avg_pool";
+  const bool count_padding = averages && node.flag("count_include_pad");
+  // It concerns only the second output, which the table refuses.
+  if (!averages) node.accept("storage_order", AttributeType::kInt);
+  return [=](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    Shape computed;
+    const std::array<Attribute, 6> attributes{
+        {{"window", window.taps()},
+         {"stride", window.strides()},
+         {"padding", window.padding(x, window.taps(), computed)},
+         {"dilation", window.dilations()},
+         {"ceil_mode", ceil_mode},
+         {"count_padding", count_padding}}};
+    // 8-bit integers are pooled as floats, which hold them exactly.
+    io.give(cast(call(op, {x}, std::span(attributes).first(averages ? 6 : 5)), x.dtype()));
+  };
+}
+
+Step global_pool_step(NodeReader& /*node*/, const char* op) {
+  return [op](NodeCall& io) {
+    const Shape axes = axes_from(2, io.tensor(0));
+    io.give(call(op, {io.tensor(0)}, {{"axes", axes}, {"keepdims", true}}));
+  };
+}
+
+}  // namespace opdock::onnx

@@ -1,0 +1,11 @@
+// The order in which a graph's nodes run.
+#pragma once
+
+#include "onnx/file/model.hpp"
+
+namespace opdock::onnx {
+
+// Each node after those that it reads, and otherwise in the file's order. A cycle is an error.
+std::vector<const Node*> running_order(const Graph& graph);
+
+}  // namespace opdock::onnx

@@ -1,0 +1,21 @@
+// Giving a block its parameters under the names that a model has for them.
+#pragma once
+
+#include "opdock/cpp/block.hpp"
+
+namespace opdock::onnx {
+
+struct Parameter {
+  std::string name;
+  Tensor tensor;
+};
+
+// Renames those that cannot be paths through children: a name with an empty part or too many parts,
+// or one that leads through another parameter. Their dots become underscores, and they gain a
+// number if that name is taken. The names must differ from each other, and still do.
+void make_names_paths(std::vector<Parameter>& parameters);
+
+// Adds them, and the children that their paths go through.
+void add_parameters(const Block& block, const std::vector<Parameter>& parameters);
+
+}  // namespace opdock::onnx
