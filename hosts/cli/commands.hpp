@@ -1,0 +1,32 @@
+// The subcommands. Each does its work in the current context and gives a report, which is printed
+// either as JSON or by the function beside it.
+#pragma once
+
+#include "opdock/cpp/runtime.hpp"
+
+namespace opdock::cli {
+
+// A mistake in the command line itself, as opposed to what it names.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Arguments {
+  std::string model;
+  std::vector<std::string> inputs;  // NAME=FILE
+  std::vector<std::string> shapes;  // NAME=1x3x224x224
+  std::string output_dir;
+};
+
+Value plugins_report(const Runtime& runtime, const Arguments& arguments);
+void print_plugins(const Value& report);
+
+Value run_report(const Runtime& runtime, const Arguments& arguments);
+void print_run(const Value& report);
+
+Value explain_report(const Runtime& runtime, const Arguments& arguments);
+void print_explain(const Value& report);
+
+void print_json(const Value& report);
+
+}  // namespace opdock::cli

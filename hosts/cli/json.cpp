@@ -1,0 +1,32 @@
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.hpp"
+
+namespace opdock::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const Value& value) {
+  if (value.kind() == OD_FLAG) return value.flag();
+  if (value.kind() == OD_INT) return value.integer();
+  if (value.kind() == OD_FLOAT) return value.real();
+  if (value.kind() == OD_STRING) return value.string();
+  if (value.kind() == OD_INTS) return value.ints();
+  if (value.is_none()) return nullptr;
+  Json json = value.kind() == OD_MAP ? Json::object() : Json::array();
+  for (const Value& item : value.items()) {
+    (json.is_object() ? json[item.key()] : json.emplace_back()) = to_json(item);
+  }
+  return json;
+}
+
+}  // namespace
+
+void print_json(const Value& report) {
+  // A model's names need not be valid UTF-8.
+  std::puts(to_json(report).dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+}
+
+}  // namespace opdock::cli

@@ -1,0 +1,115 @@
+// The opdock command: its arguments and exit status.
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/words.hpp"
+
+namespace opdock::cli {
+namespace {
+
+enum Status { kDone = 0, kFailed = 1, kBadUsage = 2 };
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", OPDOCK_VERSION);
+    app_.require_subcommand(1);
+    add("plugins", "List the plugins, and why any were skipped", plugins_report, print_plugins);
+
+    CLI::App& run = add("run", "Run a model on .npy files", run_report, print_run);
+    add_model(run);
+    add_pairs(run, "--input", "NAME=FILE.npy", arguments_.inputs, "One for each input");
+    run.add_option("--output-dir", arguments_.output_dir, "Where to write NAME.npy for each output")
+        ->type_name("DIR")
+        ->required();
+
+    CLI::App& explain = add("explain", "Show how each operator of a model would run, and why",
+                            explain_report, print_explain);
+    add_model(explain);
+    add_pairs(explain, "--shape", "NAME=1x3x224x224", arguments_.shapes,
+              "For each input whose shape the model leaves open");
+  }
+
+  Status execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      const Runtime runtime({.policy_file = policy_});
+      const Context context(runtime);
+      const Value report = report_(runtime, arguments_);
+      (json_ ? print_json : print_)(report);
+      if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+        return complain(kFailed, "cannot write to standard output");
+      }
+      return kDone;
+    } catch (const CLI::Success& request) {  // --help or --version
+      app_.exit(request);
+      return kDone;
+    } catch (const CLI::ParseError& error) {
+      const std::vector<std::string> unknown = app_.remaining(true);
+      return complain(
+          kBadUsage, unknown.empty() ? error.what() : text("unknown argument \"", unknown[0], '"'));
+    } catch (const UsageError& error) {
+      return complain(kBadUsage, error.what());
+    } catch (const std::bad_alloc&) {
+      return complain(kFailed, "out of memory");
+    } catch (const std::exception& error) {
+      return complain(kFailed, error.what());
+    }
+  }
+
+ private:
+  using Report = Value (*)(const Runtime& runtime, const Arguments& arguments);
+  using Print = void (*)(const Value& report);
+
+  CLI::App& add(const char* name, const char* summary, Report report, Print print) {
+    CLI::App& command = *app_.add_subcommand(name, summary);
+    command.add_option("--policy", policy_, "A policy, in place of OPDOCK_POLICY")
+        ->type_name("FILE");
+    command.add_flag("--json", json_, "Print the report as JSON");
+    command.callback([this, report, print] {
+      report_ = report;
+      print_ = print;
+    });
+    return command;
+  }
+
+  void add_model(CLI::App& command) {
+    command.add_option("MODEL", arguments_.model, "A model file")->type_name("")->required();
+  }
+
+  // Each use of the option takes one pair, so the model may follow it.
+  static void add_pairs(CLI::App& command, const char* option, const std::string& form,
+                        std::vector<std::string>& pairs, const char* summary) {
+    const auto check = [form](const std::string& pair) {
+      return pair.find('=') == std::string::npos ? text('"', pair, "\" is not ", form) : "";
+    };
+    command.add_option(option, pairs, summary)
+        ->type_name(form)
+        ->check(check)
+        ->allow_extra_args(false);
+  }
+
+  Status complain(Status status, const std::string& message) const {
+    std::fprintf(stderr, "opdock: %s\n%s", printable(message, true).c_str(),
+                 status == kBadUsage ? "See opdock --help.\n" : "");
+    if (json_) print_json(Value::map({named("error", message)}));
+    return status;
+  }
+
+  CLI::App app_{"Runs models on Opdock's plugins, and explains how.", "opdock"};
+  Arguments arguments_;
+  std::string policy_;
+  bool json_ = false;
+  Report report_ = nullptr;
+  Print print_ = nullptr;
+};
+
+}  // namespace
+}  // namespace opdock::cli
+
+int main(int argc, char** argv) try {
+  return opdock::cli::CommandLine().execute(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "opdock: %s\n", error.what());
+  return opdock::cli::kFailed;
+}

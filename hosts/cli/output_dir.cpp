@@ -1,0 +1,111 @@
+#include "cli/output_dir.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "opdock/cpp/error.hpp"
+
+namespace opdock::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kLongestFileName = 255;
+
+void check_write(const std::error_code& error, const fs::path& path) {
+  if (error) fail(OD_FAILED, "cannot write ", path.string(), ": ", error.message());
+}
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+// Escaping "%" too keeps names apart, and leaves "%~" free to mark one that was cut.
+std::string file_name(std::string_view name, std::string_view extension, size_t index) {
+  std::string stem;
+  for (const char c : name) {
+    const auto code = static_cast<unsigned char>(c);
+    const bool is_safe = code >= 0x20 && code != 0x7f && c != '/' && c != '\\' && c != '%';
+    stem += is_safe ? std::string(1, c) : fmt::format("%{:02X}", code);
+  }
+  const size_t room = kLongestFileName - extension.size();
+  if (stem.size() <= room) return text(stem, extension);
+  const std::string mark = text("%~", index);
+  return text(stem.substr(0, room - mark.size()), mark, extension);
+}
+
+// It must be new, which catches two names that this file system takes for one.
+std::error_code write_new_file(const fs::path& path, std::string_view contents) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wbx"), std::fclose);
+  const bool written =
+      file && std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
+      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0;
+  return written ? std::error_code() : last_error();
+}
+
+}  // namespace
+
+OutputDir::~OutputDir() {
+  std::error_code error;
+  bool restored = true;
+  for (const File& file : files_) {
+    if (file.displaced_another) {
+      fs::rename(staging_ / "old" / file.name, folder_ / file.name, error);
+      restored = restored && !error;
+    } else if (file.placed) {
+      fs::remove(folder_ / file.name, error);
+    }
+  }
+  // An old file that could not go back is better hidden than lost.
+  if (restored && !staging_.empty()) fs::remove_all(staging_, error);
+  for (const fs::path& folder : created_) fs::remove(folder, error);  // only if empty
+}
+
+void OutputDir::make_staging() {
+  std::error_code error;
+  for (fs::path path = folder_;
+       !path.empty() && fs::symlink_status(path, error).type() == fs::file_type::not_found;
+       path = path.parent_path()) {
+    // "missing/../kept" is not found now, but will name a folder that is not ours.
+    if (!fs::exists(path.lexically_normal(), error)) created_.push_back(path);
+  }
+  fs::create_directories(folder_, error);
+  check_write(error, folder_);
+  std::string pattern = folder_ / ".opdock-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) check_write(last_error(), folder_);
+  staging_ = pattern;
+  for (const char* part : {"new", "old"}) {
+    fs::create_directory(staging_ / part, error);
+    check_write(error, folder_);
+  }
+}
+
+fs::path OutputDir::add(std::string_view name, std::string_view extension,
+                        std::string_view contents) {
+  if (staging_.empty()) make_staging();
+  const File& file = files_.emplace_back(File{file_name(name, extension, files_.size())});
+  check_write(write_new_file(staging_ / "new" / file.name, contents), folder_ / file.name);
+  return folder_ / file.name;
+}
+
+void OutputDir::commit() {
+  for (File& file : files_) {
+    const fs::path target = folder_ / file.name;
+    std::error_code error;
+    // A link is replaced, never followed.
+    const fs::file_status present = fs::symlink_status(target, error);
+    if (fs::is_directory(present)) {
+      check_write(std::make_error_code(std::errc::is_a_directory), target);
+    }
+    if (fs::exists(present)) {
+      fs::rename(target, staging_ / "old" / file.name, error);
+      check_write(error, target);
+      file.displaced_another = true;
+    }
+    fs::rename(staging_ / "new" / file.name, target, error);
+    check_write(error, target);
+    file.placed = true;
+  }
+  files_.clear();
+  created_.clear();
+}
+
+}  // namespace opdock::cli

@@ -1,0 +1,19 @@
+// Putting names and figures into words, for a terminal.
+#pragma once
+
+#include "opdock/cpp/error.hpp"
+
+namespace opdock::cli {
+
+// With control characters spelled out, so that a name from a file cannot drive the terminal.
+std::string printable(std::string_view words, bool keep_lines = false);
+void print_line(std::string_view line = "");
+
+// "1x3x224x224", as --shape takes it, with "?" for an open extent; "scalar" for rank 0.
+std::string shape_words(Ints shape);
+std::string bytes_words(int64_t bytes);
+std::string time_words(double nanoseconds);
+// "1 view", "2 views".
+std::string count_words(int64_t count, std::string_view noun);
+
+}  // namespace opdock::cli
