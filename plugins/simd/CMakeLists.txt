@@ -4,6 +4,17 @@ if(NOT hwy_FOUND)
   return()
 endif()
 
-opdock_add_plugin(simd plugin.cpp)
+opdock_add_plugin(simd plugin.cpp
+  engine/assembly.cpp engine/copy.cpp engine/map.cpp engine/nest.cpp engine/program.cpp
+  engine/reduction.cpp engine/walk.cpp
+  kernels/elementwise.cpp kernels/gather.cpp kernels/movement.cpp kernels/reductions.cpp
+  kernels/softmax.cpp
+  rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/tile_copy.cpp
+  rows/transcendental.cpp)
 target_link_libraries(opdock_simd PRIVATE hwy::hwy)
+# That leaves AVX-512, AVX2 and the baseline; on Arm, NEON.
+target_compile_definitions(opdock_simd PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# Otherwise a loop that chooses between floats is not vectorized.
+set_source_files_properties(rows/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_subdirectory(linear)

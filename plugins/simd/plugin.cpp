@@ -1,0 +1,19 @@
+#include "simd/kernels/kernels.hpp"
+#include "simd/rows/rows.hpp"
+
+namespace opdock::simd {
+namespace {
+
+void add_all(Registrar& registrar) {
+  registrar.add_note(text("Highway target ", target_name()));
+  add_elementwise_kernels(registrar);
+  add_movement_kernels(registrar);
+  add_gather_kernel(registrar);
+  add_reduction_kernels(registrar);
+  add_softmax_kernel(registrar);
+}
+
+}  // namespace
+}  // namespace opdock::simd
+
+OPDOCK_PLUGIN(opdock::simd::add_all, "simd", "Tuned CPU kernels that are safe for real time")

@@ -1,0 +1,256 @@
+#include "simd/rows/fold.hpp"
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/rows/fold.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/rows/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdock::simd::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+T* slots(std::byte* array, int64_t first = 0) {
+  return reinterpret_cast<T*>(array) + first;
+}
+
+template <class T>
+const T* elements(const Slab& slab, int64_t row, int64_t depth) {
+  return reinterpret_cast<const T*>(slab.data + row * slab.strides.row +
+                                    depth * slab.strides.depth);
+}
+
+// Sums, products and extremes.
+template <class T, FoldKind kKind>
+struct Folder {
+  static constexpr bool kCompensated = kKind == FoldKind::kSum && std::is_floating_point_v<T>;
+
+  static constexpr T identity() {
+    using Limits = std::numeric_limits<T>;
+    if (kKind == FoldKind::kMax) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
+    if (kKind == FoldKind::kMin) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+    return kKind == FoldKind::kProd ? 1 : 0;
+  }
+
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
+    if constexpr (kKind == FoldKind::kSum) return hn::Add(a, b);
+    if constexpr (kKind == FoldKind::kProd) return hn::Mul(a, b);
+    const auto beats = kKind == FoldKind::kMax ? hn::Lt(b, a) : hn::Lt(a, b);
+    return hn::IfThenElse(hn::Or(beats, hn::Not(hn::Eq(a, a))), a, b);
+  }
+
+  // Kahan's summation keeps the error of a sum from growing with its length.
+  template <class D>
+  static HWY_INLINE void absorb(D d, hn::Vec<D> part, Totals totals, int64_t slot) {
+    T* values = slots<T>(totals.values, slot);
+    const auto before = hn::LoadU(d, values);
+    if constexpr (kCompensated) {
+      T* errors = slots<T>(totals.extras, slot);
+      part = hn::Sub(part, hn::LoadU(d, errors));
+      const auto error = hn::Sub(hn::Sub(hn::Add(before, part), before), part);
+      hn::StoreU(hn::IfThenElseZero(hn::IsFinite(error), error), d, errors);
+    }
+    hn::StoreU(combine(before, part), d, values);
+  }
+
+  template <class D>
+  static HWY_INLINE T combine_lanes(D d, hn::Vec<D> lanes) {
+    if constexpr (hn::MaxLanes(D()) == 1) {
+      return hn::GetLane(lanes);
+    } else {
+      const hn::Half<decltype(d)> half;
+      return combine_lanes(half, combine(LowerHalf(half, lanes), UpperHalf(half, lanes)));
+    }
+  }
+
+  static HWY_INLINE T fold_row(const T* from, int64_t depth, int64_t depth_stride, int64_t count) {
+    constexpr int64_t kStep = kLanes<T>;
+    const Tag<T> d;
+    Vec<T> a = splat(identity());
+    Vec<T> b = a;
+    Vec<T> c = a;
+    Vec<T> e = a;
+    for (; depth > 0; --depth, from += depth_stride / static_cast<int64_t>(sizeof(T))) {
+      int64_t i = 0;
+      for (; i + 4 * kStep <= count; i += 4 * kStep) {
+        a = combine(a, hn::LoadU(d, from + i));
+        b = combine(b, hn::LoadU(d, from + i + kStep));
+        c = combine(c, hn::LoadU(d, from + i + 2 * kStep));
+        e = combine(e, hn::LoadU(d, from + i + 3 * kStep));
+      }
+      Vec<T> rest = hn::IfThenElse(hn::FirstN(d, count % kStep),
+                                   load_first(d, from + count - count % kStep, count % kStep),
+                                   splat(identity()));
+      for (; i + kStep <= count; i += kStep) rest = combine(rest, hn::LoadU(d, from + i));
+      a = combine(a, rest);
+    }
+    return combine_lanes(d, combine(combine(a, b), combine(c, e)));
+  }
+
+  static void start(Totals totals, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes<T>) {
+      hn::StoreU(splat(identity()), Tag<T>(), slots<T>(totals.values, i));
+      if (kCompensated) hn::StoreU(splat<T>(0), Tag<T>(), slots<T>(totals.extras, i));
+    }
+  }
+
+  static void across(const Slab& block, Totals totals, int64_t slot) {
+    const Slab slab = block;
+    const hn::CappedTag<T, 1> one;
+    for (int64_t row = 0; row < slab.rows; ++row) {
+      const T part =
+          fold_row(elements<T>(slab, row, 0), slab.depth, slab.strides.depth, slab.columns);
+      absorb(one, hn::Set(one, part), totals, slot + row);
+    }
+  }
+
+  template <bool kWhole>
+  static HWY_INLINE Vec<T> fold_column(const T* from, int64_t depth, int64_t stride,
+                                       int64_t count) {
+    const auto next = [&]() HWY_ATTR {
+      const T* lanes = std::exchange(from, from + stride / static_cast<int64_t>(sizeof(T)));
+      return kWhole ? hn::LoadU(Tag<T>(), lanes) : load_first(Tag<T>(), lanes, count);
+    };
+    Vec<T> part = next();
+    for (; depth > 2; depth -= 2) {
+      const Vec<T> first = next();
+      part = combine(part, combine(first, next()));
+    }
+    return depth == 2 ? combine(part, next()) : part;
+  }
+
+  static void down(const Slab& block, Totals totals, int64_t slot) {
+    // As many streams as a prefetcher follows, and as many plain additions as cost no accuracy.
+    constexpr int64_t kRun = 8;
+    const Slab slab = block;
+    const int64_t stride = slab.strides.depth;
+    for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
+      for (int64_t depth = 0, run = 0; depth < slab.depth; depth += run) {
+        run = slab.depth - depth < 2 * kRun ? slab.depth - depth : kRun;
+        const T* from = elements<T>(slab, row, depth);
+        int64_t i = 0;
+        for (; i + kLanes<T> <= slab.columns; i += kLanes<T>) {
+          absorb(Tag<T>(), fold_column<true>(from + i, run, stride, 0), totals, slot + i);
+        }
+        if (i == slab.columns) continue;
+        absorb(Tag<T>(), fold_column<false>(from + i, run, stride, slab.columns - i), totals,
+               slot + i);
+      }
+    }
+  }
+
+  static void merge(Totals totals, Totals others, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes<T>) {
+      absorb(Tag<T>(), hn::LoadU(Tag<T>(), slots<T>(others.values, i)), totals, i);
+    }
+  }
+};
+
+// The places of extremes. Slabs come in the order of memory, so ties are settled by index.
+template <class T, FoldKind kExtreme>
+struct Finder {
+  using Extreme = Folder<T, kExtreme>;
+
+  static HWY_INLINE bool beats(T a, T b) {
+    return (kExtreme == FoldKind::kMax ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
+  }
+
+  static HWY_INLINE void offer(T value, int64_t index, Totals totals, int64_t slot) {
+    T& best = *slots<T>(totals.values, slot);
+    int64_t& best_index = *slots<int64_t>(totals.extras, slot);
+    if (beats(value, best) || (!beats(best, value) && index < best_index)) {
+      best = value;
+      best_index = index;
+    }
+  }
+
+  static void start(Totals totals, int64_t count) {
+    Extreme::start(totals, count);
+    std::fill_n(slots<int64_t>(totals.extras), count, INT64_MAX);
+  }
+
+  static void across(const Slab& slab, Totals totals, int64_t slot) {
+    for (int64_t row = 0; row < slab.rows; ++row) {
+      for (int64_t depth = 0; depth < slab.depth; ++depth) {
+        const T* from = elements<T>(slab, row, depth);
+        const T extreme = Extreme::fold_row(from, 1, 0, slab.columns);
+        if (beats(*slots<T>(totals.values, slot + row), extreme)) continue;
+        int64_t i = 0;
+        while (i + 1 < slab.columns && beats(extreme, from[i])) ++i;
+        offer(extreme, slab.index + depth * slab.index_per_depth + i * slab.index_per_column,
+              totals, slot + row);
+      }
+    }
+  }
+
+  static void down(const Slab& slab, Totals totals, int64_t slot) {
+    const Tag<T> d;
+    for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
+      for (int64_t i = 0; i < slab.columns; i += kLanes<T>) {
+        const int64_t count = std::min(kLanes<T>, slab.columns - i);
+        Vec<T> best = splat(Extreme::identity());
+        Vec<T> place = splat<T>(0);  // a slab is shallow enough for any T to count its depth
+        for (int64_t depth = 0; depth < slab.depth; ++depth) {
+          const Vec<T> next = load_first(d, elements<T>(slab, row, depth) + i, count);
+          const Mask<T> stays = hn::Or(hn::Eq(Extreme::combine(next, best), best), is_nan<T>(best));
+          best = hn::IfThenElse(stays, best, next);
+          place = hn::IfThenElse(stays, place, splat(static_cast<T>(depth)));
+        }
+        T values[kLanes<T>];
+        T places[kLanes<T>];
+        hn::StoreU(best, d, values);
+        hn::StoreU(place, d, places);
+        for (int64_t lane = 0; lane < count; ++lane) {
+          offer(values[lane],
+                slab.index + static_cast<int64_t>(places[lane]) * slab.index_per_depth, totals,
+                slot + i + lane);
+        }
+      }
+    }
+  }
+
+  static void merge(Totals totals, Totals others, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      offer(*slots<T>(others.values, i), *slots<int64_t>(others.extras, i), totals, i);
+    }
+  }
+};
+
+template <class T>
+Fold fold_for(FoldKind kind) {
+  const auto table = []<class F>(F) {
+    return Fold{F::start, F::down, F::across, F::merge, 64 * kLanes<T>};
+  };
+  if (kind == FoldKind::kMax) return table(Folder<T, FoldKind::kMax>());
+  if (kind == FoldKind::kMin) return table(Folder<T, FoldKind::kMin>());
+  if (kind == FoldKind::kArgMax) return table(Finder<T, FoldKind::kMax>());
+  if (kind == FoldKind::kArgMin) return table(Finder<T, FoldKind::kMin>());
+  // Integers are summed and multiplied in 64 bits, where their sign makes no difference.
+  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  if (kind == FoldKind::kSum) return table(Folder<Wide, FoldKind::kSum>());
+  return table(Folder<Wide, FoldKind::kProd>());
+}
+
+Fold fold(FoldKind kind, DType dtype) {
+  return with_working_type(dtype, [&]<class T>(T) { return fold_for<T>(kind); });
+}
+
+}  // namespace
+}  // namespace opdock::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdock::simd {
+
+HWY_EXPORT(fold);
+
+Fold find_fold(FoldKind kind, DType dtype) { return HWY_DYNAMIC_DISPATCH(fold)(kind, dtype); }
+
+}  // namespace opdock::simd
+#endif

@@ -1,0 +1,54 @@
+// A fixture that runs its tests on each Highway target that the CPU has.
+#pragma once
+
+#include <hwy/targets.h>
+
+#include "support/support.hpp"
+
+namespace opdock::test {
+
+class OnEachTarget : public ::testing::TestWithParam<int64_t> {
+ protected:
+  // The plugin has no code for the targets between AVX2 and the baseline.
+  static std::vector<int64_t> targets() {
+    std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
+    std::erase_if(all, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
+    return all;
+  }
+
+  OnEachTarget() { hwy::SetSupportedTargetsForTest(GetParam()); }
+  ~OnEachTarget() override { hwy::SetSupportedTargetsForTest(0); }
+
+  // Everything runs on simd, without a reorder.
+  static std::string only_simd(int threads = 2) {
+    return text(strict(), "threads = ", threads, "\n[plugins]\ndisable = ['onednn']\n");
+  }
+
+  // `work` gives on simd what it gives on the reference backend, and leaves padding zero.
+  ::testing::AssertionResult agrees(const std::function<Tensor()>& work, double tolerance = 0) {
+    Tensor expected;
+    {
+      const ContextScope scope(reference_.context.api(), reference_.context.get());
+      const Tensor result = work();
+      std::vector<std::byte> bytes(result.desc().bytes());
+      result.read(bytes);
+      const ContextScope back(session_.context.api(), session_.context.get());
+      expected = array(result.dtype(), result.shape(), bytes.data());
+    }
+    const Tensor got = work();
+    const ::testing::AssertionResult same = close(got, expected, tolerance);
+    return same ? padding_is_zero(got) : same;
+  }
+
+ public:
+  static auto all_targets() { return ::testing::ValuesIn(targets()); }
+  static std::string name(const ::testing::TestParamInfo<int64_t>& target) {
+    return hwy::TargetName(target.param);
+  }
+
+ private:
+  Session reference_{only_reference()};
+  Session session_{only_simd()};
+};
+
+}  // namespace opdock::test
