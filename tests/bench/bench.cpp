@@ -1,0 +1,70 @@
+#include "bench/bench.hpp"
+
+#include <benchmark/benchmark.h>
+
+#include <iostream>
+#include <sstream>
+
+namespace opdock::bench {
+
+Bench::Bench(std::span<char*> arguments) : context_(runtime) {
+  runtime.set_threads(kThreads);
+  for (const char* argument : arguments) {
+    std::istringstream stream(argument);
+    std::string name;
+    std::getline(stream, name, '=');
+    Shape& values = unused_parameters_[name];
+    for (int64_t value = 0; stream >> value; stream.ignore()) values.push_back(value);
+    if (values.empty()) fail(OD_INVALID_ARGUMENT, "expected NAME=1,2,3, but got ", argument);
+  }
+}
+
+Shape Bench::parameter(const std::string& name, const Shape& otherwise) {
+  const auto given = unused_parameters_.extract(name);
+  return given ? given.mapped() : otherwise;
+}
+
+void Bench::add(const std::string& name, const std::function<Trial()>& prepare, int64_t steps) {
+  const auto measure = [this, name, prepare](benchmark::State& state) {
+    try {
+      // This is called again for each repetition, and while the number of steps is being found.
+      if (prepared_name_ != name) {
+        prepared_ = {};
+        prepared_ = prepare();
+        prepared_name_ = name;
+      }
+      for ([[maybe_unused]] auto iteration : state) prepared_.step();
+      for (const auto& [key, value] : prepared_.counters ? prepared_.counters() : Counters()) {
+        state.counters[key] = value;
+      }
+    } catch (const std::exception& error) {
+      failed_ = true;
+      state.SkipWithError(error.what());
+    }
+  };
+  auto* added = benchmark::RegisterBenchmark(name.c_str(), measure)->UseRealTime();
+  if (steps > 0) added->Iterations(steps)->Repetitions(1);
+}
+
+bool Bench::run() {
+  if (!unused_parameters_.empty()) {
+    fail(OD_INVALID_ARGUMENT, "this row has no parameter ", unused_parameters_.begin()->first);
+  }
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::ClearRegisteredBenchmarks();
+  return !failed_;
+}
+
+}  // namespace opdock::bench
+
+int main(int argc, char** argv) {
+  try {
+    benchmark::Initialize(&argc, argv);
+    opdock::bench::Bench bench(std::span(argv, argc).subspan(1));
+    add_benchmarks(bench);
+    return bench.run() ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 2;
+  }
+}

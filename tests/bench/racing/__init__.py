@@ -1,0 +1,1 @@
+"""The race: Opdock against its peers and the floors, side by side."""

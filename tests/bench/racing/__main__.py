@@ -1,0 +1,108 @@
+"""Builds Opdock, installs its peers, races them, and writes the table and the chart."""
+
+import argparse
+import os
+import platform
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from racing import chart, results, table
+from racing.contenders import PeerProcess
+from racing.environments import Absent
+from racing.measure import run_case
+from racing.row import THREADS, Row
+from racing.rows import ROWS
+
+ROOT = Path(__file__).resolve().parents[3]
+WORK = ROOT / "build/race"
+RESULTS = WORK / "results"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tests/bench/race", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    add("--build", type=Path, default=WORK / "tree", help="the CMake build folder to use")
+    add("--peers", type=Path, default=WORK / "peers", help="where the peers are installed")
+    add("--quick", action="store_true", help="leave out the nearby shapes, and only print")
+    arguments = parser.parse_args()
+    for name in arguments.rows:
+        if name not in ROWS:
+            parser.error(f"there is no row {name}; the rows are {', '.join(ROWS)}")
+    return arguments
+
+
+def build(folder: Path) -> Path:
+    """Returns the folder of programs."""
+    if not (folder / "build.ninja").exists():
+        options = ["-DOPDOCK_BUILD_BENCHMARKS=ON", "-DOPDOCK_BUILD_TESTS=OFF"]
+        configure = ["cmake", "--preset", "default", "-B", str(folder), *options]
+        subprocess.run(configure, cwd=ROOT, check=True)
+    subprocess.run(["cmake", "--build", str(folder), "--target", "benchmarks"], check=True)
+    return folder / "bin"
+
+
+def describe_hardware() -> str:
+    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    flags = info.get("flags", "").split()
+    details = [f"{key} {info[key]}" for key in ("cpu family", "model") if key in info]
+    details += ["AVX-512"] if "avx512f" in flags else ["AVX2"] if "avx2" in flags else []
+    name = info.get("model name", platform.machine())
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores of {name}" + (f" ({', '.join(details)})" if details else "")
+
+
+def run_row(row: Row, programs: Path, arguments: argparse.Namespace) -> results.RowResult:
+    cases = [case for case in row.cases if not (arguments.quick and case.nearby)]
+    peers = {}
+    versions = {}
+    lines = []
+    with ExitStack() as stack:
+        for name in dict.fromkeys(name for case in cases for name in case.peers):
+            try:
+                peer = PeerProcess(name, arguments.peers.resolve())
+                peers[name] = stack.enter_context(closing(peer))
+                versions[name] = peer.version
+            except Absent as reason:
+                print(f"{name} is absent: {reason}", file=sys.stderr)
+                versions[name] = "(absent)"
+        print(f"\n### {row.name}\n\n{table.table([])}", flush=True)
+        for case in cases:
+            for line in run_case(row, case, programs, peers):
+                print(table.table_line(line), flush=True)
+                lines.append(line)
+    return results.RowResult(row.name, describe_hardware(), versions, lines)
+
+
+def publish() -> None:
+    kept = [result for name in ROWS if (result := results.load(name, RESULTS))]
+    page = ROOT / "docs/benchmarks.md"
+    results.write_whole(page, table.with_results(page.read_text(encoding="utf-8"), kept))
+    results.write_whole(page.with_suffix(".svg"), chart.draw(kept))
+    print(f"\nWrote {', '.join(result.name for result in kept)} to {page} and its chart")
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    programs = build(arguments.build.resolve())
+    # Every contender inherits the same cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+    failed = False
+    for name in arguments.rows or ROWS:
+        result = run_row(ROWS[name], programs, arguments)
+        failed |= any(line.ours is None for line in result.lines)
+        if not arguments.quick:
+            results.save(result, RESULTS)
+    if not arguments.quick:
+        publish()
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
+        sys.exit(f"race: {error}")

@@ -1,0 +1,98 @@
+"""Runs a row, and judges its goals."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from racing.contenders import PeerProcess, Turn, run_program
+from racing.results import Comparison, Line, Timing
+from racing.row import FASTEST_PEER, Case, Goal, Row
+
+ROUNDS = 3
+
+
+def take_turns(
+    row: Row, case: Case, programs: Path, peers: Mapping[str, PeerProcess]
+) -> list[Turn]:
+    turns = []
+    for round_number in range(ROUNDS):
+        goals = [goal for goal in case.goals if round_number == 0 or not goal.once]
+        names = {goal.benchmark for goal in goals} | set(case.beside)
+        names |= {target.against for goal in goals for target in goal.targets} - {FASTEST_PEER}
+        by_contender = defaultdict(list)
+        for name in sorted(names):
+            by_contender[contender_of(name)].append(name)
+        for benchmarks in by_contender.values():
+            turns += run_program(programs / f"{row.name}_bench", case.parameters, benchmarks)
+        for name in case.peers:
+            if name in peers:
+                turns += peers[name].take_turn(row.name, case.parameters)
+    return turns
+
+
+def contender_of(benchmark: str) -> str:
+    return benchmark.partition("/")[0]
+
+
+def best_timings(turns: list[Turn]) -> dict[str, Timing]:
+    """For each name, the setting with the lowest median."""
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for turn in turns:
+        samples[turn.name, turn.setting] += turn.seconds
+    best: dict[str, Timing] = {}
+    for (name, setting), seconds in samples.items():
+        if not seconds:
+            continue
+        median = statistics.median(seconds)
+        spread = None
+        if len(seconds) > 1:
+            low, _, high = statistics.quantiles(seconds, method="inclusive")
+            spread = (high - low) / median
+        if name not in best or median < best[name].median:
+            best[name] = Timing(contender_of(name), setting, median, spread)
+    return best
+
+
+def judge(case: Case, goal: Goal, turns: list[Turn], probed: dict[str, float]) -> Line:
+    timings = best_timings(turns)
+    peers = sorted(
+        (timings[name] for name in case.peers if name in timings), key=lambda t: t.median
+    )
+    if peers:
+        timings[FASTEST_PEER] = peers[0]
+    comparisons = [
+        Comparison(contender_of(target.against), timings.get(target.against), target.limit)
+        for target in goal.targets
+    ]
+    compared = [comparison.timing for comparison in comparisons]
+    beside = [timings[name] for name in case.beside if name in timings] + peers
+    ours = [turn for turn in turns if turn.name == goal.benchmark]
+    counters = dict(probed)
+    for turn in ours:
+        counters |= {
+            key: max(value, counters.get(key, value)) for key, value in turn.counters.items()
+        }
+    involved = {goal.benchmark, *case.peers, *(target.against for target in goal.targets)}
+    errors = {
+        f"{contender_of(turn.name)} {turn.setting}".strip() + f" failed: {turn.error}"
+        for turn in turns
+        if turn.error and turn.name in involved
+    }
+    return Line(
+        group=goal.group,
+        work=", ".join(filter(None, (case.work, goal.detail))),
+        nearby=case.nearby,
+        ours=None if any(turn.error for turn in ours) else timings.get(goal.benchmark),
+        comparisons=comparisons,
+        beside=[timing for timing in beside if timing not in compared],
+        counters=counters,
+        bounds=dict(goal.bounds),
+        errors=sorted(errors),
+    )
+
+
+def run_case(row: Row, case: Case, programs: Path, peers: Mapping[str, PeerProcess]) -> list[Line]:
+    turns = take_turns(row, case, programs, peers)
+    probed = row.probe(programs, case.parameters) if row.probe else {}
+    return [judge(case, goal, turns, probed) for goal in case.goals]

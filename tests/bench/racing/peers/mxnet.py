@@ -1,0 +1,39 @@
+# mypy: disable-error-code="import-not-found,import-untyped"
+from collections.abc import Callable
+from functools import partial
+
+import mxnet
+from mxnet import nd
+
+from racing.peers.work import Array, Trial, Trials, Work, fed_back
+
+VERSION = mxnet.__version__
+
+
+def awaited(enqueue: Callable[[], Array]) -> Trials:
+    def run() -> Array:
+        result = enqueue()
+        result.wait_to_read()
+        return result
+
+    yield Trial("", run, nd.NDArray.asnumpy)
+
+
+def ring(work: Work) -> Trials:
+    x, weight, bias = map(nd.array, work.inputs)
+
+    def step(x: Array) -> Array:
+        column = nd.Convolution(
+            x, weight, bias, kernel=(1, 3), dilate=(1, work.dilation), num_filter=len(weight)
+        )
+        return nd.slice_axis(nd.concat(x, column, dim=3), axis=3, begin=1, end=None)
+
+    return awaited(fed_back(step, x))
+
+
+def stack(work: Work) -> Trials:
+    return awaited(partial(nd.stack, *map(nd.array, work.inputs)))
+
+
+def broadcast(work: Work) -> Trials:
+    return awaited(partial(nd.broadcast_add, *map(nd.array, work.inputs)))

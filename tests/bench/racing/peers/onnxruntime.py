@@ -1,0 +1,68 @@
+# mypy: disable-error-code="import-not-found,import-untyped"
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from racing.peers import graphs
+from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
+from racing.row import THREADS
+
+VERSION = ort.__version__
+
+
+def open_session(model: bytes) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def bind(session: Any, inputs: list[Array], output: Array) -> Any:
+    binding = session.io_binding()
+    for i, array in enumerate(inputs):
+        binding.bind_cpu_input(f"x{i}", array)
+    binding.bind_output("y", "cpu", 0, np.float32, output.shape, output.ctypes.data)
+    return binding
+
+
+def settings(model: bytes, work: Work) -> Trials:
+    session = open_session(model)
+    feed = {f"x{i}": array for i, array in enumerate(work.inputs)}
+    yield Trial("", partial(session.run, ["y"], feed), lambda outputs: outputs[0])
+    kept = np.empty(work.expected.shape, np.float32)
+    binding = bind(session, work.inputs, kept)
+    yield Trial("bound buffers", partial(session.run_with_iobinding, binding), lambda _: kept)
+
+
+def ring(work: Work) -> Trials:
+    session = open_session(graphs.ring(work))
+    yield Trial("", fed_back(lambda x: session.run(["y"], {"x0": x})[0], work.inputs[0]))
+    even, odd = work.inputs[0].copy(), work.inputs[0].copy()
+    bindings = cycle((bind(session, [even], odd), bind(session, [odd], even)))
+    yield Trial("bound buffers", lambda: session.run_with_iobinding(next(bindings)), lambda _: odd)
+
+
+def stack(work: Work) -> Trials:
+    return settings(graphs.stack(work), work)
+
+
+def broadcast(work: Work) -> Trials:
+    return settings(graphs.add(work), work)
+
+
+def reduce(work: Work) -> Trials:
+    return settings(graphs.reduce(work), work)
+
+
+def append(work: Work) -> Trials:
+    session = open_session(graphs.append(work))
+
+    def concat(parts: tuple[Array, Array], _axis: int) -> Array:
+        return session.run(["y"], {"x0": parts[0], "x1": parts[1]})[0]
+
+    yield Trial("", partial(grow, concat, work.inputs))
+
+
+tiny = broadcast

@@ -1,0 +1,63 @@
+# mypy: disable-error-code="import-not-found,import-untyped"
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from racing.peers import graphs
+from racing.peers.work import Array, Trial, Trials, Work
+from racing.row import THREADS
+
+VERSION = ov.__version__.split("-")[0]
+OPTIONS = {
+    "PERFORMANCE_HINT": "LATENCY",
+    "INFERENCE_NUM_THREADS": THREADS,
+    "INFERENCE_PRECISION_HINT": "f32",  # where it can, it would otherwise compute in bfloat16
+}
+
+
+def compile_model(model: bytes) -> Any:
+    core = ov.Core()
+    return core.compile_model(core.read_model(model), "CPU", OPTIONS)
+
+
+def bind(compiled: Any, inputs: list[Any], output: Any) -> Any:
+    """A call that reads and writes these tensors, with no copy in or out."""
+    request = compiled.create_infer_request()
+    for i, tensor in enumerate(inputs):
+        request.set_input_tensor(i, tensor)
+    request.set_output_tensor(output)
+    return lambda: request.infer(share_outputs=True)
+
+
+def owned(array: Array) -> Any:
+    return ov.Tensor(array, shared_memory=False)
+
+
+def settings(model: bytes, work: Work) -> Trials:
+    kept = ov.Tensor(ov.Type.f32, ov.Shape(work.expected.shape))
+    run = bind(compile_model(model), [owned(array) for array in work.inputs], kept)
+    yield Trial("bound buffers", run, lambda _: np.asarray(kept.data))
+
+
+def ring(work: Work) -> Trials:
+    compiled = compile_model(graphs.ring(work))
+    even, odd = owned(work.inputs[0]), owned(work.inputs[0])
+    steps = cycle((bind(compiled, [even], odd), bind(compiled, [odd], even)))
+    yield Trial("bound buffers", lambda: next(steps)(), lambda _: odd.data)
+
+
+def stack(work: Work) -> Trials:
+    return settings(graphs.stack(work), work)
+
+
+def broadcast(work: Work) -> Trials:
+    return settings(graphs.add(work), work)
+
+
+def reduce(work: Work) -> Trials:
+    return settings(graphs.reduce(work), work)
+
+
+tiny = broadcast

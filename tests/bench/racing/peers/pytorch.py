@@ -1,0 +1,57 @@
+# mypy: disable-error-code="import-not-found,import-untyped"
+from functools import partial
+
+import torch
+
+from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
+
+VERSION = torch.__version__
+LARGE = 1 << 16  # elements; below this, compiled code loses to the cost of its own guards
+
+torch.set_grad_enabled(False)
+
+
+def tensors(work: Work) -> list[Array]:
+    return [torch.from_numpy(array).clone() for array in work.inputs]
+
+
+def settings(work: Work, function: Array, *arguments: Array) -> Trials:
+    yield Trial("eager", partial(function, *arguments))
+    kept = torch.empty(work.expected.shape)
+    yield Trial("into a kept buffer", partial(function, *arguments, out=kept))
+    if work.inputs[0].size >= LARGE:
+        torch.compiler.reset()
+        yield Trial("compiled", partial(torch.compile(function, dynamic=False), *arguments))
+
+
+def ring(work: Work) -> Trials:
+    x, weight, bias = tensors(work)
+
+    def step(x: Array, weight: Array) -> Array:
+        column = torch.conv2d(x, weight, bias, dilation=(1, work.dilation))
+        return torch.cat((x, column), 3)[..., 1:]
+
+    torch.compiler.reset()
+    for name, function in (("eager", step), ("compiled", torch.compile(step, dynamic=False))):
+        yield Trial(name, fed_back(partial(function, weight=weight), x))
+    x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
+    yield Trial("channels last", fed_back(partial(step, weight=weight), x))
+
+
+def stack(work: Work) -> Trials:
+    return settings(work, torch.stack, tensors(work))
+
+
+def broadcast(work: Work) -> Trials:
+    return settings(work, torch.add, *tensors(work))
+
+
+def reduce(work: Work) -> Trials:
+    return settings(work, torch.sum, *tensors(work), work.axes)
+
+
+def append(work: Work) -> Trials:
+    yield Trial("eager", partial(grow, torch.cat, tensors(work)))
+
+
+tiny = broadcast

@@ -1,0 +1,78 @@
+"""What a race found. Each row's is kept in a file, so that rows can be run one at a time."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Timing:
+    contender: str
+    setting: str
+    median: float  # seconds
+    spread: float | None  # the interquartile range over the median; None for a single run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    against: str
+    timing: Timing | None
+    limit: float
+
+
+@dataclass(frozen=True)
+class Line:
+    group: str
+    work: str
+    nearby: bool
+    ours: Timing | None  # None if it failed
+    comparisons: list[Comparison]
+    beside: list[Timing]
+    counters: dict[str, float]
+    bounds: dict[str, float]
+    errors: list[str]
+
+    def ratio(self, comparison: Comparison) -> float | None:
+        if self.ours is None or comparison.timing is None:
+            return None
+        return self.ours.median / comparison.timing.median
+
+    def met(self) -> bool | None:
+        """None if nothing was missed, but something could not be measured."""
+        checks = [(self.ratio(each), each.limit) for each in self.comparisons]
+        checks += [(self.counters.get(name), most) for name, most in self.bounds.items()]
+        if self.ours is None or any(got is not None and got > most for got, most in checks):
+            return False
+        return None if any(got is None for got, _ in checks) else True
+
+
+@dataclass(frozen=True)
+class RowResult:
+    name: str
+    hardware: str
+    peers: dict[str, str]  # each one's version, or why it was absent
+    lines: list[Line]
+
+
+def write_whole(path: Path, contents: str) -> None:
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(contents, encoding="utf-8")
+    partial.replace(path)
+
+
+def save(result: RowResult, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_whole(folder / f"{result.name}.json", json.dumps(asdict(result), indent=1))
+
+
+def load(name: str, folder: Path) -> RowResult | None:
+    def revive(fields: dict[str, Any]) -> Any:
+        for kind in (Timing, Comparison, Line, RowResult):
+            if fields.keys() == kind.__dataclass_fields__.keys():
+                return kind(**fields)
+        return fields
+
+    path = folder / f"{name}.json"
+    result = json.loads(path.read_text(), object_hook=revive) if path.exists() else None
+    return result if isinstance(result, RowResult) else None

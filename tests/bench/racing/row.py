@@ -1,0 +1,66 @@
+"""How a row of the race is described."""
+
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Shape = tuple[int, ...]
+Parameters = Mapping[str, Shape]
+
+THREADS = 2
+FASTEST_PEER = "fastest peer"
+
+
+@dataclass(frozen=True)
+class Target:
+    """Our time is at most `limit` times that of a benchmark, or of FASTEST_PEER."""
+
+    against: str
+    limit: float
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One line of the table."""
+
+    group: str  # goals of one group share a line of the chart
+    targets: Sequence[Target]
+    benchmark: str = "opdock"
+    detail: str = ""
+    bounds: Mapping[str, float] = field(default_factory=dict)  # the most that counters may be
+    once: bool = False  # too long to take more than one turn
+
+
+@dataclass(frozen=True)
+class Case:
+    """One size of a row's work. The parameters go to its program, and to the peers."""
+
+    work: str
+    parameters: Parameters
+    goals: Sequence[Goal]
+    peers: Sequence[str] = ()
+    beside: Sequence[str] = ()  # benchmarks that are shown, but that no target names
+    nearby: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """NAME.cpp has its benchmarks, and each of its peers a function NAME."""
+
+    name: str
+    cases: Sequence[Case]
+    # Counters that a benchmark cannot take itself, given the folder of programs.
+    probe: Callable[[Path, Parameters], dict[str, float]] | None = None
+
+
+def with_nearby(shape: Shape) -> list[tuple[Shape, bool]]:
+    """`shape` and two seeded ones whose extents are within a fifth of its own, flagged as such."""
+    draw = random.Random(math.prod(shape))
+    shapes = [shape]
+    while len(shapes) < 3:
+        near = tuple(round(extent * (0.8 + 0.4 * draw.random())) for extent in shape)
+        if near not in shapes:
+            shapes.append(near)
+    return [(each, each != shape) for each in shapes]

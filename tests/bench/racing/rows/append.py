@@ -1,0 +1,16 @@
+from racing.row import FASTEST_PEER, Case, Goal, Row, Target, with_nearby
+
+ROW = Row(
+    "append",
+    [
+        Case(
+            f"to {shape}",
+            {"shape": shape},
+            [Goal("row by row", [Target(FASTEST_PEER, 1 / 30)])],
+            peers=("PyTorch", "ONNX Runtime", "NumPy"),
+            beside=("memcpy",),
+            nearby=nearby,
+        )
+        for shape, nearby in with_nearby((1, 8, 4096, 64))
+    ],
+)

@@ -1,0 +1,84 @@
+"""The results as Markdown."""
+
+from racing.results import Line, RowResult, Timing
+
+BEGIN = "<!-- results: written by tests/bench/race -->"
+END = "<!-- end of results -->"
+LONGEST_OPEN_TABLE = 30
+VERDICTS = {True: "yes", False: "**no**", None: "not measured"}
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= 0.9995 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 1e-9:.3g} ns"
+
+
+def ratio_text(ratio: float | None) -> str:
+    if ratio is None:
+        return "-"
+    return f"{ratio:.3g}" if ratio >= 0.4 else f"1/{1 / ratio:.3g}"
+
+
+def timed(timing: Timing) -> str:
+    spread = "" if timing.spread is None else f" ±{timing.spread / 2:.0%}"
+    return duration(timing.median) + spread
+
+
+def named(timing: Timing) -> str:
+    setting = f" ({timing.setting})" if timing.setting else ""
+    return f"{timing.contender}{setting} {timed(timing)}"
+
+
+def notes(line: Line) -> str:
+    counters = [
+        f"{name}: {value:.4g}"
+        + (f" (at most {line.bounds[name]:g})" if name in line.bounds else "")
+        for name, value in line.counters.items()
+    ]
+    others = [f"{timing.contender} {duration(timing.median)}" for timing in line.beside]
+    return "<br>".join(filter(None, ("; ".join(counters), ", ".join(others), *line.errors)))
+
+
+def table_line(line: Line) -> str:
+    cells = [
+        f"*{line.work}*" if line.nearby else line.work,
+        timed(line.ours) if line.ours else "failed",
+        "<br>".join(named(c.timing) if c.timing else f"no {c.against}" for c in line.comparisons),
+        "<br>".join(ratio_text(line.ratio(each)) for each in line.comparisons),
+        "<br>".join(ratio_text(each.limit) for each in line.comparisons),
+        VERDICTS[line.met()],
+        notes(line),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def table(lines: list[Line]) -> str:
+    head = "| Work | Opdock | Against | Ratio | Target | Met | Beside it |\n" + "|---" * 7 + "|"
+    return "\n".join([head, *map(table_line, lines)])
+
+
+def section(result: RowResult) -> str:
+    lines = result.lines
+    met = sum(line.met() is True for line in lines)
+    body = table(lines)
+    if len(lines) > LONGEST_OPEN_TABLE:
+        body = f"<details><summary>All {len(lines)} lines</summary>\n\n{body}\n\n</details>"
+    return f"### {result.name}\n\n{met} of {len(lines)} met.\n\n{body}"
+
+
+def with_results(page: str, results: list[RowResult]) -> str:
+    """`page`, with what lies between its markers replaced."""
+    before, begin, rest = page.partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not (begin and end):
+        raise RuntimeError(f"the page needs the lines {BEGIN} and {END}")
+    hardware = "; ".join(dict.fromkeys(result.hardware for result in results))
+    peers = dict.fromkeys(" ".join(peer) for result in results for peer in result.peers.items())
+    parts = [
+        f"Hardware: {hardware}.",
+        f"Peers: {', '.join(peers) or 'none'}.",
+        *map(section, results),
+    ]
+    return "\n\n".join([before + begin, *parts, end + after])
