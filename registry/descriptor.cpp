@@ -27,7 +27,8 @@ Descriptor::Descriptor(const od_desc* desc, const Device* device)
     fail(OD_INVALID_ARGUMENT, "rank ", rank(), " is above the limit of ", kMaxRank);
   }
   const od_desc foreign = raw_;
-  const bool strided = foreign.strides != nullptr || foreign.opaque != nullptr;
+  // Rank 0 has only one layout, so it is never open.
+  const bool strided = foreign.strides != nullptr || foreign.opaque != nullptr || rank() == 0;
   words_.resize(extents.size() * (strided ? 2 : 1));
   for (int axis = 0; axis < rank(); ++axis) {
     words_[axis] = extents[axis];
