@@ -1,0 +1,28 @@
+opdock_add_tests(operators
+  backends.cpp
+  cases_test.cpp
+  elementwise_steps.cpp
+  errors_test.cpp
+  integers_test.cpp
+  model.cpp
+  movement_steps.cpp
+  program.cpp
+  promotion_test.cpp
+  property_test.cpp
+  reduce_steps.cpp
+  reference_test.cpp
+  view_steps.cpp)
+
+find_package(hwy CONFIG QUIET)
+if(TARGET opdock_simd)
+  target_link_libraries(operators_tests PRIVATE hwy::hwy)
+  set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_SIMD)
+endif()
+if(TARGET opdock_onednn)
+  set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_ONEDNN)
+endif()
+if(TARGET opdock_openmp)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_sources(operators_tests PRIVATE pool_test.cpp)
+  target_link_libraries(operators_tests PRIVATE OpenMP::OpenMP_CXX)
+endif()
