@@ -1,0 +1,17 @@
+#include "simd/linear/linear.hpp"
+
+#include "simd/linear/channelwise.hpp"
+#include "simd/linear/conv.hpp"
+#include "simd/linear/matmul.hpp"
+
+namespace opdock::simd {
+
+void add_linear_kernels(Registrar& registrar) {
+  registrar.add_kernel<linear::Matmul>("matmul", "tiles");
+  registrar.add_kernel<linear::DirectConv>("conv", "direct");
+  registrar.add_kernel<linear::Channelwise>("conv", "depthwise");
+  registrar.add_kernel<linear::Channelwise>("max_pool", "direct");
+  registrar.add_kernel<linear::Channelwise>("avg_pool", "direct");
+}
+
+}  // namespace opdock::simd

@@ -1,0 +1,246 @@
+#include "simd/linear/sweep.hpp"
+
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/linear/sweep.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/linear/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdock::simd::linear::HWY_NAMESPACE {
+namespace {
+
+// Enough independent windows to hide the latency of their arithmetic.
+constexpr int kRows = 4;
+
+// The windows of several positions, folded side by side.
+template <Fold kFold, class D, int Rows>
+struct Windows {
+  using T = hn::TFromD<D>;
+  using V = hn::Vec<D>;
+
+  static HWY_INLINE V identity() {
+    return hn::Set(D(), kFold == Fold::kMax ? -std::numeric_limits<T>::infinity() : T{0});
+  }
+
+  HWY_INLINE Windows(const Operands<T>& data, const Offsets* rows) {
+#pragma GCC unroll 4
+    for (int r = 0; r < Rows; ++r) {
+      value[r] = identity();
+      x[r] = data.x + rows[r].x;
+      w[r] = data.w + rows[r].w;
+    }
+  }
+
+  // Folds in `taps` taps of each line of the windows, from `first` on. `source` reads them.
+  template <class Source>
+  HWY_INLINE void add(const Sweep& sweep, const Region& region, const Offsets& first, int64_t taps,
+                      const Source& source) {
+    for (int64_t plane = 0; plane < region.taps[0]; ++plane) {
+      Offsets start = first + sweep.tap_step[0] * plane;
+      for (int64_t line = 0; line < region.taps[1]; ++line, start = start + sweep.tap_step[1]) {
+        Offsets at = start;
+        for (int64_t tap = 0; tap < taps; ++tap, at = at + sweep.tap_step[2]) add(at, source);
+      }
+    }
+  }
+
+  template <class Source>
+  HWY_INLINE void add(const Offsets& at, const Source& source) {
+#pragma GCC unroll 4
+    for (int r = 0; r < Rows; ++r) {
+      const V input = source.input(x[r] + at.x, identity());
+      if constexpr (kFold == Fold::kWeightedSum) {
+        const V weight = source.weight(w[Source::kSharedWeights ? 0 : r] + at.w);
+        value[r] = hn::MulAdd(input, weight, value[r]);
+      } else {
+        value[r] = kFold == Fold::kMax ? hn::Max(value[r], input) : hn::Add(value[r], input);
+      }
+    }
+  }
+
+  // Every result of a depthwise convolution or a pooling leaves through here.
+  template <class Source, class Lanes>
+  HWY_INLINE void store(const Operands<T>& data, const Offsets* rows, int64_t y, V divisor,
+                        const Source& source, const Lanes& lanes) {
+#pragma GCC unroll 4
+    for (int r = 0; r < Rows; ++r) {
+      V result = kFold == Fold::kMean ? hn::Div(value[r], divisor) : value[r];
+      if (kFold == Fold::kWeightedSum && data.bias != nullptr) {
+        result = hn::Add(result, source.weight(data.bias + rows[r].bias));
+      }
+      lanes.store(result, data.y + y + rows[r].y);
+    }
+  }
+
+  V value[Rows];
+  const T* x[Rows];
+  const T* w[Rows];
+};
+
+// Reads one channel in each lane.
+template <class D, class Lanes>
+struct ChannelSource {
+  using T = hn::TFromD<D>;
+  static constexpr bool kSharedWeights = kLanesOf<D> > 1;
+
+  HWY_INLINE hn::Vec<D> input(const T* x, hn::Vec<D> rest) const { return lanes.load(x, rest); }
+  HWY_INLINE hn::Vec<D> weight(const T* w) const { return lanes.load(w, hn::Zero(D())); }
+
+  Lanes lanes;
+};
+
+// Reads every `kStride`th element of a line.
+template <class D, int kStride, class Lanes>
+struct WidthSource {
+  using T = hn::TFromD<D>;
+  static constexpr bool kSharedWeights = false;
+
+  HWY_INLINE hn::Vec<D> input(const T* x, hn::Vec<D> rest) const {
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (kStride == 2) {
+      return hn::ConcatEven(D(), high.load(x + kLanesOf<D>, rest), low.load(x, rest));
+    }
+#endif
+    return low.load(x, rest);
+  }
+  HWY_INLINE hn::Vec<D> weight(const T* w) const { return hn::Set(D(), *w); }
+
+  Lanes low;
+  Lanes high;
+};
+
+template <Fold kFold, class T>
+class Sweeper {
+ public:
+  Sweeper(const Sweep& sweep, const Region& region) : sweep_(sweep), region_(region) {}
+
+  void run(const Operands<T>& data, const Offsets* rows, int64_t count) const {
+    if (sweep_.along == Along::kWidth) {
+      sweep_.width.stride == 1 ? along_width<1>(data, rows, count)
+                               : along_width<2>(data, rows, count);
+      return;
+    }
+    for (const Sweep::Channels& channels : sweep_.channels) {
+      const Offsets& at = channels.origin;
+      const Operands<T> moved{data.x + at.x, data.w + at.w, data.y + at.y,
+                              data.bias == nullptr ? nullptr : data.bias + at.bias};
+      // NOLINTNEXTLINE(bugprone-branch-clone): the widths coincide on narrow targets
+      if (channels.count == 1) {
+        along_channels<Single<T>>(moved, rows, count, All<Single<T>>());
+      } else if (channels.count == kLanesOf<Whole<T>>) {
+        along_channels<Whole<T>>(moved, rows, count, All<Whole<T>>());
+      } else if (channels.count == kLanesOf<Half<T>>) {
+        along_channels<Half<T>>(moved, rows, count, All<Half<T>>());
+      } else {
+        along_channels<Whole<T>>(moved, rows, count, Part<Whole<T>>(0, channels.count));
+      }
+    }
+  }
+
+ private:
+  template <class D, class Lanes>
+  void along_channels(Operands<T> data, const Offsets* rows, int64_t count,
+                      const Lanes& lanes) const {
+    const ChannelSource<D, Lanes> source{lanes};
+    int64_t r = 0;
+    for (; r + kRows <= count; r += kRows) fold_channels<D, kRows>(data, rows + r, source);
+    for (; r < count; ++r) fold_channels<D, 1>(data, rows + r, source);
+  }
+
+  template <class D, int Rows, class Source>
+  HWY_INLINE void fold_channels(const Operands<T>& data, const Offsets* rows,
+                                const Source& source) const {
+    Windows<kFold, D, Rows> windows(data, rows);
+    windows.add(sweep_, region_, {}, region_.taps[2], source);
+    windows.store(data, rows, 0, hn::Set(D(), static_cast<T>(region_.divisor)), source,
+                  source.lanes);
+  }
+
+  template <int kStride>
+  void along_width(Operands<T> data, const Offsets* rows, int64_t count) const {
+    int64_t r = 0;
+    for (; r + kRows <= count; r += kRows) fold_lines<kStride, kRows>(data, rows + r);
+    for (; r < count; ++r) fold_lines<kStride, 1>(data, rows + r);
+  }
+
+  template <int kStride, int Rows>
+  HWY_INLINE void fold_lines(const Operands<T>& data, const Offsets* rows) const {
+    using D = Whole<T>;
+    const Sweep::Width& width = sweep_.width;
+    const Offsets& step = sweep_.tap_step[2];
+    for (int64_t column = 0; column < width.output; column += kLanesOf<D>) {
+      Windows<kFold, D, Rows> windows(data, rows);
+      const WidthSource<D, kStride, All<D>> inside{};
+      const int64_t taps = region_.taps[2];
+      Offsets at{.x = column * kStride - width.before};
+      if (at.x >= 0 && at.x + (taps - 1) * step.x + kStride * kLanesOf<D> <= width.input) {
+        windows.add(sweep_, region_, at, taps, inside);
+      } else {
+        for (int64_t tap = 0; tap < taps; ++tap, at = at + step) {
+          const Interval lanes{-at.x, width.input - at.x};
+          const WidthSource<D, kStride, Part<D>> edge{
+              {lanes.begin, lanes.end}, {lanes.begin - kLanesOf<D>, lanes.end - kLanesOf<D>}};
+          windows.add(sweep_, region_, at, 1, edge);
+        }
+      }
+      T divisors[kLanesOf<D>] = {};
+      for (int lane = 0; kFold == Fold::kMean && lane < kLanesOf<D>; ++lane) {
+        divisors[lane] = static_cast<T>(width.divisors[column + lane]);
+      }
+      const auto divisor =
+          hn::Mul(hn::LoadU(D(), divisors), hn::Set(D(), static_cast<T>(region_.divisor)));
+      windows.store(data, rows, column, divisor, inside, Part<D>(0, width.output - column));
+    }
+  }
+
+  const Sweep& sweep_;
+  const Region& region_;
+};
+
+template <class T>
+void run_sweep(const Sweep& sweep, const Operands<T>& data, int part, int parts) {
+  Offsets rows[kSweepBlock];
+  for (const Region& region : sweep.regions) {
+    const Interval mine = Interval{0, region.positions.size()}.share(part, parts);
+    for (int64_t first = mine.begin; first < mine.end; first += sweep.block) {
+      const int64_t count = std::min(sweep.block, mine.end - first);
+      region.positions.list(region.origin, {first, first + count}, rows);
+      if (sweep.fold == Fold::kWeightedSum) {
+        Sweeper<Fold::kWeightedSum, T>(sweep, region).run(data, rows, count);
+      } else if (sweep.fold == Fold::kMax) {
+        Sweeper<Fold::kMax, T>(sweep, region).run(data, rows, count);
+      } else {
+        Sweeper<Fold::kMean, T>(sweep, region).run(data, rows, count);
+      }
+    }
+  }
+}
+
+SweepLoop<float> float_sweep() { return run_sweep<float>; }
+SweepLoop<double> double_sweep() { return run_sweep<double>; }
+
+}  // namespace
+}  // namespace opdock::simd::linear::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdock::simd::linear {
+
+HWY_EXPORT(float_sweep);
+HWY_EXPORT(double_sweep);
+
+template <>
+SweepLoop<float> sweep_loop() {
+  return HWY_DYNAMIC_DISPATCH(float_sweep)();
+}
+
+template <>
+SweepLoop<double> sweep_loop() {
+  return HWY_DYNAMIC_DISPATCH(double_sweep)();
+}
+
+}  // namespace opdock::simd::linear
+#endif
