@@ -1,0 +1,95 @@
+// Everything that differs between oneDNN 2.6 and 3.x. A primitive that it lacks comes back empty.
+#pragma once
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#if DNNL_CPU_RUNTIME != DNNL_RUNTIME_OMP && DNNL_CPU_RUNTIME != DNNL_RUNTIME_SEQ
+#error "oneDNN must be built for OpenMP: any other runtime would start a second thread pool"
+#endif
+
+namespace opdock::onednn {
+
+using Dims = dnnl::memory::dims;
+using MemoryDesc = dnnl::memory::desc;
+using PrimitiveDesc = dnnl::primitive_desc_base;
+using Tag = dnnl::memory::format_tag;
+
+// In oneDNN's terms, where a dilation of 0 means none.
+struct Window {
+  Dims taps, stride, dilation, before, after;
+};
+
+// A layout of strides and tiles.
+struct Blocking {
+  Dims dims, padded_dims, strides, tile_axes, tile_sizes;
+};
+
+// Only a scratchpad of the caller's lets several threads run one primitive.
+inline dnnl::primitive_attr attributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+inline constexpr auto kInference = dnnl::prop_kind::forward_inference;
+inline constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+
+#if DNNL_VERSION_MAJOR >= 3
+
+inline Blocking blocking_of(const MemoryDesc& desc) {
+  return {desc.get_dims(), desc.get_padded_dims(), desc.get_strides(), desc.get_inner_idxs(),
+          desc.get_inner_blks()};
+}
+
+inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, const MemoryDesc& w,
+                               const MemoryDesc& bias, const MemoryDesc& y, const Window& window) {
+  return dnnl::convolution_forward::primitive_desc(engine, kInference, kDirect, x, w, bias, y,
+                                                   window.stride, window.dilation, window.before,
+                                                   window.after, attributes(), true);
+}
+
+inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
+                               const MemoryDesc& x, const MemoryDesc& y, const Window& window) {
+  return dnnl::pooling_forward::primitive_desc(engine, kInference, algorithm, x, y, window.stride,
+                                               window.taps, window.dilation, window.before,
+                                               window.after, attributes(), true);
+}
+
+inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
+                                 const MemoryDesc& b, const MemoryDesc& y) {
+  return dnnl::matmul::primitive_desc(engine, a, b, y, attributes(), true);
+}
+
+#else
+
+inline Blocking blocking_of(const MemoryDesc& desc) {
+  const dnnl_memory_desc_t& raw = desc.data;
+  const dnnl_blocking_desc_t& blocking = raw.format_desc.blocking;
+  const auto first = [](const dnnl_dim_t* dims, int count) { return Dims(dims, dims + count); };
+  return {first(raw.dims, raw.ndims), first(raw.padded_dims, raw.ndims),
+          first(blocking.strides, raw.ndims), first(blocking.inner_idxs, blocking.inner_nblks),
+          first(blocking.inner_blks, blocking.inner_nblks)};
+}
+
+inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, const MemoryDesc& w,
+                               const MemoryDesc& bias, const MemoryDesc& y, const Window& window) {
+  const dnnl::convolution_forward::desc desc(kInference, kDirect, x, w, bias, y, window.stride,
+                                             window.dilation, window.before, window.after);
+  return dnnl::convolution_forward::primitive_desc(desc, attributes(), engine, true);
+}
+
+inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
+                               const MemoryDesc& x, const MemoryDesc& y, const Window& window) {
+  const dnnl::pooling_v2_forward::desc desc(kInference, algorithm, x, y, window.stride, window.taps,
+                                            window.dilation, window.before, window.after);
+  return dnnl::pooling_v2_forward::primitive_desc(desc, attributes(), engine, true);
+}
+
+inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
+                                 const MemoryDesc& b, const MemoryDesc& y) {
+  return dnnl::matmul::primitive_desc(dnnl::matmul::desc(a, b, y), attributes(), engine, true);
+}
+
+#endif
+
+}  // namespace opdock::onednn

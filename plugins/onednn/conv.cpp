@@ -1,0 +1,93 @@
+#include "common/cost.hpp"
+#include "common/openmp.hpp"
+#include "onednn/primitive.hpp"
+
+namespace opdock::onednn {
+namespace {
+
+enum Variant : int64_t { kOwnLayout, kPreferredLayout };
+
+double flops_of(const Signature& call) {
+  const DescView w = call.input(1);
+  return 2.0 * static_cast<double>(call.output().elements()) *
+         static_cast<double>(element_count(w.shape().subspan(1)));
+}
+
+int conv_threads(const Signature& call) {
+  return threads_for(call, common::compute_ns(call.machine(), flops_of(call), 0.5));
+}
+
+// oneDNN always chooses the layout of the weights.
+PrimitiveDesc describe_conv(const Signature& call, const dnnl::engine& engine, Variant variant) {
+  const DescView x = call.input(0);
+  const std::optional<Window> window = window_of(call);
+  std::optional<MemoryDesc> source = any_layout(dims_of(x));
+  std::optional<MemoryDesc> target = any_layout(dims_of(call.output()));
+  if (variant == kOwnLayout) {
+    source = to_onednn(x);
+    if (source) target = to_onednn(Desc::dense(call.output(), x.layout()));
+  }
+  if (!window || !source || !target) return {};
+  const MemoryDesc weights = any_layout(grouped(dims_of(call.input(1)), call.integer("groups")));
+  const MemoryDesc bias =
+      call.input_count() > 2 ? *to_onednn(Desc::plain(call.input(2))) : MemoryDesc();
+  const common::OpenMpScope scope(conv_threads(call));
+  return conv_desc(engine, *source, weights, bias, *target, *window);
+}
+
+// A convolution by matrix products first copies out every tap of every window, group by group.
+double unfolding_ns(const Signature& call) {
+  constexpr double kTapNs = 1;
+  constexpr double kGroupNs = 400;
+  const DescView y = call.output();
+  const int64_t taps = y.elements() / y.extent(1) * call.input(0).extent(1) *
+                       element_count(call.input(1).shape().subspan(2));
+  const bool pointwise = taps == call.input(0).elements();
+  return (pointwise ? 0 : kTapNs * static_cast<double>(taps)) +
+         kGroupNs * static_cast<double>(y.extent(0) * call.integer("groups"));
+}
+
+double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
+  const od_machine& machine = call.machine();
+  const double padding = static_cast<double>(desc.weights_desc(0).get_size()) /
+                         static_cast<double>(call.input(1).bytes());
+  const bool by_products = is_named(desc, "gemm") && !is_named(desc, "brgemm");
+  const bool narrow = machine.vector_bytes > 32 && !is_named(desc, "avx512") && !by_products;
+  const double efficiency = is_named(desc, "dw") ? 0.7 : narrow ? 0.85 : by_products ? 0.9 : 0.97;
+  return common::compute_ns(machine, flops_of(call) * padding, efficiency) +
+         traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) : 0);
+}
+
+class Conv : public Primitive {
+ public:
+  static void query(Query& query, const dnnl::engine& engine) {
+    if (!accept_operands(query)) return;
+    bool offered = false;
+    for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
+      const PrimitiveDesc desc = describe_conv(query, engine, variant);
+      if (!is_tuned(desc)) continue;
+      Offer offer{.cost_ns = cost_ns(query, conv_ns(query, desc), conv_threads(query)),
+                  .variant = variant,
+                  .inputs = {from_onednn(desc.src_desc(0), query.input(0)),
+                             from_onednn(desc.weights_desc(0), query.input(1))},
+                  .outputs = {from_onednn(desc.dst_desc(0), query.output())}};
+      if (!offer.inputs[0] || !offer.inputs[1] || !offer.outputs[0]) continue;
+      if (query.input_count() > 2) offer.inputs.emplace_back(Desc::plain(query.input(2)));
+      query.offer(offer);
+      offered = true;
+    }
+    if (!offered) query.decline("oneDNN has no tuned convolution for it");
+  }
+
+  Conv(const Signature& call, const dnnl::engine& engine)
+      : Primitive(engine, describe_conv(call, engine, static_cast<Variant>(call.variant())),
+                  call.input_count(), conv_threads(call)) {}
+};
+
+}  // namespace
+
+void add_conv(Registrar& registrar, const dnnl::engine& engine) {
+  registrar.add_kernel<Conv>("conv", "convolution", engine);
+}
+
+}  // namespace opdock::onednn
