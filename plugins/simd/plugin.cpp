@@ -1,4 +1,5 @@
 #include "simd/kernels/kernels.hpp"
+#include "simd/linear/linear.hpp"
 #include "simd/rows/rows.hpp"
 
 namespace opdock::simd {
@@ -11,6 +12,7 @@ void add_all(Registrar& registrar) {
   add_gather_kernel(registrar);
   add_reduction_kernels(registrar);
   add_softmax_kernel(registrar);
+  add_linear_kernels(registrar);
 }
 
 }  // namespace
