@@ -76,8 +76,8 @@ double serial_ns(const Signature& call, const Sweep& sweep) {
   const bool wide = sweep.along == Along::kWidth;
   const int64_t vectors = wide ? ceil_div(sweep.width.output, lanes_of(call.output().dtype()))
                                : std::ssize(sweep.channels);
-  const double tap_cycles = wide ? 1.0 + static_cast<double>(sweep.width.stride) : 1.5;
-  constexpr double kWindowCycles = 6;
+  const double tap_cycles = wide ? 2.0 + 2 * static_cast<double>(sweep.width.stride) : 2;
+  constexpr double kWindowCycles = 10;
   double cycles = 0;
   for (const Region& region : sweep.regions) {
     cycles += static_cast<double>(region.positions.size() * vectors) *

@@ -64,7 +64,7 @@ class Multiplier::Task {
         const Interval filters{group.columns[columns.begin].first_filter,
                                group.columns[columns.end].first_filter};
         const Interval mine = Interval{0, vectors.size()}.share(position_part_, parts);
-        in_pieces(filters, kBlockRows, [&](Interval rows) {
+        in_pieces(filters, strategy_.block_filters, [&](Interval rows) {
           multiply_across(group, base + region.origin, region, vectors, rows, mine);
         });
       } else {
@@ -189,6 +189,7 @@ class Multiplier::Task {
   // Copies the taps of each row to scratch, and points the rows and `terms` at the copies. Their
   // cache misses are then paid once and many at a time, rather than again for every few filters.
   void gather(Terms& terms, int64_t rows, const std::vector<Term>& gathered) {
+    const int64_t run = strategy_.gather_run;
     for (int64_t r = 0; r < rows; ++r) {
       const T* source = sources_[r];
       T* copy = scratch_ + r * strategy_.gather_pitch;
@@ -196,7 +197,8 @@ class Multiplier::Task {
       for (int64_t plane = 0; plane < terms.planes; ++plane) {
         for (int64_t line = 0; line < terms.lines; ++line) {
           const T* start = source + plane * terms.plane_step.row + line * terms.line_step.row;
-          for (size_t k = 0; k < terms.line.size(); k += strategy_.gather_run) {
+          // Copying alone would keep too few misses in flight when a line holds several taps.
+          for (size_t k = 0; run > 1 && k < terms.line.size(); k += run) {
             hwy::Prefetch(start + terms.line[k].row);
           }
           for (const Term& term : terms.line) *copy++ = start[term.row];

@@ -5,8 +5,10 @@
 namespace opdock::simd::linear {
 namespace {
 
+// Measured on one core; the times are in the cycles of cycles_ns.
 constexpr double kMultiplyLatency = 4;
 constexpr double kEfficiency = 0.92;
+constexpr double kLongSumSlowdown = 1.15;
 constexpr double kTileCycles = 25;
 constexpr double kLineCycles = 6;
 constexpr double kRegionCycles = 80;
@@ -49,11 +51,15 @@ class Planner {
       const double lines = real(positions_ * terms_) / real(product_.x_channel.run());
       cycles += lines * kScatteredLineCycles;
     }
-    const double bytes = real(product_.w_filter.desc.bytes() + product_.y_filter.desc.bytes());
+    choose_blocks();
+    if (strategy_.longest_line < terms_) cycles *= kLongSumSlowdown;
+    const double weights = real(product_.w_filter.desc.bytes());
+    const double results = real(product_.y_filter.desc.bytes());
     const double serial_ns = std::max(cycles_ns(machine_, cycles * real(products())),
-                                      common::traffic_ns(machine_, bytes));
-    choose_blocks(scattered);
-    choose_parts(common::threads_for(machine_, serial_ns));
+                                      common::traffic_ns(machine_, weights)) +
+                             common::traffic_ns(machine_, results);
+    choose_parts(common::threads_for(machine_, serial_ns), scattered);
+    if (scattered) choose_gather();
     strategy_.cost_ns = common::threaded_ns(machine_, serial_ns);
     return strategy_;
   }
@@ -127,32 +133,42 @@ class Planner {
            std::abs(product_.x_channel(run)) * size_ > kCacheLine;
   }
 
-  void choose_blocks(bool scattered) {
-    const int64_t room = machine_.l2_bytes / 2;
+  // What one operand may take of a core's cache.
+  int64_t room() const { return std::max<int64_t>(machine_.l2_bytes / 2, 1); }
+
+  void choose_blocks() {
     const int64_t tile_columns = shapes().columns_for(positions_);
     const int64_t tile_bytes = std::max<int64_t>(terms_, 1) * tile_columns * shapes().lanes * size_;
-    strategy_.cached_columns = std::max<int64_t>(room / tile_bytes, 1) * tile_columns;
-
-    if (strategy_.kind == TileKind::kOuter && tile_bytes > room && positions_ > kMaxTileRows) {
+    strategy_.cached_columns = std::max<int64_t>(room() / tile_bytes, 1) * tile_columns;
+    if (strategy_.kind == TileKind::kOuter && tile_bytes > room() && positions_ > kMaxTileRows) {
       const int64_t lines = std::max<int64_t>(largest_->taps[0] * largest_->taps[1], 1);
       strategy_.longest_line =
-          std::max<int64_t>(terms_ / lines / ceil_div(4 * tile_bytes, room), kBlockRows);
+          std::max(terms_ / lines / ceil_div(4 * tile_bytes, room()), kBlockRows);
     }
-    strategy_.prefetch_results = product_.y_filter.desc.bytes() > room;
-
-    // An odd number of cache lines keeps the rows out of each other's cache sets.
-    const int64_t pitch_bytes = (ceil_div(terms_ * size_, kCacheLine) | 1) * kCacheLine;
-    if (scattered && strategy_.kind == TileKind::kOuter && columns() > tile_columns &&
-        kMaxTileRows * pitch_bytes <= room) {
-      strategy_.gather_pitch = pitch_bytes / size_;
-      strategy_.block_rows = std::min(room / pitch_bytes, kBlockRows);
-      strategy_.cached_columns = columns();
-      strategy_.gather_run = product_.x_channel.run();
+    if (product_.y_filter.desc.bytes() > room()) {
+      strategy_.prefetch_results = true;
+      // Each filter is a stream of writes, and hardware follows only a few. An input of fewer
+      // channels than that is cheap to read again.
+      if (product_.channels() < kMaxTileRows) strategy_.block_filters = 4;
     }
   }
 
-  // Threads share out the larger operand, or the one to be gathered, so that only one reads it.
-  void choose_parts(int threads) {
+  // Threads that share rows read them in place, so that no tap is in scratch twice.
+  void choose_gather() {
+    // An odd number of cache lines keeps the rows out of each other's cache sets.
+    const int64_t pitch_bytes = (ceil_div(terms_ * size_, kCacheLine) | 1) * kCacheLine;
+    if (strategy_.kind != TileKind::kOuter || strategy_.filter_parts > 1 ||
+        columns() <= shapes().columns_for(positions_) || kMaxTileRows * pitch_bytes > room()) {
+      return;
+    }
+    strategy_.gather_pitch = pitch_bytes / size_;
+    strategy_.gather_run = product_.x_channel.run();
+    strategy_.block_rows = std::min(room() / pitch_bytes, strategy_.block_rows);
+    strategy_.cached_columns = columns() + 1;  // a group may straddle one more
+  }
+
+  // Threads share out the larger operand, or the scattered one, so that only one reads each part.
+  void choose_parts(int threads, bool scattered) {
     const auto take = [&](int64_t most) {
       int parts = static_cast<int>(std::clamp<int64_t>(most, 1, threads));
       while (threads % parts != 0) --parts;
@@ -161,8 +177,8 @@ class Planner {
     };
     const bool many = products() >= 4 * threads;
     strategy_.product_parts = take(many ? threads : std::gcd<int64_t>(products(), threads));
-    if (strategy_.gather_pitch != 0 || positions_ >= product_.filters()) {
-      strategy_.position_parts = take(positions_ / kMaxTileRows);
+    if (scattered || positions_ >= product_.filters()) {
+      strategy_.position_parts = take(2 * positions_ / kMaxTileRows);
     }
     strategy_.filter_parts = take(columns());
     strategy_.position_parts *= take(positions_ / strategy_.position_parts);

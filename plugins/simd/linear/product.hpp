@@ -41,6 +41,7 @@ struct Strategy {
   int64_t gather_pitch = 0;
   int64_t gather_run = 1;  // how many taps share a cache line
   int64_t block_rows = kBlockRows;
+  int64_t block_filters = kBlockRows;  // the same, across
   // A longer line of terms is summed in parts.
   int64_t longest_line = INT64_MAX;
   bool prefetch_results = false;
