@@ -22,7 +22,7 @@ Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings
     // An operator with a namespace may belong to a plugin that is loaded later.
     if (!rule.op.empty() && rule.op.find('.') == std::string::npos &&
         catalog_.find_op(rule.op) == nullptr) {
-      fail(OD_BAD_FILE, rule.where, ": unknown operator \"", rule.op, "\" in [[rule]]",
+      fail(OD_BAD_FILE, rule.op_where, ": unknown operator \"", rule.op, "\" in [[rule]]",
            suggestion(rule.op, catalog_.op_names()));
     }
   }

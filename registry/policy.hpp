@@ -15,6 +15,7 @@ struct Rule {
   std::string where;  // "policy.toml:12"
 
   std::string op;
+  std::string op_where;
   std::optional<DType> dtype;
   std::string layout;
   std::string device;

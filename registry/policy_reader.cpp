@@ -234,6 +234,7 @@ class Reader {
     Rule& rule = policy_.rules.emplace_back();
     rule.where = where(table);
     rule.op = string(table, "op");
+    if (table.contains("op")) rule.op_where = where(*table.get("op"));
     Names dtypes;
     for (const NamedDType& entry : kDTypes) dtypes.emplace_back(entry.name);
     if (const auto index = choice(table, "dtype", dtypes)) rule.dtype = kDTypes[*index].dtype;

@@ -1,0 +1,96 @@
+#include <cstring>
+
+#include "machine.hpp"
+
+namespace late {
+namespace {
+
+using opdock::guard;
+
+Machine& machine_of(void* state) { return *static_cast<Machine*>(state); }
+
+template <class T>
+void discard(void* /*state*/, void* object) {
+  std::default_delete<T>()(static_cast<T*>(object));
+}
+
+void add_memory(od_space_def& space) {
+  space.allocate = [](void* state, int64_t /*device*/, int64_t bytes, void** buffer) {
+    return guard(machine_of(state).api, [&] { *buffer = machine_of(state).allocate(bytes); });
+  };
+  space.deallocate = [](void* state, int64_t /*device*/, void* buffer, int64_t bytes) {
+    machine_of(state).deallocate(buffer, bytes);
+  };
+  space.upload = [](void* state, void* queue, void* buffer, int64_t offset, const void* source,
+                    int64_t bytes) {
+    const auto copy = [=] { std::memcpy(machine_of(state).at(buffer, offset, bytes), source, bytes); };
+    return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, copy); });
+  };
+  space.download = [](void* state, void* queue, void* buffer, int64_t offset, void* target,
+                      int64_t bytes) {
+    const auto copy = [=] { std::memcpy(target, machine_of(state).at(buffer, offset, bytes), bytes); };
+    return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, copy); });
+  };
+}
+
+void add_queues(od_space_def& space) {
+  space.queue_create = [](void* state, int64_t /*device*/, void* native, void** queue) {
+    if (native != nullptr) machine_of(state).probe.last_native_queue = native;
+    return guard(machine_of(state).api,
+                 [&] { *queue = std::make_unique<Queue>(std::make_shared<Line>()).release(); });
+  };
+  space.queue_destroy = discard<Queue>;
+  space.queue_wait = [](void* state, void* queue, void* event) {
+    const auto wait = [state, copy = *static_cast<Event*>(event)] { machine_of(state).run_until(copy); };
+    return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, wait); });
+  };
+  space.event_record = [](void* state, void* queue, void** event) {
+    return guard(machine_of(state).api,
+                 [&] { *event = std::make_unique<Event>(machine_of(state).record(queue)).release(); });
+  };
+  space.event_happened = [](void* state, void* event) -> int32_t {
+    return machine_of(state).happened(*static_cast<Event*>(event)) ? 1 : 0;
+  };
+  space.event_wait = [](void* state, void* event) -> od_error* {
+    const auto failure = machine_of(state).run_until(*static_cast<Event*>(event));
+    return failure ? machine_of(state).api->error_create(OD_FAILED, failure->c_str()) : nullptr;
+  };
+  space.event_destroy = discard<Event>;
+}
+
+// Memory of the plugin's own that the CPU can address, as pinned memory is.
+od_space_def host_space() {
+  auto space = opdock::sized<od_space_def>();
+  space.flags = OD_DEVICE_HOST;
+  space.name = "late_host";
+  space.device_count = 1;
+  space.allocate = [](void* /*state*/, int64_t /*device*/, int64_t bytes, void** buffer) -> od_error* {
+    *buffer = std::malloc(bytes);
+    return nullptr;
+  };
+  space.deallocate = [](void* /*state*/, int64_t /*device*/, void* buffer, int64_t /*bytes*/) {
+    std::free(buffer);
+  };
+  return space;
+}
+
+void add_all(opdock::Registrar& registrar) {
+  auto& machine = registrar.keep<Machine>(registrar.api());
+  auto space = opdock::sized<od_space_def>();
+  space.name = "late";
+  space.device_count = 2;
+  space.transfer_bytes_per_ns = 10;
+  space.state = &machine;
+  add_memory(space);
+  add_queues(space);
+  const od_space_def host = host_space();
+  registrar.api()->register_space(registrar.get(), &space);
+  registrar.api()->register_space(registrar.get(), &host);
+  registrar.api()->register_extension(registrar.get(), kProbeName, 1, &machine.probe);
+  add_kernels(registrar, machine);
+}
+
+}  // namespace
+}  // namespace late
+
+OPDOCK_PLUGIN(late::add_all, "late", "A test device whose queue runs late")

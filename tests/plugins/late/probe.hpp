@@ -1,0 +1,17 @@
+// The extension through which tests look inside the `late` device.
+#pragma once
+
+#include <cstdint>
+
+namespace late {
+
+inline constexpr const char* kProbeName = "late.probe";
+inline constexpr int64_t kDeviceBytes = int64_t{8} << 20U;
+
+struct Probe {
+  int64_t pending_tasks = 0;
+  int64_t live_bytes = 0;
+  void* last_native_queue = nullptr;
+};
+
+}  // namespace late

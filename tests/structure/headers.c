@@ -1,0 +1,1 @@
+#include "opdock/opdock.h"
