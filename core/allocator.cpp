@@ -78,10 +78,13 @@ std::optional<Allocation> Allocator::reuse(const Device& device, int64_t capacit
 }
 
 Allocation Allocator::obtain(const Device& device, int64_t capacity) const {
-  const auto failure = [&] { return text("cannot allocate ", capacity, " bytes on ", device.name); };
+  const auto failure = [&] {
+    return text("cannot allocate ", capacity, " bytes on ", device.name);
+  };
   Allocation allocation{&device, nullptr, capacity};
   if (const od_space_def* space = device.driver) {
-    if (od_error* error = space->allocate(space->state, device.index, capacity, &allocation.buffer)) {
+    if (od_error* error =
+            space->allocate(space->state, device.index, capacity, &allocation.buffer)) {
       registry::rethrow(api_, error, failure());
     }
     return allocation;

@@ -84,7 +84,8 @@ TensorRef claim(Annex& annex, const Tensor& first, int64_t end, int64_t added,
   return result;
 }
 
-TensorRef append(Context& context, Annex& annex, Inputs inputs, Attributes attributes, int64_t added) {
+TensorRef append(Context& context, Annex& annex, Inputs inputs, Attributes attributes,
+                 int64_t added) {
   const Room& room = annex.room;
   const Tensor& first = *inputs[0];
   const std::optional<int64_t> start = window_start(first, room);
@@ -101,7 +102,8 @@ TensorRef append(Context& context, Annex& annex, Inputs inputs, Attributes attri
   Request request(*context.runtime().ops().concat, rest, attributes);
   request.call.outputs = {&required, 1};
   const PlanRef plan = context.plan_if_any(request.call);
-  TensorRef result = plan ? claim(annex, first, end, added, window_desc(room, extent + added)) : nullptr;
+  TensorRef result =
+      plan ? claim(annex, first, end, added, window_desc(room, extent + added)) : nullptr;
   if (!result) return nullptr;
 
   const int64_t offset = room.whole->offset(room.axis, end) * size_of(room.whole->dtype());
@@ -123,15 +125,17 @@ Room room_for(const Descriptor& first, const Layout& layout, int axis, int64_t e
     const int64_t skew = ceil_div(Allocator::kAlignment, step) * doubled.block(axis);
     if (4 * skew <= extent) shape[axis] -= skew;
   }
-  return {axis, Descriptor::make(Desc::dense(first.dtype(), shape, layout), first.device()), extent};
+  return {axis, Descriptor::make(Desc::dense(first.dtype(), shape, layout), first.device()),
+          extent};
 }
 
 // Copies all the operands to new storage with room to spare.
-TensorRef grow(Context& context, const Room& old, Inputs inputs, Attributes attributes, int64_t added) {
+TensorRef grow(Context& context, const Room& old, Inputs inputs, Attributes attributes,
+               int64_t added) {
   const Descriptor& first = inputs[0]->desc();
   const Layout old_layout = old.whole->layout();
-  const Room room = room_for(first, first.matches(old_layout) ? old_layout : first.layout(), old.axis,
-                             first.extent(old.axis) + added);
+  const Room room = room_for(first, first.matches(old_layout) ? old_layout : first.layout(),
+                             old.axis, first.extent(old.axis) + added);
   if (room.whole->is_empty()) return nullptr;
   const DescriptorRef desc = window_desc(room, room.mark);
   const Descriptor* required = desc.get();
@@ -163,7 +167,8 @@ TensorRef concat(Context& context, Inputs inputs, Attributes attributes) {
   if (annex != nullptr && annex->room.whole && annex->room.axis == axis) {
     if (const std::optional<int64_t> added = added_extent(inputs, *axis)) {
       TensorRef result;
-      if (!inputs[0]->storage().is_exposed()) result = append(context, *annex, inputs, attributes, *added);
+      if (!inputs[0]->storage().is_exposed())
+        result = append(context, *annex, inputs, attributes, *added);
       if (!result) result = grow(context, annex->room, inputs, attributes, *added);
       if (result) return result;
     }

@@ -9,7 +9,8 @@ namespace {
 
 class InBlock {
  public:
-  InBlock(Context& context, const Block& block) : context_(context), frame_{&block, context.block_frame} {
+  InBlock(Context& context, const Block& block)
+      : context_(context), frame_{&block, context.block_frame} {
     context.block_frame = &frame_;
   }
   InBlock(const InBlock&) = delete;
@@ -24,7 +25,8 @@ class InBlock {
 // An error passes through every enclosing forward, but only the innermost block adds its path.
 [[noreturn]] void throw_located(Context& context, const Error& error) {
   const std::string_view message = error.what();
-  if (context.located_error.empty() || message.find(context.located_error) == std::string_view::npos) {
+  if (context.located_error.empty() ||
+      message.find(context.located_error) == std::string_view::npos) {
     context.located_error = text(block_path(context), ": ", message);
     throw Error(error.code(), context.located_error);
   }
@@ -73,7 +75,8 @@ BlockRef Block::own_child(std::string_view name) const {
   const std::lock_guard lock(mutex_);
   BlockRef found = children_.find(name);
   if (!found) {
-    fail(OD_NOT_FOUND, type_, " has no child \"", name, '"', registry::suggestion(name, children_.names()));
+    fail(OD_NOT_FOUND, type_, " has no child \"", name, '"',
+         registry::suggestion(name, children_.names()));
   }
   return found;
 }

@@ -32,7 +32,8 @@ void view_after_reorder(Context& context, const Operator& op, Inputs inputs, Att
          ", and has no kernel");
   }
   if (context.is_observed()) {
-    const registry::Step reorder{registry::Step::Kind::kReorder, &input.desc(), &plain->desc(), copy};
+    const registry::Step reorder{registry::Step::Kind::kReorder, &input.desc(), &plain->desc(),
+                                 copy};
     record_view(context, op, inputs, outputs, &reorder);
   }
 }
@@ -51,7 +52,8 @@ void call_view(Context& context, const Operator& op, Inputs inputs, Attributes a
 // By the ranges that they span, so views that interleave count as overlapping.
 bool overlap(const Tensor& a, const Tensor& b) {
   if (a.device().processor() != b.device().processor() || a.desc().is_empty() ||
-      b.desc().is_empty() || (!a.device().is_host() && a.storage().buffer() != b.storage().buffer())) {
+      b.desc().is_empty() ||
+      (!a.device().is_host() && a.storage().buffer() != b.storage().buffer())) {
     return false;
   }
   const auto start = [](const Tensor& tensor) {
@@ -93,9 +95,10 @@ bool make_views(Context& context, const Operator& op, Inputs inputs, Attributes 
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto& [desc, offset] = inference.results()[i];
     Tensor& base = *inputs[0];
-    outputs[i] = offset == 0 && desc->equals(base.desc())
-                     ? &base
-                     : make_ref<Tensor>(context.intern(desc), &base.storage(), base.offset() + offset);
+    outputs[i] =
+        offset == 0 && desc->equals(base.desc())
+            ? &base
+            : make_ref<Tensor>(context.intern(desc), &base.storage(), base.offset() + offset);
   }
   return true;
 }

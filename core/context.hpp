@@ -20,7 +20,8 @@ class Context : public od_context {
   class Entry {
    public:
     explicit Entry(Context& context) : context_(context) {
-      if (context.depth_ != 0 || context.epoch_ != context.runtime_->epoch()) context.prepare_entry();
+      if (context.depth_ != 0 || context.epoch_ != context.runtime_->epoch())
+        context.prepare_entry();
       ++context.depth_;
     }
     Entry(const Entry&) = delete;

@@ -88,7 +88,8 @@ void launch_with_conversions(Context& context, const Plan& plan, Inputs inputs, 
 void decompose(Context& context, PlanRef plan,  // NOLINT(performance-unnecessary-value-param)
                Inputs inputs, Outputs outputs) {
   const Operator& op = plan->op();
-  registry::LentSignature signature(op, plan->inference.attributes(), context.dispatcher().machine());
+  registry::LentSignature signature(op, plan->inference.attributes(),
+                                    context.dispatcher().machine());
   const Few<od_tensor*> operands(inputs.begin(), inputs.end());
   Few<od_tensor*> raw(outputs.size());
   Few<TensorRef> results(outputs.size());
@@ -102,7 +103,8 @@ void decompose(Context& context, PlanRef plan,  // NOLINT(performance-unnecessar
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Descriptor& promised = *plan->results[i];
     if (!results[i] || results[i]->desc().dtype() != promised.dtype() ||
-        (!promised.is_dynamic() && !std::ranges::equal(results[i]->desc().shape(), promised.shape()))) {
+        (!promised.is_dynamic() &&
+         !std::ranges::equal(results[i]->desc().shape(), promised.shape()))) {
       fail(OD_FAILED, op.name, ": its decomposition gave ",
            results[i] ? results[i]->desc().summary() : "nothing", " for ", promised.summary());
     }

@@ -14,7 +14,8 @@ using registry::Origin;
 // Checked, and plain if it came without a layout.
 DescriptorRef adopt(const od_desc* foreign, const Device& device) {
   DescriptorRef desc = make_ref<const Descriptor>(foreign, &device);
-  if (desc->is_dynamic()) fail(OD_INVALID_ARGUMENT, "shape ", desc->shape(), " has a negative extent");
+  if (desc->is_dynamic())
+    fail(OD_INVALID_ARGUMENT, "shape ", desc->shape(), " has a negative extent");
   return desc->has_layout() ? desc : Descriptor::make(Desc::plain(*desc), &device);
 }
 
@@ -31,7 +32,8 @@ bool holds(DType integer, int64_t value) {
 
 // The element, in the low bytes.
 uint64_t encode(const od_value& number, DType dtype) {
-  const int64_t integer = number.kind == OD_FLAG ? int64_t{number.as.integer != 0} : number.as.integer;
+  const int64_t integer =
+      number.kind == OD_FLAG ? int64_t{number.as.integer != 0} : number.as.integer;
   const double real = number.kind == OD_FLOAT ? number.as.real : static_cast<double>(integer);
   if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(real);
   if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(real));
@@ -53,7 +55,8 @@ TensorRef compacted(Context& context, Tensor& tensor) {
   const Descriptor* required = dense.get();
   Request request(*context.runtime().ops().copy, {&input, 1}, {}, {}, Origin::kReadout);
   request.call.outputs = {&required, 1};
-  const PlanRef plan = desc.is_opaque() ? context.plan(request.call) : context.plan_if_any(request.call);
+  const PlanRef plan =
+      desc.is_opaque() ? context.plan(request.call) : context.plan_if_any(request.call);
   if (!plan) return &tensor;
   TensorRef result;
   execute(context, plan, {&input, 1}, {&result, 1});
@@ -105,7 +108,8 @@ TensorRef create(Context& context, od_dtype dtype, Ints shape, const void* data)
 
 TensorRef scalar(Context& context, const od_value& number, const Tensor* like) {
   if (number.kind != OD_FLAG && number.kind != OD_INT && number.kind != OD_FLOAT) {
-    fail(OD_WRONG_TYPE, "a scalar is made from a number, not from ", Value::name_of_kind(number.kind));
+    fail(OD_WRONG_TYPE, "a scalar is made from a number, not from ",
+         Value::name_of_kind(number.kind));
   }
   static_assert(std::endian::native == std::endian::little);
   const DType dtype = scalar_dtype(number, like != nullptr ? like->desc().dtype() : DType::kBool);
@@ -121,7 +125,8 @@ TensorRef wrap(Context& context, const od_operand& memory, void (*release)(void*
       foreign.device != nullptr ? own_device(context, foreign.device) : context.runtime().cpu();
   const DescriptorRef desc = context.intern(adopt(&foreign, device));
   if (device.is_host() && !desc->is_empty()) {
-    const auto address = reinterpret_cast<uintptr_t>(given(memory.buffer, "the memory")) + memory.offset;
+    const auto address =
+        reinterpret_cast<uintptr_t>(given(memory.buffer, "the memory")) + memory.offset;
     if (address % size_of(desc->dtype()) != 0) {
       fail(OD_INVALID_ARGUMENT, "the memory is not aligned for ", name_of(desc->dtype()));
     }
@@ -144,7 +149,8 @@ void read(Context& context, Tensor& tensor, std::span<std::byte> target) {
   }
   if (target.empty()) return;
   const DescriptorRef plain = Descriptor::make(Desc::plain(tensor.desc()), &cpu);
-  const TensorRef outside = make_ref<Tensor>(plain, Storage::wrap(context.runtime(), target.data()), 0);
+  const TensorRef outside =
+      make_ref<Tensor>(plain, Storage::wrap(context.runtime(), target.data()), 0);
   if (!tensor.device().is_host() && plain->same_format(tensor.desc())) {
     return transfer(context, tensor, *outside);
   }

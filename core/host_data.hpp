@@ -1,5 +1,5 @@
-// Getting data into tensors and out of them, and from one device to another. These are the od_tensor_*
-// functions of the same names.
+// Getting data into tensors and out of them, and from one device to another. These are the
+// od_tensor_* functions of the same names.
 #pragma once
 
 #include "core/context.hpp"

@@ -90,14 +90,14 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
   }
 
   const Dispatcher& dispatcher = context.dispatcher();
-  KernelFrame frame{{sizeof(od_frame), dispatcher.machine().threads,
-                     static_cast<int32_t>(inputs.size()), static_cast<int32_t>(outputs.size()),
-                     &operands[0], next, nullptr, nullptr, &dispatcher.pool(), context.random_seed,
-                     context.random_counter, allocate_dynamic_output},
-                    context,
-                    plan,
-                    outputs,
-                    next};
+  KernelFrame frame{
+      {sizeof(od_frame), dispatcher.machine().threads, static_cast<int32_t>(inputs.size()),
+       static_cast<int32_t>(outputs.size()), &operands[0], next, nullptr, nullptr,
+       &dispatcher.pool(), context.random_seed, context.random_counter, allocate_dynamic_output},
+      context,
+      plan,
+      outputs,
+      next};
   if (plan.op().has_flag(OD_OP_RANDOM)) ++context.random_counter;
   if (plan.device->is_host()) [[likely]] {
     if (plan.scratch_bytes > 0) frame.scratch = context.scratch(plan.scratch_bytes);
@@ -128,7 +128,8 @@ void transfer(Context& context, const Tensor& source, const Tensor& target) {
     const int64_t offset = remote.offset() + begin;
     if (od_error* error =
             uploads ? space.upload(space.state, queue, buffer, offset, source.data() + begin, bytes)
-                    : space.download(space.state, queue, buffer, offset, target.data() + begin, bytes)) {
+                    : space.download(space.state, queue, buffer, offset, target.data() + begin,
+                                     bytes)) {
       registry::rethrow(od_get_api(), error, text("a transfer failed on ", device.name));
     }
   };

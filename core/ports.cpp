@@ -34,7 +34,9 @@ void Ports::Port::check(const od_value& argument) const {
          Value::name_of_kind(argument.kind));
   }
   const Descriptor& desc = static_cast<Tensor*>(given(argument.as.tensor, "an input"))->desc();
-  const auto fits = [](int64_t wanted, int64_t extent) { return wanted == OD_UNKNOWN || wanted == extent; };
+  const auto fits = [](int64_t wanted, int64_t extent) {
+    return wanted == OD_UNKNOWN || wanted == extent;
+  };
   const bool right_dtype = dtype.value_or(desc.dtype()) == desc.dtype();
   if (!right_dtype || (shape && !std::ranges::equal(*shape, desc.shape(), fits))) {
     fail(right_dtype ? OD_INVALID_ARGUMENT : OD_WRONG_TYPE, "input \"", name, "\" is ",
@@ -54,8 +56,8 @@ Few<od_value> Ports::bind(std::span<const od_value> arguments) const {
              registry::suggestion(argument.key, names()));
       }
     } else if (index >= ports_.size()) {
-      fail(OD_INVALID_ARGUMENT, "got ", arguments.size(), " inputs, but takes ", ports_.size(), ": ",
-           registry::listed(names()));
+      fail(OD_INVALID_ARGUMENT, "got ", arguments.size(), " inputs, but takes ", ports_.size(),
+           ": ", registry::listed(names()));
     }
     if (bound[index].kind != OD_NONE) {
       fail(OD_INVALID_ARGUMENT, "input \"", ports_[index].name, "\" is given twice");
@@ -66,7 +68,8 @@ Few<od_value> Ports::bind(std::span<const od_value> arguments) const {
 
   std::vector<std::string> missing;
   for (size_t i = 0; i < ports_.size(); ++i) {
-    if (bound[i].kind == OD_NONE) missing.push_back(text('"', ports_[i].name, "\", ", ports_[i].expectation()));
+    if (bound[i].kind == OD_NONE)
+      missing.push_back(text('"', ports_[i].name, "\", ", ports_[i].expectation()));
   }
   if (!missing.empty()) fail(OD_INVALID_ARGUMENT, "missing input ", registry::listed(missing));
   return bound;

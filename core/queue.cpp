@@ -40,8 +40,8 @@ Queue::~Queue() {
 }
 
 void Queue::begin(Work work) {
-  while (!in_flight_.empty() && (in_flight_.size() >= kMostInFlight ||
-                                 !in_flight_.front().fence || in_flight_.front().fence->has_passed())) {
+  while (!in_flight_.empty() && (in_flight_.size() >= kMostInFlight || !in_flight_.front().fence ||
+                                 in_flight_.front().fence->has_passed())) {
     retire_oldest();
   }
   InFlight entry{std::move(work)};
@@ -71,8 +71,9 @@ void Queue::end() {
   for (Storage* storage : entry.work.reads) {
     Annex& annex = storage->annex();
     const std::lock_guard lock(annex.mutex);
-    std::erase_if(annex.reads,
-                  [&](const FenceRef& read) { return read->queue_id() == id_ || read->has_passed(); });
+    std::erase_if(annex.reads, [&](const FenceRef& read) {
+      return read->queue_id() == id_ || read->has_passed();
+    });
     annex.reads.push_back(entry.fence);
   }
   for (Storage* storage : entry.work.writes) {

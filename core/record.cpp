@@ -35,7 +35,8 @@ Value describe_step(const Step& step, const char* side, size_t operand) {
 Value describe_conversions(const Plan& plan, size_t first_input) {
   Value list = Value::list();
   for (size_t i = 0; i < plan.before.size(); ++i) {
-    for (const Step& step : plan.before[i]) list.push_back(describe_step(step, "input", first_input + i));
+    for (const Step& step : plan.before[i])
+      list.push_back(describe_step(step, "input", first_input + i));
   }
   for (size_t i = 0; i < plan.after.size(); ++i) {
     for (const Step& step : plan.after[i]) list.push_back(describe_step(step, "output", i));

@@ -25,15 +25,19 @@ Value describe_plugin(const registry::Listing& listing) {
   const Plugin* plugin = listing.plugin;
   const bool loaded = plugin != nullptr;
   const auto names = [&](auto things) {
-    return loaded ? list_of(plugin->*things, [](const auto& thing) { return thing.name; }) : Value::list();
+    return loaded ? list_of(plugin->*things, [](const auto& thing) { return thing.name; })
+                  : Value::list();
   };
   const auto describe_kernel = [](const registry::Kernel& kernel) {
-    return Value::map({named("op", kernel.op), named("name", kernel.name), named("space", kernel.space)});
+    return Value::map(
+        {named("op", kernel.op), named("name", kernel.name), named("space", kernel.space)});
   };
   return Value::map({
       named("name", listing.name),
       named("path", listing.path),
-      named("status", loaded ? "loaded" : listing.disabled ? "disabled" : "skipped"),
+      named("status", loaded             ? "loaded"
+                      : listing.disabled ? "disabled"
+                                         : "skipped"),
       named("reason", listing.reason),
       named("summary", loaded ? plugin->summary : ""),
       named("fallback", loaded && plugin->is_fallback()),
@@ -57,17 +61,20 @@ Value describe_attribute(const od_attribute_def& attribute) {
 
 Value describe_operator(const Catalog& catalog, const Operator& op) {
   std::set<std::string> backends;
-  for (const registry::Kernel* kernel : catalog.kernels(op.name)) backends.insert(kernel->plugin->name);
-  return Value::map({named("name", op.name), named("summary", op.summary), named("version", op.version),
-                     named("min_inputs", op.min_inputs), named("max_inputs", op.max_inputs),
-                     named("attributes", list_of(op.schema, describe_attribute)),
-                     named("decomposes", op.decompose != nullptr), named("backends", strings(backends))});
+  for (const registry::Kernel* kernel : catalog.kernels(op.name))
+    backends.insert(kernel->plugin->name);
+  return Value::map(
+      {named("name", op.name), named("summary", op.summary), named("version", op.version),
+       named("min_inputs", op.min_inputs), named("max_inputs", op.max_inputs),
+       named("attributes", list_of(op.schema, describe_attribute)),
+       named("decomposes", op.decompose != nullptr), named("backends", strings(backends))});
 }
 
 Value describe_machine(const od_machine& machine) {
   return Value::map({named("threads", machine.threads), named("pool", machine.pool),
-                     named("vector_bytes", machine.vector_bytes), named("l1_bytes", machine.l1_bytes),
-                     named("l2_bytes", machine.l2_bytes), named("l3_bytes", machine.l3_bytes),
+                     named("vector_bytes", machine.vector_bytes),
+                     named("l1_bytes", machine.l1_bytes), named("l2_bytes", machine.l2_bytes),
+                     named("l3_bytes", machine.l3_bytes),
                      named("flops_per_ns", machine.flops_per_ns),
                      named("cache_bytes_per_ns", machine.cache_bytes_per_ns),
                      named("memory_bytes_per_ns", machine.memory_bytes_per_ns),
@@ -76,7 +83,9 @@ Value describe_machine(const od_machine& machine) {
 
 Value describe_counters(Runtime& runtime, const Catalog& catalog) {
   Value map = Value::map();
-  const auto add = [&](std::string name, int64_t value) { map.push_back(named(std::move(name), value)); };
+  const auto add = [&](std::string name, int64_t value) {
+    map.push_back(named(std::move(name), value));
+  };
   const Counters& counters = runtime.counters();
   add("reorders", counters.reorders);
   add("reorder_bytes", counters.reorder_bytes);
@@ -108,8 +117,9 @@ Value report(Runtime& runtime, std::string_view topic) {
     return list_of(catalog.devices(), [](const Device* device) { return device->name; });
   }
   if (topic == "operators") {
-    return list_of(catalog.op_names(),
-                   [&](const std::string& name) { return describe_operator(catalog, catalog.op(name)); });
+    return list_of(catalog.op_names(), [&](const std::string& name) {
+      return describe_operator(catalog, catalog.op(name));
+    });
   }
   const std::vector<std::string> topics{"plugins", "operators", "devices", "machine", "counters"};
   fail(OD_NOT_FOUND, "there is no report on \"", topic, '"', registry::suggestion(topic, topics));

@@ -5,7 +5,8 @@
 namespace opdock::core {
 namespace {
 
-// Up to here the data shares one malloc with its header, which is quicker than the allocator's lock.
+// Up to here the data shares one malloc with its header, which is quicker than the allocator's
+// lock.
 constexpr int64_t kMostInline = 4096;
 
 }  // namespace
@@ -32,7 +33,8 @@ StorageRef Storage::allocate(Runtime& runtime, const Device& device, int64_t byt
   StorageRef storage = create(runtime, is_inline ? bytes + Allocator::kAlignment : 0);
   if (is_inline) {
     auto* behind = reinterpret_cast<std::byte*>(storage.get() + 1);
-    storage->allocation_.buffer = behind + -reinterpret_cast<uintptr_t>(behind) % Allocator::kAlignment;
+    storage->allocation_.buffer =
+        behind + -reinterpret_cast<uintptr_t>(behind) % Allocator::kAlignment;
   } else {
     storage->allocation_ = runtime.allocator().allocate(device, bytes);
   }

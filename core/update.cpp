@@ -10,13 +10,15 @@ namespace {
 // out where the slice is, so a loop that fills one row after another stays in the plan cache.
 bool assign_through_view(Context& context, Inputs inputs, Attributes attributes) {
   const CoreOperators& ops = context.runtime().ops();
-  const registry::Inference checked(od_get_api(), Request(*ops.slice_update, inputs, attributes).call,
+  const registry::Inference checked(od_get_api(),
+                                    Request(*ops.slice_update, inputs, attributes).call,
                                     context.runtime().cpu(), context.dispatcher().machine());
   TensorRef window;
   if (!make_views(context, *ops.slice, inputs.first(1), attributes, {&window, 1})) return false;
   const od_value shape = Attribute("shape", window->desc().shape());
   TensorRef value;
-  if (!make_views(context, *ops.broadcast_to, inputs.last(1), {&shape, 1}, {&value, 1})) return false;
+  if (!make_views(context, *ops.broadcast_to, inputs.last(1), {&shape, 1}, {&value, 1}))
+    return false;
 
   Tensor* source = value.get();
   const bool casts = value->desc().dtype() != window->desc().dtype();
@@ -61,7 +63,8 @@ TensorRef update(Context& context, const Operator& op, Inputs inputs, Attributes
   // Other tensors cannot share a writable one's storage, but it may be passed twice itself.
   if (!op.has_flag(OD_OP_VIEW) && &op != ops.concat && inputs[0]->is_writable() &&
       std::ranges::count(inputs, inputs[0]) == 1) {
-    if (&op == ops.slice_update && assign_through_view(context, inputs, attributes)) return inputs[0];
+    if (&op == ops.slice_update && assign_through_view(context, inputs, attributes))
+      return inputs[0];
     if (overwrite(context, op, inputs, attributes)) return inputs[0];
   }
   TensorRef result;

@@ -15,7 +15,9 @@ const T* duplicate(std::span<const T> items) {
   return copy.release();
 }
 
-const char* duplicate(const char* string) { return duplicate<char>({string, std::strlen(string) + 1}); }
+const char* duplicate(const char* string) {
+  return duplicate<char>({string, std::strlen(string) + 1});
+}
 
 template <class T>
 void discard(const T* items) {

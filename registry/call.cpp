@@ -5,7 +5,9 @@
 namespace opdock::registry {
 namespace {
 
-Ints ints_of(const od_value& value) { return {value.as.integers, static_cast<size_t>(value.count)}; }
+Ints ints_of(const od_value& value) {
+  return {value.as.integers, static_cast<size_t>(value.count)};
+}
 
 // Floats compare by their bits, so that NaN hits the cache and -0 is not 0.
 int64_t word_of(const od_value& value) {
@@ -56,7 +58,8 @@ void check_attributes(const Operator& op, std::span<const od_value> attributes) 
   }
 }
 
-void check_output(const Operator& op, size_t index, const Descriptor& output, const Descriptor& result) {
+void check_output(const Operator& op, size_t index, const Descriptor& output,
+                  const Descriptor& result) {
   if (output.dtype() != result.dtype() || !std::ranges::equal(output.shape(), result.shape()) ||
       output.device()->processor() != result.device()->processor()) {
     fail(output.dtype() != result.dtype() ? OD_WRONG_TYPE : OD_INVALID_ARGUMENT, op.name,

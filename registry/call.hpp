@@ -40,7 +40,8 @@ struct Call {
 void check_attributes(const Operator& op, std::span<const od_value> attributes);
 
 // Throws unless `result` can be written into `output`.
-void check_output(const Operator& op, size_t index, const Descriptor& output, const Descriptor& result);
+void check_output(const Operator& op, size_t index, const Descriptor& output,
+                  const Descriptor& result);
 
 // A call that owns its parts.
 class Key {

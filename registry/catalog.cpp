@@ -7,7 +7,8 @@ namespace {
 
 template <class Thing>
 const Thing& find_named(const std::vector<const Plugin*>& plugins,
-                        std::deque<Thing> Plugin::*things, std::string_view name, const char* what) {
+                        std::deque<Thing> Plugin::*things, std::string_view name,
+                        const char* what) {
   std::vector<std::string> known;
   for (const Plugin* plugin : plugins) {
     for (const Thing& thing : plugin->*things) {
@@ -49,7 +50,8 @@ const Plugin* Catalog::find_plugin(std::string_view name) const {
 std::string Catalog::why_absent(std::string_view name) const {
   const auto found = std::ranges::find(listings_, name, &Listing::name);
   if (found != listings_.end()) {
-    return found->disabled ? "is disabled" : text("was skipped (", found->path, ": ", found->reason, ')');
+    return found->disabled ? "is disabled"
+                           : text("was skipped (", found->path, ": ", found->reason, ')');
   }
   std::vector<std::string> known;
   for (const Plugin* plugin : plugins_) {
@@ -65,7 +67,8 @@ const Operator* Catalog::find_op(std::string_view name) const {
 
 const Operator& Catalog::op(std::string_view name) const {
   const Operator* op = find_op(name);
-  if (op == nullptr) fail(OD_NOT_FOUND, "unknown operator \"", name, '"', suggestion(name, op_names()));
+  if (op == nullptr)
+    fail(OD_NOT_FOUND, "unknown operator \"", name, '"', suggestion(name, op_names()));
   return *op;
 }
 

@@ -37,7 +37,8 @@ Descriptor::Descriptor(const od_desc* desc, const Device* device)
       fail(OD_INVALID_ARGUMENT, "shape ", extents, " has a negative extent");
     }
   }
-  raw_ = {sizeof raw_, raw_.dtype, raw_.rank, 0, words_.data(), nullptr, nullptr, device, nullptr, 0};
+  raw_ = {sizeof raw_, raw_.dtype, raw_.rank, 0,       words_.data(),
+          nullptr,     nullptr,    device,    nullptr, 0};
   if (!dynamic_ && std::ranges::find(extents, 0) == extents.end()) {
     bytes_ = size_of(dtype());
     for (const int64_t extent : extents) bytes_ = bounded_product(bytes_, extent, extents);

@@ -33,7 +33,8 @@ Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings
     }
   }
   if (asked > 1 && pool == nullptr) {
-    surroundings_.warn(text(asked, " threads were asked for, but no plugin supplies a thread pool"));
+    surroundings_.warn(
+        text(asked, " threads were asked for, but no plugin supplies a thread pool"));
   }
 }
 

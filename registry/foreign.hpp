@@ -11,14 +11,17 @@ namespace opdock::registry {
 
 template <class T>
 T* given(T* pointer, const char* what) {
-  if (pointer == nullptr) [[unlikely]] fail(OD_INVALID_ARGUMENT, what, " is null");
+  if (pointer == nullptr) [[unlikely]]
+    fail(OD_INVALID_ARGUMENT, what, " is null");
   return pointer;
 }
 
 template <class T>
 std::span<T> given(T* array, int64_t count, const char* what) {
-  if (count < 0) [[unlikely]] fail(OD_INVALID_ARGUMENT, "the count of ", what, " is negative");
-  if (count > 0 && array == nullptr) [[unlikely]] fail(OD_INVALID_ARGUMENT, what, " are null");
+  if (count < 0) [[unlikely]]
+    fail(OD_INVALID_ARGUMENT, "the count of ", what, " is negative");
+  if (count > 0 && array == nullptr) [[unlikely]]
+    fail(OD_INVALID_ARGUMENT, what, " are null");
   return {array, static_cast<size_t>(count)};
 }
 
@@ -40,7 +43,8 @@ Struct read_sized(const Struct* foreign, const char* what) {
 }
 
 // Takes over a callback's error, and throws it with `where` in front.
-[[noreturn, gnu::cold]] inline void rethrow(const od_api* api, od_error* error, std::string_view where) {
+[[noreturn, gnu::cold]] inline void rethrow(const od_api* api, od_error* error,
+                                            std::string_view where) {
   const std::unique_ptr<od_error, void (*)(od_error*)> owner(error, api->error_release);
   fail(api->error_code(error), where, ": ", api->error_message(error));
 }

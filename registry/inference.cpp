@@ -44,7 +44,8 @@ void Inference::check_inputs(const Device& cpu) {
   device_ = count == 0 ? &cpu : call_.inputs[0]->device()->processor();
   for (int64_t i = 0; i < count; ++i) {
     const Device* device = call_.inputs[i]->device();
-    if (device->cpu != &cpu) fail(OD_INVALID_ARGUMENT, "operand ", i, " belongs to another runtime");
+    if (device->cpu != &cpu)
+      fail(OD_INVALID_ARGUMENT, "operand ", i, " belongs to another runtime");
     if (device->processor() != device_) {
       fail(OD_INVALID_ARGUMENT, "operand ", i, " is on ", device->name, ", but operand 0 is on ",
            call_.inputs[0]->device()->name, "; move one of them");
@@ -82,7 +83,8 @@ size_t Inference::index_of(const char* attribute) const {
   fail(OD_INVALID_ARGUMENT, "unknown attribute \"", attribute, '"', suggestion(attribute, known));
 }
 
-od_value Inference::converted(const od_value& value, const od_attribute_def& definition, bool copy) {
+od_value Inference::converted(const od_value& value, const od_attribute_def& definition,
+                              bool copy) {
   if (value.kind != definition.kind && (value.kind != OD_INT || definition.kind == OD_STRING)) {
     fail(OD_WRONG_TYPE, "attribute \"", definition.name, "\" takes ",
          Value::name_of_kind(definition.kind), ", not ", Value::name_of_kind(value.kind));

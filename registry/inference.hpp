@@ -12,7 +12,8 @@ namespace opdock::registry {
 // An od_signature, with the arrays that it points to.
 class LentSignature {
  public:
-  LentSignature(const Operator& op, std::span<const od_value> attributes, const od_machine& machine);
+  LentSignature(const Operator& op, std::span<const od_value> attributes,
+                const od_machine& machine);
 
   template <class Inputs, class Outputs>
   const od_signature* with(const Inputs& inputs, const Outputs& outputs, int64_t variant = 0) {
@@ -58,7 +59,9 @@ class Inference : public od_inference, public Collector {
     return casts_.empty() ? call_.inputs[index]->dtype() : casts_[index];
   }
   bool must_decompose() const { return may_decompose() && decomposes_.value_or(false); }
-  bool may_decompose() const { return call_.op->decompose != nullptr && decomposes_.value_or(true); }
+  bool may_decompose() const {
+    return call_.op->decompose != nullptr && decomposes_.value_or(true);
+  }
 
   void add_output(const od_desc* desc);
   void add_view(const od_desc* desc, int64_t offset);

@@ -52,8 +52,8 @@ const od_plugin_def* open_plugin(const std::string& path) {
   boost::dll::shared_library library;
   try {
     // Threads, destructors and exit handlers of a library can outlive any runtime.
-    library.load(path, static_cast<boost::dll::load_mode::type>(
-                           boost::dll::load_mode::rtld_now | RTLD_NODELETE));
+    library.load(path, static_cast<boost::dll::load_mode::type>(boost::dll::load_mode::rtld_now |
+                                                                RTLD_NODELETE));
   } catch (const std::system_error& error) {
     // Keep dlerror's words, without Boost's around them.
     std::string_view reason = error.what();

@@ -40,7 +40,8 @@ od_machine describe_machine(const od_thread_pool& pool, int threads) {
 }
 
 od_thread_pool serial_pool() {
-  const auto loop = [](void* /*state*/, int32_t count, void (*task)(void*, int32_t), void* argument) {
+  const auto loop = [](void* /*state*/, int32_t count, void (*task)(void*, int32_t),
+                       void* argument) {
     for (int32_t i = 0; i < count; ++i) task(argument, i);
   };
   return {sizeof(od_thread_pool), 1, "", nullptr, loop};

@@ -37,11 +37,13 @@ DescriptorList Answer::layouts(const od_desc* const* offered, const DescriptorLi
       result.push_back(asked[i]);
       continue;
     }
-    if (desc->dtype() != asked[i]->dtype() || !std::ranges::equal(desc->shape(), asked[i]->shape())) {
+    if (desc->dtype() != asked[i]->dtype() ||
+        !std::ranges::equal(desc->shape(), asked[i]->shape())) {
       fail(OD_FAILED, "it offered ", desc->summary(), " for ", asked[i]->summary());
     }
     if (desc->may_repeat() || (desc->is_opaque() && !kernel_.plugin->owns_layout(desc->opaque()))) {
-      fail(OD_FAILED, "it offered a layout that overlaps itself, or an opaque one that is not named \"",
+      fail(OD_FAILED,
+           "it offered a layout that overlaps itself, or an opaque one that is not named \"",
            kernel_.plugin->name, ".*\"");
     }
     result.push_back(desc);

@@ -29,8 +29,8 @@ struct Candidate {
 };
 
 std::string describe_reorder(const Step& step) {
-  return text("a reorder of ", step.from->summary(), step.from->is_dense() ? "" : " (a view)", " to ",
-              step.to->tag());
+  return text("a reorder of ", step.from->summary(), step.from->is_dense() ? "" : " (a view)",
+              " to ", step.to->tag());
 }
 
 class Planner {
@@ -112,7 +112,8 @@ class Planner {
 
   size_t standing_of(const Kernel& kernel) const {
     if (rule_ != nullptr) return 0;
-    const size_t rank = std::ranges::find(policy_.prefer, kernel.plugin->name) - policy_.prefer.begin();
+    const size_t rank =
+        std::ranges::find(policy_.prefer, kernel.plugin->name) - policy_.prefer.begin();
     return rank + (rank == policy_.prefer.size() && kernel.plugin->is_fallback() ? 1 : 0);
   }
 
@@ -130,8 +131,8 @@ class Planner {
   DescriptorRef in_ruled_layout(const DescriptorRef& desc) const {
     const Layout layout = Layout::parse(rule_->use_layout, desc->rank());
     if (layout.rank() != desc->rank()) {
-      fail(OD_UNSUPPORTED, op_.name, ": the rule at ", rule_->where, " asks for ", rule_->use_layout,
-           ", but the operand is ", desc->summary());
+      fail(OD_UNSUPPORTED, op_.name, ": the rule at ", rule_->where, " asks for ",
+           rule_->use_layout, ", but the operand is ", desc->summary());
     }
     if (desc->has_layout() && desc->matches(layout)) return desc;
     return Descriptor::make(Desc::dense(*desc, layout), desc->device());
@@ -157,7 +158,8 @@ class Planner {
         if (uses_layout() && !output->is_dynamic() && output->rank() == call_.inputs[0]->rank()) {
           output = in_ruled_layout(output);
         }
-      } else if (device != home_ || (output->is_opaque() && !plugin.owns_layout(output->opaque()))) {
+      } else if (device != home_ ||
+                 (output->is_opaque() && !plugin.owns_layout(output->opaque()))) {
         output = dense_like(*output, output->dtype(), device);
       }
     }
@@ -204,7 +206,8 @@ class Planner {
     }
     const Step* reorder = candidate.first_reorder();
     if (reorder != nullptr && policy_.reorder == Permission::kError) {
-      return text("it needs ", describe_reorder(*reorder), ", and the policy has reorder = \"error\"");
+      return text("it needs ", describe_reorder(*reorder),
+                  ", and the policy has reorder = \"error\"");
     }
     if (uses_layout() && in_ruled_layout(candidate.offer.inputs[0]) != candidate.offer.inputs[0]) {
       return text("it takes ", candidate.offer.inputs[0]->tag(), ", not ", rule_->use_layout);
@@ -221,8 +224,9 @@ class Planner {
       return lose({}, text("the rule at ", rule_->where, " names another"));
     }
     if (kernel.schema_version < plan_.inference.schema_version()) {
-      return lose({}, text("it knows version ", kernel.schema_version, " of the schema, and the call needs ",
-                           plan_.inference.schema_version()));
+      return lose({},
+                  text("it knows version ", kernel.schema_version,
+                       " of the schema, and the call needs ", plan_.inference.schema_version()));
     }
     const DescriptorList inputs = inputs_for(*kernel.plugin, device);
     const DescriptorList outputs = outputs_for(*kernel.plugin, device);
@@ -273,10 +277,12 @@ class Planner {
     if (loser.standing > policy_.prefer.size() && loser.standing != winner.standing) {
       return "it is only a fallback";
     }
-    if (loser.standing != winner.standing) return "the policy prefers " + winner.kernel->plugin->name;
+    if (loser.standing != winner.standing)
+      return "the policy prefers " + winner.kernel->plugin->name;
     const Step* reorder = loser.first_reorder();
-    return text(loser.cost_ns == winner.cost_ns ? "it costs the same, and comes later" : "it costs more",
-                reorder != nullptr ? ", with " + describe_reorder(*reorder) : "");
+    return text(
+        loser.cost_ns == winner.cost_ns ? "it costs the same, and comes later" : "it costs more",
+        reorder != nullptr ? ", with " + describe_reorder(*reorder) : "");
   }
 
   void adopt(Candidate& winner, const Device* device) {
@@ -287,8 +293,8 @@ class Planner {
     plan_.flags = winner.offer.flags;
     plan_.cost_ns = winner.cost_ns;
     plan_.is_fallback = is_fallback(winner, device);
-    plan_.reason = rule_ != nullptr                          ? "the rule at " + rule_->where
-                   : device != home_                         ? text("nothing on ", home_->name, " takes it")
+    plan_.reason = rule_ != nullptr  ? "the rule at " + rule_->where
+                   : device != home_ ? text("nothing on ", home_->name, " takes it")
                    : winner.standing > policy_.prefer.size() ? "no other backend takes it"
                    : winner.standing < policy_.prefer.size() ? "the policy prefers it"
                                                              : "it costs least";
@@ -305,7 +311,8 @@ class Planner {
     void* prepared = kernel.state;
     if (kernel.prepare != nullptr) {
       const od_signature* signature = signature_.with(offer.inputs, offer.outputs, offer.variant);
-      if (od_error* error = kernel.prepare(kernel.state, signature, &prepared, &plan_.scratch_bytes)) {
+      if (od_error* error =
+              kernel.prepare(kernel.state, signature, &prepared, &plan_.scratch_bytes)) {
         rethrow(dispatcher_.api(), error, text(op_.name, ": preparing ", full_name(kernel)));
       }
     }
@@ -323,9 +330,9 @@ class Planner {
     }
     const Step* reorder = winner.first_reorder();
     if (reorder != nullptr && policy_.reorder == Permission::kWarn) {
-      dispatcher_.warn_once(text("reorder ", op_.name),
-                            text(op_.name, ": ", full_name(*winner.kernel), " needs ",
-                                 describe_reorder(*reorder)));
+      dispatcher_.warn_once(
+          text("reorder ", op_.name),
+          text(op_.name, ": ", full_name(*winner.kernel), " needs ", describe_reorder(*reorder)));
     }
   }
 

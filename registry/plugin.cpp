@@ -28,8 +28,8 @@ od_plugin_def Plugin::read_definition(const od_plugin_def* foreign) {
   demand(definition.abi_version != 0, "it does not say which ABI version it was built for");
   const uint32_t needed =
       definition.min_abi_version != 0 ? definition.min_abi_version : definition.abi_version;
-  demand(needed <= OD_ABI_VERSION, "it needs ABI version ", needed, ", but this runtime has version ",
-         OD_ABI_VERSION);
+  demand(needed <= OD_ABI_VERSION, "it needs ABI version ", needed,
+         ", but this runtime has version ", OD_ABI_VERSION);
   demand(is_simple_name(or_empty(definition.name)), "its name \"", or_empty(definition.name),
          "\" must be lowercase letters, digits, '_' and '-'");
   demand(all_set(definition.create), "it has no create function");
@@ -84,7 +84,8 @@ void Plugin::add_attribute(Operator& op, const od_attribute_def* foreign) {
   demand(attribute.kind >= OD_FLAG && attribute.kind <= OD_INTS &&
              (fallback.kind == OD_NONE || fallback.kind == attribute.kind),
          "attribute \"", attribute.name, "\" of \"", op.name, "\" or its default has a wrong kind");
-  od_value& kept = op.defaults.emplace_back(*LentValues(defaults_.emplace_back(api_, fallback)).data());
+  od_value& kept =
+      op.defaults.emplace_back(*LentValues(defaults_.emplace_back(api_, fallback)).data());
   kept.key = attribute.name;
   attribute.fallback = &kept;
   op.schema.push_back(attribute);
@@ -112,7 +113,8 @@ void Plugin::add(const od_space_def* foreign) {
   const bool host = (space.flags & OD_DEVICE_HOST) != 0;
   const bool queues = all_set(space.queue_destroy, space.queue_wait, space.event_record,
                               space.event_happened, space.event_wait, space.event_destroy);
-  demand(all_set(space.allocate, space.deallocate) && (host || all_set(space.upload, space.download)) &&
+  demand(all_set(space.allocate, space.deallocate) &&
+             (host || all_set(space.upload, space.download)) &&
              queues == all_set(space.queue_create),
          "space \"", space.name, "\" lacks a callback");
   for (int64_t index = 0; index < space.device_count; ++index) {

@@ -58,7 +58,8 @@ class Reader {
       fail(OD_BAD_FILE, name_, ": this is UTF-16 or not text; save the policy as UTF-8");
     }
     // toml++ recurses for each dot of a key. Keys cannot span lines, and those of real policies
-    // have nearly none, so it is enough to bound the dots that come before a line's comment or value.
+    // have nearly none, so it is enough to bound the dots that come before a line's comment or
+    // value.
     size_t line = 1;
     size_t dots = 0;
     char quote = 0;
@@ -194,7 +195,8 @@ class Reader {
         valid = valid && (part == "*" || (parsed.ec == std::errc() && parsed.ptr == end));
       }
     }
-    if (!valid || std::ranges::any_of(extents, [](int64_t extent) { return extent < OD_UNKNOWN; })) {
+    if (!valid ||
+        std::ranges::any_of(extents, [](int64_t extent) { return extent < OD_UNKNOWN; })) {
       refuse(node, R"("shape" takes [32, 512, -1] or "32x512x*", where -1 and * match any extent)");
     }
     return extents;

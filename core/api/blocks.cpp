@@ -20,8 +20,9 @@ void make_block(od_block** result, const Make& make) {
 od_error* od_block_create(od_runtime* runtime, const od_block_def* definition, od_block** block) {
   return guarded([&] {
     od_block*& slot = result_slot(block);
-    slot = make_ref<Block>(unwrap(runtime), opdock::registry::read_sized(definition, "the definition"))
-               .detach();
+    slot =
+        make_ref<Block>(unwrap(runtime), opdock::registry::read_sized(definition, "the definition"))
+            .detach();
   });
 }
 
@@ -32,15 +33,17 @@ od_error* od_block_make(od_context* context, const char* type, const od_value* o
     for (const od_value& option : given(options, option_count, "the options")) {
       given(option.key, "an option's key");
     }
-    make_block(block,
-               [&](od_block** made) { return maker.make(maker.state, context, options, option_count, made); });
+    make_block(block, [&](od_block** made) {
+      return maker.make(maker.state, context, options, option_count, made);
+    });
   });
 }
 
 od_error* od_block_load(od_context* context, const char* path, od_block** block) {
   return entering(context, [&](Context& own) {
     const od_format_def& format = own.dispatcher().catalog().format_for(given(path, "the path"));
-    make_block(block, [&](od_block** made) { return format.load(format.state, context, path, made); });
+    make_block(block,
+               [&](od_block** made) { return format.load(format.state, context, path, made); });
   });
 }
 
@@ -74,7 +77,8 @@ od_error* od_block_parameter(od_block* block, const char* name, od_tensor** tens
 }
 
 od_error* od_block_set_child(od_block* block, const char* name, od_block* child) {
-  return guarded([&] { unwrap(block).set_child(given(name, "the name"), static_cast<Block*>(child)); });
+  return guarded(
+      [&] { unwrap(block).set_child(given(name, "the name"), static_cast<Block*>(child)); });
 }
 
 od_error* od_block_child(od_block* block, const char* name, od_block** child) {

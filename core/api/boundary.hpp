@@ -5,9 +5,15 @@
 
 namespace opdock::core {
 
-inline Runtime& unwrap(od_runtime* runtime) { return *static_cast<Runtime*>(given(runtime, "the runtime")); }
-inline Context& unwrap(od_context* context) { return *static_cast<Context*>(given(context, "the context")); }
-inline Tensor& unwrap(od_tensor* tensor) { return *static_cast<Tensor*>(given(tensor, "a tensor")); }
+inline Runtime& unwrap(od_runtime* runtime) {
+  return *static_cast<Runtime*>(given(runtime, "the runtime"));
+}
+inline Context& unwrap(od_context* context) {
+  return *static_cast<Context*>(given(context, "the context"));
+}
+inline Tensor& unwrap(od_tensor* tensor) {
+  return *static_cast<Tensor*>(given(tensor, "a tensor"));
+}
 inline Block& unwrap(od_block* block) { return *static_cast<Block*>(given(block, "the block")); }
 inline const Operator& unwrap(const od_operator* op) {
   return *static_cast<const Operator*>(given(op, "the operator"));

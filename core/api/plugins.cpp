@@ -37,12 +37,14 @@ void od_register_format(od_registrar* registrar, const od_format_def* definition
   answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
 }
 
-void od_register_extension(od_registrar* registrar, const char* name, uint32_t version, const void* table) {
+void od_register_extension(od_registrar* registrar, const char* name, uint32_t version,
+                           const void* table) {
   answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(Extension{name, version, table}); });
 }
 
 void od_register_note(od_registrar* registrar, const char* note) {
-  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.notes.emplace_back(given(note, "a note")); });
+  answer<Plugin>(registrar,
+                 [&](Plugin& plugin) { plugin.notes.emplace_back(given(note, "a note")); });
 }
 
 void od_inference_output(od_inference* inference, const od_desc* desc) {

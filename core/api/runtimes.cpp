@@ -9,9 +9,10 @@ using namespace opdock::core;
 od_error* od_runtime_create(const od_runtime_options* options, od_runtime** runtime) {
   return guarded([&] {
     od_runtime*& slot = result_slot(runtime);
-    slot = make_ref<Runtime>(options != nullptr ? opdock::registry::read_sized(options, "the options")
-                                                : od_runtime_options{})
-               .detach();
+    slot =
+        make_ref<Runtime>(options != nullptr ? opdock::registry::read_sized(options, "the options")
+                                             : od_runtime_options{})
+            .detach();
   });
 }
 
@@ -23,7 +24,8 @@ void od_runtime_release(od_runtime* runtime) {
   if (runtime != nullptr) intrusive_ptr_release(static_cast<Runtime*>(runtime));
 }
 
-od_error* od_runtime_configure(od_runtime* runtime, const char* policy_file, const char* policy_text) {
+od_error* od_runtime_configure(od_runtime* runtime, const char* policy_file,
+                               const char* policy_text) {
   return guarded([&] { unwrap(runtime).configure(policy_file, policy_text); });
 }
 
@@ -84,7 +86,8 @@ od_runtime* od_context_runtime(od_context* context) {
 }
 
 od_error* od_context_set_queue(od_context* context, const od_device* device, void* native_queue) {
-  return guarded([&] { unwrap(context).set_queue(own_device(unwrap(context), device), native_queue); });
+  return guarded(
+      [&] { unwrap(context).set_queue(own_device(unwrap(context), device), native_queue); });
 }
 
 od_error* od_context_wait(od_context* context) {

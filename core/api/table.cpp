@@ -43,7 +43,8 @@ const od_api* od_get_api() {
 
 od_error* od_error_create(od_code code, const char* message) {
   try {
-    return std::make_unique<od_error>(od_error{code, opdock::registry::or_empty(message)}).release();
+    return std::make_unique<od_error>(od_error{code, opdock::registry::or_empty(message)})
+        .release();
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   }

@@ -19,7 +19,8 @@ class Arguments {
     Tensor** next = &tensors_[0];
     if (target != nullptr) *next++ = &unwrap(target);
     for (int32_t i = 0; i < count; ++i) {
-      if (others[i] == nullptr) opdock::fail(OD_INVALID_ARGUMENT, op.name, ": operand ", next - &tensors_[0], " is null");
+      if (others[i] == nullptr)
+        opdock::fail(OD_INVALID_ARGUMENT, op.name, ": operand ", next - &tensors_[0], " is null");
       *next++ = static_cast<Tensor*>(others[i]);
     }
     if (!attributes.empty()) check_attributes(op, attributes);
@@ -58,10 +59,11 @@ od_error* od_tensor_scalar(od_context* context, const od_value* number, const od
   });
 }
 
-od_error* od_tensor_wrap(od_context* context, const od_operand* memory, void (*release)(void* state),
-                         void* state, od_tensor** tensor) {
-  return make_tensor(context, tensor,
-                     [&](Context& own) { return wrap(own, *given(memory, "the memory"), release, state); });
+od_error* od_tensor_wrap(od_context* context, const od_operand* memory,
+                         void (*release)(void* state), void* state, od_tensor** tensor) {
+  return make_tensor(context, tensor, [&](Context& own) {
+    return wrap(own, *given(memory, "the memory"), release, state);
+  });
 }
 
 void od_tensor_retain(od_tensor* tensor) {
@@ -82,7 +84,8 @@ uint64_t od_tensor_storage_id(const od_tensor* tensor) {
 
 od_error* od_tensor_read(od_context* context, od_tensor* tensor, void* data, int64_t bytes) {
   return entering(context, [&](Context& own) {
-    read(own, unwrap(tensor), given(static_cast<std::byte*>(data), bytes, "the bytes to read into"));
+    read(own, unwrap(tensor),
+         given(static_cast<std::byte*>(data), bytes, "the bytes to read into"));
   });
 }
 

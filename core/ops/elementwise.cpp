@@ -61,7 +61,8 @@ Shape broadcast_inputs(const Inference& call) {
     std::optional<Shape> both = broadcast(shape, call.input(i).shape());
     if (!both) {
       fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", call.input(i).shape(),
-           ", which does not broadcast with ", shape, i == 1 ? " of operand 0" : " of those before it");
+           ", which does not broadcast with ", shape,
+           i == 1 ? " of operand 0" : " of those before it");
     }
     shape = std::move(*both);
   }
@@ -101,8 +102,9 @@ void add_elementwise(Registrar& registrar) {
   OperatorDef prelu = define({"prelu", "x < 0 ? x * slope : x", 2, kFloats});
   prelu.decompose = decompose_prelu;
   add_operator(registrar, prelu);
-  add_operator(registrar,
-               {.name = "where", .summary = "condition ? a : b", .min_inputs = 3, .infer = infer_where});
+  add_operator(
+      registrar,
+      {.name = "where", .summary = "condition ? a : b", .min_inputs = 3, .infer = infer_where});
   add_operator(registrar, {.name = "cast",
                            .summary = "Converts to another dtype",
                            .attributes = {AttributeDef::required("dtype", OD_INT)},

@@ -13,11 +13,13 @@ void infer_matmul(Inference& call) {
   const Ints a = call.input(0).shape();
   const Ints b = call.input(1).shape();
   const auto refuse = [&](const auto&... why) {
-    fail(OD_INVALID_ARGUMENT, "operand 0 has shape ", a, " and operand 1 has ", b, ", but ", why...);
+    fail(OD_INVALID_ARGUMENT, "operand 0 has shape ", a, " and operand 1 has ", b, ", but ",
+         why...);
   };
   if (a.empty() || b.empty()) refuse("neither may be a scalar");
   const int64_t depth = b.size() == 1 ? b[0] : b[b.size() - 2];
-  if (a.back() != depth) refuse("the axes to multiply, ", a.back(), " and ", depth, ", must be equal");
+  if (a.back() != depth)
+    refuse("the axes to multiply, ", a.back(), " and ", depth, ", must be equal");
   const auto batch = [](Ints shape) { return shape.first(std::max<size_t>(shape.size(), 2) - 2); };
   std::optional<Shape> shape = broadcast(batch(a), batch(b));
   if (!shape) refuse("their batch axes must broadcast");
@@ -34,8 +36,8 @@ Results decompose_matmul(const Signature& /*call*/, const Results& inputs) {
   Shape added;
   if (a.rank() == 1) added.push_back(-2);
   if (b.rank() == 1) added.push_back(-1);
-  return {squeeze(matmul(a.rank() == 1 ? expand_dims(a, 0) : a, b.rank() == 1 ? expand_dims(b, 1) : b),
-                  added)};
+  return {squeeze(
+      matmul(a.rank() == 1 ? expand_dims(a, 0) : a, b.rank() == 1 ? expand_dims(b, 1) : b), added)};
 }
 
 int spatial_rank(const DescView& x) {
@@ -52,8 +54,8 @@ Shape per_axis(Inference& call, const char* name, Ints values, size_t length, in
   if ((values.size() != 1 && values.size() != spatial && values.size() != length) ||
       std::ranges::min(values) < least || std::ranges::max(values) > INT32_MAX) {
     fail(OD_INVALID_ARGUMENT, name, " is ", values, ", but for shape ", call.input(0).shape(),
-         " it takes 1 or ", spatial, length == spatial ? "" : text(" or ", length), " entries from ",
-         least, " to ", INT32_MAX);
+         " it takes 1 or ", spatial, length == spatial ? "" : text(" or ", length),
+         " entries from ", least, " to ", INT32_MAX);
   }
   Shape repeated(length);
   for (size_t i = 0; i < length; ++i) repeated[i] = values[i % values.size()];
@@ -78,10 +80,12 @@ struct Sliding {
       const int64_t slack = padded - reach(axis);
       int64_t count = slack < 0 ? 0 : slack / stride[axis] + 1;
       const bool ends_flush = slack >= 0 && slack % stride[axis] == 0;
-      if (ceil_mode && !ends_flush && slack > -stride[axis] && count * stride[axis] < to_end) ++count;
+      if (ceil_mode && !ends_flush && slack > -stride[axis] && count * stride[axis] < to_end)
+        ++count;
       if (count == 0) {
         fail(OD_INVALID_ARGUMENT, "the window spans ", reach(axis), " on axis ", axis + 2,
-             ", but operand 0, of shape ", x.shape(), ", has only ", padded, " there with its padding");
+             ", but operand 0, of shape ", x.shape(), ", has only ", padded,
+             " there with its padding");
       }
       shape.push_back(count);
     }
@@ -96,16 +100,19 @@ void infer_conv(Inference& call) {
   const DescView weight = call.input(1);
   const int64_t groups = call.integer("groups");
   const auto refuse = [&](const auto&... why) {
-    fail(OD_INVALID_ARGUMENT, "the weight has shape ", weight.shape(), ", but for an input of shape ",
-         x.shape(), groups == 1 ? "" : text(" in ", groups, " groups"), ' ', why...);
+    fail(OD_INVALID_ARGUMENT, "the weight has shape ", weight.shape(),
+         ", but for an input of shape ", x.shape(),
+         groups == 1 ? "" : text(" in ", groups, " groups"), ' ', why...);
   };
   if (weight.rank() != spatial_rank(x) + 2) refuse("it must have ", x.rank(), " axes");
   if (groups < 1 || x.extent(1) % groups != 0 || weight.extent(0) % groups != 0) {
     refuse("both the channels and the filters must divide into the groups");
   }
   if (weight.extent(1) != x.extent(1) / groups) refuse("its axis 1 must be ", x.extent(1) / groups);
-  if (std::ranges::min(weight.shape().subspan(2)) < 1) refuse("it needs a tap on every spatial axis");
-  if (call.input_count() > 2 && !std::ranges::equal(call.input(2).shape(), weight.shape().first(1))) {
+  if (std::ranges::min(weight.shape().subspan(2)) < 1)
+    refuse("it needs a tap on every spatial axis");
+  if (call.input_count() > 2 &&
+      !std::ranges::equal(call.input(2).shape(), weight.shape().first(1))) {
     fail(OD_INVALID_ARGUMENT, "the bias has shape ", call.input(2).shape(), ", but must have ",
          weight.shape().first(1), ", one value for each filter");
   }
@@ -120,10 +127,12 @@ void infer_pool(Inference& call) {
   const Sliding sliding(call, window, has_stride ? call.ints("stride") : Ints(window));
   for (size_t i = 0; i < sliding.padding.size(); ++i) {
     if (sliding.padding[i] >= sliding.reach(i % window.size())) {
-      fail(OD_INVALID_ARGUMENT, "padding ", sliding.padding, " must be narrower than the window, ", window);
+      fail(OD_INVALID_ARGUMENT, "padding ", sliding.padding, " must be narrower than the window, ",
+           window);
     }
   }
-  call.add_output(unify(call, Domain::kFloats), sliding.output_shape(x, x.extent(1), call.flag("ceil_mode")));
+  call.add_output(unify(call, Domain::kFloats),
+                  sliding.output_shape(x, x.extent(1), call.flag("ceil_mode")));
 }
 
 }  // namespace
@@ -137,14 +146,15 @@ void add_linear(Registrar& registrar) {
                            .weights = 0b10,
                            .infer = infer_matmul,
                            .decompose = decompose_matmul});
-  add_operator(registrar,
-               {.name = "conv",
-                .summary = "Cross-correlation over 1 to 3 spatial axes, with an optional bias",
-                .min_inputs = 2,
-                .max_inputs = 3,
-                .attributes = {{"stride", OD_INTS, Shape{1}}, padding, dilation, {"groups", OD_INT, 1}},
-                .weights = 0b110,
-                .infer = infer_conv});
+  add_operator(
+      registrar,
+      {.name = "conv",
+       .summary = "Cross-correlation over 1 to 3 spatial axes, with an optional bias",
+       .min_inputs = 2,
+       .max_inputs = 3,
+       .attributes = {{"stride", OD_INTS, Shape{1}}, padding, dilation, {"groups", OD_INT, 1}},
+       .weights = 0b110,
+       .infer = infer_conv});
 
   OperatorDef pool{.name = "max_pool",
                    .summary = "The greatest element of each window",

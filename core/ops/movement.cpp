@@ -10,8 +10,8 @@ namespace {
 
 void infer_copy(Inference& call) {
   const DescView x = call.input(0);
-  call.add_output(Desc::dense(x, call.has("layout") ? Layout::parse(call.string("layout"), x.rank())
-                                                    : x.layout()));
+  call.add_output(Desc::dense(
+      x, call.has("layout") ? Layout::parse(call.string("layout"), x.rank()) : x.layout()));
 }
 
 void infer_concat(Inference& call) {
@@ -20,13 +20,13 @@ void infer_concat(Inference& call) {
   for (int i = 1; i < call.input_count(); ++i) {
     const Ints other = call.input(i).shape();
     if (other.size() != shape.size()) {
-      fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", other, ", but must have ", shape.size(),
-           " axes, like operand 0, ", call.input(0).shape());
+      fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", other, ", but must have ",
+           shape.size(), " axes, like operand 0, ", call.input(0).shape());
     }
     for (int at = 0; at < std::ssize(shape); ++at) {
       if (at != axis && other[at] != shape[at]) {
-        fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", other, ", but axis ", at, " must be ",
-             shape[at], ", as in operand 0, ", call.input(0).shape());
+        fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", other, ", but axis ", at,
+             " must be ", shape[at], ", as in operand 0, ", call.input(0).shape());
       }
     }
     shape[axis] = checked_sum(shape[axis], other[axis]);
@@ -82,7 +82,8 @@ void infer_pad(Inference& call) {
     fail(OD_INVALID_ARGUMENT, "mode \"", mode, "\" is not constant, edge, reflect or wrap");
   }
   if (call.input(1).rank() != 0) {
-    fail(OD_INVALID_ARGUMENT, "operand 1 has shape ", call.input(1).shape(), ", but must be a scalar");
+    fail(OD_INVALID_ARGUMENT, "operand 1 has shape ", call.input(1).shape(),
+         ", but must be a scalar");
   }
   Shape shape = copy_of(x.shape());
   const auto is_negative = [](int64_t width) { return width < 0; };
@@ -118,7 +119,8 @@ Results decompose_pad(const Signature& call, const Results& inputs) {
     const int64_t before = call.ints("before")[axis];
     if (call.output().extent(axis) == extent) continue;
     Shape sources(call.output().extent(axis));
-    for (int64_t i = 0; i < std::ssize(sources); ++i) sources[i] = padded_source(mode, i - before, extent);
+    for (int64_t i = 0; i < std::ssize(sources); ++i)
+      sources[i] = padded_source(mode, i - before, extent);
     x = gather(x, array(sources).to_device(x.device()), axis);
   }
   return {x};

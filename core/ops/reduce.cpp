@@ -31,7 +31,8 @@ void infer_reduction(Inference& call, Kind kind) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     const bool reduced = std::ranges::binary_search(axes, axis);
     if (reduced && x.extent(axis) == 0 && (kind == Kind::kExtreme || kind == Kind::kIndex)) {
-      fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(), " is empty, so it has no extreme");
+      fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(),
+           " is empty, so it has no extreme");
     }
     if (!reduced || call.flag("keepdims")) shape.push_back(reduced ? 1 : x.extent(axis));
   }

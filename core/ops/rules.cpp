@@ -11,10 +11,11 @@ DType promote(DType a, DType b) {
   const DType wider = size_of(a) > size_of(b) ? a : b;
   if (is_float(a)) return size_of(a) == size_of(b) ? DType::kFloat32 : wider;
   if (is_signed_integer(a) == is_signed_integer(b)) return wider;
-  const int64_t needed = std::max(size_of(is_signed_integer(a) ? a : b),
-                                  2 * size_of(is_signed_integer(a) ? b : a));
+  const int64_t needed =
+      std::max(size_of(is_signed_integer(a) ? a : b), 2 * size_of(is_signed_integer(a) ? b : a));
   if (needed > 8) {
-    fail(OD_WRONG_TYPE, "no dtype holds both ", name_of(a), " and ", name_of(b), "; cast one of them");
+    fail(OD_WRONG_TYPE, "no dtype holds both ", name_of(a), " and ", name_of(b),
+         "; cast one of them");
   }
   return needed == 2 ? DType::kInt16 : needed == 4 ? DType::kInt32 : DType::kInt64;
 }

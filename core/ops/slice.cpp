@@ -9,7 +9,8 @@ namespace {
 
 // Along every axis: `count` indices from `begin`, `step` apart.
 struct Selection {
-  explicit Selection(const DescView& x) : begin(x.rank(), 0), count(copy_of(x.shape())), step(x.rank(), 1) {}
+  explicit Selection(const DescView& x)
+      : begin(x.rank(), 0), count(copy_of(x.shape())), step(x.rank(), 1) {}
 
   // With NumPy's rules.
   void narrow(int axis, int64_t from, int64_t to, int64_t by) {
@@ -85,7 +86,8 @@ Selection select(const Inference& call) {
   }
   Selection selection(x);
   for (size_t i = 0; i < begin.size(); ++i) {
-    selection.narrow(static_cast<int>(has_axes ? axes[i] : i), begin[i], end[i], has_step ? step[i] : 1);
+    selection.narrow(static_cast<int>(has_axes ? axes[i] : i), begin[i], end[i],
+                     has_step ? step[i] : 1);
   }
   return selection;
 }
@@ -138,8 +140,8 @@ void infer_split(Inference& call) {
   const Ints sizes = call.ints("sizes");
   if (sizes.empty() || std::ranges::min(sizes) < 0 ||
       std::accumulate(sizes.begin(), sizes.end(), int64_t{0}, checked_sum) != x.extent(axis)) {
-    fail(OD_INVALID_ARGUMENT, "sizes ", sizes, " must not be negative, and must add up to axis ", axis,
-         " of shape ", x.shape());
+    fail(OD_INVALID_ARGUMENT, "sizes ", sizes, " must not be negative, and must add up to axis ",
+         axis, " of shape ", x.shape());
   }
   std::vector<Selection> parts(sizes.size(), Selection(x));
   int64_t begin = 0;
@@ -187,12 +189,13 @@ void add_slices(Registrar& registrar) {
                            .flags = OD_OP_VIEW,
                            .infer = infer_slice_axis,
                            .decompose = decompose_slice_axis});
-  add_operator(registrar, {.name = "split",
-                           .summary = "Consecutive parts of an axis",
-                           .attributes = {AttributeDef::required("sizes", OD_INTS), {"axis", OD_INT, 0}},
-                           .flags = OD_OP_VIEW,
-                           .infer = infer_split,
-                           .decompose = decompose_split});
+  add_operator(registrar,
+               {.name = "split",
+                .summary = "Consecutive parts of an axis",
+                .attributes = {AttributeDef::required("sizes", OD_INTS), {"axis", OD_INT, 0}},
+                .flags = OD_OP_VIEW,
+                .infer = infer_split,
+                .decompose = decompose_split});
 }
 
 }  // namespace opdock::ops

@@ -16,6 +16,8 @@ void add_all(Registrar& registrar) {
 
 }  // namespace
 
-od_plugin_def standard_operators() { return plugin_def<add_all>("opdock", "The standard operators"); }
+od_plugin_def standard_operators() {
+  return plugin_def<add_all>("opdock", "The standard operators");
+}
 
 }  // namespace opdock

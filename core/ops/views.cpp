@@ -27,7 +27,8 @@ std::optional<Desc> without_outer_tile(const DescView& x) {
 std::optional<Desc> rearranged(const DescView& x, Ints sources, const Shape& shape) {
   if (x.is_opaque()) return std::nullopt;
   Shape strides(shape.size());
-  for (size_t i = 0; i < shape.size(); ++i) strides[i] = sources[i] == kNew ? 0 : x.stride(sources[i]);
+  for (size_t i = 0; i < shape.size(); ++i)
+    strides[i] = sources[i] == kNew ? 0 : x.stride(sources[i]);
   std::vector<od_tile> tiles;
   for (const od_tile tile : x.tiles()) {
     const auto target = std::ranges::find(sources, tile.axis);
@@ -93,7 +94,8 @@ void infer_squeeze(Inference& call) {
 void infer_broadcast_to(Inference& call) {
   const DescView x = call.input(0);
   const Shape shape = copy_of(call.ints("shape"));
-  if (!broadcasts_to(x.shape(), shape) || std::ranges::any_of(shape, [](int64_t e) { return e < 0; })) {
+  if (!broadcasts_to(x.shape(), shape) ||
+      std::ranges::any_of(shape, [](int64_t e) { return e < 0; })) {
     fail(OD_INVALID_ARGUMENT, "shape ", x.shape(), " does not broadcast to ", shape);
   }
   Shape sources(shape.size(), kNew);
@@ -180,7 +182,8 @@ void add_views(Registrar& registrar) {
   };
   const AttributeDef shape = AttributeDef::required("shape", OD_INTS);
   add("transpose", "Permutes the axes", {"axes", OD_INTS}, infer_transpose);
-  add("expand_dims", "Adds axes of extent 1", AttributeDef::required("axes", OD_INTS), infer_expand_dims);
+  add("expand_dims", "Adds axes of extent 1", AttributeDef::required("axes", OD_INTS),
+      infer_expand_dims);
   add("squeeze", "Drops axes of extent 1", {"axes", OD_INTS}, infer_squeeze);
   add("broadcast_to", "Repeats along new axes and those of extent 1", shape, infer_broadcast_to);
   add("reshape", "The same elements, in plain order, in another shape", shape, infer_reshape);

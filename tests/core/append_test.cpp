@@ -131,8 +131,11 @@ TEST_P(Append, NeverGrowsExposedStorage) {
 }
 
 TEST_P(Append, ReportsMistakesAsAnyConcatDoes) {
-  EXPECT_TRUE(fails([] { concat({with_room(), one(1), zeros({1, 1})}); }, OD_INVALID_ARGUMENT,
-                    {"concat: operand 2", "(1, 1)"}));
+  EXPECT_TRUE(fails(
+      [] {
+        concat({with_room(), one(1), zeros({1, 1})});
+      },
+      OD_INVALID_ARGUMENT, {"concat: operand 2", "(1, 1)"}));
   EXPECT_EQ(concat({with_room(), zeros(1, DType::kFloat64)}).dtype(), DType::kFloat64);
 }
 

@@ -15,8 +15,9 @@ Block scale(double factor) {
 }
 
 Block around(const Block& inner) {
-  Block block = Block::define(
-      "Around", [](const Block& self, const Value& arguments) { return self.child("inner")(arguments[0]); });
+  Block block = Block::define("Around", [](const Block& self, const Value& arguments) {
+    return self.child("inner")(arguments[0]);
+  });
   block.set_child("inner", inner);
   return block;
 }
@@ -45,11 +46,13 @@ TEST_F(Blocks, ListAllParametersByPathInTheOrderOfAdding) {
   std::string paths;
   for (const Value& parameter : report["parameters"].items()) paths += parameter.key() + ' ';
   EXPECT_EQ(paths, "z a inner.inner.factor ");
-  EXPECT_TRUE(fails([&] { net.parameter("inner.inner.facter"); }, OD_NOT_FOUND, {"mean \"factor\""}));
+  EXPECT_TRUE(
+      fails([&] { net.parameter("inner.inner.facter"); }, OD_NOT_FOUND, {"mean \"factor\""}));
 }
 
 TEST_F(Blocks, TakeAndGiveAnyNestingOfValues) {
-  const Block echo = Block::define("Echo", [](const Block&, const Value& arguments) { return arguments; });
+  const Block echo =
+      Block::define("Echo", [](const Block&, const Value& arguments) { return arguments; });
   const Value result =
       echo(Value::list({x, nullptr}), Value::map({named("k", "text")}), 1.5, named("flag", true));
   EXPECT_EQ(result.kind(), OD_TUPLE);
@@ -65,21 +68,25 @@ TEST_F(Blocks, AnErrorNamesThePathOnceAndLeavesThemUsable) {
     net(ones(3));
     ADD_FAILURE() << "there was no error";
   } catch (const Error& error) {
-    EXPECT_TRUE(std::string_view(error.what()).starts_with("Around.inner.inner: multiply: operand 1"))
+    EXPECT_TRUE(
+        std::string_view(error.what()).starts_with("Around.inner.inner: multiply: operand 1"))
         << error.what();
   }
   EXPECT_EQ(explain([&] { net(x); })[0]["block"].string(), "Around.inner.inner");
 }
 
 TEST_F(Blocks, AnyExceptionInForwardBecomesAnError) {
-  const Block broken = Block::define("Broken", [](const Block&, const Value&) -> Value { throw 7; });
+  const Block broken =
+      Block::define("Broken", [](const Block&, const Value&) -> Value { throw 7; });
   EXPECT_TRUE(fails([&] { broken(); }, OD_FAILED, {"Broken: "}));
-  const Block endless = Block::define("Endless", [](const Block& self, const Value&) { return self(); });
+  const Block endless =
+      Block::define("Endless", [](const Block& self, const Value&) { return self(); });
   EXPECT_TRUE(fails([&] { endless(); }, OD_INVALID_ARGUMENT, {"call itself"}));
 }
 
 TEST_F(Blocks, CannotContainThemselves) {
-  EXPECT_TRUE(fails([&] { net.set_child("inner.loop", net); }, OD_INVALID_ARGUMENT, {"contain itself"}));
+  EXPECT_TRUE(
+      fails([&] { net.set_child("inner.loop", net); }, OD_INVALID_ARGUMENT, {"contain itself"}));
 }
 
 TEST_F(Blocks, PortsBindAndCheckTheInputs) {
@@ -91,8 +98,13 @@ TEST_F(Blocks, PortsBindAndCheckTheInputs) {
   EXPECT_TRUE(fails([&] { minus(x, x, x); }, OD_INVALID_ARGUMENT, {"takes 2: left, right"}));
   EXPECT_TRUE(fails([&] { minus(x, named("left", x)); }, OD_INVALID_ARGUMENT, {"twice"}));
   EXPECT_TRUE(fails([&] { minus(x, named("rigth", x)); }, OD_NOT_FOUND, {"mean \"right\""}));
-  EXPECT_TRUE(fails([&] { minus(ones({1, 2}), x); }, OD_INVALID_ARGUMENT, {"(1, 2)", "float32 (?)"}));
-  EXPECT_TRUE(fails([&] { minus(zeros(2, DType::kInt8), x); }, OD_WRONG_TYPE, {"\"left\" is int8"}));
+  EXPECT_TRUE(fails(
+      [&] {
+        minus(ones({1, 2}), x);
+      },
+      OD_INVALID_ARGUMENT, {"(1, 2)", "float32 (?)"}));
+  EXPECT_TRUE(
+      fails([&] { minus(zeros(2, DType::kInt8), x); }, OD_WRONG_TYPE, {"\"left\" is int8"}));
 }
 
 TEST_F(Blocks, SeeTheTrainingModeOfTheirContext) {
@@ -104,7 +116,8 @@ TEST_F(Blocks, SeeTheTrainingModeOfTheirContext) {
 }
 
 void add_scale_type(Registrar& registrar) {
-  add_block_type(registrar, "acme.Scale", [](const Value& options) { return scale(options["by"].real()); });
+  add_block_type(registrar, "acme.Scale",
+                 [](const Value& options) { return scale(options["by"].real()); });
 }
 
 TEST_F(Blocks, CanBeMadeByTheNameOfAPluginsType) {

@@ -35,9 +35,12 @@ TEST(CAbi, AFailedCallLeavesItsResultsUntouched) {
   od_tensor* output = x.get();
   const od_operator* add = session.context.op("add");
   od_context* context = session.context.get();
-  EXPECT_EQ(code_of(od_call(context, add, inputs.data(), 2, nullptr, 0, &output, 1)), OD_INVALID_ARGUMENT);
-  EXPECT_EQ(code_of(od_call(context, add, inputs.data(), -1, nullptr, 0, &output, 1)), OD_INVALID_ARGUMENT);
-  EXPECT_EQ(code_of(od_call(context, add, inputs.data(), 1, nullptr, 3, &output, 1)), OD_INVALID_ARGUMENT);
+  EXPECT_EQ(code_of(od_call(context, add, inputs.data(), 2, nullptr, 0, &output, 1)),
+            OD_INVALID_ARGUMENT);
+  EXPECT_EQ(code_of(od_call(context, add, inputs.data(), -1, nullptr, 0, &output, 1)),
+            OD_INVALID_ARGUMENT);
+  EXPECT_EQ(code_of(od_call(context, add, inputs.data(), 1, nullptr, 3, &output, 1)),
+            OD_INVALID_ARGUMENT);
   EXPECT_EQ(code_of(od_tensor_create(context, 12345, 0, nullptr, nullptr, &output)), OD_WRONG_TYPE);
   EXPECT_EQ(output, x.get());
 }
@@ -57,7 +60,8 @@ TEST(CAbi, StructsMayBeShorterOrLongerThanTheRuntimes) {
     return code;
   };
   EXPECT_EQ(create(), 0);
-  options.known = {sizeof options, options.known.flags, nullptr, "nonsense", nullptr, nullptr, nullptr};
+  options.known = {sizeof options, options.known.flags, nullptr, "nonsense", nullptr, nullptr,
+                   nullptr};
   EXPECT_EQ(create(), OD_BAD_FILE);
   options.known.struct_size = 0;
   EXPECT_EQ(create(), OD_INVALID_ARGUMENT);

@@ -112,13 +112,15 @@ TEST_F(Device, HostSpacesMixAndGivePlainCpuResults) {
 
 TEST_F(Device, ALateFailureSurfacesAtTheNextWaitAndNamesTheOperator) {
   const Tensor bad = sqrt(x + -1);
-  EXPECT_TRUE(fails([&] { session.context.wait(); }, OD_FAILED, {"sqrt failed on late:0", "negative"}));
+  EXPECT_TRUE(
+      fails([&] { session.context.wait(); }, OD_FAILED, {"sqrt failed on late:0", "negative"}));
   EXPECT_EQ(values(x), (Numbers{0, 1, 2, 3}));
   EXPECT_TRUE(fails([&] { values(bad); }, OD_FAILED, {"sqrt"}));
 }
 
 TEST_F(Device, RunningOutOfMemoryIsSurvived) {
-  EXPECT_TRUE(fails([] { zeros(late::kDeviceBytes).to_device("late"); }, OD_OUT_OF_MEMORY, {"late:0"}));
+  EXPECT_TRUE(
+      fails([] { zeros(late::kDeviceBytes).to_device("late"); }, OD_OUT_OF_MEMORY, {"late:0"}));
   // Each of these is garbage that only its pending upload holds.
   for (int i = 0; i < 4; ++i) zeros(late::kDeviceBytes / 8).to_device("late");
   EXPECT_EQ(values(x + x), (Numbers{0, 2, 4, 6}));
@@ -129,7 +131,8 @@ TEST_F(Device, AHostCanSupplyItsOwnQueue) {
   session.context.set_queue("late", &native);
   EXPECT_EQ(probe().last_native_queue, &native);
   EXPECT_EQ(values(x + x), (Numbers{0, 2, 4, 6}));
-  EXPECT_TRUE(fails([&] { session.context.set_queue("cpu", &native); }, OD_INVALID_ARGUMENT, {"queues"}));
+  EXPECT_TRUE(
+      fails([&] { session.context.set_queue("cpu", &native); }, OD_INVALID_ARGUMENT, {"queues"}));
 }
 
 }  // namespace

@@ -32,7 +32,9 @@ void add_flat(Registrar& registrar) {
   registrar.add_kernel<Negate>("negative", "quick", Terms{1000, "nchw"});
   registrar.add_kernel<Negate>("negative", "slow", Terms{50'000, "nchw"});
 }
-void add_tiled(Registrar& registrar) { registrar.add_kernel<Negate>("negative", "only", Terms{900, "nChw8c"}); }
+void add_tiled(Registrar& registrar) {
+  registrar.add_kernel<Negate>("negative", "only", Terms{900, "nChw8c"});
+}
 
 class Dispatch : public ::testing::Test {
  protected:
@@ -41,7 +43,9 @@ class Dispatch : public ::testing::Test {
     session.runtime.add_plugin(plugin_def<add_flat>("flat", ""));
   }
 
-  void configure(const std::string& policy) const { session.runtime.configure_text(only_reference() + policy); }
+  void configure(const std::string& policy) const {
+    session.runtime.configure_text(only_reference() + policy);
+  }
   // Copies have only the reference here, which is no fallback once a rule names it.
   void forbid(std::string_view key, std::string_view how) const {
     configure(text("[dispatch]\n", key, " = '", how, "'\n", pinned("copy", "reference")));
@@ -77,7 +81,8 @@ TEST_F(Dispatch, TheLayoutDecidesOnceReordersAreCounted) {
 TEST_F(Dispatch, ExplainsReordersAndLosers) {
   const Value result = record(last);
   const Value& reorder = result["conversions"][0];
-  EXPECT_EQ(reorder["kind"].string() + reorder["from"].string() + reorder["to"].string(), "reordernhwcnChw8c");
+  EXPECT_EQ(reorder["kind"].string() + reorder["from"].string() + reorder["to"].string(),
+            "reordernhwcnChw8c");
   EXPECT_EQ(reorder["bytes"].integer(), 2048);
   ASSERT_EQ(result["candidates"].items().size(), 3);
   EXPECT_TRUE(result["candidates"][0]["why"].string().starts_with("it costs more, with a reorder"));
@@ -107,7 +112,8 @@ TEST_F(Dispatch, OnlyDecliningLeadsToTheNextCandidate) {
   session.mark();
   EXPECT_EQ(backend(iota(3)), "reference");
   EXPECT_EQ(session.counted("fallbacks"), 1);
-  EXPECT_TRUE(fails([] { negative(iota(3, DType::kInt8)); }, OD_FAILED, {"tiled/only", "the query broke"}));
+  EXPECT_TRUE(
+      fails([] { negative(iota(3, DType::kInt8)); }, OD_FAILED, {"tiled/only", "the query broke"}));
 }
 
 TEST_F(Dispatch, FallbackCanWarnOnceOrFail) {
@@ -131,7 +137,8 @@ TEST_F(Dispatch, ReordersCanWarnOrBeRuledOut) {
 }
 
 TEST_F(Dispatch, TheFirstMatchingRuleWins) {
-  configure(pinned("negative", "flat", "slow") + "layout = 'nChw8c'\n" + pinned("negative", "reference"));
+  configure(pinned("negative", "flat", "slow") + "layout = 'nChw8c'\n" +
+            pinned("negative", "reference"));
   EXPECT_EQ(winner(blocked), "flat/slow");
   EXPECT_EQ(backend(plain), "reference");
 }
@@ -141,12 +148,13 @@ TEST_F(Dispatch, EveryMatcherTestsTheFirstOperand) {
     configure(pinned("negative", "reference") + matcher);
     return backend(plain) == "reference";
   };
-  for (const char* matcher : {"dtype = 'float32'", "layout = 'plain'", "device = 'cpu'", "min_elements = 512",
-                              "shape = [2, -1, 4, 4]", "shape = '2x16x*x4'"}) {
+  for (const char* matcher :
+       {"dtype = 'float32'", "layout = 'plain'", "device = 'cpu'", "min_elements = 512",
+        "shape = [2, -1, 4, 4]", "shape = '2x16x*x4'"}) {
     EXPECT_TRUE(matches(matcher)) << matcher;
   }
-  for (const char* matcher : {"dtype = 'int8'", "layout = 'nhwc'", "device = 'cuda'", "min_elements = 513",
-                              "shape = [2, -1, 4]", "shape = '1x*x*x*'"}) {
+  for (const char* matcher : {"dtype = 'int8'", "layout = 'nhwc'", "device = 'cuda'",
+                              "min_elements = 513", "shape = [2, -1, 4]", "shape = '1x*x*x*'"}) {
     EXPECT_FALSE(matches(matcher)) << matcher;
   }
 }

@@ -9,7 +9,8 @@ Desc dense(const Shape& shape, std::string_view tag) {
 }
 
 TEST(Layout, TagsPrintAsTheyAreWritten) {
-  for (const char* tag : {"nchw", "nhwc", "nChw8c", "nChw16c", "ABcd8b8a", "Acdb16a", "badc", "ABcd4b16a4b"}) {
+  for (const char* tag :
+       {"nchw", "nhwc", "nChw8c", "nChw16c", "ABcd8b8a", "Acdb16a", "badc", "ABcd4b16a4b"}) {
     EXPECT_EQ(dense({48, 32, 3, 5}, tag).tag(), tag);
   }
 }
@@ -23,8 +24,10 @@ TEST(Layout, HasOneNameForItsSpellings) {
 }
 
 TEST(Layout, RefusesMalformedTags) {
-  for (const char* tag : {"", "nchh", "nchx", "nChw8", "nChw8x", "nChw0c", "8c", "nChw8cc", "aB99999999999b"}) {
-    EXPECT_TRUE(fails([&] { Layout::parse(tag, 4); }, OD_INVALID_ARGUMENT, {"not a layout"})) << tag;
+  for (const char* tag :
+       {"", "nchh", "nchx", "nChw8", "nChw8x", "nChw0c", "8c", "nChw8cc", "aB99999999999b"}) {
+    EXPECT_TRUE(fails([&] { Layout::parse(tag, 4); }, OD_INVALID_ARGUMENT, {"not a layout"}))
+        << tag;
   }
 }
 

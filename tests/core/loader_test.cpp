@@ -22,7 +22,8 @@ class Loader : public ::testing::Test {
     fs::copy_file(text(TEST_PLUGINS "/", plugin), folder / text("mine/", as));
   }
   void configure(std::string_view more = "") {
-    session.runtime.configure(folder.write("policy.toml", text("[plugins]\npaths = ['mine']\n", more)));
+    session.runtime.configure(
+        folder.write("policy.toml", text("[plugins]\npaths = ['mine']\n", more)));
   }
   ::testing::AssertionResult skipped(std::string_view name, std::string_view reason) const {
     const Value plugin = listings(session.runtime, name).back();

@@ -9,7 +9,9 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-void same_as_input(Inference& call) { call.add_output(call.input(0).dtype(), call.input(0).shape()); }
+void same_as_input(Inference& call) {
+  call.add_output(call.input(0).dtype(), call.input(0).shape());
+}
 
 struct Plain {
   static void query(Query& query) { query.offer({.inputs = {Desc::plain(query.input(0))}}); }
@@ -28,7 +30,8 @@ struct Nonzero : Plain {
 
 struct Draw : Plain {
   void run(const Frame& frame) const {
-    *frame.output<float>() = static_cast<float>(frame.raw().random_seed + frame.raw().random_counter);
+    *frame.output<float>() =
+        static_cast<float>(frame.raw().random_seed + frame.raw().random_counter);
   }
 };
 
@@ -47,9 +50,11 @@ struct Mirror {
   static void query(Query& query) {
     if (query.op() != "copy") {
       const DescView x = query.input(0);
-      return query.offer({.inputs = {Desc::plain(x)}, .outputs = {Desc::opaque_like(x, "acme.mirror", x.bytes())}});
+      return query.offer({.inputs = {Desc::plain(x)},
+                          .outputs = {Desc::opaque_like(x, "acme.mirror", x.bytes())}});
     }
-    if (query.input(0).is_opaque() == query.output().is_opaque()) return query.decline("not its layout");
+    if (query.input(0).is_opaque() == query.output().is_opaque())
+      return query.decline("not its layout");
     query.offer({});
   }
   void run(const Frame& frame) const {
@@ -59,12 +64,13 @@ struct Mirror {
 };
 
 void add_acme(Registrar& registrar) {
-  add_operator(registrar, {.name = "acme.scale",
-                           .attributes = {{"by", OD_FLOAT, 2.0}},
-                           .infer = same_as_input,
-                           .decompose = [](const Signature& call, const std::vector<Tensor>& inputs) {
-                             return std::vector{inputs[0] * call.real("by")};
-                           }});
+  add_operator(registrar,
+               {.name = "acme.scale",
+                .attributes = {{"by", OD_FLOAT, 2.0}},
+                .infer = same_as_input,
+                .decompose = [](const Signature& call, const std::vector<Tensor>& inputs) {
+                  return std::vector{inputs[0] * call.real("by")};
+                }});
   add_operator(registrar, {.name = "acme.forever",
                            .infer = same_as_input,
                            .decompose = [](const Signature&, const std::vector<Tensor>& inputs) {
@@ -73,9 +79,9 @@ void add_acme(Registrar& registrar) {
   add_operator(registrar, {.name = "acme.nonzero", .infer = [](Inference& call) {
                              call.add_output(DType::kInt64, Shape{OD_UNKNOWN});
                            }});
-  add_operator(registrar, {.name = "acme.beyond", .flags = OD_OP_VIEW, .infer = [](Inference& call) {
-                             call.add_view(call.input(0), 1);
-                           }});
+  add_operator(registrar, {.name = "acme.beyond",
+                           .flags = OD_OP_VIEW,
+                           .infer = [](Inference& call) { call.add_view(call.input(0), 1); }});
   add_operator(registrar, {.name = "acme.draw",
                            .attributes = {{.name = "later", .since = 2}},
                            .flags = OD_OP_RANDOM,
@@ -105,10 +111,23 @@ TEST_F(Operator, NeedsOnlyAShapeRuleAndADecomposition) {
 
 TEST_F(Operator, HasItsCallsCheckedAgainstTheSchema) {
   const Tensor x = iota(3);
-  EXPECT_TRUE(fails([&] { call("acme.scale", {x, x}); }, OD_INVALID_ARGUMENT, {"2 operands, but takes 1"}));
-  EXPECT_TRUE(fails([&] { call("acme.scale", {x}, {{"bx", 1}}); }, OD_INVALID_ARGUMENT, {"mean \"by\""}));
-  EXPECT_TRUE(fails([&] { call("acme.scale", {x}, {{"by", "two"}}); }, OD_WRONG_TYPE, {"takes a float"}));
-  EXPECT_TRUE(fails([&] { call_many("acme.scale", 2, {x}); }, OD_INVALID_ARGUMENT, {"1 results, not 2"}));
+  EXPECT_TRUE(fails(
+      [&] {
+        call("acme.scale", {x, x});
+      },
+      OD_INVALID_ARGUMENT, {"2 operands, but takes 1"}));
+  EXPECT_TRUE(fails(
+      [&] {
+        call("acme.scale", {x}, {{"bx", 1}});
+      },
+      OD_INVALID_ARGUMENT, {"mean \"by\""}));
+  EXPECT_TRUE(fails(
+      [&] {
+        call("acme.scale", {x}, {{"by", "two"}});
+      },
+      OD_WRONG_TYPE, {"takes a float"}));
+  EXPECT_TRUE(
+      fails([&] { call_many("acme.scale", 2, {x}); }, OD_INVALID_ARGUMENT, {"1 results, not 2"}));
   EXPECT_TRUE(fails([&] { call("reshape", {x}); }, OD_INVALID_ARGUMENT, {"\"shape\" is required"}));
   EXPECT_TRUE(fails([&] { call("acme.scal", {x}); }, OD_NOT_FOUND, {"mean \"acme.scale\""}));
 }
@@ -134,8 +153,11 @@ TEST_F(Operator, GetsAFreshRandomCounterOnEachCall) {
 }
 
 TEST_F(Operator, AKernelIsNotOfferedALaterAttribute) {
-  EXPECT_TRUE(fails([] { call("acme.draw", {zeros(1)}, {{"later", 1}}); }, OD_UNSUPPORTED,
-                    {"knows version 1", "needs 2"}));
+  EXPECT_TRUE(fails(
+      [] {
+        call("acme.draw", {zeros(1)}, {{"later", 1}});
+      },
+      OD_UNSUPPORTED, {"knows version 1", "needs 2"}));
 }
 
 TEST_F(Operator, AnOpaqueResultIsConvertedForEveryoneElse) {
@@ -160,8 +182,11 @@ TEST(HostPool, RunsTheTasksAndCarriesTheirErrors) {
   const Context context(runtime);
   EXPECT_EQ(values(call("acme.tasks", {zeros(3)})), (Numbers{0, 1, 2}));
   EXPECT_EQ(loops, 1);
-  EXPECT_TRUE(fails([] { call("acme.tasks", {from_values({0, 0, -1}, 3)}); }, OD_FAILED,
-                    {"acme.tasks: acme/loop: task 2 broke"}));
+  EXPECT_TRUE(fails(
+      [] {
+        call("acme.tasks", {from_values({0, 0, -1}, 3)});
+      },
+      OD_FAILED, {"acme.tasks: acme/loop: task 2 broke"}));
 }
 
 }  // namespace

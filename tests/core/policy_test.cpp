@@ -5,7 +5,8 @@ namespace {
 
 class Policy : public ::testing::Test {
  protected:
-  ::testing::AssertionResult refused(std::string_view contents, const std::vector<std::string>& parts) {
+  ::testing::AssertionResult refused(std::string_view contents,
+                                     const std::vector<std::string>& parts) {
     const std::string file = folder.write("policy.toml", contents);
     return fails([&] { session.runtime.configure(file); }, OD_BAD_FILE, parts);
   }
@@ -16,8 +17,9 @@ class Policy : public ::testing::Test {
 };
 
 TEST_F(Policy, AnUnknownKeyGetsItsLineAndTheNearestValidOne) {
-  EXPECT_TRUE(refused("\n[dispatch]\nprefered = []",
-                      {R"(policy.toml:3: unknown key "prefered" in [dispatch]; did you mean "prefer"?)"}));
+  EXPECT_TRUE(
+      refused("\n[dispatch]\nprefered = []",
+              {R"(policy.toml:3: unknown key "prefered" in [dispatch]; did you mean "prefer"?)"}));
   EXPECT_TRUE(refused("[dispach]", {":1:", R"(did you mean "dispatch"?)"}));
   EXPECT_TRUE(refused("[[rule]]\nbackend = 'a'\nzzz = 1", {":3:", "in [[rule]]", "use_layout"}));
 }
@@ -42,13 +44,15 @@ TEST_F(Policy, WhatIsNotTomlIsRefused) {
   std::string deep;
   for (int i = 0; i < 100'000; ++i) deep += "a.";
   EXPECT_TRUE(refused(deep + "b = 1", {":1:", "dots"}));
-  EXPECT_TRUE(fails([&] { session.runtime.configure(folder / "none.toml"); }, OD_NOT_FOUND, {"none.toml"}));
+  EXPECT_TRUE(
+      fails([&] { session.runtime.configure(folder / "none.toml"); }, OD_NOT_FOUND, {"none.toml"}));
   EXPECT_TRUE(fails([&] { session.runtime.configure(folder.path()); }, OD_BAD_FILE, {"directory"}));
 }
 
 TEST_F(Policy, IsReadAsEditorsSaveIt) {
   session.runtime.configure(folder.write(
-      "é p.toml", "\xef\xbb\xbf[dispatch]\r\nthreads = 3\r\nprefer = [' Reference ']\r\nreorder = 'Warn'\r\n"));
+      "é p.toml",
+      "\xef\xbb\xbf[dispatch]\r\nthreads = 3\r\nprefer = [' Reference ']\r\nreorder = 'Warn'\r\n"));
   EXPECT_EQ(threads(), 3);
   EXPECT_EQ(explain([] { relu(iota(4)); })[0]["backend"].string(), "reference");
 }
@@ -70,15 +74,18 @@ TEST_F(Policy, TheHostsThreadCountOverridesIt) {
 TEST_F(Policy, ComesFromTheEnvironmentUnlessTheHostGivesOne) {
   setenv("OPDOCK_POLICY", folder.write("policy.toml", "[dispatch]\nthreads = 5").c_str(), 1);
   EXPECT_EQ(Runtime().report("machine")["threads"].integer(), 5);
-  EXPECT_EQ(Runtime({.policy_text = "dispatch.threads = 7"}).report("machine")["threads"].integer(), 7);
+  EXPECT_EQ(Runtime({.policy_text = "dispatch.threads = 7"}).report("machine")["threads"].integer(),
+            7);
   unsetenv("OPDOCK_POLICY");
 }
 
 TEST_F(Policy, AnAbsentPluginWarnsIfPreferredButNotIfDisabled) {
-  session.runtime.configure_text("[plugins]\ndisable = ['cuda']\n[dispatch]\nprefer = ['referense']");
+  session.runtime.configure_text(
+      "[plugins]\ndisable = ['cuda']\n[dispatch]\nprefer = ['referense']");
   ASSERT_EQ(session.warnings.size(), 1);
-  EXPECT_EQ(session.warnings[0],
-            R"(policy:4: the preferred backend "referense" was not found; did you mean "reference"?)");
+  EXPECT_EQ(
+      session.warnings[0],
+      R"(policy:4: the preferred backend "referense" was not found; did you mean "reference"?)");
 }
 
 }  // namespace

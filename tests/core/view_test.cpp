@@ -20,7 +20,9 @@ class View : public ::testing::Test {
 };
 
 TEST_F(View, SlicesOfUnblockedAxesAreViewsWithAnyStep) {
-  EXPECT_TRUE(stays_a_view([](const Tensor& x) { return slice(x, {{1}, {}, {.step = -2}, {1, 5, 3}}); }));
+  EXPECT_TRUE(stays_a_view([](const Tensor& x) {
+    return slice(x, {{1}, {}, {.step = -2}, {1, 5, 3}});
+  }));
 }
 
 TEST_F(View, SlicesOnBlockBoundariesAreViews) {
@@ -74,7 +76,8 @@ TEST_F(View, AReshapeThatMustCopyCountsAsAReorder) {
   EXPECT_FALSE(stays_a_view([](const Tensor& x) { return reshape(x, {2, -1}); }));
   EXPECT_EQ(session.counted("reorders"), 1);
   session.runtime.configure_text("[dispatch]\nreorder = 'error'");
-  EXPECT_TRUE(fails([&] { reshape(transpose(plain), -1); }, OD_UNSUPPORTED, {"reshape", "reorder"}));
+  EXPECT_TRUE(
+      fails([&] { reshape(transpose(plain), -1); }, OD_UNSUPPORTED, {"reshape", "reorder"}));
 }
 
 TEST_F(View, AViewKeepsItsStorageAlive) {

@@ -12,7 +12,10 @@ using namespace opdock;
 class Array {
  public:
   Array(Machine& machine, const od_operand& operand)
-      : machine_(&machine), desc_(DescView(operand.desc)), buffer_(operand.buffer), offset_(operand.offset) {}
+      : machine_(&machine),
+        desc_(DescView(operand.desc)),
+        buffer_(operand.buffer),
+        offset_(operand.offset) {}
 
   const Desc& desc() const { return desc_; }
 
@@ -83,11 +86,14 @@ class Kernel {
   }
 
   Kernel(const Signature& call, Machine* machine, Compute compute)
-      : machine_(machine), compute_(compute), axis_(call.op() == "concat" ? call.integer("axis") : 0) {}
+      : machine_(machine),
+        compute_(compute),
+        axis_(call.op() == "concat" ? call.integer("axis") : 0) {}
 
   void run(const Frame& frame) const {
     Arrays inputs;
-    for (int i = 0; i < frame.input_count(); ++i) inputs.emplace_back(*machine_, frame.raw().inputs[i]);
+    for (int i = 0; i < frame.input_count(); ++i)
+      inputs.emplace_back(*machine_, frame.raw().inputs[i]);
     const Array output(*machine_, frame.raw().outputs[0]);
     machine_->enqueue(frame.raw().queue, [=, this] { compute_(inputs, output, axis_); });
   }

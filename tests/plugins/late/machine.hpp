@@ -34,7 +34,8 @@ class Machine {
 
   void* allocate(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (probe.live_bytes + bytes > kDeviceBytes) opdock::fail(OD_OUT_OF_MEMORY, "the device is full");
+    if (probe.live_bytes + bytes > kDeviceBytes)
+      opdock::fail(OD_OUT_OF_MEMORY, "the device is full");
     probe.live_bytes += bytes;
     next_handle_ += 2;
     memory_[next_handle_].assign(bytes, std::byte{0xff});

@@ -23,12 +23,16 @@ void add_memory(od_space_def& space) {
   };
   space.upload = [](void* state, void* queue, void* buffer, int64_t offset, const void* source,
                     int64_t bytes) {
-    const auto copy = [=] { std::memcpy(machine_of(state).at(buffer, offset, bytes), source, bytes); };
+    const auto copy = [=] {
+      std::memcpy(machine_of(state).at(buffer, offset, bytes), source, bytes);
+    };
     return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, copy); });
   };
   space.download = [](void* state, void* queue, void* buffer, int64_t offset, void* target,
                       int64_t bytes) {
-    const auto copy = [=] { std::memcpy(target, machine_of(state).at(buffer, offset, bytes), bytes); };
+    const auto copy = [=] {
+      std::memcpy(target, machine_of(state).at(buffer, offset, bytes), bytes);
+    };
     return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, copy); });
   };
 }
@@ -41,12 +45,15 @@ void add_queues(od_space_def& space) {
   };
   space.queue_destroy = discard<Queue>;
   space.queue_wait = [](void* state, void* queue, void* event) {
-    const auto wait = [state, copy = *static_cast<Event*>(event)] { machine_of(state).run_until(copy); };
+    const auto wait = [state, copy = *static_cast<Event*>(event)] {
+      machine_of(state).run_until(copy);
+    };
     return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, wait); });
   };
   space.event_record = [](void* state, void* queue, void** event) {
-    return guard(machine_of(state).api,
-                 [&] { *event = std::make_unique<Event>(machine_of(state).record(queue)).release(); });
+    return guard(machine_of(state).api, [&] {
+      *event = std::make_unique<Event>(machine_of(state).record(queue)).release();
+    });
   };
   space.event_happened = [](void* state, void* event) -> int32_t {
     return machine_of(state).happened(*static_cast<Event*>(event)) ? 1 : 0;
@@ -64,7 +71,8 @@ od_space_def host_space() {
   space.flags = OD_DEVICE_HOST;
   space.name = "late_host";
   space.device_count = 1;
-  space.allocate = [](void* /*state*/, int64_t /*device*/, int64_t bytes, void** buffer) -> od_error* {
+  space.allocate = [](void* /*state*/, int64_t /*device*/, int64_t bytes,
+                      void** buffer) -> od_error* {
     *buffer = std::malloc(bytes);
     return nullptr;
   };
