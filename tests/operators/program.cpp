@@ -51,6 +51,12 @@ bool simd_covers(const Step& step) {
   });
 }
 
+// No layout describes every reshape, or what is left when an axis of an inner tile goes.
+bool may_reorder(const Step& step) {
+  const bool drops_axis = step.op == "squeeze" || step.op == "broadcast_to";
+  return step.op == "reshape" || (drops_axis && step.inputs[0]->tensor.desc().tiles().size() > 1);
+}
+
 void check(const Variable& variable) {
   require(variable.name + " has changed", difference(read(variable.tensor), variable.array));
   const auto padding = padding_is_zero(variable.tensor);
@@ -120,6 +126,7 @@ const Variable& Program::run(const Step& step,
                              const std::function<Tensor(const Attributes&)>& call) {
   listing_ += text('v', count_, " = ", describe(step));
   const bool covered = simd_covers(step);
+  const bool direct = !may_reorder(step);
   const Value before = session_.runtime.counters();
   const LentValues attributes(step.attributes);
   Tensor result = call(std::span(attributes.data(), attributes.size()));
@@ -129,7 +136,7 @@ const Variable& Program::run(const Step& step,
   const auto rose = [&](const char* name) {
     return after[name].integer() > before[name].integer();
   };
-  if (tuned_ && step.op != "reshape" && rose("reorders")) require(step.op, "needed a reorder");
+  if (tuned_ && direct && rose("reorders")) require(step.op, "needed a reorder");
   if (tuned_ && covered && rose("fallbacks")) require(step.op, "fell back");
   return *results_.back();
 }
