@@ -27,7 +27,7 @@ void add_benchmarks(Bench& bench) {
         static_cast<double>(runtime.counter("bytes_copied") - before) / all.desc().bytes();
     return Trial{[rows] { grow(rows); }, [=] { return Counters{{"copies of each row", copies}}; }};
   });
-  add_copy_floor(bench, "memcpy", [=] { return element_count(whole.shape) * sizeof(float); });
+  add_copy_floor(bench, "one copy", element_count(whole.shape) * sizeof(float));
 }
 
 }  // namespace opdock::bench

@@ -2,10 +2,21 @@
 
 #include <benchmark/benchmark.h>
 
+#include <chrono>
 #include <iostream>
 #include <sstream>
 
 namespace opdock::bench {
+namespace {
+
+// The last-level cache takes several passes to settle, and new threads a while to find their cores.
+void warm_up(const Trial& trial) {
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + std::chrono::milliseconds(25);
+  while (Clock::now() < end) trial.step();
+}
+
+}  // namespace
 
 Bench::Bench(std::span<char*> arguments) : context_(runtime) {
   runtime.set_threads(kThreads);
@@ -25,13 +36,14 @@ Shape Bench::parameter(const std::string& name, const Shape& otherwise) {
 }
 
 void Bench::add(const std::string& name, const std::function<Trial()>& prepare, int64_t steps) {
-  const auto measure = [this, name, prepare](benchmark::State& state) {
+  const auto measure = [this, name, prepare, steps](benchmark::State& state) {
     try {
       // This is called again for each repetition, and while the number of steps is being found.
       if (prepared_name_ != name) {
         prepared_ = {};
         prepared_ = prepare();
         prepared_name_ = name;
+        if (steps == 0) warm_up(prepared_);
       }
       for ([[maybe_unused]] auto iteration : state) prepared_.step();
       for (const auto& [key, value] : prepared_.counters ? prepared_.counters() : Counters()) {

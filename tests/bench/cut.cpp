@@ -1,4 +1,6 @@
-// Slice, concat and reorder in each layout, beside a memcpy and beside the way through plain.
+// Slice, concat and reorder in each layout, beside a bare copy and beside the way through plain.
+#include <set>
+
 #include "bench/data.hpp"
 #include "bench/floors.hpp"
 
@@ -24,20 +26,19 @@ class Source {
   std::shared_ptr<Tensor> plain_ = std::make_shared<Tensor>();
 };
 
-// The bytes of the cache lines that hold channels [begin, end) of a dense tensor.
+// The bytes of the cache lines that hold channels [begin, end) of a dense tensor. Their pattern
+// repeats from pixel to pixel, so a short row stands for all.
 int64_t touched(const Shape& shape, const std::string& layout, int64_t begin, int64_t end) {
-  const Desc desc = Desc::dense(DType::kFloat32, shape, Layout::parse(layout, 4));
-  const int64_t pixels = shape[2] * shape[3];
-  const int64_t pixel_stride = desc.stride(3);
-  std::vector<bool> lines(desc.outer_extent(1) * desc.block(1) * pixels * sizeof(float) / kLine +
-                          1);
+  constexpr int64_t kPixels = 16;
+  const Desc row =
+      Desc::dense(DType::kFloat32, Shape{1, shape[1], 1, kPixels}, Layout::parse(layout, 4));
+  std::set<int64_t> lines;
   for (int64_t channel = begin; channel < end; ++channel) {
-    const int64_t first = desc.offset(1, channel);
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      lines[(first + pixel * pixel_stride) * sizeof(float) / kLine] = true;
+    for (int64_t pixel = 0; pixel < kPixels; ++pixel) {
+      lines.insert((row.offset(1, channel) + row.offset(3, pixel)) * sizeof(float) / kLine);
     }
   }
-  return shape[0] * std::count(lines.begin(), lines.end(), true) * kLine;
+  return std::ssize(lines) * kLine * shape[0] * shape[2] * shape[3] / kPixels;
 }
 
 struct Channels {
@@ -87,16 +88,15 @@ Trial prepare(const Source& source, const Cut& cut, bool through_plain) {
 void add_cut(Bench& bench, const Source& source, const Cut& cut) {
   bench.add("opdock/" + cut.name, [=] { return prepare(source, cut, false); });
   bench.add("through plain/" + cut.name, [=] { return prepare(source, cut, true); });
-  // A memcpy reads and writes its length, so half of all the lines touched is its equal.
-  add_copy_floor(bench, "memcpy/" + cut.name, [=, shape = source.noise.shape] {
-    const Channels& result = cut.result;
-    int64_t bytes = touched(result.of(shape), cut.to, 0, result.end - result.begin);
-    for (const Channels& held : cut.operands) {
-      bytes += touched(held.of(shape), cut.from, std::max(result.begin, held.begin) - held.begin,
-                       std::min(result.end, held.end) - held.begin);
-    }
-    return bytes / 2;
-  });
+  const Shape& shape = source.noise.shape;
+  const Channels& result = cut.result;
+  int64_t bytes = touched(result.of(shape), cut.to, 0, result.end - result.begin);
+  for (const Channels& held : cut.operands) {
+    bytes += touched(held.of(shape), cut.from, std::max(result.begin, held.begin) - held.begin,
+                     std::min(result.end, held.end) - held.begin);
+  }
+  // A copy both reads and writes its length.
+  add_copy_floor(bench, "one copy/" + cut.name, bytes / 2);
 }
 
 void add_view(Bench& bench, const std::string& contender, const Source& source,

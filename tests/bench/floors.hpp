@@ -6,8 +6,8 @@
 
 namespace opdock::bench {
 
-// memcpy. `bytes` is asked only if the benchmark is chosen.
-void add_copy_floor(Bench& bench, const std::string& name, const std::function<int64_t()>& bytes);
+// A copy, by memcpy or by a loop that bypasses the cache.
+void add_copy_floor(Bench& bench, const std::string& name, int64_t bytes);
 // One pass that reads `count` floats.
 void add_read_floor(Bench& bench, const std::string& name, int64_t count);
 // out = in + constant, over `count` floats.

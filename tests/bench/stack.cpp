@@ -17,7 +17,7 @@ void add_benchmarks(Bench& bench) {
     verify(stack(samples), shape, batch);
     return Trial{[samples] { stack(samples); }};
   });
-  add_copy_floor(bench, "memcpy", [=] { return element_count(shape) * sizeof(float); });
+  add_copy_floor(bench, "one copy", element_count(shape) * sizeof(float));
 }
 
 }  // namespace opdock::bench

@@ -33,7 +33,7 @@ def named(timing: Timing) -> str:
 
 def notes(line: Line) -> str:
     counters = [
-        f"{name}: {value:.4g}"
+        f"{name}: {value:.{6 if value >= 1000 else 3}g}"
         + (f" (at most {line.bounds[name]:g})" if name in line.bounds else "")
         for name, value in line.counters.items()
     ]

@@ -8,7 +8,7 @@ ROW = Row(
             {"shape": shape},
             [Goal("row by row", [Target(FASTEST_PEER, 1 / 30)])],
             peers=("PyTorch", "ONNX Runtime", "NumPy"),
-            beside=("memcpy",),
+            beside=("one copy",),
             nearby=nearby,
         )
         for shape, nearby in with_nearby((1, 8, 4096, 64))

@@ -14,7 +14,7 @@ ROW = Row(
             {"shape": shape},
             [Goal(group, [Target(FASTEST_PEER, limit)])],
             peers=("PyTorch", "ONNX Runtime", "OpenVINO", "NumPy", "JAX", "MXNet"),
-            beside=("memcpy",),
+            beside=("one copy",),
             nearby=nearby,
         )
         for group, batch, limit in BATCHES
