@@ -21,6 +21,18 @@ TEST(OneDnn, AWindowWithGapsIsCompactedRatherThanRunByReferenceCode) {
   EXPECT_GE(session.counted("reorders"), 1);
 }
 
+TEST(OneDnn, GroupsThatFillNoBlockArePackedOnceInAnOpaqueLayout) {
+  Session session(pinned("conv", "onednn"));
+  const Tensor x = ones({1, 2 * 20, 12, 12}).to_layout("nhwc");
+  const Tensor w = full({2 * 20, 20, 3, 3}, 2);
+  const Tensor expected = full({1, 2 * 20, 10, 10}, 2 * 20 * 9);
+  session.mark();
+  const Value record = explain([&] { conv(x, w, {}, {.groups = 2}); }).back();
+  EXPECT_TRUE(record["conversions"][0]["to"].string().starts_with("onednn.2."));
+  EXPECT_TRUE(close(conv(x, w, {}, {.groups = 2}), expected));
+  EXPECT_EQ(session.counted("packs"), 1);
+}
+
 TEST(OneDnn, SaysWhyItDeclines) {
   const Session session(pinned("matmul", "onednn") + pinned("avg_pool", "onednn"));
   const Tensor doubles = random({4, 4}, 1, DType::kFloat64);

@@ -72,11 +72,29 @@ Sweep sweep_of(const Signature& call, const DescView& x, const Weights& w, const
   return sweep;
 }
 
+void list_taps(Sweep& sweep) {
+  for (const Region& region : sweep.regions) {
+    const auto [planes, lines, columns] = region.taps;
+    sweep.tap_tables.resize(std::max(std::ssize(sweep.tap_tables), planes + 1));
+    auto& tables = sweep.tap_tables[planes];
+    tables.resize(std::max(std::ssize(tables), lines + 1));
+    for (int64_t i = std::ssize(tables[lines]); i < region.tap_count(); ++i) {
+      const Offsets at = sweep.tap_step[2] * (i / lines / planes) +
+                         sweep.tap_step[0] * (i / lines % planes) + sweep.tap_step[1] * (i % lines);
+      tables[lines].push_back({at.x, at.w});
+    }
+  }
+}
+
 double serial_ns(const Signature& call, const Sweep& sweep) {
   const bool wide = sweep.along == Along::kWidth;
   const int64_t vectors = wide ? ceil_div(sweep.width.output, lanes_of(call.output().dtype()))
                                : std::ssize(sweep.channels);
-  const double tap_cycles = wide ? 2.0 + 2 * static_cast<double>(sweep.width.stride) : 2;
+  const bool narrow =
+      sweep.channels.front().count * size_of(call.output().dtype()) < kMaxVectorBytes;
+  const double tap_cycles = wide     ? 2.0 + 2 * static_cast<double>(sweep.width.stride)
+                            : narrow ? 1.2
+                                     : 2;
   constexpr double kWindowCycles = 10;
   double cycles = 0;
   for (const Region& region : sweep.regions) {
@@ -115,6 +133,7 @@ Channelwise::Channelwise(const Signature& call)
                       call.output())),
       padding_(call.output()),
       tasks_(common::threads_for(call.machine(), serial_ns(call, sweep_))) {
+  list_taps(sweep_);
   if (call.output().dtype() == DType::kFloat32) {
     float_loop_ = sweep_loop<float>();
   } else {

@@ -11,7 +11,7 @@ constexpr double kEfficiency = 0.92;
 constexpr double kLongSumSlowdown = 1.15;
 constexpr double kTileCycles = 25;
 constexpr double kLineCycles = 6;
-constexpr double kRegionCycles = 80;
+constexpr double kRegionCycles = 150;
 constexpr double kStoreCycles = 2;
 constexpr double kSumOfLanesCycles = 5;
 constexpr double kScatteredLineCycles = 12;
@@ -149,7 +149,7 @@ class Planner {
       strategy_.prefetch_results = true;
       // Each filter is a stream of writes, and hardware follows only a few. An input of fewer
       // channels than that is cheap to read again.
-      if (product_.channels() < kMaxTileRows) strategy_.block_filters = 4;
+      if (product_.channels() < kMaxTileRows) strategy_.block_filters = 12;
     }
   }
 

@@ -34,21 +34,14 @@ struct Windows {
     }
   }
 
-  // Folds in `taps` taps of each line of the windows, from `first` on. `source` reads them.
+  // Folds in `taps`, moved `shift` along the input. `source` reads them.
   template <class Source>
-  HWY_INLINE void add(const Sweep& sweep, const Region& region, const Offsets& first, int64_t taps,
-                      const Source& source) {
-    for (int64_t plane = 0; plane < region.taps[0]; ++plane) {
-      Offsets start = first + sweep.tap_step[0] * plane;
-      for (int64_t line = 0; line < region.taps[1]; ++line, start = start + sweep.tap_step[1]) {
-        Offsets at = start;
-        for (int64_t tap = 0; tap < taps; ++tap, at = at + sweep.tap_step[2]) add(at, source);
-      }
-    }
+  HWY_INLINE void add(std::span<const Sweep::Tap> taps, int64_t shift, const Source& source) {
+    for (const Sweep::Tap& tap : taps) add_tap({tap.x + shift, tap.w}, source);
   }
 
   template <class Source>
-  HWY_INLINE void add(const Offsets& at, const Source& source) {
+  HWY_INLINE void add_tap(Sweep::Tap at, const Source& source) {
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) {
       const V input = source.input(x[r] + at.x, identity());
@@ -115,7 +108,8 @@ struct WidthSource {
 template <Fold kFold, class T>
 class Sweeper {
  public:
-  Sweeper(const Sweep& sweep, const Region& region) : sweep_(sweep), region_(region) {}
+  Sweeper(const Sweep& sweep, const Region& region)
+      : sweep_(sweep), region_(region), taps_(sweep.taps_of(region)) {}
 
   void run(const Operands<T>& data, const Offsets* rows, int64_t count) const {
     if (sweep_.along == Along::kWidth) {
@@ -142,8 +136,8 @@ class Sweeper {
 
  private:
   template <class D, class Lanes>
-  void along_channels(Operands<T> data, const Offsets* rows, int64_t count,
-                      const Lanes& lanes) const {
+  HWY_NOINLINE void along_channels(Operands<T> data, const Offsets* rows, int64_t count,
+                                   const Lanes& lanes) const {
     const ChannelSource<D, Lanes> source{lanes};
     int64_t r = 0;
     for (; r + kRows <= count; r += kRows) fold_channels<D, kRows>(data, rows + r, source);
@@ -154,13 +148,13 @@ class Sweeper {
   HWY_INLINE void fold_channels(const Operands<T>& data, const Offsets* rows,
                                 const Source& source) const {
     Windows<kFold, D, Rows> windows(data, rows);
-    windows.add(sweep_, region_, {}, region_.taps[2], source);
+    windows.add(taps_, 0, source);
     windows.store(data, rows, 0, hn::Set(D(), static_cast<T>(region_.divisor)), source,
                   source.lanes);
   }
 
   template <int kStride>
-  void along_width(Operands<T> data, const Offsets* rows, int64_t count) const {
+  HWY_NOINLINE void along_width(Operands<T> data, const Offsets* rows, int64_t count) const {
     int64_t r = 0;
     for (; r + kRows <= count; r += kRows) fold_lines<kStride, kRows>(data, rows + r);
     for (; r < count; ++r) fold_lines<kStride, 1>(data, rows + r);
@@ -170,20 +164,22 @@ class Sweeper {
   HWY_INLINE void fold_lines(const Operands<T>& data, const Offsets* rows) const {
     using D = Whole<T>;
     const Sweep::Width& width = sweep_.width;
-    const Offsets& step = sweep_.tap_step[2];
+    const int64_t dilation = sweep_.tap_step[2].x;
+    const int64_t lines = region_.taps[0] * region_.taps[1];
     for (int64_t column = 0; column < width.output; column += kLanesOf<D>) {
       Windows<kFold, D, Rows> windows(data, rows);
       const WidthSource<D, kStride, All<D>> inside{};
       const int64_t taps = region_.taps[2];
-      Offsets at{.x = column * kStride - width.before};
-      if (at.x >= 0 && at.x + (taps - 1) * step.x + kStride * kLanesOf<D> <= width.input) {
-        windows.add(sweep_, region_, at, taps, inside);
+      const int64_t start = column * kStride - width.before;
+      if (start >= 0 && start + (taps - 1) * dilation + kStride * kLanesOf<D> <= width.input) {
+        windows.add(taps_, start, inside);
       } else {
-        for (int64_t tap = 0; tap < taps; ++tap, at = at + step) {
-          const Interval lanes{-at.x, width.input - at.x};
-          const WidthSource<D, kStride, Part<D>> edge{
-              {lanes.begin, lanes.end}, {lanes.begin - kLanesOf<D>, lanes.end - kLanesOf<D>}};
-          windows.add(sweep_, region_, at, 1, edge);
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          const int64_t begin = -(start + tap * dilation);
+          const int64_t end = begin + width.input;
+          const WidthSource<D, kStride, Part<D>> edge{{begin, end},
+                                                      {begin - kLanesOf<D>, end - kLanesOf<D>}};
+          windows.add(taps_.subspan(tap * lines, lines), start, edge);
         }
       }
       T divisors[kLanesOf<D>] = {};
@@ -198,6 +194,7 @@ class Sweeper {
 
   const Sweep& sweep_;
   const Region& region_;
+  const std::span<const Sweep::Tap> taps_;
 };
 
 template <class T>

@@ -1,6 +1,8 @@
 // The loops of the operators in which each channel slides a window of its own.
 #pragma once
 
+#include <span>
+
 #include "simd/linear/grid.hpp"
 
 namespace opdock::simd::linear {
@@ -23,6 +25,11 @@ struct Sweep {
     int64_t count;
   };
 
+  struct Tap {
+    int64_t x;
+    int64_t w;
+  };
+
   struct Width {
     int64_t input = 0;
     int64_t output = 0;
@@ -41,6 +48,13 @@ struct Sweep {
   Width width;
   // How many positions are done for all channels before the next ones are.
   int64_t block = kSweepBlock;
+  // By the number of taps along depth and height. The width is the slowest index within a table, so
+  // regions that differ only along it share one.
+  std::vector<std::vector<std::vector<Tap>>> tap_tables;
+
+  std::span<const Tap> taps_of(const Region& region) const {
+    return std::span(tap_tables[region.taps[0]][region.taps[1]]).first(region.tap_count());
+  }
 };
 
 // Does one of `parts` even shares of the work.
