@@ -77,7 +77,7 @@ TEST_P(LinearCases, BroadcastOperandsAreReadRight) {
 
 TEST_P(LinearCases, MaxPoolIgnoresItsPadding) {
   const Tensor x = full({1, 3, 20, 20}, -5);
-  for (const char* layout : {"nchw", "nhwc", "nChw16c"}) {
+  for (const char* layout : {"nchw", "nhwc", "nChw8c"}) {
     EXPECT_TRUE(close(max_pool(x.to_layout(layout), 3, {.stride = {1}, .padding = {1}}), x));
   }
 }

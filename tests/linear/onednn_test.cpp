@@ -1,3 +1,5 @@
+#include <hwy/targets.h>
+
 #include "support/support.hpp"
 
 namespace opdock::test {
@@ -22,6 +24,7 @@ TEST(OneDnn, AWindowWithGapsIsCompactedRatherThanRunByReferenceCode) {
 }
 
 TEST(OneDnn, GroupsThatFillNoBlockArePackedOnceInAnOpaqueLayout) {
+  if ((hwy::SupportedTargets() & HWY_AVX2) == 0) GTEST_SKIP() << "oneDNN packs these with AVX2";
   Session session(pinned("conv", "onednn"));
   const Tensor x = ones({1, 2 * 20, 12, 12}).to_layout("nhwc");
   const Tensor w = full({2 * 20, 20, 3, 3}, 2);
