@@ -161,6 +161,7 @@ TEST_F(OnnxBlock, WritesOverAValueThatDies) {
                                      .node("Relu", {"b"}, {"y"})
                                      .output("y"));
   const Tensor x = iota({1024});
+  model(x);  // the first call also allocates the context's scratch
   session.mark();
   const Tensor y = model(x).tensor();
   EXPECT_EQ(session.counted("allocations"), 1);
