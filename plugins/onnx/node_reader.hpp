@@ -14,6 +14,11 @@ class NodeReader {
 
   int64_t opset() const { return opset_; }
   size_t output_count() const { return node_.outputs.size(); }
+  // Null unless the input is known at load.
+  const Tensor* constant(size_t input) const {
+    return input < inputs_.size() && inputs_[input].constant ? &inputs_[input].constant->tensor
+                                                             : nullptr;
+  }
 
   // Attributes: nothing if the node lacks it, and an error if it is of another type.
   std::optional<int64_t> integer(std::string_view name);

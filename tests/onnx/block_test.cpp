@@ -115,6 +115,17 @@ TEST_F(OnnxBlock, FoldsConstantsAndDropsUnusedNodesAtLoad) {
   EXPECT_TRUE(close(model(floats({1, 1})).tensor(), floats({2, 3})));
 }
 
+TEST_F(OnnxBlock, MergesConstantStatisticsAtLoad) {
+  const Block model =
+      load_model(x_to_y()
+                     .node("Constant", {}, {"c"}, tensor_attribute("value", floats({4})))
+                     .node("BatchNormalization", {"x", "c", "c", "c", "c"}, {"y"},
+                           float_attribute("epsilon", 0)));
+  EXPECT_EQ(trace(model, floats({1, 2})),
+            (Names{"y_node:reshape", "y_node:multiply", "y_node:reshape", "y_node:add"}));
+  EXPECT_TRUE(close(model(floats({1, 2})).tensor(), floats({-2, 0})));
+}
+
 TEST_F(OnnxBlock, DoesShapeArithmeticOnTheHost) {
   const Block model =
       load_model(OnnxWriter()

@@ -12,15 +12,31 @@ auto softmax_axes(NodeReader& node) {
   };
 }
 
+// A batch normalization's statistics, merged so that x takes one multiplication and one addition.
+struct Affine {
+  // input(i) is the node's: the scale, the bias, the mean and the variance are 1 to 4.
+  template <class Input>
+  Affine(const Input& input, const Coefficient& epsilon)
+      : scale(input(1) / sqrt(input(4) + epsilon.beside(input(4)))),
+        shift(input(2) - input(3) * scale) {}
+
+  Tensor scale;
+  Tensor shift;
+};
+
 }  // namespace
 
-// The statistics are parameters, which a host may set, so they are merged on each call. That is
-// work per channel; x itself takes one multiplication and one addition.
 Step batch_norm_step(NodeReader& node, const char* /*op*/) {
   node.insist("spatial", 1);
   node.insist("training_mode", 0);
   node.accept("momentum", AttributeType::kFloat);  // only training uses it
-  return [epsilon = Coefficient(node.real("epsilon").value_or(1e-5F))](NodeCall& io) {
+  const Coefficient epsilon(node.real("epsilon").value_or(1e-5F));
+  // Statistics that are parameters cannot be merged at load, because a host may set them.
+  std::optional<Affine> known;
+  if (node.constant(1) && node.constant(2) && node.constant(3) && node.constant(4)) {
+    known.emplace([&](size_t i) { return *node.constant(i); }, epsilon);
+  }
+  return [epsilon, known](NodeCall& io) {
     Tensor x = io.take(0);
     const DType dtype = x.dtype();
     Shape per_channel(std::max(x.rank() - 1, 1), 1);
@@ -31,10 +47,9 @@ Step batch_norm_step(NodeReader& node, const char* /*op*/) {
              ", but there are ", per_channel[0], " channels");
       }
     }
-    const Tensor& variance = io.tensor(4);
-    const Tensor scale = io.tensor(1) / sqrt(variance + epsilon.beside(variance));
-    x *= reshape(scale, per_channel);
-    x += reshape(io.tensor(2) - io.tensor(3) * scale, per_channel);
+    const Affine affine = known ? *known : Affine([&](size_t i) { return io.tensor(i); }, epsilon);
+    x *= reshape(affine.scale, per_channel);
+    x += reshape(affine.shift, per_channel);
     io.give(cast(x, dtype));
   };
 }
