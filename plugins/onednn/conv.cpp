@@ -54,7 +54,7 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
   const bool by_products = is_named(desc, "gemm") && !is_named(desc, "brgemm");
   const bool narrow = machine.vector_bytes > 32 && !is_named(desc, "avx512") && !by_products;
   const double efficiency = is_named(desc, "dw") ? 0.7 : narrow ? 0.85 : by_products ? 0.9 : 0.97;
-  constexpr double kSetUpNs = 1000;
+  constexpr double kSetUpNs = 5000;
   return kSetUpNs + common::compute_ns(machine, flops_of(call) * padding, efficiency) +
          traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) : 0);
 }
