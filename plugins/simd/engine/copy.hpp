@@ -11,6 +11,9 @@ inline bool should_stream(const od_machine& machine, DescView output) {
   return output.bytes() >= machine.l3_bytes / 2;
 }
 
+// In bytes. The partial lines at the ends of shorter rows would cost more than streaming saves.
+inline constexpr int64_t kShortestStreamedRow = 1024;
+
 class Copy {
  public:
   Copy() = default;
@@ -44,7 +47,7 @@ class Copy {
     bool zeroes;
   };
 
-  void add(const Nest& nest, int64_t size, bool zeroes, bool streaming);
+  void add(const Nest& nest, TileCopy::Geometry geometry, bool zeroes, bool streaming);
   void run_tiles(std::byte* to, const std::byte* from, Share share) const;
 
   std::vector<Sweep> sweeps_;

@@ -8,11 +8,15 @@ namespace {
 constexpr int64_t kShortRow = 64;
 // Where nothing needs a buffer, tiles need only be small enough to share among threads.
 constexpr int64_t kDirectTileElements = 4 * kBufferElements;
+// Small enough that reading one tile overlaps with writing the last.
+constexpr int64_t kStreamedTileElements = kBufferElements / 2;
 
 }  // namespace
 
 Map::Map(const Signature& call, Program program, double compute_ns)
-    : program_(std::move(program)), function_(program_.sole_function()) {
+    : program_(std::move(program)),
+      function_(program_.sole_function()),
+      streaming_(should_stream(call.machine(), call.output())) {
   const DescView output = call.output();
   std::vector<View> views{View::whole(output)};
   for (int i = 0; i < call.input_count(); ++i) {
@@ -26,7 +30,7 @@ Map::Map(const Signature& call, Program program, double compute_ns)
     Sweep sweep = plan(nest, kDirectTileElements);
     const auto needs_buffer = [](const Access& access) { return access.kind != Access::kDirect; };
     if (function_ == nullptr || std::ranges::any_of(sweep.operands, needs_buffer)) {
-      sweep = plan(nest, kBufferElements);
+      sweep = plan(nest, streaming_ ? kStreamedTileElements : kBufferElements);
       buffered = true;
     }
     for (int i = 0; i < std::ssize(sizes_); ++i) footprint_ += sweep.walk.footprint(i, sizes_[i]);
@@ -57,7 +61,10 @@ Map::Access Map::plan_access(const Sweep& sweep, int operand) const {
   const Steps steps{sweep.walk.row_strides()[operand], sweep.walk.column_strides()[operand]};
   const Steps dense{columns * size, size};
   if ((steps.column == size || columns == 1) && (!sweep.joined || steps.row == dense.row)) {
-    return {Access::kDirect, steps.row};
+    if (operand > 0 || !streaming_) return {Access::kDirect, steps.row};
+    const int64_t run = columns * size * (sweep.joined ? sweep.walk.first_tile().rows : 1);
+    if (run < kShortestStreamedRow) return {Access::kDirect, steps.row};
+    return {Access::kStreamed, dense.row, TileCopy({size, {steps.row, size}, dense}, true)};
   }
   if (operand == 0) return {Access::kStaged, dense.row, TileCopy({size, steps, dense})};
   if (sweep.joined && steps.row == 0 && kMaxLanes % columns == 0) {
@@ -78,6 +85,7 @@ void Map::run_tiles(const Frame& frame) const {
       for (const Sweep& sweep : sweeps_) run_sweep(frame, sweep, band, scratch);
       padding_.run(frame.output(), nullptr, band);
     });
+    if (streaming_) finish_streaming();
   });
 }
 
@@ -91,6 +99,11 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
     bool operator==(const Held&) const = default;
   };
   std::array<Held, kMaxOperands - 1> held{};
+  const Access& output = sweep.operands[0];
+  // In place, the result's lines have just been read, so streaming them would save nothing.
+  const bool direct = output.kind == Access::kDirect ||
+                      (output.kind == Access::kStreamed && frame.output() == frame.input(0));
+  const int64_t pitch = direct ? sweep.walk.row_strides()[0] : output.pitch;
 
   sweep.walk.for_each_tile(share, [&](const Tile& tile) {
     std::array<Source, kMaxOperands - 1> inputs;
@@ -110,12 +123,11 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
       held[i] = wanted;
     }
 
-    const Access& output = sweep.operands[0];
     std::byte* target = frame.output() + tile.at[0];
-    std::byte* results = output.kind == Access::kDirect ? target : scratch;
+    std::byte* results = direct ? target : scratch;
     const int64_t rows = sweep.joined ? 1 : tile.rows;
     const int64_t count = sweep.joined ? tile.rows * tile.columns : tile.columns;
-    for (int64_t row = 0; row < rows; ++row, results += output.pitch) {
+    for (int64_t row = 0; row < rows; ++row, results += pitch) {
       if (function_ != nullptr) {
         function_(results, inputs.data(), count);
       } else {
@@ -123,7 +135,9 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
       }
       for (int i = 0; i < input_count; ++i) inputs[i].data += sweep.operands[i + 1].pitch;
     }
-    if (output.kind != Access::kDirect) output.copy(target, scratch, tile.rows, tile.columns);
+    if (direct) return;
+    if (output.kind == Access::kStreamed) return output.copy(target, scratch, rows, count);
+    output.copy(target, scratch, tile.rows, tile.columns);
   });
 }
 

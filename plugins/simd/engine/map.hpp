@@ -26,6 +26,7 @@ class Map {
     enum Kind {
       kDirect,     // it is already
       kStaged,     // through a buffer
+      kStreamed,   // a result that goes through a buffer so as to bypass the cache
       kRepeating,  // through a buffer that holds kMaxLanes elements for each row
     };
     Kind kind = kDirect;
@@ -53,6 +54,7 @@ class Map {
   int64_t footprint_ = 0;
   int64_t thread_scratch_ = 0;
   int threads_ = 1;
+  bool streaming_;
 };
 
 }  // namespace opdock::simd

@@ -1,12 +1,15 @@
 #include "simd/engine/reduction.hpp"
 
+#include <bit>
+
 namespace opdock::simd {
 namespace {
 
 // What a tile of totals, or one slab, should read at a time: enough to hide the walking.
 constexpr int64_t kBlockElements = 8192;
 // Fewer reduced elements than this do not pay for a sum across a vector's lanes.
-constexpr int64_t kShortFold = 32;
+constexpr int64_t kShortFold = 6;
+constexpr int64_t kPrefetchBytes = 8192;
 
 // How far a loop moves the input; one that does not move it counts as the farthest.
 uint64_t distance(const Loop& loop) { return std::abs(loop.strides[1]) - 1; }
@@ -50,13 +53,16 @@ int64_t Reduction::tile_count() const {
 Reduction::Region Reduction::plan_region(const Nest& kept, const std::vector<Nest>& reduced,
                                          const Options& options) const {
   const Loop inner = reduced.empty() ? Loop{} : reduced[0].loop(0);
-  const bool short_fold = reduced_count_ < kShortFold && kept.loop(0).count >= kMaxLanes;
+  // Staging goes row by row, so it needs longer ones.
+  const int64_t shortest = widen_.step_count() > 0 ? 4 * kMaxLanes : kShortFold;
+  const bool short_fold = reduced_count_ < shortest && kept.loop(0).count >= kMaxLanes;
   if (!short_fold && (kept.loops.empty() || distance(inner) < distance(kept.loop(0)))) {
     // Where the totals lie inside a reduced loop, a tile takes all that share its stretch.
     const bool inside = !reduced.empty() && reduced[0].loops.size() > 1 &&
                         distance(kept.loop(0)) < distance(reduced[0].loop(1));
     const int64_t each = inside && !options.rewrites ? inner.count : reduced_count_;
-    return {Walk(kept, {1, 1, fit(kBlockElements, each, kBufferElements)}), true, 0};
+    const int64_t rows = std::bit_floor<uint64_t>(fit(kBlockElements, each, kBufferElements));
+    return {Walk(kept, {1, 1, rows}), true, 0};
   }
 
   const bool contiguous = kept.loop(0).strides[1] == input_size_;
@@ -93,11 +99,17 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
                             ? Tiling{1, fit(options.max_across, columns, kMaxDepthAcross), columns}
                             : Tiling{1, 1, depth};
   Pass pass{Walk(reduced, tiling), input, output, staged};
+  const Tile& tile = pass.walk.first_tile();
+  const int64_t rows = region.across ? kept.first_tile().columns : kept.first_tile().rows;
+  const int64_t steps = region.across ? tile.rows : tile.columns;
+  const int64_t span = (rows - 1) * input.row + (steps - 1) * input.depth +
+                       (columns - 1) * input.column + input_size_;
+  if (span == rows * steps * columns * input_size_) pass.ahead = kPrefetchBytes;
   if (staged) {
     // The buffer's rows are as far apart as in the widest slab.
     const Steps buffer{columns * input_size_, input_size_};
     pass.pitch = columns;
-    pass.load = TileCopy({input_size_, buffer, {input.depth, input.column}});
+    pass.load = TileCopy({input_size_, buffer, {input.depth, input.column}, 0, pass.ahead});
     pass.store = TileCopy({input_size_, {output.depth, output.column}, buffer});
   }
   return pass;
@@ -106,6 +118,7 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
 Slab Reduction::stage(const Pass& pass, Slab slab, int64_t row, std::byte* scratch) const {
   const int64_t count = (slab.depth - 1) * pass.pitch + slab.columns;
   const std::byte* from = slab.data + row * pass.input.row;
+
   if (widen_.step_count() == 0) {
     pass.load(scratch, from, slab.depth, slab.columns);
   } else {
@@ -120,6 +133,7 @@ Slab Reduction::stage(const Pass& pass, Slab slab, int64_t row, std::byte* scrat
   }
   slab.data = scratch;
   slab.rows = 1;
+  slab.ahead = 0;
   slab.strides = {0, pass.pitch * working_size_, working_size_};
   return slab;
 }

@@ -23,7 +23,8 @@ class Reduction {
     Walk walk;
     Slab::Strides input;
     Slab::Strides output;
-    bool staged;        // slabs are single rows, in a buffer
+    bool staged;  // slabs are single rows, in a buffer
+    int64_t ahead = 0;
     int64_t pitch = 0;  // of that buffer, in elements
     TileCopy load{};
     TileCopy store{};
@@ -68,7 +69,8 @@ class Reduction {
                   region.pitch,
                   tile.at[0],
                   pass.output.depth,
-                  pass.output.column};
+                  pass.output.column,
+                  pass.ahead};
         Place place{pass, 0, kept.at[0] + tile.at[0]};
         if (!pass.staged) return visit(slab, place);
         for (int64_t row = 0; row < slab.rows; ++row) {

@@ -16,9 +16,14 @@ std::optional<size_t> transposed_loop(const Nest& nest, Ints sizes) {
   return std::nullopt;
 }
 
-// The innermost loop that makes a tile worth its overhead; failing that, the longest.
+// A long loop along which short rows of the first input lie end to end. Failing that, the innermost
+// that makes a tile worth its overhead, or else the longest.
 size_t long_loop(const Nest& nest) {
   constexpr int64_t kWorthwhileTile = 128;
+  const int64_t row = nest.loop(0).count * nest.loop(0).strides[1];
+  for (size_t i = 1; i < nest.loops.size() && row > 0 && row <= kCacheLine; ++i) {
+    if (nest.loops[i].strides[1] == row && nest.loops[i].count >= kWorthwhileTile) return i;
+  }
   size_t best = 1;
   for (size_t i = 2; i < nest.loops.size(); ++i) {
     if (nest.loops[best].count * nest.loops[0].count >= kWorthwhileTile) break;
@@ -38,7 +43,16 @@ Tiling choose_tiling(const Nest& nest, Ints sizes, int64_t elements) {
         elements / std::bit_ceil<uint64_t>(std::min(nest.loop(*transposed).count, kSide));
   }
   tiling.columns = std::min(tiling.columns, nest.loop(0).count);
-  tiling.rows = std::bit_floor<uint64_t>(elements / tiling.columns);
+  tiling.rows = elements / tiling.columns;
+  if (!transposed) {
+    // Where rows have gaps, the tiles that fill those must still find them in the cache.
+    constexpr int64_t kSpan = 8 << 10;
+    constexpr int64_t kFewestRows = 32;
+    const Offsets strides = nest.loop(tiling.row_loop).strides;
+    const int64_t stride = std::max({std::abs(strides[0]), std::abs(strides[1]), int64_t{1}});
+    tiling.rows = std::min(tiling.rows, std::max(kSpan / stride, kFewestRows));
+  }
+  tiling.rows = std::bit_floor<uint64_t>(tiling.rows);
   return tiling;
 }
 

@@ -61,6 +61,8 @@ class Walk {
 
   const Offsets& row_strides() const { return rows_.strides; }
   const Offsets& column_strides() const { return columns_.strides; }
+  // From one tile to the next, more often than not.
+  Offsets next_tile() const { return loops_[0].count > 1 ? loops_[0].strides : Offsets{}; }
   // No other is larger.
   const Tile& first_tile() const { return first_; }
   int64_t tile_count() const { return tile_count_; }

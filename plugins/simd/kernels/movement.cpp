@@ -100,6 +100,7 @@ struct Join : Assembly {
     const int64_t block = output.block(axis);
     View to = View::whole(output);
     Shape shape = shape_of(output);
+    bool shares_blocks = false;
     for (int i = 0; i < call.input_count(); ++i) {
       const DescView input = call.input(i);
       shape[axis] = stacks ? 1 : input.extent(axis);
@@ -110,11 +111,12 @@ struct Join : Assembly {
         if (stacks) from.axes.insert(from.axes.begin() + axis, View::Axis{});
         add(i, shape, to, from);
       }
+      shares_blocks = shares_blocks || to.axes[axis].begin % block != 0;
       to.axes[axis].begin += shape[axis];
     }
     zero_padding(output);
     const int64_t stretch = output.outer_extent(axis) * std::abs(output.stride(axis));
-    finish(call, stretch * size_of(output.dtype()) / call.input_count());
+    finish(call, shares_blocks ? 0 : stretch * size_of(output.dtype()) / call.input_count());
   }
 
   static bool is_alike(DescView a, DescView b) { return a.get() == b.get() || a == b; }

@@ -77,6 +77,11 @@ HWY_INLINE void convert_lanes(To* HWY_RESTRICT to, const From* HWY_RESTRICT from
       hn::StoreU(hn::DemoteTo(halves, hn::LoadU(Tag<From>(), from + i)), halves,
                  reinterpret_cast<hwy::float16_t*>(to + i));
     }
+  } else if constexpr (std::is_same_v<To, int32_t> && sizeof(From) < 4) {
+    const hn::Rebind<From, Tag<To>> narrow;
+    for (int64_t i = 0; i < kMaxLanes; i += kLanes<To>) {
+      hn::StoreU(hn::PromoteTo(Tag<To>(), hn::LoadU(narrow, from + i)), Tag<To>(), to + i);
+    }
   } else {
     for (int64_t i = 0; i < kMaxLanes; ++i) to[i] = convert<To>(from[i]);
   }

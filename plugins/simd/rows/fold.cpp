@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <limits>
-#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/rows/fold.cpp"
@@ -24,6 +23,38 @@ const T* elements(const Slab& slab, int64_t row, int64_t depth) {
   return reinterpret_cast<const T*>(slab.data + row * slab.strides.row +
                                     depth * slab.strides.depth);
 }
+
+template <class T>
+const T* advance(const T* from, int64_t bytes) {
+  return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(from) + bytes);
+}
+
+// Loads a slab's vectors. They may be taken out of order, which the hardware's prefetcher cannot
+// follow, so this prefetches as many bytes as it loads, in order.
+template <class T>
+class Reader {
+ public:
+  HWY_INLINE explicit Reader(const Slab& slab)
+      : next_(slab.ahead == 0 || kLanes<T> == 1 ? nullptr : slab.data + slab.ahead) {}
+
+  HWY_INLINE Vec<T> whole(const T* from) {
+    prefetch(kLanes<T>);
+    return hn::LoadU(Tag<T>(), from);
+  }
+  HWY_INLINE Vec<T> first(const T* from, int64_t count) {
+    prefetch(count);
+    return load_first(Tag<T>(), from, count);
+  }
+
+ private:
+  HWY_INLINE void prefetch(int64_t count) {
+    if (next_ == nullptr) return;
+    __builtin_prefetch(next_);
+    next_ += count * sizeof(T);
+  }
+
+  const std::byte* next_;
+};
 
 // Sums, products and extremes.
 template <class T, FoldKind kKind>
@@ -69,28 +100,66 @@ struct Folder {
     }
   }
 
-  static HWY_INLINE T fold_row(const T* from, int64_t depth, int64_t depth_stride, int64_t count) {
+  // Lane i of the result combines the lanes of vector i. That shares the shuffles among them.
+  template <int64_t kCount>
+  static HWY_INLINE Vec<T> combine_each(const Vec<T>* vectors) {
+    if constexpr (kCount == 1) {
+      return *vectors;
+    } else {
+      const Vec<T> low = combine_each<kCount / 2>(vectors);
+      const Vec<T> high = combine_each<kCount / 2>(vectors + kCount / 2);
+      return combine(ConcatEven(Tag<T>(), high, low), ConcatOdd(Tag<T>(), high, low));
+    }
+  }
+
+  static HWY_INLINE Vec<T> padded(Vec<T> part, int64_t count) {
+    return hn::IfThenElse(hn::FirstN(Tag<T>(), count), part, splat(identity()));
+  }
+
+  // The depth of one vector of columns, or of its first `count`.
+  template <bool kWhole>
+  static HWY_INLINE Vec<T> fold_column(Reader<T>& read, const T* from, int64_t depth,
+                                       int64_t stride, int64_t count = 0) {
+    const auto at = [&](int64_t step) HWY_ATTR {
+      const T* lanes = advance(from, step * stride);
+      return kWhole ? read.whole(lanes) : read.first(lanes, count);
+    };
+    Vec<T> part = at(0);
+    int64_t step = 1;
+    for (; step + 1 < depth; step += 2) {
+      const Vec<T> first = at(step);
+      part = combine(part, combine(first, at(step + 1)));
+    }
+    return step < depth ? combine(part, at(step)) : part;
+  }
+
+  // The depth and columns of one row, into the lanes of one vector.
+  static HWY_INLINE Vec<T> fold_row(Reader<T>& read, const T* from, int64_t depth,
+                                    const Slab& slab) {
     constexpr int64_t kStep = kLanes<T>;
-    const Tag<T> d;
+    const int64_t whole = (slab.columns - 1) / kStep * kStep;
+    const int64_t rest = slab.columns - whole;
+
+    if (whole == 0)
+      return padded(fold_column<false>(read, from, depth, slab.strides.depth, rest), rest);
     Vec<T> a = splat(identity());
     Vec<T> b = a;
     Vec<T> c = a;
     Vec<T> e = a;
-    for (; depth > 0; --depth, from += depth_stride / static_cast<int64_t>(sizeof(T))) {
+    for (; depth > 0; --depth, from = advance(from, slab.strides.depth)) {
       int64_t i = 0;
-      for (; i + 4 * kStep <= count; i += 4 * kStep) {
-        a = combine(a, hn::LoadU(d, from + i));
-        b = combine(b, hn::LoadU(d, from + i + kStep));
-        c = combine(c, hn::LoadU(d, from + i + 2 * kStep));
-        e = combine(e, hn::LoadU(d, from + i + 3 * kStep));
+      for (; i + 4 * kStep <= whole; i += 4 * kStep) {
+        a = combine(a, read.whole(from + i));
+        b = combine(b, read.whole(from + i + kStep));
+        c = combine(c, read.whole(from + i + 2 * kStep));
+        e = combine(e, read.whole(from + i + 3 * kStep));
       }
-      Vec<T> rest = hn::IfThenElse(hn::FirstN(d, count % kStep),
-                                   load_first(d, from + count - count % kStep, count % kStep),
-                                   splat(identity()));
-      for (; i + kStep <= count; i += kStep) rest = combine(rest, hn::LoadU(d, from + i));
-      a = combine(a, rest);
+      if (i < whole) a = combine(a, read.whole(from + i));
+      if (i + kStep < whole) b = combine(b, read.whole(from + i + kStep));
+      if (i + 2 * kStep < whole) c = combine(c, read.whole(from + i + 2 * kStep));
+      e = combine(e, padded(read.first(from + whole, rest), rest));
     }
-    return combine_lanes(d, combine(combine(a, b), combine(c, e)));
+    return combine(combine(a, b), combine(c, e));
   }
 
   static void start(Totals totals, int64_t count) {
@@ -103,26 +172,26 @@ struct Folder {
   static void across(const Slab& block, Totals totals, int64_t slot) {
     const Slab slab = block;
     const hn::CappedTag<T, 1> one;
-    for (int64_t row = 0; row < slab.rows; ++row) {
-      const T part =
-          fold_row(elements<T>(slab, row, 0), slab.depth, slab.strides.depth, slab.columns);
-      absorb(one, hn::Set(one, part), totals, slot + row);
-    }
-  }
+    Reader<T> read(slab);
 
-  template <bool kWhole>
-  static HWY_INLINE Vec<T> fold_column(const T* from, int64_t depth, int64_t stride,
-                                       int64_t count) {
-    const auto next = [&]() HWY_ATTR {
-      const T* lanes = std::exchange(from, from + stride / static_cast<int64_t>(sizeof(T)));
-      return kWhole ? hn::LoadU(Tag<T>(), lanes) : load_first(Tag<T>(), lanes, count);
-    };
-    Vec<T> part = next();
-    for (; depth > 2; depth -= 2) {
-      const Vec<T> first = next();
-      part = combine(part, combine(first, next()));
+    const bool one_load = slab.depth == 1 && slab.columns <= kLanes<T>;
+    int64_t row = 0;
+    for (; row + kLanes<T> <= slab.rows; row += kLanes<T>) {
+      Vec<T> parts[kLanes<T>];
+      if (one_load) {
+        for (int64_t i = 0; i < kLanes<T>; ++i) {
+          parts[i] = padded(read.first(elements<T>(slab, row + i, 0), slab.columns), slab.columns);
+        }
+      } else {
+        for (int64_t i = 0; i < kLanes<T>; ++i)
+          parts[i] = fold_row(read, elements<T>(slab, row + i, 0), slab.depth, slab);
+      }
+      absorb(Tag<T>(), combine_each<kLanes<T>>(parts), totals, slot + row);
     }
-    return depth == 2 ? combine(part, next()) : part;
+    for (; row < slab.rows; ++row) {
+      const Vec<T> part = fold_row(read, elements<T>(slab, row, 0), slab.depth, slab);
+      absorb(one, hn::Set(one, combine_lanes(Tag<T>(), part)), totals, slot + row);
+    }
   }
 
   static void down(const Slab& block, Totals totals, int64_t slot) {
@@ -130,16 +199,17 @@ struct Folder {
     constexpr int64_t kRun = 8;
     const Slab slab = block;
     const int64_t stride = slab.strides.depth;
+    Reader<T> read(slab);
     for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
       for (int64_t depth = 0, run = 0; depth < slab.depth; depth += run) {
         run = slab.depth - depth < 2 * kRun ? slab.depth - depth : kRun;
         const T* from = elements<T>(slab, row, depth);
         int64_t i = 0;
         for (; i + kLanes<T> <= slab.columns; i += kLanes<T>) {
-          absorb(Tag<T>(), fold_column<true>(from + i, run, stride, 0), totals, slot + i);
+          absorb(Tag<T>(), fold_column<true>(read, from + i, run, stride), totals, slot + i);
         }
         if (i == slab.columns) continue;
-        absorb(Tag<T>(), fold_column<false>(from + i, run, stride, slab.columns - i), totals,
+        absorb(Tag<T>(), fold_column<false>(read, from + i, run, stride, slab.columns - i), totals,
                slot + i);
       }
     }
@@ -176,10 +246,11 @@ struct Finder {
   }
 
   static void across(const Slab& slab, Totals totals, int64_t slot) {
+    Reader<T> read(slab);
     for (int64_t row = 0; row < slab.rows; ++row) {
       for (int64_t depth = 0; depth < slab.depth; ++depth) {
         const T* from = elements<T>(slab, row, depth);
-        const T extreme = Extreme::fold_row(from, 1, 0, slab.columns);
+        const T extreme = Extreme::combine_lanes(Tag<T>(), Extreme::fold_row(read, from, 1, slab));
         if (beats(*slots<T>(totals.values, slot + row), extreme)) continue;
         int64_t i = 0;
         while (i + 1 < slab.columns && beats(extreme, from[i])) ++i;

@@ -28,6 +28,8 @@ struct Slab {
   int64_t index;
   int64_t index_per_depth;
   int64_t index_per_column;
+  // If the slab is one run of memory, how many bytes ahead to prefetch; otherwise 0.
+  int64_t ahead;
 };
 
 // Two arrays, with room for a multiple of kMaxLanes.

@@ -19,9 +19,9 @@ using Geometry = TileCopy::Geometry;
 constexpr int64_t kLine = 64;
 constexpr int64_t kVectorBytes = hn::MaxLanes(hn::ScalableTag<uint8_t>());
 
-// Rows this far apart defeat the hardware's prefetcher, so we ask for them some steps early.
+// Elements this far apart defeat the hardware's prefetcher, so we ask for them some steps early.
 constexpr int64_t kFarApart = 512;
-constexpr int64_t kStepsAhead = 16;
+constexpr int64_t kStepsAhead = 32;
 
 HWY_INLINE void prefetch(std::byte* to, int64_t to_step, const std::byte* from, int64_t from_step) {
   __builtin_prefetch(to + kStepsAhead * to_step, 1);
@@ -53,17 +53,19 @@ HWY_INLINE void put(std::byte* to, const std::byte* from, int64_t offset) {
 // Rows of kBytes to twice that take two moves, which may overlap, and need neither loop nor mask.
 template <class Fill, int64_t kBytes = kLine>
 HWY_INLINE void put_short_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t bytes,
-                               int64_t to_step, int64_t from_step) {
+                               const Geometry& geometry) {
   if constexpr (kBytes > sizeof(std::conditional_t<std::is_void_v<Fill>, char, Fill>)) {
     if (bytes < kBytes) {
-      return put_short_rows<Fill, kBytes / 2>(to, from, rows, bytes, to_step, from_step);
+      return put_short_rows<Fill, kBytes / 2>(to, from, rows, bytes, geometry);
     }
   }
-  if (std::max(to_step, from_step) >= kFarApart) {
+  const int64_t to_step = geometry.to.row;
+  const int64_t from_step = geometry.from.row;
+  if (geometry.prefetch_rows) {
     for (; rows > 0; --rows, to += to_step, from += from_step) {
       prefetch(to, to_step, from, from_step);
       put<Fill, kBytes>(to, from, 0);
-      put<Fill, kBytes>(to, from, bytes - kBytes);
+      if (bytes > kBytes) put<Fill, kBytes>(to, from, bytes - kBytes);
     }
   } else if (bytes == kBytes) {
     for (; rows > 0; --rows, to += to_step, from += from_step) put<Fill, kBytes>(to, from, 0);
@@ -86,7 +88,7 @@ void put_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t column
   const int64_t bytes = columns * geometry.size;
   const int64_t to_step = geometry.to.row;
   const int64_t from_step = geometry.from.row;
-  if (bytes <= 2 * kLine) return put_short_rows<Fill>(to, from, rows, bytes, to_step, from_step);
+  if (bytes <= 2 * kLine) return put_short_rows<Fill>(to, from, rows, bytes, geometry);
   for (; rows > 0; --rows, to += to_step, from += from_step) {
     put<Fill, kLine>(to, from, 0);
     for (int64_t i = 1 + bytes_to_line(to + 1); i < bytes - kLine; i += kLine) {
@@ -131,6 +133,7 @@ void stream_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t col
   const hn::ScalableTag<uint8_t> d;
   const int64_t bytes = columns * geometry.size;
   for (; rows > 0; --rows, to += geometry.to.row, from += geometry.from.row) {
+    if (geometry.prefetch_rows) __builtin_prefetch(from + kStepsAhead * geometry.from.row);
     int64_t i = std::min(bytes_to_line(to), bytes);
     if (i > 0) std::memcpy(to, from, i);
     for (const int64_t end = i + (bytes - i) / kLine * kLine; i < end; i += kVectorBytes) {
@@ -141,15 +144,65 @@ void stream_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t col
   }
 }
 
+// The tile is one run of memory on both sides, so it is a blend of two streams.
+template <bool kStreaming>
+void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*columns*/,
+                 const Geometry& geometry) {
+  using Word = uint32_t;
+  constexpr int64_t kSize = sizeof(Word);
+  const Tag<Word> d;
+  const int64_t count = rows * geometry.to.row / kSize;
+  const Vec<Word> row_mask = splat<Word>(geometry.to.row / kSize - 1);
+  const Vec<Word> splice = splat<Word>(geometry.splice / kSize);
+  const auto* first = reinterpret_cast<const Word*>(from);
+  const auto* second = reinterpret_cast<const Word*>(from + geometry.splice_shift);
+  auto* target = reinterpret_cast<Word*>(to);
+  const auto blend = [&](int64_t i, Mask<Word> early, Mask<Word> wanted) HWY_ATTR {
+    return hn::Or(hn::MaskedLoad(hn::And(early, wanted), d, first + i),
+                  hn::MaskedLoad(hn::AndNot(early, wanted), d, second + i));
+  };
+  const auto early_at = [&](int64_t i) HWY_ATTR {
+    return hn::Lt(hn::And(hn::Add(hn::Iota(d, 0), splat<Word>(i)), row_mask), splice);
+  };
+  const auto put_part = [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t i = begin; i < end; i += kLanes<Word>) {
+      const int64_t lanes = std::min(end - i, kLanes<Word>);
+      store_first(blend(i, early_at(i), hn::FirstN(d, lanes)), target + i, lanes);
+    }
+  };
+
+  constexpr int64_t kVectors = kLine / kSize / kLanes<Word>;
+  int64_t i = std::min(bytes_to_line(to) / kSize, count);
+  put_part(0, i);
+  const bool aligned = bytes_to_line(to) % kSize == 0;
+  Mask<Word> early[kVectors];
+  for (int64_t v = 0; v < kVectors; ++v) early[v] = early_at(i + v * kLanes<Word>);
+  // All loads come first: one that straddles the last store's place in a page would wait for it.
+  constexpr int64_t kBatch = 8;
+  while (i + kBatch * kLanes<Word> <= count) {
+    Vec<Word> words[kBatch];
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < kBatch; ++v) {
+      words[v] = blend(i + v * kLanes<Word>, early[v % kVectors], hn::FirstN(d, kLanes<Word>));
+    }
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < kBatch; ++v, i += kLanes<Word>) {
+      kStreaming&& aligned ? hn::Stream(words[v], d, target + i)
+                           : hn::StoreU(words[v], d, target + i);
+    }
+  }
+  put_part(i, count);
+}
+
 // Splitting the even lanes from the odd ones, log2(kSide) times over, transposes a square.
 template <class T, int kSide>
-HWY_INLINE void transpose_square(std::byte* to, int64_t to_step, const std::byte* from,
-                                 int64_t from_step) {
+HWY_INLINE void transpose_square(std::byte* to, const std::byte* from, const Geometry& geometry) {
   const hn::CappedTag<T, kSide> d;
   hn::Vec<decltype(d)> rows[kSide];
   hn::Vec<decltype(d)> split[kSide];
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i, from += from_step) {
+  for (int i = 0; i < kSide; ++i, from += geometry.from.column) {
+    __builtin_prefetch(from + geometry.next_from, 0, 2);
     rows[i] = hn::LoadU(d, reinterpret_cast<const T*>(from));
   }
 #pragma GCC unroll 4
@@ -163,8 +216,17 @@ HWY_INLINE void transpose_square(std::byte* to, int64_t to_step, const std::byte
     for (int i = 0; i < kSide; ++i) rows[i] = split[i];
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i, to += to_step) hn::StoreU(rows[i], d, reinterpret_cast<T*>(to));
+  for (int i = 0; i < kSide; ++i, to += geometry.to.row) {
+    __builtin_prefetch(to + geometry.next_to, 0, 2);
+    hn::StoreU(rows[i], d, reinterpret_cast<T*>(to));
+  }
 }
+
+struct Sweep {
+  int64_t count;
+  int64_t to;
+  int64_t from;
+};
 
 // For a target that is contiguous along rows and a source that is so along columns. The last
 // squares overlap their neighbours.
@@ -175,14 +237,19 @@ void transpose(std::byte* to, const std::byte* from, int64_t rows, int64_t colum
     if constexpr (kSide > 4) return transpose<T, kSide / 2>(to, from, rows, columns, geometry);
     return copy_elements<T>(to, from, rows, columns, geometry);
   }
-  const int64_t to_step = geometry.to.row;
-  const int64_t from_step = geometry.from.column;
-  for (int64_t row = 0; row < rows; row += kSide) {
-    const int64_t r = std::min(row, rows - kSide);
-    for (int64_t column = 0; column < columns; column += kSide) {
-      const int64_t c = std::min(column, columns - kSide);
-      transpose_square<T, kSide>(to + r * to_step + c * sizeof(T), to_step,
-                                 from + c * from_step + r * sizeof(T), from_step);
+  // The inner loop runs along the side whose rows are farther apart, as a few long streams.
+  const Geometry local = geometry;
+  constexpr int64_t kSize = sizeof(T);
+  Sweep outer{rows, local.to.row, kSize};
+  Sweep inner{columns, kSize, local.from.column};
+  if (std::abs(local.from.column) > std::abs(local.to.row)) std::swap(outer, inner);
+
+  for (int64_t i = 0; i < outer.count; i += kSide) {
+    const int64_t a = std::min(i, outer.count - kSide);
+    for (int64_t j = 0; j < inner.count; j += kSide) {
+      const int64_t b = std::min(j, inner.count - kSide);
+      transpose_square<T, kSide>(to + a * outer.to + b * inner.to,
+                                 from + a * outer.from + b * inner.from, local);
     }
   }
 }
@@ -192,15 +259,19 @@ void transpose_back(std::byte* to, const std::byte* from, int64_t height, int64_
                     const Geometry& geometry) {
   const auto swapped = [](Steps steps) { return Steps{steps.column, steps.row}; };
   transpose<T>(to, from, width, height,
-               {geometry.size, swapped(geometry.to), swapped(geometry.from)});
+               {geometry.size, swapped(geometry.to), swapped(geometry.from), geometry.next_to,
+                geometry.next_from});
 }
 
 #endif
 
 template <class T>
 TileCopy::Function choose_for(const Geometry& geometry, [[maybe_unused]] bool streaming) {
-  const auto [size, to, from] = geometry;
+  const int64_t size = geometry.size;
+  const Steps to = geometry.to;
+  const Steps from = geometry.from;
 #if HWY_TARGET != HWY_SCALAR
+  if (geometry.splice != 0) return streaming ? splice_rows<true> : splice_rows<false>;
   if (to.column == size && from.column == size && streaming) return stream_rows;
 #endif
   if (to.column == size && from.column == size) return put_rows<void>;
@@ -210,6 +281,10 @@ TileCopy::Function choose_for(const Geometry& geometry, [[maybe_unused]] bool st
   if (to.row == size && from.column == size) return transpose_back<T>;
 #endif
   return copy_elements<T>;
+}
+
+bool splices(int64_t row_bytes, int64_t splice) {
+  return kMasksMemory<Tag<uint32_t>> && kLine % row_bytes == 0 && splice % sizeof(uint32_t) == 0;
 }
 
 TileCopy::Function choose(const Geometry& geometry, bool streaming) {
@@ -224,6 +299,11 @@ HWY_AFTER_NAMESPACE();
 namespace opdock::simd {
 
 HWY_EXPORT(choose);
+HWY_EXPORT(splices);
+
+bool TileCopy::can_splice(int64_t row_bytes, int64_t splice) {
+  return HWY_DYNAMIC_DISPATCH(splices)(row_bytes, splice);
+}
 
 TileCopy::TileCopy(const Geometry& geometry, bool streaming)
     : geometry_(geometry), function_(HWY_DYNAMIC_DISPATCH(choose)(geometry, streaming)) {}
