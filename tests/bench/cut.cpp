@@ -1,4 +1,4 @@
-// Slice, concat and reorder in each layout, beside a bare copy and beside the way through plain.
+// Slice, concat and reorder in each layout, beside a memcpy and beside the way through plain.
 #include <set>
 
 #include "bench/data.hpp"
@@ -96,7 +96,7 @@ void add_cut(Bench& bench, const Source& source, const Cut& cut) {
                      std::min(result.end, held.end) - held.begin);
   }
   // A copy both reads and writes its length.
-  add_copy_floor(bench, "one copy/" + cut.name, bytes / 2);
+  add_memcpy_floor(bench, "memcpy/" + cut.name, bytes / 2);
 }
 
 void add_view(Bench& bench, const std::string& contender, const Source& source,

@@ -114,19 +114,21 @@ Trial between_buffers(int64_t count, int threads, Pass pass) {
 
 }  // namespace
 
+void add_memcpy_floor(Bench& bench, const std::string& name, int64_t bytes) {
+  for (const int threads : {1, kThreads}) {
+    if (threads == 1 && bytes >= kHugePage) continue;
+    bench.add(text(name, '@', threads, threads == 1 ? " thread" : " threads"), [=] {
+      return between_buffers(bytes / sizeof(float), threads, [](auto in, auto out, int64_t count) {
+        std::memcpy(out, in, count * sizeof(float));
+      });
+    });
+  }
+}
+
 void add_copy_floor(Bench& bench, const std::string& name, int64_t bytes) {
-  const auto add = [&](const char* setting, int threads, auto pass) {
-    bench.add(text(name, '@', setting),
-              [=] { return between_buffers(bytes / sizeof(float), threads, pass); });
-  };
-  const auto library = [](auto in, auto out, int64_t count) {
-    std::memcpy(out, in, count * sizeof(float));
-  };
-  add("memcpy", kThreads, library);
-  if (bytes < kHugePage) return add("memcpy, 1 thread", 1, library);
-  add("streaming stores", kThreads, [](auto in, auto out, int64_t count) {
-    HWY_DYNAMIC_DISPATCH(add_one)(in, out, count, true);  // the addition is free
-  });
+  add_memcpy_floor(bench, name, bytes);
+  // The addition is free.
+  if (bytes >= kHugePage) add_streaming_floor(bench, name, bytes / sizeof(float));
 }
 
 void add_read_floor(Bench& bench, const std::string& name, int64_t count) {

@@ -6,7 +6,9 @@
 
 namespace opdock::bench {
 
-// A copy, by memcpy or by a loop that bypasses the cache.
+// The C library's memcpy.
+void add_memcpy_floor(Bench& bench, const std::string& name, int64_t bytes);
+// A copy, by memcpy or by a vector loop, which may bypass the cache.
 void add_copy_floor(Bench& bench, const std::string& name, int64_t bytes);
 // One pass that reads `count` floats.
 void add_read_floor(Bench& bench, const std::string& name, int64_t count);

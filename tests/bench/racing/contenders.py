@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from racing.environments import PEERS, Absent
+from racing.environments import BIND_THREADS, PEERS, Absent
 from racing.row import THREADS, Parameters
 
 REPETITIONS = 3
@@ -45,7 +45,9 @@ def run_program(program: Path, parameters: Parameters, benchmarks: Iterable[str]
         "--benchmark_format=json",
         *(f"{key}={','.join(map(str, values))}" for key, values in parameters.items()),
     ]
-    finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    finished = subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, check=False, env=os.environ | BIND_THREADS
+    )
     if finished.returncode not in (0, 1):
         return [Turn(name, error=f"exit status {finished.returncode}") for name in names]
     runs = json.loads(finished.stdout)["benchmarks"]
@@ -72,9 +74,7 @@ class PeerProcess:
             "OMP_NUM_THREADS": str(THREADS),
             "GLIBC_TUNABLES": KEEP_MEMORY,
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-            "JAX_PLATFORMS": "cpu",
-            "ORT_DISABLE_TELEMETRY": "1",
+            **peer.variables,
         }
         command = [str(peer.python(folder)), "-B", "-m", "racing.peers", peer.module]
         self._process = subprocess.Popen(

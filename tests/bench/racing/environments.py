@@ -4,13 +4,15 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 NO_MICROMAMBA = (
     "micromamba is missing. Install it (see https://mamba.readthedocs.io), put it on the PATH "
     "and run the race again"
 )
+# Two OpenMP threads that start on one core spin against each other for milliseconds.
+BIND_THREADS = {"OMP_PROC_BIND": "true"}
 
 
 class Absent(Exception):
@@ -46,6 +48,7 @@ class Peer:
     environment: str
     install: Callable[[Path, list[str]], None]
     packages: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
 
     def python(self, folder: Path) -> Path:
         """The interpreter that has this peer, which is first installed if need be."""
@@ -61,10 +64,18 @@ class Peer:
 
 PEERS = {
     # PyPI's torch comes with several GB of GPU libraries.
-    "PyTorch": Peer("pytorch", "torch", from_conda_forge, ["pytorch-cpu", "numpy"]),
-    "ONNX Runtime": Peer("onnxruntime", "pypi", from_pypi, ["onnxruntime", "onnx"]),
+    "PyTorch": Peer(
+        "pytorch",
+        "torch",
+        from_conda_forge,
+        ["pytorch-cpu", "numpy"],
+        {**BIND_THREADS, "TORCHINDUCTOR_COMPILE_THREADS": "1"},
+    ),
+    "ONNX Runtime": Peer(
+        "onnxruntime", "pypi", from_pypi, ["onnxruntime", "onnx"], {"ORT_DISABLE_TELEMETRY": "1"}
+    ),
     "OpenVINO": Peer("openvino", "pypi", from_pypi, ["openvino", "onnx"]),
     "NumPy": Peer("numpy", "pypi", from_pypi, ["numpy"]),
-    "JAX": Peer("jax", "pypi", from_pypi, ["jax"]),
+    "JAX": Peer("jax", "pypi", from_pypi, ["jax"], {"JAX_PLATFORMS": "cpu"}),
     "MXNet": Peer("mxnet", "mxnet", from_pypi, ["mxnet==1.9.1", "numpy<1.24"]),
 }

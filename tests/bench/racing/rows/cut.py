@@ -22,7 +22,7 @@ def case(shape: Shape, nearby: bool = False) -> Case:
     goals = []
     for group, names in COPIES.items():
         for name in names:
-            targets = [Target(f"one copy/{name}", 1.5)] if size >= MIB else []
+            targets = [Target(f"memcpy/{name}", 1.5)] if size >= MIB else []
             if "nchw" not in name:
                 targets.append(Target(f"through plain/{name}", 1))
             if targets:
