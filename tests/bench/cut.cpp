@@ -129,7 +129,7 @@ void add_benchmarks(Bench& bench) {
   const std::vector<std::string> layouts{"nchw", "nhwc", "nChw8c", "nChw16c"};
   for (const std::string& layout : layouts) {
     add_view(bench, "opdock", source, layout);
-    add_view(bench, "on 4 KiB", Source(Noise{{1, 64, 4, 4}}), layout);
+    add_view(bench, "a small view", Source(Noise{{1, 64, 4, 4}}), layout);
     add_cut(bench, source, {"slice in " + layout, layout, layout, {all}, middle, take_middle});
     add_cut(bench, source, {"concat in " + layout, layout, layout, halves, all, join});
     for (const std::string& to : layouts) {

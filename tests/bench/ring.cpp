@@ -66,11 +66,13 @@ Trial prepare(const Runtime& runtime, const Sizes& sizes, const char* layout, in
   check_steps(*ring, sizes);
   ring->x = copy(ring->x);  // without spare room, so that the steps pay for all of their moves
   const Value before = runtime.counters();
-  const int64_t weight_bytes = before["bytes_in_use"].integer() - ring->x.desc().bytes();
-  const double column = sizeof(float) * sizes.batch * sizes.channels;
+  const DescView x = ring->x.desc();
+  const double column = sizeof(float) * sizes.batch * x.outer_extent(1) * x.block(1);
+  // The weights, their packed copy and a step's new column are not the history's storage.
+  const double others = before["bytes_in_use"].real() - column * sizes.history() + column;
   const auto counters = [=] {
     const auto rise = [&](const char* name) { return runtime.counter(name) - before[name].real(); };
-    const double peak = runtime.counter("peak_bytes") - weight_bytes;
+    const double peak = runtime.counter("peak_bytes") - others;
     return Counters{{"reorders", rise("reorders")},
                     {"columns copied per step", rise("bytes_copied") / column / steps},
                     {"peak storage in results", peak / column / (sizes.history() + 1)}};
@@ -86,12 +88,12 @@ void add_benchmarks(Bench& bench) {
   const int64_t steps = bench.parameter("steps", {2'100})[0];
   const Sizes longer{sizes.batch, sizes.channels, 10 * sizes.dilation};
   const Runtime& runtime = bench.runtime;
-  for (const char* layout : {"nChw8c", "nchw"}) {
+  // From the least storage to the most, because the counter of peak bytes never falls.
+  for (const char* layout : {"nchw", "nChw8c"}) {
     bench.add(
         text("opdock/", layout), [=] { return prepare(runtime, sizes, layout, steps); }, steps);
   }
-  // These come last, because the counter of peak bytes never falls.
-  for (const char* layout : {"nChw8c", "nchw"}) {
+  for (const char* layout : {"nchw", "nChw8c"}) {
     bench.add(
         text("long/", layout), [=] { return prepare(runtime, longer, layout, 10 * steps); },
         10 * steps);

@@ -7,7 +7,7 @@ from html import escape
 
 from racing.results import RowResult
 
-WIDTH, LEFT, RIGHT, TOP, PITCH = 900, 365, 815, 92, 26
+WIDTH, LEFT, RIGHT, TOP, PITCH = 900, 385, 815, 92, 26
 INK, FAINT, GRID, MET, MISSED = "#1f2328", "#59636e", "#e1e5ea", "#0969da", "#cf222e"
 
 
@@ -52,6 +52,7 @@ def heading() -> list[str]:
     return [
         label(16, 22, title, style='font-size="16" font-weight="bold"'),
         label(16, 46, "Each mark is one shape or layout. Right is faster.", FAINT),
+        label(16, 62, "A miss to the right of its target broke another bound.", FAINT),
         *(dot(600, 46, True), label(610, 46, "met", FAINT)),
         *(dot(660, 46, False), label(670, 46, "missed", FAINT)),
         *(upright(740, 37, 55, INK, 2), label(748, 46, "target", FAINT)),

@@ -1,4 +1,5 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -27,8 +28,8 @@ def bind(session: Any, inputs: list[Array], output: Array) -> Any:
     return binding
 
 
-def settings(model: bytes, work: Work) -> Trials:
-    session = open_session(model)
+def settings(graph: Callable[[Work], bytes], work: Work) -> Trials:
+    session = open_session(graph(work))
     feed = {f"x{i}": array for i, array in enumerate(work.inputs)}
     yield Trial("", partial(session.run, ["y"], feed), lambda outputs: outputs[0])
     kept = np.empty(work.expected.shape, np.float32)
@@ -44,18 +45,6 @@ def ring(work: Work) -> Trials:
     yield Trial("bound buffers", lambda: session.run_with_iobinding(next(bindings)), lambda _: odd)
 
 
-def stack(work: Work) -> Trials:
-    return settings(graphs.stack(work), work)
-
-
-def broadcast(work: Work) -> Trials:
-    return settings(graphs.add(work), work)
-
-
-def reduce(work: Work) -> Trials:
-    return settings(graphs.reduce(work), work)
-
-
 def append(work: Work) -> Trials:
     session = open_session(graphs.append(work))
 
@@ -65,4 +54,6 @@ def append(work: Work) -> Trials:
     yield Trial("", partial(grow, concat, work.inputs))
 
 
-tiny = broadcast
+stack = partial(settings, graphs.stack)
+broadcast = tiny = partial(settings, graphs.add)
+reduce = partial(settings, graphs.reduce)

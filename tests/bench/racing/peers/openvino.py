@@ -1,4 +1,6 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
+from collections.abc import Callable
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -35,9 +37,9 @@ def owned(array: Array) -> Any:
     return ov.Tensor(array, shared_memory=False)
 
 
-def settings(model: bytes, work: Work) -> Trials:
+def settings(graph: Callable[[Work], bytes], work: Work) -> Trials:
     kept = ov.Tensor(ov.Type.f32, ov.Shape(work.expected.shape))
-    run = bind(compile_model(model), [owned(array) for array in work.inputs], kept)
+    run = bind(compile_model(graph(work)), [owned(array) for array in work.inputs], kept)
     yield Trial("bound buffers", run, lambda _: np.asarray(kept.data))
 
 
@@ -48,16 +50,6 @@ def ring(work: Work) -> Trials:
     yield Trial("bound buffers", lambda: next(steps)(), lambda _: odd.data)
 
 
-def stack(work: Work) -> Trials:
-    return settings(graphs.stack(work), work)
-
-
-def broadcast(work: Work) -> Trials:
-    return settings(graphs.add(work), work)
-
-
-def reduce(work: Work) -> Trials:
-    return settings(graphs.reduce(work), work)
-
-
-tiny = broadcast
+stack = partial(settings, graphs.stack)
+broadcast = tiny = partial(settings, graphs.add)
+reduce = partial(settings, graphs.reduce)

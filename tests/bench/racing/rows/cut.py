@@ -29,7 +29,7 @@ def case(shape: Shape, nearby: bool = False) -> Case:
                 goals.append(Goal(group, targets, f"opdock/{name}", name))
     for layout in LAYOUTS if size == 64 * MIB else ():
         name = f"view in {layout}"
-        goals.append(Goal("view", [Target(f"on 4 KiB/{name}", 1.25)], f"opdock/{name}", name))
+        goals.append(Goal("view", [Target(f"a small view/{name}", 1.25)], f"opdock/{name}", name))
     amount = f"{size / MIB:.3g} MiB" if size >= MIB else f"{size >> 10} KiB"
     return Case(f"{shape}, {amount}", {"shape": shape}, goals, nearby=nearby)
 
