@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """Serves one peer: for each line [row, parameters] that it reads, it takes a turn and replies."""
 
 import importlib

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 from functools import partial
 
 import numpy as np

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """Each row's inputs and right answer, from the parameters of one of its cases."""
 
 from collections.abc import Callable, Iterator, Sequence
