@@ -26,6 +26,14 @@ Shape first_axes(size_t count) {
   return axes;
 }
 
+float narrowed_to_odd(long double value) {
+  const auto nearest = static_cast<float>(value);
+  if (nearest == value || !std::isfinite(nearest)) return nearest;
+  const uint32_t toward_zero =
+      std::bit_cast<uint32_t>(nearest) - (std::abs(nearest) > std::abs(value) ? 1 : 0);
+  return std::bit_cast<float>(toward_zero | 1U);
+}
+
 Operand::Operand(const od_operand& raw)
     : first_(static_cast<std::byte*>(raw.buffer) + raw.offset),
       dtype_(DescView(raw.desc).dtype()),

@@ -62,6 +62,10 @@ To convert(From value) {
   return static_cast<To>(value);
 }
 
+// `value` as a float whose last bit is set if any were lost, so that rounding it again to 16 bits
+// gives what rounding `value` itself would.
+float narrowed_to_odd(long double value);
+
 // A tensor during one run. Offsets count elements from its first.
 class Operand {
  public:
@@ -166,8 +170,8 @@ void Operand::set(int64_t at, T value) const {
     case DType::kUInt16: return store<uint16_t>(at, value);
     case DType::kUInt32: return store<uint32_t>(at, value);
     case DType::kUInt64: return store<uint64_t>(at, value);
-    case DType::kFloat16: return store<uint16_t>(at, to_float16(convert<float>(value)));
-    case DType::kBFloat16: return store<uint16_t>(at, to_bfloat16(convert<float>(value)));
+    case DType::kFloat16: return store<uint16_t>(at, to_float16(narrowed_to_odd(value)));
+    case DType::kBFloat16: return store<uint16_t>(at, to_bfloat16(narrowed_to_odd(value)));
     case DType::kFloat32: return store<float>(at, value);
     case DType::kFloat64: return store<double>(at, value);
   }

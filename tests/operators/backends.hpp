@@ -32,6 +32,8 @@ class BackendTest : public ::testing::TestWithParam<Backend> {
 }  // namespace opdock::test
 
 // Declares the fixture `Suite`, whose TEST_Ps run on each of `list`.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define OPDOCK_BACKEND_SUITE(Suite, list) \
   class Suite : public BackendTest {};    \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(list), BackendTest::name)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -70,6 +70,12 @@ TEST_P(Cases, ExpAndLogGiveTheSpecialValuesOfC) {
   EXPECT_TRUE(close(log(from_values({0, -1}, 2)), from_values({-INFINITY, NAN}, 2)));
 }
 
+TEST_P(Cases, ACastFromFloat64ToSixteenBitsRoundsOnce) {
+  // By way of float32 these would be ties, and round down to 1.
+  EXPECT_EQ(values(cast(array<double>({1 + 0x1p-11 + 0x1p-40}), DType::kFloat16))[0], 1 + 0x1p-10);
+  EXPECT_EQ(values(cast(array<double>({1 + 0x1p-8 + 0x1p-40}), DType::kBFloat16))[0], 1 + 0x1p-7);
+}
+
 TEST_P(Cases, SlicesMayBeEmpty) {
   EXPECT_EQ(slice(iota(3), {{1, 1}}).shape(), Shape{0});
   EXPECT_EQ(slice(zeros({0, 3}), {{.step = -1}}).shape(), (Shape{0, 3}));

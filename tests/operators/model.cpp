@@ -1,9 +1,8 @@
 #include "operators/model.hpp"
 
 #include <cfloat>
+#include <cmath>
 #include <sstream>
-
-#include "opdock/cpp/half.hpp"
 
 namespace opdock::test {
 namespace {
@@ -15,11 +14,19 @@ double lowest(DType dtype) {
 }
 double range(DType dtype) { return std::ldexp(1, 8 * size_of(dtype)); }
 
+// To the nearest float with that many significant bits and that largest exponent.
+double rounded(double value, int bits, int max_exponent) {
+  if (value == 0 || !std::isfinite(value)) return value;
+  const double unit = std::ldexp(1, std::max(std::ilogb(value), 1 - max_exponent) - (bits - 1));
+  const double nearest = std::rint(value / unit) * unit;
+  return std::abs(nearest) < std::ldexp(2, max_exponent) ? nearest : value * INFINITY;
+}
+
 double stored(double value, DType dtype) {
   if (dtype == DType::kFloat64) return value;
   if (dtype == DType::kFloat32) return static_cast<float>(value);
-  if (dtype == DType::kFloat16) return from_float16(to_float16(static_cast<float>(value)));
-  if (dtype == DType::kBFloat16) return from_bfloat16(to_bfloat16(static_cast<float>(value)));
+  if (dtype == DType::kFloat16) return rounded(value, 11, 15);
+  if (dtype == DType::kBFloat16) return rounded(value, 8, 127);
   if (dtype == DType::kBool) return value != 0 ? 1 : 0;
   const double low = lowest(dtype);
   if (value >= low && value < low + range(dtype)) return value;
