@@ -11,6 +11,10 @@ struct Backend {
   int64_t target = 0;  // Highway's; 0 for the best
 };
 
+std::ostream& operator<<(std::ostream& out, const Backend& backend) {
+  return out << backend.name << (backend.target == 0 ? "" : hwy::TargetName(backend.target));
+}
+
 std::vector<Backend> backends() {
   std::vector<Backend> all{{"onednn"}};
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
@@ -212,10 +216,8 @@ TEST_P(Linear, AvgPoolMatchesTheModel) {
   for_seeds("avg_pool", "direct", [&](Draw& draw) { check_pool(draw, true); });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Linear, ::testing::ValuesIn(backends()), [](const auto& tested) {
-  const Backend& backend = tested.param;
-  return backend.target == 0 ? backend.name : text(backend.name, hwy::TargetName(backend.target));
-});
+INSTANTIATE_TEST_SUITE_P(, Linear, ::testing::ValuesIn(backends()),
+                         ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace opdock::test
