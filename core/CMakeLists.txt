@@ -9,10 +9,12 @@ add_library(opdock SHARED
   execute.cpp
   host_data.cpp
   launch.cpp
+  leaves.cpp
   ports.cpp
   queue.cpp
   record.cpp
   report.cpp
+  room.cpp
   runtime.cpp
   storage.cpp
   update.cpp
@@ -22,6 +24,23 @@ add_library(opdock SHARED
   api/runtimes.cpp
   api/table.cpp
   api/tensors.cpp
+  graph/compile.cpp
+  graph/evaluate.cpp
+  graph/graph.cpp
+  graph/guard.cpp
+  graph/hybrid.cpp
+  graph/lower.cpp
+  graph/run.cpp
+  graph/trace.cpp
+  graph/passes/choose_layouts.cpp
+  graph/passes/claims.cpp
+  graph/passes/drop_dead.cpp
+  graph/passes/fold_constants.cpp
+  graph/passes/fold_scales.cpp
+  graph/passes/fuse.cpp
+  graph/passes/place_concats.cpp
+  graph/passes/push_slices.cpp
+  graph/passes/reuse_memory.cpp
   ops/elementwise.cpp
   ops/linear.cpp
   ops/movement.cpp

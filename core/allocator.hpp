@@ -19,6 +19,7 @@ struct Allocation {
 class Allocator {
  public:
   static constexpr int64_t kAlignment = 64;
+  static constexpr int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) & -kAlignment; }
 
   explicit Allocator(const od_api* api);
   Allocator(const Allocator&) = delete;

@@ -1,7 +1,12 @@
 #include "core/block.hpp"
 
+#include "core/call.hpp"
+#include "core/graph/hybrid.hpp"
+#include "core/graph/trace.hpp"
+#include "core/leaves.hpp"
 #include "core/values.hpp"
 #include "registry/limits.hpp"
+#include "registry/route.hpp"
 #include "registry/spelling.hpp"
 
 namespace opdock::core {
@@ -10,28 +15,19 @@ namespace {
 class InBlock {
  public:
   InBlock(Context& context, const Block& block)
-      : context_(context), frame_{&block, context.block_frame} {
+      : context_(context), frame_{&block, context.block_frame, nullptr} {
     context.block_frame = &frame_;
   }
   InBlock(const InBlock&) = delete;
   InBlock& operator=(const InBlock&) = delete;
   ~InBlock() { context_.block_frame = frame_.caller; }
 
+  void set_device(const Device* device) { frame_.device = device; }
+
  private:
   Context& context_;
   Context::BlockFrame frame_;
 };
-
-// An error passes through every enclosing forward, but only the innermost block adds its path.
-[[noreturn]] void throw_located(Context& context, const Error& error) {
-  const std::string_view message = error.what();
-  if (context.located_error.empty() ||
-      message.find(context.located_error) == std::string_view::npos) {
-    context.located_error = text(block_path(context), ": ", message);
-    throw Error(error.code(), context.located_error);
-  }
-  throw Error(error);
-}
 
 }  // namespace
 
@@ -40,7 +36,8 @@ Block::Block(Runtime& runtime, const od_block_def& definition)
       definition_(definition),
       type_(definition.type != nullptr ? definition.type : "Block"),
       inputs_(given(definition.inputs, definition.input_count, "the block's inputs")),
-      outputs_(given(definition.outputs, definition.output_count, "the block's outputs")) {
+      outputs_(given(definition.outputs, definition.output_count, "the block's outputs")),
+      hybrid_(std::make_unique<Hybrid>(*this)) {
   given(definition.forward, "the block's forward");
 }
 
@@ -48,17 +45,40 @@ Block::~Block() {
   if (definition_.destroy != nullptr) definition_.destroy(definition_.state);
 }
 
-od_value Block::call(Context& context, std::span<const od_value> arguments) {
-  const InBlock inside(context, *this);
+od_value Block::call(Context& context, std::span<const od_value> arguments,
+                     std::optional<Outputs> outputs) {
+  InBlock inside(context, *this);
   try {
     if (&context.runtime() != runtime_.get()) {
       fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
     }
-    if (inputs_.empty()) return forward(context, arguments);
-    return forward(context, span_of(inputs_.bind(arguments)));
+    Few<od_value> bound;
+    if (!inputs_.empty()) [[unlikely]] {
+      bound = inputs_.bind(arguments);
+      arguments = span_of(bound);
+    }
+    const Leaves leaves(arguments);
+    inside.set_device(leaves.device());
+    return run(context, arguments, leaves.tensors(), outputs);
   } catch (const Error& error) {
     throw_located(context, error);
   }
+}
+
+od_value Block::run(Context& context, std::span<const od_value> arguments, Inputs leaves,
+                    std::optional<Outputs> outputs) {
+  if (context.trace != nullptr) [[unlikely]] {
+    context.trace->watch(*this);
+  } else if (hybridized_.load(std::memory_order_relaxed)) {
+    return hybrid_->call(context, arguments, leaves, outputs);
+  }
+  return outputs ? deliver(context, OwnedValue(forward(context, arguments)), *outputs)
+                 : forward(context, arguments);
+}
+
+void Block::hybridize(bool active) {
+  hybridized_.store(active, std::memory_order_relaxed);
+  hybrid_->forget();
 }
 
 od_value Block::forward(Context& context, std::span<const od_value> arguments) {
@@ -102,15 +122,46 @@ TensorRef Block::parameter(std::string_view path) {
   return found;
 }
 
+TensorRef Block::parameter_on(Context& context, std::string_view path, const Device* device) {
+  TensorRef tensor = parameter(path);
+  if (tensor->placeholder() != nullptr) tensor = &real(context, *tensor);
+  if (device == nullptr || tensor->device().processor() == device) return tensor;
+  // Two devices meet on the CPU.
+  if (!tensor->device().is_host() && !device->is_host()) {
+    tensor = parameter_on(context, path, device->cpu);
+  }
+  const DescriptorRef there = registry::arriving(&tensor->desc(), tensor->desc().dtype(), device);
+  registry::Route route = registry::sketch_route(&tensor->desc(), there, true);
+  registry::complete_route(route, context.dispatcher());
+  tensor = convert_weight(context, route, *tensor);
+  tensor->storage().mark_constant();
+  return tensor;
+}
+
+const Device* Block::parameter_device() const {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!parameters_.entries().empty())
+      return parameters_.entries().front().second->device().processor();
+  }
+  for (const auto& entry : children()) {
+    if (const Device* device = entry.second->parameter_device()) return device;
+  }
+  return nullptr;
+}
+
 void Block::set_parameter(std::string_view path, TensorRef tensor) {
   if (tensor && tensor->device().cpu != &runtime_->cpu()) {
     fail(OD_INVALID_ARGUMENT, "parameter \"", path, "\" belongs to another runtime");
   }
   const BlockRef owner = owner_of(path);
-  if (tensor) tensor->storage().mark_constant();
+  if (tensor && tensor->placeholder() == nullptr) tensor->storage().mark_constant();
   // The old one outlives the lock, since releasing it may call the host.
   const std::lock_guard lock(owner->mutex_);
+  const bool removes = !tensor;
   tensor = owner->parameters_.set(path, tensor);
+  if (removes || !tensor) ++owner->structure_;
+  runtime_->raise_block_epoch();
 }
 
 BlockRef Block::child(std::string_view path) {
@@ -128,6 +179,8 @@ void Block::set_child(std::string_view path, BlockRef child) {
   }
   const std::lock_guard lock(owner->mutex_);
   child = owner->children_.set(path, child);
+  ++owner->structure_;
+  runtime_->raise_block_epoch();
 }
 
 std::vector<NamedList<BlockRef>::Entry> Block::children() const {
@@ -171,7 +224,25 @@ Value Block::report() const {
                      named("parameters", std::move(parameters))});
 }
 
+// An error passes through every enclosing forward, but only the innermost block adds its path.
+void throw_located(Context& context, const Error& error) {
+  const std::string_view message = error.what();
+  if (context.located_error.empty() ||
+      message.find(context.located_error) == std::string_view::npos) {
+    context.located_error = text(block_path(context), ": ", message);
+    throw Error(error.code(), context.located_error);
+  }
+  throw Error(error);
+}
+
+const Device& call_device(const Context& context) {
+  const Context::BlockFrame& frame = *context.block_frame;
+  const Device* device = frame.device != nullptr ? frame.device : frame.block->parameter_device();
+  return device != nullptr ? *device : context.runtime().cpu();
+}
+
 std::string block_path(const Context& context) {
+  if (context.traced_path != nullptr) return *context.traced_path;
   std::string path;
   for (const auto* frame = context.block_frame; frame != nullptr; frame = frame->caller) {
     const std::string name =

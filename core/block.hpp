@@ -9,6 +9,7 @@ struct od_block {};
 
 namespace opdock::core {
 
+class Hybrid;
 using BlockRef = Ref<Block>;
 
 class Block : public od_block, public registry::Counted<Block> {
@@ -16,15 +17,28 @@ class Block : public od_block, public registry::Counted<Block> {
   Block(Runtime& runtime, const od_block_def& definition);
   ~Block();
 
-  // Gives an owned value.
-  od_value call(Context& context, std::span<const od_value> arguments);
+  // Gives an owned value. With `outputs`, its tensors are written there and it may be OD_NONE.
+  od_value call(Context& context, std::span<const od_value> arguments,
+                std::optional<Outputs> outputs = {});
+  // Just the callback.
+  od_value forward(Context& context, std::span<const od_value> arguments);
+  void hybridize(bool active);
 
   // `path` may lead through children. The getters throw OD_NOT_FOUND; setting null removes.
   TensorRef parameter(std::string_view path);
   void set_parameter(std::string_view path, TensorRef tensor);
+  // The same, copied once to a `device` that it is not on.
+  TensorRef parameter_on(Context& context, std::string_view path, const Device* device);
   BlockRef child(std::string_view path);
   void set_child(std::string_view path, BlockRef child);
 
+  // Changes when a child is set, or a parameter added or removed; not for a descendant's.
+  uint64_t structure() const { return structure_.load(std::memory_order_acquire); }
+  std::vector<NamedList<BlockRef>::Entry> children() const;
+  // Of its first parameter, depth first; null if it has none.
+  const Device* parameter_device() const;
+
+  Runtime& runtime() const { return *runtime_; }
   Value report() const;
   const std::string& type() const { return type_; }
   // The name under which it holds `child`; empty if it does not.
@@ -34,10 +48,10 @@ class Block : public od_block, public registry::Counted<Block> {
   // The block that the path's last name belongs to; `path` is left with just that name.
   BlockRef owner_of(std::string_view& path);
   BlockRef own_child(std::string_view name) const;
-  std::vector<NamedList<BlockRef>::Entry> children() const;
   bool contains(const Block& block, int depth) const;
   void add_parameters(Value& map, const std::string& prefix) const;
-  od_value forward(Context& context, std::span<const od_value> arguments);
+  od_value run(Context& context, std::span<const od_value> arguments, Inputs leaves,
+               std::optional<Outputs> outputs);
 
   RuntimeRef runtime_;
   od_block_def definition_;
@@ -47,9 +61,18 @@ class Block : public od_block, public registry::Counted<Block> {
   mutable std::mutex mutex_;
   NamedList<TensorRef> parameters_;
   NamedList<BlockRef> children_;
+  std::atomic<uint64_t> structure_{0};
+  std::atomic<bool> hybridized_{false};
+  std::unique_ptr<Hybrid> hybrid_;
 };
 
 // Of the block that the context is in, from the outermost: "Net.encoder.dense". Empty outside one.
 std::string block_path(const Context& context);
+
+// Throws `error` with that path in front, unless an inner block has put its own there.
+[[noreturn]] void throw_located(Context& context, const Error& error);
+
+// Where the innermost block call runs.
+const Device& call_device(const Context& context);
 
 }  // namespace opdock::core

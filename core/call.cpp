@@ -42,7 +42,7 @@ void call_view(Context& context, const Operator& op, Inputs inputs, Attributes a
                Outputs outputs) {
   if (make_views(context, op, inputs, attributes, outputs)) {
     if (context.is_observed()) record_view(context, op, inputs, outputs, nullptr);
-  } else if (op.decompose == nullptr && context.dispatcher().catalog().kernels(op.name).empty()) {
+  } else if (is_only_a_view(context, op)) {
     view_after_reorder(context, op, inputs, attributes, outputs);
   } else {
     dispatch(context, op, inputs, attributes, outputs);
@@ -63,11 +63,13 @@ bool overlap(const Tensor& a, const Tensor& b) {
          start(b) + b.desc().span_begin() < start(a) + a.desc().span_end();
 }
 
-void check_destinations(const Operator& op, Inputs inputs, Outputs outputs) {
+}  // namespace
+
+void check_destinations(std::string_view name, Inputs inputs, Outputs outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& output = *outputs[i];
     const auto refuse = [&](const auto&... why) {
-      fail(OD_INVALID_ARGUMENT, op.name, ": output ", i, ' ', why...);
+      fail(OD_INVALID_ARGUMENT, name, ": output ", i, ' ', why...);
     };
     if (!output.storage().is_exposed()) refuse("must be wrapped or exposed memory");
     if (output.desc().may_repeat()) refuse("repeats elements");
@@ -80,25 +82,20 @@ void check_destinations(const Operator& op, Inputs inputs, Outputs outputs) {
   }
 }
 
-}  // namespace
+bool is_only_a_view(const Context& context, const Operator& op) {
+  return op.decompose == nullptr && context.dispatcher().catalog().kernels(op.name).empty();
+}
 
 bool make_views(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
                 Outputs outputs) {
   const Request request(op, inputs, attributes);
   const registry::Inference inference(od_get_api(), request.call, context.runtime().cpu(),
                                       context.dispatcher().machine());
-  if (inference.results().size() != outputs.size()) {
-    fail(OD_INVALID_ARGUMENT, op.name, ": gives ", inference.results().size(), " results, not ",
-         outputs.size());
-  }
+  check_result_count(op, inference.results().size(), outputs.size());
   if (!inference.gives_views()) return false;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto& [desc, offset] = inference.results()[i];
-    Tensor& base = *inputs[0];
-    outputs[i] =
-        offset == 0 && desc->equals(base.desc())
-            ? &base
-            : make_ref<Tensor>(context.intern(desc), &base.storage(), base.offset() + offset);
+    outputs[i] = view_of(*inputs[0], context.intern(desc), offset);
   }
   return true;
 }
@@ -134,12 +131,12 @@ TensorRef call(Context& context, const Operator& op, Tensor& input, Attributes a
 
 void call_into(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
                Outputs outputs) {
-  check_destinations(op, inputs, outputs);
+  check_destinations(op.name, inputs, outputs);
   if (!op.has_flag(OD_OP_VIEW)) return dispatch(context, op, inputs, attributes, outputs);
   Few<TensorRef> views(outputs.size());
   call_view(context, op, inputs, attributes, {views.data(), views.size()});
   for (size_t i = 0; i < outputs.size(); ++i) {
-    registry::check_output(op, i, outputs[i]->desc(), views[i]->desc());
+    registry::check_output(op.name, i, outputs[i]->desc(), views[i]->desc());
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     copy_into(context, *views[i], outputs[i], Origin::kDispatcher);

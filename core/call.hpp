@@ -21,6 +21,12 @@ TensorRef update(Context& context, const Operator& op, Inputs inputs, Attributes
 void dispatch(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
               Outputs outputs);
 
+// Throws unless results may be written into `outputs`. `name` starts the message.
+void check_destinations(std::string_view name, Inputs inputs, Outputs outputs);
+
+// Whether an OD_OP_VIEW operator has nothing to turn to where it gives no view, but a reorder.
+bool is_only_a_view(const Context& context, const Operator& op);
+
 // Runs the shape rule, and fills `outputs` if it gives views.
 bool make_views(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
                 Outputs outputs);

@@ -30,23 +30,23 @@ DescriptorRef Context::intern(DescriptorRef desc) {
   return recent;
 }
 
-StorageRef Context::allocate_storage(const Device& device, int64_t bytes) {
+StorageRef Context::allocate_or_drain(const Device& device, int64_t bytes) {
   try {
     return Storage::allocate(*runtime_, device, bytes);
   } catch (const Error& error) {
-    if (error.code() != OD_OUT_OF_MEMORY || queues_.empty()) throw;
+    if (error.code() != OD_OUT_OF_MEMORY) throw;
   }
   // Pending work may be all that holds some buffers.
   for (const auto& queue : queues_) queue->drain();
   return Storage::allocate(*runtime_, device, bytes);
 }
 
-void* Context::scratch(int64_t bytes) {
-  if (!scratch_ || scratch_->bytes() < bytes) {
-    scratch_.reset();
-    scratch_ = allocate_storage(runtime_->cpu(), bytes);
+std::byte* Context::at_least(StorageRef& kept, int64_t bytes) {
+  if (!kept || kept->bytes() < bytes) {
+    kept.reset();
+    kept = allocate_storage(runtime_->cpu(), bytes);
   }
-  return scratch_->buffer();
+  return static_cast<std::byte*>(kept->buffer());
 }
 
 Queue& Context::queue(const Device& device) {

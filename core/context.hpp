@@ -39,6 +39,8 @@ class Context : public od_context {
   // Within an Entry.
   Dispatcher& dispatcher() const { return *dispatcher_; }
 
+  const std::shared_ptr<Dispatcher>& shared_dispatcher() const { return dispatcher_; }
+
   // The reference holds until the next lookup.
   const PlanRef& plan(const Call& call) {
     const uint64_t hash = call.hash();
@@ -48,20 +50,31 @@ class Context : public od_context {
     }
     return recent;
   }
+  // Null unless it is among this context's own.
+  [[gnu::always_inline]] const Plan* recent_plan(const Call& call) const {
+    const uint64_t hash = call.hash();
+    const Plan* recent = recent_plans_[hash % recent_plans_.size()].get();
+    return recent != nullptr && recent->key.matches(call, hash) ? recent : nullptr;
+  }
   // Null where plan would throw OD_UNSUPPORTED.
   PlanRef plan_if_any(const Call& call);
 
   // An equal descriptor that was seen lately, if any: those compare by their address.
   DescriptorRef intern(DescriptorRef desc);
 
-  StorageRef allocate_storage(const Device& device, int64_t bytes);
+  StorageRef allocate_storage(const Device& device, int64_t bytes) {
+    return queues_.empty() ? Storage::allocate(*runtime_, device, bytes)
+                           : allocate_or_drain(device, bytes);
+  }
   // With undefined contents.
   TensorRef allocate(const DescriptorRef& desc) {
     return make_ref<Tensor>(desc, allocate_storage(*desc->device(), desc->span_bytes()),
                             -desc->span_begin());
   }
-  // On the CPU; it holds until the next request.
-  void* scratch(int64_t bytes);
+  // For one kernel, and for the temporaries of one planned call. Both are on the CPU, and hold
+  // until the next request.
+  std::byte* scratch(int64_t bytes) { return at_least(scratch_, bytes); }
+  std::byte* arena(int64_t bytes) { return at_least(arena_, bytes); }
 
   Queue& queue(const Device& device);
   void set_queue(const Device& device, void* native);
@@ -80,12 +93,18 @@ class Context : public od_context {
   struct BlockFrame {
     const Block* block;
     const BlockFrame* caller;
+    const Device* device;  // the call's; null if no argument is a tensor
   };
   const BlockFrame* block_frame = nullptr;
   std::string located_error;
+  // While nodes of a graph run, the path of the block that each was traced in.
+  const std::string* traced_path = nullptr;
+  Trace* trace = nullptr;
 
  private:
   void prepare_entry();
+  StorageRef allocate_or_drain(const Device& device, int64_t bytes);
+  std::byte* at_least(StorageRef& kept, int64_t bytes);
 
   RuntimeRef runtime_;
   uint64_t epoch_ = 0;
@@ -94,6 +113,7 @@ class Context : public od_context {
   std::array<PlanRef, 512> recent_plans_;
   std::array<DescriptorRef, 64> recent_descriptors_;
   StorageRef scratch_;
+  StorageRef arena_;
   std::vector<std::unique_ptr<Queue>> queues_;
 };
 

@@ -28,32 +28,6 @@ TensorRef convert(Context& context, const Route& route, TensorRef current,
   return current;
 }
 
-// The cache lives in the weight's own storage, so it holds no reference to that and dies with it.
-TensorRef convert_weight(Context& context, const Route& route, Tensor& weight) {
-  Storage& storage = weight.storage();
-  Annex& annex = storage.annex();
-  const uint64_t version = storage.version();
-  {
-    const std::lock_guard lock(annex.mutex);
-    for (const Packing& packing : annex.packings) {
-      if (packing.version == version && packing.offset == weight.offset() &&
-          packing.view->equals(weight.desc()) && packing.packed->desc().equals(*route.back().to)) {
-        return packing.packed;
-      }
-    }
-    // Freed first, so that the new packing can have their memory.
-    std::erase_if(annex.packings, [&](const Packing& old) { return old.version != version; });
-  }
-  TensorRef packed = convert(context, route, &weight);
-  count(context.counters().packs);
-  const std::lock_guard lock(annex.mutex);
-  if (!storage.is_exposed()) {
-    if (annex.packings.size() == kMostPackings) annex.packings.erase(annex.packings.begin());
-    annex.packings.push_back({version, weight.offset(), &weight.desc(), packed});
-  }
-  return packed;
-}
-
 void launch_with_conversions(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
   Few<TensorRef> converted;
   Few<Tensor*> operands(inputs.begin(), inputs.end());
@@ -85,29 +59,13 @@ void launch_with_conversions(Context& context, const Plan& plan, Inputs inputs, 
 }
 
 // It takes its own reference, because the calls that it makes may push the plan out of the caches.
-void decompose(Context& context, PlanRef plan,  // NOLINT(performance-unnecessary-value-param)
-               Inputs inputs, Outputs outputs) {
-  const Operator& op = plan->op();
-  registry::LentSignature signature(op, plan->inference.attributes(),
-                                    context.dispatcher().machine());
-  const Few<od_tensor*> operands(inputs.begin(), inputs.end());
-  Few<od_tensor*> raw(outputs.size());
+void execute_decomposition(Context& context,
+                           PlanRef plan,  // NOLINT(performance-unnecessary-value-param)
+                           Inputs inputs, Outputs outputs) {
   Few<TensorRef> results(outputs.size());
-  if (od_error* error =
-          op.decompose(op.state, &context, signature.with(plan->key.call().inputs, plan->results),
-                       operands.data(), raw.data())) {
-    registry::rethrow(od_get_api(), error, op.name);
-  }
-  for (size_t i = 0; i < raw.size(); ++i) results[i] = {static_cast<Tensor*>(raw[i]), false};
-
+  decompose(context, plan->key.call(), plan->inference, inputs, {results.data(), results.size()});
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Descriptor& promised = *plan->results[i];
-    if (!results[i] || results[i]->desc().dtype() != promised.dtype() ||
-        (!promised.is_dynamic() &&
-         !std::ranges::equal(results[i]->desc().shape(), promised.shape()))) {
-      fail(OD_FAILED, op.name, ": its decomposition gave ",
-           results[i] ? results[i]->desc().summary() : "nothing", " for ", promised.summary());
-    }
     if (!outputs[i] && (!promised.has_layout() || promised.same_format(results[i]->desc()))) {
       outputs[i] = std::move(results[i]);
       continue;
@@ -119,16 +77,62 @@ void decompose(Context& context, PlanRef plan,  // NOLINT(performance-unnecessar
 
 }  // namespace
 
-void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outputs) {
-  if (outputs.size() != plan->results.size()) [[unlikely]] {
-    fail(OD_INVALID_ARGUMENT, plan->op().name, ": gives ", plan->results.size(), " results, not ",
-         outputs.size());
+TensorRef convert_weight(Context& context, const Route& route, Tensor& weight) {
+  Storage& storage = weight.storage();
+  Annex& annex = storage.annex();
+  const uint64_t version = storage.version();
+  {
+    const std::lock_guard lock(annex.mutex);
+    for (const Packing& packing : annex.packings) {
+      if (packing.version == version && packing.offset == weight.offset() &&
+          packing.view->equals(weight.desc()) && packing.packed->desc().equals(*route.back().to)) {
+        return packing.packed;
+      }
+    }
+    // Freed first, so that the new packing can have their memory.
+    std::erase_if(annex.packings, [&](const Packing& old) { return old.version != version; });
   }
+  TensorRef packed = convert(context, route, &weight);
+  count(context.counters().packs);
+  const std::lock_guard lock(annex.mutex);
+  if (!storage.is_exposed()) {
+    if (annex.packings.size() == kMostPackings) annex.packings.erase(annex.packings.begin());
+    annex.packings.push_back({version, weight.offset(), &weight.desc(), packed});
+  }
+  return packed;
+}
+
+void decompose(Context& context, const Call& call, const registry::Inference& inference,
+               Inputs inputs, Outputs outputs) {
+  const Operator& op = *call.op;
+  Few<const Descriptor*> promised;
+  for (const auto& result : inference.results()) promised.push_back(result.desc.get());
+  registry::LentSignature signature(op, inference.attributes(), context.dispatcher().machine());
+  const Few<od_tensor*> operands(inputs.begin(), inputs.end());
+  Few<od_tensor*> raw(outputs.size());
+  if (od_error* error = op.decompose(op.state, &context, signature.with(call.inputs, promised),
+                                     operands.data(), raw.data())) {
+    registry::rethrow(od_get_api(), error, op.name);
+  }
+  for (size_t i = 0; i < raw.size(); ++i) outputs[i] = {static_cast<Tensor*>(raw[i]), false};
+  for (size_t i = 0; i < raw.size(); ++i) {
+    const Descriptor* desc = outputs[i] ? &outputs[i]->desc() : nullptr;
+    if (desc == nullptr || desc->dtype() != promised[i]->dtype() ||
+        (!promised[i]->is_dynamic() && !std::ranges::equal(desc->shape(), promised[i]->shape()))) {
+      fail(OD_FAILED, op.name, ": its decomposition gave ",
+           desc != nullptr ? desc->summary() : "nothing", " for ", promised[i]->summary());
+    }
+  }
+}
+
+void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outputs) {
+  check_result_count(plan->op(), plan->results.size(), outputs.size());
   if (plan->how == Plan::How::kKernel) [[likely]] {
     const bool direct = plan->before.empty() && plan->after.empty();
-    (direct ? launch : launch_with_conversions)(context, *plan, inputs, outputs);
+    direct ? launch(context, *plan, inputs, outputs)
+           : launch_with_conversions(context, *plan, inputs, outputs);
   } else if (plan->how == Plan::How::kDecomposition) {
-    decompose(context, plan, inputs, outputs);
+    execute_decomposition(context, plan, inputs, outputs);
   } else {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!outputs[i]) outputs[i] = context.allocate(plan->results[i]);

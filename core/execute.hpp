@@ -38,6 +38,18 @@ class Request {
 // Null outputs receive the results; others are written into, as the plan required.
 void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outputs);
 
+// Runs the operator's decomposition, and checks what it gives. The outputs start null.
+void decompose(Context& context, const Call& call, const registry::Inference& inference,
+               Inputs inputs, Outputs outputs);
+
+// Cached in the weight's own storage, so the cache holds no reference to that and dies with it.
+TensorRef convert_weight(Context& context, const registry::Route& route, Tensor& weight);
+
+inline void check_result_count(const Operator& op, size_t results, size_t asked) {
+  if (results != asked) [[unlikely]]
+    fail(OD_INVALID_ARGUMENT, op.name, ": gives ", results, " results, not ", asked);
+}
+
 // Copies `source` into `target`, of the same shape and dtype, where the host did not call `copy`.
 void copy_into(Context& context, Tensor& source, TensorRef target, registry::Origin origin);
 

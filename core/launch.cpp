@@ -16,7 +16,7 @@ struct KernelFrame : od_frame {
 od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int64_t* shape) {
   const auto& frame = *static_cast<const KernelFrame*>(raw);
   return guard(od_get_api(), [&] {
-    if (index < 0 || index >= frame.output_count || frame.tensors[index]) {
+    if (index < 0 || index >= std::ssize(frame.tensors) || frame.tensors[index]) {
       fail(OD_FAILED, "output ", index, " is not one that waits for its shape");
     }
     const Descriptor& open = *frame.plan.outputs[index];
@@ -38,7 +38,35 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
                     text(plan.op().name, ": ", registry::full_name(*plan.kernel)));
 }
 
-void run(const KernelFrame& frame) {
+[[gnu::always_inline]] inline od_frame next_frame(Context& context, const Plan& plan,
+                                                  std::span<const od_operand> operands) {
+  const Dispatcher& dispatcher = context.dispatcher();
+  const size_t inputs = operands.size() - plan.outputs.size();
+  const bool host_scratch = plan.scratch_bytes > 0 && plan.device->is_host();
+  return {sizeof(od_frame),
+          dispatcher.machine().threads,
+          static_cast<int32_t>(inputs),
+          static_cast<int32_t>(plan.outputs.size()),
+          operands.data(),
+          operands.data() + inputs,
+          host_scratch ? context.scratch(plan.scratch_bytes) : nullptr,
+          nullptr,
+          &dispatcher.pool(),
+          context.random_seed,
+          plan.op().has_flag(OD_OP_RANDOM) ? context.random_counter++ : context.random_counter,
+          allocate_dynamic_output};
+}
+
+[[gnu::always_inline]] inline void count_run(Context& context, const Plan& plan) {
+  count(plan.kernel->plugin->calls);
+  if (plan.is_fallback) count(context.counters().fallbacks);
+  if (plan.op().has_flag(OD_OP_MOVES_DATA)) {
+    for (const DescriptorRef& output : plan.outputs)
+      count(context.counters().bytes_copied, output->bytes());
+  }
+}
+
+[[gnu::always_inline]] inline void run(const KernelFrame& frame) {
   const Plan& plan = frame.plan;
   if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) kernel_failed(plan, error);
   for (const TensorRef& output : frame.tensors) {
@@ -89,30 +117,14 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
     next[i] = outputs[i] ? outputs[i]->operand() : od_operand{desc->get(), nullptr, 0};
   }
 
-  const Dispatcher& dispatcher = context.dispatcher();
-  KernelFrame frame{
-      {sizeof(od_frame), dispatcher.machine().threads, static_cast<int32_t>(inputs.size()),
-       static_cast<int32_t>(outputs.size()), &operands[0], next, nullptr, nullptr,
-       &dispatcher.pool(), context.random_seed, context.random_counter, allocate_dynamic_output},
-      context,
-      plan,
-      outputs,
-      next};
-  if (plan.op().has_flag(OD_OP_RANDOM)) ++context.random_counter;
-  if (plan.device->is_host()) [[likely]] {
-    if (plan.scratch_bytes > 0) frame.scratch = context.scratch(plan.scratch_bytes);
-    run(frame);
-  } else {
-    run_on_device(frame, inputs);
-  }
+  KernelFrame frame{next_frame(context, plan, operands.span()), context, plan, outputs, next};
+  plan.device->is_host() ? run(frame) : run_on_device(frame, inputs);
+  count_run(context, plan);
+}
 
-  count(plan.kernel->plugin->calls);
-  if (plan.is_fallback) count(context.counters().fallbacks);
-  if (plan.op().has_flag(OD_OP_MOVES_DATA)) {
-    for (const TensorRef& output : outputs) {
-      count(context.counters().bytes_copied, output->desc().bytes());
-    }
-  }
+void launch(Context& context, const Plan& plan, std::span<const od_operand> operands) {
+  run({next_frame(context, plan, operands), context, plan, {}, nullptr});
+  count_run(context, plan);
 }
 
 void transfer(Context& context, const Tensor& source, const Tensor& target) {

@@ -8,6 +8,9 @@ namespace opdock::core {
 // The inputs are as the kernel takes them. Null outputs are allocated.
 void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
 
+// The same for a CPU kernel whose operands, inputs and then outputs, all have their memory.
+void launch(Context& context, const Plan& plan, std::span<const od_operand> operands);
+
 // Between the host and a device, in either direction; the two have the same format. It carries the
 // whole range that `source` spans. A copy to the host has finished when it returns.
 void transfer(Context& context, const Tensor& source, const Tensor& target);

@@ -7,11 +7,14 @@ namespace {
 
 using registry::Step;
 
-template <class Tensors>
-Value describe_operands(const Tensors& tensors) {
+const Descriptor& desc_of(const Descriptor* desc) { return *desc; }
+const Descriptor& desc_of(const TensorRef& tensor) { return tensor->desc(); }
+
+template <class Operands>
+Value describe_operands(const Operands& operands) {
   Value list = Value::list();
-  for (const auto& tensor : tensors) {
-    const Descriptor& desc = tensor->desc();
+  for (const auto& operand : operands) {
+    const Descriptor& desc = desc_of(operand);
     list.push_back(Value::map({named("dtype", name_of(desc.dtype())), named("shape", desc.shape()),
                                named("layout", desc.tag()), named("device", desc.device()->name)}));
   }
@@ -56,8 +59,9 @@ Value describe_losers(const Plan* plan) {
   return list;
 }
 
-void emit(Context& context, const Operator& op, const char* how, const Plan* plan, Inputs inputs,
-          Outputs outputs, Value conversions) {
+template <class In, class Out>
+void emit(Context& context, const Operator& op, const char* how, const Plan* plan, const In& inputs,
+          const Out& outputs, Value conversions) {
   const registry::Kernel* kernel = plan != nullptr ? plan->kernel : nullptr;
   const bool ran = kernel != nullptr;
   const Value record = Value::map({
@@ -81,6 +85,15 @@ void emit(Context& context, const Operator& op, const char* how, const Plan* pla
 
 }  // namespace
 
+void record_planned(Context& context, const Plan& plan, bool appended, registry::Descriptors inputs,
+                    registry::Descriptors outputs, std::span<const Conversion> conversions) {
+  Value list = Value::list();
+  for (const auto& [step, of_output, operand] : conversions) {
+    list.push_back(describe_step(step, of_output ? "output" : "input", operand));
+  }
+  emit(context, plan.op(), appended ? "append" : "kernel", &plan, inputs, outputs, std::move(list));
+}
+
 void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
   constexpr std::array kHows{"kernel", "decomposition", "empty"};
   emit(context, plan.op(), kHows.at(static_cast<size_t>(plan.how)), &plan, inputs, outputs,
@@ -88,7 +101,8 @@ void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outp
 }
 
 void record_append(Context& context, const Plan& plan, Inputs inputs, TensorRef result) {
-  emit(context, plan.op(), "append", &plan, inputs, {&result, 1}, describe_conversions(plan, 1));
+  emit(context, plan.op(), "append", &plan, inputs, Outputs(&result, 1),
+       describe_conversions(plan, 1));
 }
 
 void record_view(Context& context, const Operator& op, Inputs inputs, Outputs outputs,

@@ -5,6 +5,17 @@
 
 namespace opdock::core {
 
+// One step that an operand went through.
+struct Conversion {
+  registry::Step step;
+  bool of_output;
+  size_t operand;
+};
+
+// A kernel of a planned graph, where a conversion that several need is made only for the first.
+void record_planned(Context& context, const Plan& plan, bool appended, registry::Descriptors inputs,
+                    registry::Descriptors outputs, std::span<const Conversion> conversions);
+
 void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
 
 // `plan` is the one that wrote all the inputs but the first.

@@ -48,6 +48,7 @@ Value describe_plugin(const registry::Listing& listing) {
       named("pools", names(&Plugin::pools)),
       named("block_types", names(&Plugin::block_types)),
       named("formats", names(&Plugin::formats)),
+      named("fusers", names(&Plugin::fusers)),
       named("extensions", names(&Plugin::extensions)),
   });
 }
@@ -95,6 +96,7 @@ Value describe_counters(Runtime& runtime, const Catalog& catalog) {
   add("appends", counters.appends);
   add("fallbacks", counters.fallbacks);
   add("dispatches", counters.dispatches);
+  add("traces", counters.traces);
   add("allocations", counters.allocations);
   add("bytes_in_use", counters.bytes_in_use);
   add("peak_bytes", counters.peak_bytes);

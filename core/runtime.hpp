@@ -53,6 +53,11 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
   Counters& counters() { return counters_; }
   uint64_t next_id() { return ids_.fetch_add(1, std::memory_order_relaxed); }
 
+  // Changes whenever any block's parameters or children do, or storage is exposed. While it stays
+  // the same, a planned call need check none of those.
+  uint64_t block_epoch() const { return block_epoch_.load(std::memory_order_acquire); }
+  void raise_block_epoch() { block_epoch_.fetch_add(1, std::memory_order_release); }
+
  private:
   void install(const registry::Policy& policy, int threads);
 
@@ -61,6 +66,7 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
   std::string host_pool_name_;
   Counters counters_;
   std::atomic<uint64_t> ids_{1};
+  std::atomic<uint64_t> block_epoch_{0};
   // Plugins come first: prepared kernels and cached buffers go back to them.
   registry::Loader loader_;
   registry::Catalog standard_;

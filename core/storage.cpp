@@ -17,7 +17,7 @@ Annex::~Annex() {
   if (release != nullptr) release(release_state);
 }
 
-StorageRef Storage::create(Runtime& runtime, int64_t extra) {
+inline StorageRef Storage::create(Runtime& runtime, int64_t extra) {
   void* memory = std::malloc(sizeof(Storage) + extra);
   if (memory == nullptr) throw std::bad_alloc();
   return {new (memory) Storage(runtime), false};
@@ -51,7 +51,7 @@ StorageRef Storage::wrap(Runtime& runtime, void* buffer) {
   return storage;
 }
 
-Storage::~Storage() {
+inline Storage::~Storage() {
   if (Annex* annex = annex_if_any()) std::default_delete<Annex>()(annex);
   if (allocation_.device != nullptr) runtime_->allocator().release(allocation_);
   count(runtime_->counters().bytes_in_use, -bytes_);

@@ -7,6 +7,15 @@ struct od_tensor {};
 
 namespace opdock::core {
 
+class Trace;
+
+// What a tensor has instead of storage while a block is traced.
+struct Placeholder {
+  Trace* trace;  // null once the trace is over
+  int32_t edge;
+  TensorRef value{};  // what it stands for after that, if a handle has outlived the trace
+};
+
 class Tensor : public od_tensor, public registry::Counted<Tensor> {
  public:
   // `offset` is that of the first element, in bytes.
@@ -14,6 +23,14 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
       : operand_{desc->get(), storage->buffer(), offset},
         desc_(std::move(desc)),
         storage_(std::move(storage)) {}
+
+  Tensor(DescriptorRef desc, std::unique_ptr<Placeholder> placeholder)
+      : operand_{desc->get(), nullptr, 0},
+        desc_(std::move(desc)),
+        placeholder_(std::move(placeholder)) {}
+
+  // Null for a real tensor. The C boundary and traces let no other kind through.
+  Placeholder* placeholder() const { return placeholder_.get(); }
 
   const Descriptor& desc() const { return *desc_; }
   const Device& device() const { return *desc_->device(); }
@@ -33,7 +50,14 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   od_operand operand_;
   DescriptorRef desc_;
   StorageRef storage_;
+  std::unique_ptr<Placeholder> placeholder_;
 };
+
+// `offset` counts bytes from the first element of `base`, which is itself the result if it fits.
+inline TensorRef view_of(Tensor& base, const DescriptorRef& desc, int64_t offset) {
+  if (offset == 0 && desc->equals(base.desc())) return &base;
+  return make_ref<Tensor>(desc, &base.storage(), base.offset() + offset);
+}
 
 using Inputs = std::span<Tensor* const>;
 using Outputs = std::span<TensorRef>;

@@ -1,12 +1,9 @@
 #include "core/values.hpp"
 
-#include "core/tensor.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {
 namespace {
-
-bool is_container(od_kind kind) { return kind == OD_LIST || kind == OD_TUPLE || kind == OD_MAP; }
 
 template <class T>
 const T* duplicate(std::span<const T> items) {
@@ -25,43 +22,69 @@ void discard(const T* items) {
 }
 
 // `copy` is fit to be cleared at every point.
-void copy_into(const od_value& value, od_value& copy, int depth) {
-  if (depth > registry::kMaxValueNesting) {
-    fail(OD_INVALID_ARGUMENT, "a value is nested more than ", registry::kMaxValueNesting, " deep");
-  }
-  if (value.kind > OD_MAP) fail(OD_WRONG_TYPE, "a value has the unknown kind ", value.kind);
+void copy_into(const od_value& value, od_value& copy, int depth, TensorRef** tensors) {
+  const std::span<const od_value> items = checked_items(value, depth);
   if (value.key != nullptr) copy.key = duplicate(value.key);
   copy.as = value.as;
-  if (value.kind == OD_STRING) copy.as.string = duplicate(given(value.as.string, "a string"));
-  if (value.kind == OD_INTS) {
-    copy.as.integers = duplicate(given(value.as.integers, value.count, "a value's integers"));
-    copy.count = value.count;
+  if (value.kind == OD_STRING) copy.as.string = duplicate(value.as.string);
+  if (value.kind == OD_INTS) copy.as.integers = duplicate(Ints(value.as.integers, value.count));
+  if (value.kind == OD_TENSOR && tensors != nullptr) {
+    copy.as.tensor = (*tensors)++->detach();
+  } else if (value.kind == OD_TENSOR) {
+    od_tensor_retain(given(value.as.tensor, "a value's tensor"));
   }
-  if (value.kind == OD_TENSOR) od_tensor_retain(given(value.as.tensor, "a value's tensor"));
-  if (!is_container(value.kind)) {
-    copy.kind = value.kind;
-    return;
-  }
-  const auto items = given(value.as.items, value.count, "a value's items");
-  od_value* copies = std::make_unique<od_value[]>(items.size()).release();
-  copy = {copy.key, value.kind, value.count, {.items = copies}};
-  for (const od_value& item : items) {
-    if (value.kind == OD_MAP) given(item.key, "the key of a map's entry");
-    copy_into(item, *copies++, depth + 1);
-  }
+  od_value* copies = nullptr;
+  if (is_container(value.kind))
+    copy.as.items = copies = std::make_unique<od_value[]>(items.size()).release();
+  copy.kind = value.kind;
+  copy.count = value.kind == OD_INTS ? value.count : static_cast<int32_t>(items.size());
+  for (const od_value& item : items) copy_into(item, *copies++, depth + 1, tensors);
 }
 
-}  // namespace
-
-od_value copy_value(const od_value& value) {
+od_value copy_whole(const od_value& value, TensorRef** tensors) {
   od_value copy{};
   try {
-    copy_into(value, copy, 0);
+    copy_into(value, copy, 0, tensors);
   } catch (...) {
     clear_value(copy);
     throw;
   }
   return copy;
+}
+
+}  // namespace
+
+std::span<const od_value> checked_items(const od_value& value, int depth) {
+  if (depth > registry::kMaxValueNesting) {
+    fail(OD_INVALID_ARGUMENT, "a value is nested more than ", registry::kMaxValueNesting, " deep");
+  }
+  if (value.kind > OD_MAP) fail(OD_WRONG_TYPE, "a value has the unknown kind ", value.kind);
+  if (value.kind == OD_STRING) given(value.as.string, "a string");
+  if (value.kind == OD_INTS) given(value.as.integers, value.count, "a value's integers");
+  if (!is_container(value.kind)) return {};
+  const auto items = given(value.as.items, value.count, "a value's items");
+  for (const od_value& item : items) {
+    if (value.kind == OD_MAP) given(item.key, "the key of a map's entry");
+  }
+  return items;
+}
+
+od_value copy_value(const od_value& value) { return copy_whole(value, nullptr); }
+
+od_value copy_value(const od_value& value, Outputs tensors) {
+  TensorRef* next = tensors.data();
+  return copy_whole(value, &next);
+}
+
+bool same_but_for_tensors(const od_value& a, const od_value& b) {
+  if (a.kind != b.kind || (a.key != b.key && (a.key == nullptr || b.key == nullptr ||
+                                              std::strcmp(a.key, b.key) != 0))) {
+    return false;
+  }
+  if (a.kind == OD_TENSOR) return true;
+  if (!is_container(a.kind)) return registry::same_content(a, b);
+  return std::ranges::equal(std::span(a.as.items, a.count), std::span(b.as.items, b.count),
+                            same_but_for_tensors);
 }
 
 void clear_value(od_value& value) noexcept {

@@ -17,10 +17,7 @@ int64_t word_of(const od_value& value) {
 }
 
 bool same_value(const od_value& a, const od_value& b) {
-  if (a.kind != b.kind || std::strcmp(a.key, b.key) != 0) return false;
-  if (a.kind == OD_STRING) return std::strcmp(a.as.string, b.as.string) == 0;
-  if (a.kind == OD_INTS) return std::ranges::equal(ints_of(a), ints_of(b));
-  return word_of(a) == word_of(b);
+  return a.kind == b.kind && std::strcmp(a.key, b.key) == 0 && same_content(a, b);
 }
 
 std::vector<Value> copies(const od_api* api, std::span<const od_value> values) {
@@ -31,7 +28,7 @@ std::vector<Value> copies(const od_api* api, std::span<const od_value> values) {
 
 }  // namespace
 
-uint64_t Call::hash_attributes(uint64_t hash) const {
+uint64_t Call::hash_attributes(std::span<const od_value> attributes, uint64_t hash) {
   for (const od_value& value : attributes) {
     if (value.kind == OD_STRING) {
       hash = mix(hash, std::hash<std::string_view>()(value.as.string));
@@ -42,6 +39,12 @@ uint64_t Call::hash_attributes(uint64_t hash) const {
     }
   }
   return hash;
+}
+
+bool same_content(const od_value& a, const od_value& b) {
+  if (a.kind == OD_STRING) return std::strcmp(a.as.string, b.as.string) == 0;
+  if (a.kind == OD_INTS) return std::ranges::equal(ints_of(a), ints_of(b));
+  return word_of(a) == word_of(b);
 }
 
 void check_attributes(const Operator& op, std::span<const od_value> attributes) {
@@ -58,12 +61,12 @@ void check_attributes(const Operator& op, std::span<const od_value> attributes) 
   }
 }
 
-void check_output(const Operator& op, size_t index, const Descriptor& output,
+void check_output(std::string_view name, size_t index, const Descriptor& output,
                   const Descriptor& result) {
   if (output.dtype() != result.dtype() || !std::ranges::equal(output.shape(), result.shape()) ||
       output.device()->processor() != result.device()->processor()) {
-    fail(output.dtype() != result.dtype() ? OD_WRONG_TYPE : OD_INVALID_ARGUMENT, op.name,
-         ": output ", index, " is ", output.summary(), ", but the result is ", result.summary());
+    fail(output.dtype() != result.dtype() ? OD_WRONG_TYPE : OD_INVALID_ARGUMENT, name, ": output ",
+         index, " is ", output.summary(), ", but the result is ", result.summary());
   }
 }
 

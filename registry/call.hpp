@@ -25,22 +25,25 @@ struct Call {
   uint64_t constant_weights = 0;           // bit i: converting input i is paid for only once
   Origin origin = Origin::kCaller;
 
-  uint64_t hash() const {
+  [[gnu::always_inline]] uint64_t hash() const {
     uint64_t hash = reinterpret_cast<uintptr_t>(op);
     for (const Descriptor* input : inputs) hash = mix(hash, input->hash());
     for (const Descriptor* output : outputs) hash = mix(hash, output->hash());
-    return attributes.empty() ? hash : hash_attributes(hash);
+    return attributes.empty() ? hash : hash_attributes(attributes, hash);
   }
 
  private:
-  uint64_t hash_attributes(uint64_t hash) const;
+  static uint64_t hash_attributes(std::span<const od_value> attributes, uint64_t hash);
 };
 
 // Throws unless each has a key, a kind that attributes can have, and its data.
 void check_attributes(const Operator& op, std::span<const od_value> attributes);
 
+// Of two attributes of the same kind.
+bool same_content(const od_value& a, const od_value& b);
+
 // Throws unless `result` can be written into `output`.
-void check_output(const Operator& op, size_t index, const Descriptor& output,
+void check_output(std::string_view name, size_t index, const Descriptor& output,
                   const Descriptor& result);
 
 // A call that owns its parts.
@@ -53,7 +56,7 @@ class Key {
   const Call& call() const { return call_; }
   uint64_t hash() const { return hash_; }
 
-  bool matches(const Call& other, uint64_t other_hash) const {
+  [[gnu::always_inline]] bool matches(const Call& other, uint64_t other_hash) const {
     return hash_ == other_hash && call_.op == other.op && call_.origin == other.origin &&
            call_.constant_weights == other.constant_weights && same(call_.inputs, other.inputs) &&
            same(call_.outputs, other.outputs) &&
@@ -62,7 +65,7 @@ class Key {
   }
 
  private:
-  static bool same(Descriptors a, Descriptors b) {
+  [[gnu::always_inline]] static bool same(Descriptors a, Descriptors b) {
     if (a.size() != b.size()) return false;
     for (size_t i = 0; i < a.size(); ++i) {
       if (!a[i]->equals(*b[i])) return false;

@@ -98,6 +98,11 @@ void Descriptor::measure() {
   }
 }
 
+bool Descriptor::same_format(const Descriptor& other) const {
+  return raw_.dtype == other.raw_.dtype && raw_.rank == other.raw_.rank && words_ == other.words_ &&
+         tiles_ == other.tiles_ && opaque_ == other.opaque_;
+}
+
 bool Descriptor::may_repeat() const {
   if (is_opaque() || is_empty()) return false;
   Few<std::pair<int64_t, int64_t>, 6> steps;

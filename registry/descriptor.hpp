@@ -50,10 +50,7 @@ class Descriptor : public DescView, public Counted<Descriptor> {
   bool may_repeat() const;
 
   // All but the device.
-  bool same_format(const Descriptor& other) const {
-    return raw_.dtype == other.raw_.dtype && raw_.rank == other.raw_.rank &&
-           words_ == other.words_ && tiles_ == other.tiles_ && opaque_ == other.opaque_;
-  }
+  bool same_format(const Descriptor& other) const;
   bool equals(const Descriptor& other) const {
     return this == &other ||
            (hash_ == other.hash_ && device() == other.device() && same_format(other));

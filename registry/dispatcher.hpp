@@ -36,6 +36,7 @@ class Dispatcher {
   // Applies the policy's `reorder` to one that the core itself is about to make.
   void permit_reorder(const Operator& op, const Descriptor& operand, std::string_view why);
 
+  void warn(const std::string& message) const { surroundings_.warn(message); }
   // Warns, unless it already has about `topic`.
   void warn_once(const std::string& topic, const std::string& message);
 

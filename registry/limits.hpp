@@ -15,5 +15,6 @@ inline constexpr int kMaxCallNesting = 256;
 inline constexpr size_t kMaxPolicyBytes = 1U << 20U;
 inline constexpr size_t kMaxPolicyKeyDepth = 16;
 inline constexpr size_t kMaxCachedPlans = 4096;
+inline constexpr size_t kMaxCachedTraces = 32;
 
 }  // namespace opdock::registry

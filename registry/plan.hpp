@@ -49,6 +49,7 @@ struct Plan {
   int64_t scratch_bytes = 0;
   uint32_t flags = 0;  // the offer's
   bool is_fallback = false;
+  bool is_simple = false;  // on the CPU, with no conversions and one result of known shape
 
   double cost_ns = 0;
   std::string reason;

@@ -42,16 +42,12 @@ class Planner {
         call_(plan.key.call()),
         op_(plan.op()),
         home_(plan.inference.device()),
-        signature_(op_, plan.inference.attributes(), dispatcher.machine()) {}
+        signature_(op_, plan.inference.attributes(), dispatcher.machine()) {
+    take_results();
+  }
 
   void run() {
-    take_results();
-    const auto is_empty = [](const DescriptorRef& result) { return result->is_empty(); };
-    if (!op_.has_flag(OD_OP_EFFECTS) && std::ranges::all_of(plan_.results, is_empty)) {
-      plan_.how = Plan::How::kEmpty;
-      if (call_.outputs.empty()) settle_empty_results();
-      return;
-    }
+    if (settle_if_empty()) return;
     if (!plan_.inference.must_decompose()) {
       find_rule();
       if (choose_on(home_)) return;
@@ -64,6 +60,22 @@ class Planner {
     give_up();
   }
 
+  std::vector<Option> options() {
+    if (settle_if_empty()) return {{plan_.results}};
+    if (plan_.inference.must_decompose()) return {};
+    find_rule();
+    std::vector<Option> options;
+    for (const Candidate& candidate : candidates_on(home_)) {
+      if (!options.empty() && candidate.standing != options[0].standing) break;
+      options.push_back(
+          {{}, candidate.cost_ns, candidate.offer.cost_ns, candidate.standing, rule_ != nullptr});
+      for (size_t i = 0; i < plan_.results.size(); ++i) {
+        options.back().results.push_back(delivered(i, candidate.offer.outputs[i]));
+      }
+    }
+    return options;
+  }
+
  private:
   void take_results() {
     for (const auto& result : plan_.inference.results()) plan_.results.push_back(result.desc);
@@ -73,13 +85,16 @@ class Planner {
            call_.outputs.size());
     }
     for (size_t i = 0; i < call_.outputs.size(); ++i) {
-      check_output(op_, i, *call_.outputs[i], *plan_.results[i]);
+      check_output(op_.name, i, *call_.outputs[i], *plan_.results[i]);
       plan_.results[i] = call_.outputs[i];
     }
   }
 
-  // An empty result keeps the layout of the first input, as a kernel's would.
-  void settle_empty_results() {
+  // An empty result needs no kernel. It keeps the layout of the first input, as a kernel's would.
+  bool settle_if_empty() {
+    const auto is_empty = [](const DescriptorRef& result) { return result->is_empty(); };
+    if (op_.has_flag(OD_OP_EFFECTS) || !std::ranges::all_of(plan_.results, is_empty)) return false;
+    plan_.how = Plan::How::kEmpty;
     for (DescriptorRef& result : plan_.results) {
       if (!result->has_layout() && !call_.inputs.empty() &&
           call_.inputs[0]->rank() == result->rank()) {
@@ -87,6 +102,7 @@ class Planner {
       }
       result = settled(result);
     }
+    return true;
   }
 
   void find_rule() {
@@ -243,7 +259,8 @@ class Planner {
     }
   }
 
-  bool choose_on(const Device* device) {
+  // The best first.
+  std::vector<Candidate> candidates_on(const Device* device) {
     std::vector<Candidate> candidates;
     for (const Kernel* kernel : dispatcher_.catalog().kernels(op_.name)) {
       if (std::string_view(kernel->space) == device->space) ask(*kernel, device, candidates);
@@ -251,6 +268,11 @@ class Planner {
     std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
       return std::tie(candidate.standing, candidate.cost_ns, candidate.kernel->plugin->name);
     });
+    return candidates;
+  }
+
+  bool choose_on(const Device* device) {
+    std::vector<Candidate> candidates = candidates_on(device);
     const auto winner = std::ranges::find_if(candidates, [&](Candidate& c) { return complete(c); });
     if (winner == candidates.end()) return false;
     for (auto loser = winner + 1; loser != candidates.end(); ++loser) {
@@ -282,6 +304,7 @@ class Planner {
     const Step* reorder = loser.first_reorder();
     return text(
         loser.cost_ns == winner.cost_ns ? "it costs the same, and comes later" : "it costs more",
+        loser.kernel == winner.kernel && reorder == nullptr ? " in other layouts" : "",
         reorder != nullptr ? ", with " + describe_reorder(*reorder) : "");
   }
 
@@ -302,6 +325,8 @@ class Planner {
     for (size_t i = 0; i < plan_.results.size(); ++i) {
       plan_.results[i] = delivered(i, winner.offer.outputs[i]);
     }
+    plan_.is_simple = home_->is_host() && !winner.converts() && plan_.results.size() == 1 &&
+                      !plan_.results[0]->is_dynamic();
     plan_.outputs = std::move(winner.offer.outputs);
     plan_.before = std::move(winner.before);
     plan_.after = std::move(winner.after);
@@ -374,6 +399,11 @@ PlanRef make_plan(Dispatcher& dispatcher, const Call& call) {
                                      dispatcher.machine());
   Planner(dispatcher, *plan).run();
   return plan;
+}
+
+std::vector<Option> list_options(Dispatcher& dispatcher, const Call& call) {
+  Plan scratch(dispatcher.api(), call, dispatcher.catalog().cpu(), dispatcher.machine());
+  return Planner(dispatcher, scratch).options();
 }
 
 }  // namespace opdock::registry

@@ -7,4 +7,17 @@ namespace opdock::registry {
 
 PlanRef make_plan(Dispatcher& dispatcher, const Call& call);
 
+// One way to run a call, for a caller that weighs many calls together.
+struct Option {
+  std::vector<DescriptorRef> results;
+  double cost_ns = 0;    // with conversions
+  double kernel_ns = 0;  // without
+  size_t standing = 0;   // under the policy: lower is better
+  bool ruled = false;
+};
+
+// The offers on the operands' device that have the best standing, cheapest first. It prepares and
+// caches nothing. There are none for a call that decomposes or falls off its device.
+std::vector<Option> list_options(Dispatcher& dispatcher, const Call& call);
+
 }  // namespace opdock::registry

@@ -142,6 +142,12 @@ void Plugin::add(const od_format_def* foreign) {
          "\" needs a load function, and an extension that starts with a dot");
 }
 
+void Plugin::add(const od_fuser_def* foreign) {
+  od_fuser_def& fuser = fusers.emplace_back(read_sized(foreign, "a fuser"));
+  fuser.name = keep_name(fuser.name, "a fuser");
+  demand(all_set(fuser.claim), "fuser \"", fuser.name, "\" has no claim function");
+}
+
 void Plugin::add(Extension extension) {
   extension.name = keep_name(extension.name, "an extension");
   demand(extension.table != nullptr, "extension \"", extension.name, "\" has no table");

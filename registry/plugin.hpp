@@ -50,6 +50,7 @@ class Plugin : public od_registrar, public Collector {
   void add(const od_thread_pool* foreign);
   void add(const od_block_type_def* foreign);
   void add(const od_format_def* foreign);
+  void add(const od_fuser_def* foreign);
   void add(Extension extension);
 
   bool is_fallback() const { return (flags_ & OD_PLUGIN_FALLBACK) != 0; }
@@ -69,6 +70,7 @@ class Plugin : public od_registrar, public Collector {
   std::deque<od_thread_pool> pools;
   std::deque<od_block_type_def> block_types;
   std::deque<od_format_def> formats;
+  std::deque<od_fuser_def> fusers;
   std::deque<Extension> extensions;
   mutable std::atomic<int64_t> calls{0};
 

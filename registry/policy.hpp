@@ -1,6 +1,7 @@
 // What a policy file says. docs/policy.md describes each key.
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,22 @@
 namespace opdock::registry {
 
 enum class Permission { kAllow, kWarn, kError };
+
+// The steps of planning a hybridized block, in the order of kPassNames.
+enum class Pass {
+  kDropDead,
+  kPushSlices,
+  kFoldScales,
+  kFoldConstants,
+  kFuse,
+  kChooseLayouts,
+  kPlaceConcats,
+  kReuseMemory
+};
+
+inline constexpr std::array kPassNames{"drop_dead",      "push_slices", "fold_scales",
+                                       "fold_constants", "fuse",        "choose_layouts",
+                                       "place_concats",  "reuse_memory"};
 
 struct Rule {
   std::string where;  // "policy.toml:12"
@@ -39,8 +56,10 @@ struct Policy {
   Permission reorder = Permission::kAllow;
   int threads = 0;  // the pool's default
   int64_t cache_bytes = int64_t{1} << 30U;
+  std::bitset<kPassNames.size()> disabled_passes;
   std::vector<Rule> rules;
 
+  bool runs(Pass pass) const { return !disabled_passes[static_cast<size_t>(pass)]; }
   bool disables(std::string_view plugin) const;
 };
 

@@ -34,10 +34,11 @@ class Reader {
     } catch (const toml::parse_error& error) {
       fail(OD_BAD_FILE, name_, ':', error.source().begin.line, ": ", error.description());
     }
-    check_keys(root, "at the top level", {"plugins", "dispatch", "memory", "rule"});
+    check_keys(root, "at the top level", {"plugins", "dispatch", "memory", "planner", "rule"});
     if (const toml::table* table = section(root, "plugins")) read_plugins(*table);
     if (const toml::table* table = section(root, "dispatch")) read_dispatch(*table);
     if (const toml::table* table = section(root, "memory")) read_memory(*table);
+    if (const toml::table* table = section(root, "planner")) read_planner(*table);
     if (const toml::node* rules = root.get("rule")) {
       if (!rules->is_array()) refuse(*rules, "write each rule as [[rule]]");
       for (const toml::node& rule : *rules->as_array()) {
@@ -133,7 +134,7 @@ class Reader {
     return values;
   }
 
-  Names plugin_names(const toml::table& table, std::string_view key) const {
+  Names lowercase_strings(const toml::table& table, std::string_view key) const {
     Names names = strings(table, key);
     for (std::string& name : names) name = lowercase(name);
     return names;
@@ -210,12 +211,12 @@ class Reader {
       }
       policy_.paths.push_back((folder_ / path).lexically_normal());
     }
-    policy_.disable = plugin_names(table, "disable");
+    policy_.disable = lowercase_strings(table, "disable");
   }
 
   void read_dispatch(const toml::table& table) {
     check_keys(table, "in [dispatch]", {"prefer", "fallback", "reorder", "threads"});
-    policy_.prefer = plugin_names(table, "prefer");
+    policy_.prefer = lowercase_strings(table, "prefer");
     if (table.contains("prefer")) policy_.prefer_where = where(*table.get("prefer"));
     policy_.fallback = permission(table, "fallback");
     policy_.reorder = permission(table, "reorder");
@@ -226,6 +227,18 @@ class Reader {
     check_keys(table, "in [memory]", {"cache_megabytes"});
     if (const auto megabytes = integer(table, "cache_megabytes", 0, INT32_MAX)) {
       policy_.cache_bytes = *megabytes << 20U;
+    }
+  }
+
+  void read_planner(const toml::table& table) {
+    check_keys(table, "in [planner]", {"disable"});
+    const Names passes(kPassNames.begin(), kPassNames.end());
+    for (const std::string& name : lowercase_strings(table, "disable")) {
+      const auto found = std::ranges::find(passes, name);
+      if (found == passes.end()) {
+        refuse(*table.get("disable"), "unknown pass \"", name, '"', suggestion(name, passes));
+      }
+      policy_.disabled_passes.set(found - passes.begin());
     }
   }
 

@@ -29,7 +29,7 @@ static od_error* dense_forward(void* state, od_context* context, od_block* self,
   od_tensor* y = arguments[0].as.tensor;
   od_tensor_retain(y); /* arguments are borrowed */
   od_tensor* weight = NULL;
-  od_error* error = od_block_parameter(self, "weight", &weight);
+  od_error* error = od_block_parameter(context, self, "weight", &weight);
   if (!error) error = apply(context, "matmul", &y, weight);
   od_tensor_release(weight);
   return finish(error, y, result);
@@ -42,7 +42,7 @@ static od_error* net_forward(void* state, od_context* context, od_block* self,
   od_tensor* bias = NULL;
   od_value y = {0};
   od_error* error = od_block_child(self, "dense", &dense);
-  if (!error) error = od_block_parameter(self, "bias", &bias);
+  if (!error) error = od_block_parameter(context, self, "bias", &bias);
   if (!error) error = od_block_call(context, dense, arguments, count, &y);
   if (!error) error = apply(context, "add", &y.as.tensor, bias);
   if (!error) error = apply(context, "relu", &y.as.tensor, NULL);

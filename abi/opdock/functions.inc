@@ -98,7 +98,8 @@ OD_FUNCTION(void, tensor_retain, (od_tensor* tensor))
 OD_FUNCTION(void, tensor_release, (od_tensor* tensor))
 /* Lives as long as the tensor. */
 OD_FUNCTION(const od_desc*, tensor_desc, (const od_tensor* tensor))
-/* Tensors that share storage have the same id. No id is used twice in one runtime. */
+/* Tensors that share storage have the same id. No id is used twice in one runtime. A tensor that is
+ * being traced has no storage, and gives 0. */
 OD_FUNCTION(uint64_t, tensor_storage_id, (const od_tensor* tensor))
 /* Waits for the tensor and copies its elements, in plain order, to exactly `bytes` of host memory. */
 OD_FUNCTION(od_error*, tensor_read, (od_context* context, od_tensor* tensor, void* data,
@@ -137,10 +138,20 @@ OD_FUNCTION(void, block_retain, (od_block* block))
 OD_FUNCTION(void, block_release, (od_block* block))
 OD_FUNCTION(od_error*, block_call, (od_context* context, od_block* block, const od_value* arguments,
                                     int32_t argument_count, od_value* result))
+/* Writes the tensors of the result, depth first, into `outputs`, which are as for od_call_into. */
+OD_FUNCTION(od_error*, block_call_into, (od_context* context, od_block* block,
+                                         const od_value* arguments, int32_t argument_count,
+                                         od_tensor* const* outputs, int32_t output_count))
+/* While it is active, forward is traced once for each signature, and calls run the planned graph.
+ * Either way, this forgets the block's traces. */
+OD_FUNCTION(od_error*, block_hybridize, (od_block* block, int32_t active))
 /* A name may be a path through children, as in "encoder.dense.weight". Setting null removes. A
  * child's own name has no dot, and no block may contain itself. */
 OD_FUNCTION(od_error*, block_set_parameter, (od_block* block, const char* name, od_tensor* tensor))
-OD_FUNCTION(od_error*, block_parameter, (od_block* block, const char* name, od_tensor** tensor))
+/* A forward passes its context: the parameter then comes on the call's device, and a trace reads it
+ * anew on each call. Elsewhere `context` may be null. */
+OD_FUNCTION(od_error*, block_parameter, (od_context* context, od_block* block, const char* name,
+                                         od_tensor** tensor))
 OD_FUNCTION(od_error*, block_set_child, (od_block* block, const char* name, od_block* child))
 OD_FUNCTION(od_error*, block_child, (od_block* block, const char* name, od_block** child))
 /* A map of "type", "inputs", "outputs", "children" (their names, in the order of adding) and
@@ -156,6 +167,7 @@ OD_FUNCTION(void, register_thread_pool, (od_registrar* registrar, const od_threa
 OD_FUNCTION(void, register_block_type, (od_registrar* registrar,
                                         const od_block_type_def* definition))
 OD_FUNCTION(void, register_format, (od_registrar* registrar, const od_format_def* definition))
+OD_FUNCTION(void, register_fuser, (od_registrar* registrar, const od_fuser_def* definition))
 OD_FUNCTION(void, register_extension, (od_registrar* registrar, const char* name, uint32_t version,
                                        const void* table))
 /* A line for the "plugins" report, such as a library's version or why there is no device. */
@@ -178,5 +190,8 @@ OD_FUNCTION(void, inference_decomposes, (od_inference* inference, int32_t always
 /* For a kernel's query. Arguments are copied; a mistake here fails the call. */
 OD_FUNCTION(void, query_offer, (od_query* query, const od_offer* offer))
 OD_FUNCTION(void, query_decline, (od_query* query, const char* reason))
+
+/* For a fuser. The claim is copied; a mistake here fails the call. */
+OD_FUNCTION(void, claims_add, (od_claims* claims, const od_claim* claim))
 
 /* clang-format on */

@@ -4,6 +4,7 @@
 #define OPDOCK_OPDOCK_H
 
 #include "opdock/block.h"
+#include "opdock/fusion.h"
 #include "opdock/kernel.h"
 #include "opdock/operator.h"
 #include "opdock/plugin.h"
@@ -18,6 +19,7 @@ extern "C" {
 struct od_api {
   uint32_t struct_size;
   uint32_t abi_version;
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declaration */
 #define OD_FUNCTION(result, name, parameters) result(*name) parameters;
 #include "opdock/functions.inc"
 #undef OD_FUNCTION

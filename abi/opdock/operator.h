@@ -61,6 +61,8 @@ typedef struct od_attribute_def {
 #define OD_OP_EFFECTS 4U
 /* Each call gets a fresh random counter in its frame. */
 #define OD_OP_RANDOM 8U
+/* Each element of its one result follows from the same element of its inputs, which broadcast. */
+#define OD_OP_ELEMENTWISE 16U
 
 #define OD_VARIADIC INT32_MAX
 

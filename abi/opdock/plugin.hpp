@@ -2,4 +2,5 @@
 #pragma once
 
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/fusion.hpp"
 #include "opdock/opdock.hpp"

@@ -1,5 +1,8 @@
 // The C functions of blocks.
 #include "core/api/boundary.hpp"
+#include "core/call.hpp"
+#include "core/graph/trace.hpp"
+#include "core/leaves.hpp"
 #include "core/values.hpp"
 
 using namespace opdock::core;
@@ -64,15 +67,46 @@ od_error* od_block_call(od_context* context, od_block* block, const od_value* ar
   });
 }
 
+od_error* od_block_call_into(od_context* context, od_block* block, const od_value* arguments,
+                             int32_t argument_count, od_tensor* const* outputs,
+                             int32_t output_count) {
+  return entering(context, [&](Context& own) {
+    const std::span<const od_value> values = given(arguments, argument_count, "the arguments");
+    const StackArray<TensorRef, 4> targets(given(outputs, output_count, "the outputs").size());
+    stop_tracing(own, "it writes into the host's memory");
+    for (TensorRef& target : targets.span()) target = &real(own, unwrap(*outputs++));
+    const Leaves leaves(values);
+    const StackArray<Tensor*> inputs(leaves.tensors().size());
+    for (size_t i = 0; i < inputs.span().size(); ++i) inputs[i] = &real(own, *leaves.tensors()[i]);
+    check_destinations(unwrap(block).type(), inputs.span(), targets.span());
+    if (own.block_frame == nullptr) own.located_error.clear();
+    unwrap(block).call(own, values, targets.span());
+  });
+}
+
+od_error* od_block_hybridize(od_block* block, int32_t active) {
+  return guarded([&] { unwrap(block).hybridize(active != 0); });
+}
+
 od_error* od_block_set_parameter(od_block* block, const char* name, od_tensor* tensor) {
   return guarded(
       [&] { unwrap(block).set_parameter(given(name, "the name"), static_cast<Tensor*>(tensor)); });
 }
 
-od_error* od_block_parameter(od_block* block, const char* name, od_tensor** tensor) {
+od_error* od_block_parameter(od_context* context, od_block* block, const char* name,
+                             od_tensor** tensor) {
   return guarded([&] {
     od_tensor*& slot = result_slot(tensor);
-    slot = unwrap(block).parameter(given(name, "the name")).detach();
+    Block& owner = unwrap(block);
+    given(name, "the name");
+    auto* own = static_cast<Context*>(context);
+    if (own == nullptr || own->block_frame == nullptr || &own->runtime() != &owner.runtime()) {
+      slot = owner.parameter(name).detach();
+    } else if (own->trace != nullptr) {
+      slot = own->trace->parameter(owner, name).detach();
+    } else {
+      slot = owner.parameter_on(*own, name, &call_device(*own)).detach();
+    }
   });
 }
 

@@ -1,4 +1,5 @@
-// The C functions through which plugins answer: registration, shape rules and queries.
+// The C functions through which plugins answer: registration, shape rules, queries and claims.
+#include "core/graph/passes/claims.hpp"
 #include "registry/offers.hpp"
 
 using namespace opdock::registry;
@@ -34,6 +35,10 @@ void od_register_block_type(od_registrar* registrar, const od_block_type_def* de
 }
 
 void od_register_format(od_registrar* registrar, const od_format_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
+}
+
+void od_register_fuser(od_registrar* registrar, const od_fuser_def* definition) {
   answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
 }
 
@@ -73,4 +78,8 @@ void od_query_offer(od_query* query, const od_offer* offer) {
 
 void od_query_decline(od_query* query, const char* reason) {
   answer<Answer>(query, [&](Answer& own) { own.decline(reason); });
+}
+
+void od_claims_add(od_claims* claims, const od_claim* claim) {
+  answer<opdock::core::Claims>(claims, [&](opdock::core::Claims& own) { own.add(claim); });
 }

@@ -1,7 +1,9 @@
 // The C functions of tensors and operator calls.
 #include "core/api/boundary.hpp"
 #include "core/call.hpp"
+#include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
+#include "core/quick_call.hpp"
 
 using namespace opdock::core;
 
@@ -26,7 +28,17 @@ class Arguments {
     if (!attributes.empty()) check_attributes(op, attributes);
   }
 
-  Inputs inputs() const { return tensors_.span(); }
+  // Records the call and fills `outputs`, if the context is tracing and the call belongs in the
+  // graph.
+  bool trace(Context& context, Outputs outputs) const {
+    return context.trace != nullptr &&
+           context.trace->record(op, tensors_.span(), attributes, outputs);
+  }
+
+  Inputs real_inputs(Context& context) const {
+    for (Tensor*& tensor : tensors_.span()) tensor = &real(context, *tensor);
+    return tensors_.span();
+  }
 
   const Operator& op;
   Attributes attributes;
@@ -41,6 +53,18 @@ od_error* make_tensor(od_context* context, od_tensor** result, const Make& make)
     od_tensor*& slot = result_slot(result);
     slot = make(own).detach();
   });
+}
+
+[[gnu::noinline]] void any_call(Context& own, const od_operator* op, od_tensor* const* inputs,
+                                int32_t input_count, const od_value* attributes,
+                                int32_t attribute_count, od_tensor** outputs,
+                                int32_t output_count) {
+  const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
+  const StackArray<TensorRef, 1> results(given(outputs, output_count, "the outputs").size());
+  if (!arguments.trace(own, results.span())) {
+    call(own, arguments.op, arguments.real_inputs(own), arguments.attributes, results.span());
+  }
+  for (TensorRef& result : results.span()) *outputs++ = result.detach();
 }
 
 }  // namespace
@@ -79,32 +103,40 @@ const od_desc* od_tensor_desc(const od_tensor* tensor) {
 }
 
 uint64_t od_tensor_storage_id(const od_tensor* tensor) {
-  return tensor != nullptr ? static_cast<const Tensor*>(tensor)->storage().id() : 0;
+  const auto* own = static_cast<const Tensor*>(tensor);
+  if (own != nullptr && own->placeholder() != nullptr) own = own->placeholder()->value.get();
+  return own != nullptr ? own->storage().id() : 0;
 }
 
 od_error* od_tensor_read(od_context* context, od_tensor* tensor, void* data, int64_t bytes) {
   return entering(context, [&](Context& own) {
-    read(own, unwrap(tensor),
-         given(static_cast<std::byte*>(data), bytes, "the bytes to read into"));
+    const TensorRef source =
+        own.trace != nullptr ? own.trace->read(unwrap(tensor)) : &real(own, unwrap(tensor));
+    read(own, *source, given(static_cast<std::byte*>(data), bytes, "the bytes to read into"));
   });
 }
 
 od_error* od_tensor_expose(od_context* context, od_tensor* tensor, od_operand* memory) {
   return entering(context, [&](Context& own) {
     od_operand& slot = result_slot(memory);
-    Storage& storage = unwrap(tensor).storage();
+    stop_tracing(own, "it takes the address of a tensor");
+    const Tensor& exposed = real(own, unwrap(tensor));
     // A transfer to a device may still be reading host memory.
-    if (own_device(own, &unwrap(tensor).device()).is_host()) own.wait();
-    wait_for(storage);
-    storage.expose();
-    slot = unwrap(tensor).operand();
+    if (own_device(own, &exposed.device()).is_host()) own.wait();
+    wait_for(exposed.storage());
+    exposed.storage().expose();
+    own.runtime().raise_block_epoch();
+    slot = exposed.operand();
   });
 }
 
 od_error* od_tensor_to(od_context* context, od_tensor* tensor, const od_device* device,
                        const char* layout, od_tensor** result) {
   return make_tensor(context, result, [&](Context& own) {
-    return to(own, unwrap(tensor), device != nullptr ? &own_device(own, device) : nullptr, layout);
+    const Device* target = device != nullptr ? &own_device(own, device) : nullptr;
+    const TensorRef traced =
+        own.trace != nullptr ? own.trace->to(unwrap(tensor), target, layout) : nullptr;
+    return traced ? traced : to(own, real(own, unwrap(tensor)), target, layout);
   });
 }
 
@@ -112,10 +144,14 @@ od_error* od_call(od_context* context, const od_operator* op, od_tensor* const* 
                   int32_t input_count, const od_value* attributes, int32_t attribute_count,
                   od_tensor** outputs, int32_t output_count) {
   return entering(context, [&](Context& own) {
-    const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
-    const StackArray<TensorRef, 1> results(given(outputs, output_count, "the outputs").size());
-    call(own, arguments.op, arguments.inputs(), arguments.attributes, results.span());
-    for (TensorRef& result : results.span()) *outputs++ = result.detach();
+    if (attribute_count == 0 && output_count == 1 && outputs != nullptr && inputs != nullptr) {
+      if (TensorRef result =
+              quick_call(own, unwrap(op), {inputs, static_cast<size_t>(input_count)})) {
+        *outputs = result.detach();
+        return;
+      }
+    }
+    any_call(own, op, inputs, input_count, attributes, attribute_count, outputs, output_count);
   });
 }
 
@@ -125,8 +161,9 @@ od_error* od_call_into(od_context* context, const od_operator* op, od_tensor* co
   return entering(context, [&](Context& own) {
     const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
     const StackArray<TensorRef, 1> targets(given(outputs, output_count, "the outputs").size());
-    for (TensorRef& target : targets.span()) target = &unwrap(*outputs++);
-    call_into(own, arguments.op, arguments.inputs(), arguments.attributes, targets.span());
+    stop_tracing(own, "it writes into the host's memory");
+    for (TensorRef& target : targets.span()) target = &real(own, unwrap(*outputs++));
+    call_into(own, arguments.op, arguments.real_inputs(own), arguments.attributes, targets.span());
   });
 }
 
@@ -136,7 +173,13 @@ od_error* od_call_update(od_context* context, const od_operator* op, od_tensor**
   return entering(context, [&](Context& own) {
     const Arguments arguments(op, &unwrap(*given(target, "the target")), others, other_count,
                               attributes, attribute_count);
-    TensorRef result = update(own, arguments.op, arguments.inputs(), arguments.attributes);
+    TensorRef result;
+    if (!arguments.trace(own, {&result, 1})) {
+      // Other handles may lead to what a placeholder stands for, so that is never overwritten.
+      const TensorRef shared =
+          unwrap(*target).placeholder() != nullptr ? &real(own, unwrap(*target)) : nullptr;
+      result = update(own, arguments.op, arguments.real_inputs(own), arguments.attributes);
+    }
     od_tensor_release(std::exchange(*target, result.detach()));
   });
 }

@@ -73,6 +73,7 @@ OperatorDef define(const Function& function) {
   return {.name = function.name,
           .summary = function.summary,
           .min_inputs = function.arity,
+          .flags = OD_OP_ELEMENTWISE,
           .infer = [function](Inference& call) {
             const DType dtype = unify(call, function.domain);
             call.add_output(function.gives_bool ? DType::kBool : dtype, broadcast_inputs(call));
@@ -102,12 +103,15 @@ void add_elementwise(Registrar& registrar) {
   OperatorDef prelu = define({"prelu", "x < 0 ? x * slope : x", 2, kFloats});
   prelu.decompose = decompose_prelu;
   add_operator(registrar, prelu);
-  add_operator(
-      registrar,
-      {.name = "where", .summary = "condition ? a : b", .min_inputs = 3, .infer = infer_where});
+  add_operator(registrar, {.name = "where",
+                           .summary = "condition ? a : b",
+                           .min_inputs = 3,
+                           .flags = OD_OP_ELEMENTWISE,
+                           .infer = infer_where});
   add_operator(registrar, {.name = "cast",
                            .summary = "Converts to another dtype",
                            .attributes = {AttributeDef::required("dtype", OD_INT)},
+                           .flags = OD_OP_ELEMENTWISE,
                            .infer = infer_cast});
 }
 

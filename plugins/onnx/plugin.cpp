@@ -43,6 +43,7 @@ Block load_model(const std::string& path) {
   make_names_paths(compiled.parameters);
   Block block = Block::define("onnx", Forward(compiled), compiled.inputs, compiled.outputs);
   add_parameters(block, compiled.parameters);
+  block.hybridize();
   return block;
 }
 

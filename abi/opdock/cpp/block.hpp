@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "opdock/cpp/call.hpp"
 #include "opdock/cpp/value.hpp"
 
 namespace opdock {
@@ -70,9 +71,25 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     return call(values);
   }
 
+  // Writes the result's tensors into wrapped or exposed ones.
+  void call_into(const Tensors& outputs, std::span<const Value> arguments) const {
+    const ContextScope& context = ContextScope::current();
+    const LentValues lent(arguments);
+    check(context.api(),
+          context.api()->block_call_into(context.get(), get(), lent.data(), lent.size(),
+                                         outputs.data(), outputs.count()));
+  }
+
+  // See od_block_hybridize.
+  void hybridize(bool active = true) const {
+    check(api(), table()->block_hybridize(get(), active ? 1 : 0));
+  }
+
   Tensor parameter(const std::string& name) const {
     Tensor tensor(table(), nullptr);
-    check(api(), api()->block_parameter(get(), name.c_str(), tensor.slot()));
+    const ContextScope* scope = ContextScope::current_if_any();
+    od_context* context = scope != nullptr && scope->api() == api() ? scope->get() : nullptr;
+    check(api(), api()->block_parameter(context, get(), name.c_str(), tensor.slot()));
     return tensor;
   }
   void set_parameter(const std::string& name, const Tensor& tensor) const {

@@ -27,6 +27,8 @@ class ContextScope {
     return *innermost();
   }
 
+  static ContextScope* current_if_any() { return innermost(); }
+
   const od_api* api() const { return api_; }
   od_context* get() const { return context_; }
   od_runtime* runtime() const { return api_->context_runtime(context_); }

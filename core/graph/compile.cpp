@@ -1,0 +1,106 @@
+#include "core/graph/compile.hpp"
+
+#include "core/graph/passes/passes.hpp"
+#include "core/leaves.hpp"
+
+namespace opdock::core {
+
+using registry::Pass;
+
+Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
+                   std::span<const TensorRef> parameters, Guard& guard, Constants& constants)
+    : graph_(std::move(graph)) {
+  const registry::Policy& policy = context.dispatcher().policy();
+  if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
+  if (policy.runs(Pass::kPushSlices)) push_slices(context, graph_);
+  // It moves work onto the weights, which pays only if that is done once.
+  if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))
+    fold_scales(context, graph_);
+  if (policy.runs(Pass::kFoldConstants)) fold_constants(graph_);
+  for (const Node& node : graph_.nodes) {
+    for (const EdgeId output : node.outputs) graph_.edges[output].is_constant = false;
+  }
+
+  EdgeValues values = fold(context, parameters);
+  for (size_t edge = 0; edge < values.size(); ++edge) {
+    if (values[edge]) graph_.edges[edge].desc = &values[edge]->desc();
+  }
+  if (policy.runs(Pass::kFuse)) fuse(context, graph_);
+  program_ = plan(context, arguments, guard);
+  constants = program_ ? bind_constants(context, *program_, values) : std::move(values);
+}
+
+EdgeValues Compiled::fold(Context& context, std::span<const TensorRef> parameters) const {
+  EdgeIds used = graph_.results;
+  for (const Node& node : graph_.nodes)
+    used.insert(used.end(), node.inputs.begin(), node.inputs.end());
+  EdgeValues values = source_values(graph_, {}, parameters);
+  // Folding is no part of any one call, so the observer is not told of it.
+  const auto observer = std::exchange(context.observer, nullptr);
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { context.observer = observer; });
+  evaluate(context, graph_.folded, values, used);
+  for (const EdgeId edge : used) {
+    if (values[edge] && graph_.edges[edge].is_constant) values[edge]->storage().mark_constant();
+  }
+  return values;
+}
+
+std::optional<Program> Compiled::plan(Context& context, Inputs arguments, Guard& guard) const {
+  const registry::Policy& policy = context.dispatcher().policy();
+  const auto on_host = [](const Edge& edge) { return edge.desc->device()->is_host(); };
+  if (!std::ranges::all_of(graph_.edges, on_host)) return std::nullopt;
+  Graph graph = graph_;
+  try {
+    if (!choose_layouts(context, graph, arguments, guard, policy.runs(Pass::kChooseLayouts)))
+      return std::nullopt;
+    Program program = lower(context, graph);
+    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, program);
+    assign_memory(program, policy.runs(Pass::kReuseMemory));
+    return program;
+  } catch (const Error& error) {
+    // Eager calls may find a way, and otherwise they give the error that a caller would expect.
+    if (error.code() != OD_UNSUPPORTED) throw;
+    return std::nullopt;
+  }
+}
+
+std::optional<Compiled::Constants> Compiled::constants_for(
+    Context& context, std::span<const TensorRef> parameters) const {
+  EdgeValues values = fold(context, parameters);
+  if (!program_) return values;
+  for (const Binding& binding : program_->bindings) {
+    if (!values[binding.edge]->desc().equals(graph_.desc(binding.edge))) return std::nullopt;
+  }
+  return bind_constants(context, *program_, values);
+}
+
+void Compiled::run(Context& context, const Constants& constants, Inputs arguments,
+                   Outputs results) const {
+  if (!results.empty() && results[0]) [[unlikely]] {
+    const StackArray<const Descriptor*> descs(result_count());
+    for (size_t i = 0; i < result_count(); ++i) descs[i] = &graph_.desc(graph_.results[i]);
+    check_outputs(descs.span(), results);
+  }
+  if (!program_) return interpret(context, constants, arguments, results);
+  core::run(context, *program_, constants, arguments, results);
+}
+
+void Compiled::interpret(Context& context, const Constants& constants, Inputs arguments,
+                         Outputs results) const {
+  EdgeValues values = constants;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (graph_.edges[i].source == Edge::Source::kArgument)
+      values[i] = arguments[graph_.edges[i].index];
+  }
+  evaluate(context, graph_.nodes, values, graph_.results);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const TensorRef& value = values[graph_.results[i]];
+    if (results[i]) {
+      copy_into(context, *value, results[i], registry::Origin::kReadout);
+    } else {
+      results[i] = value;
+    }
+  }
+}
+
+}  // namespace opdock::core

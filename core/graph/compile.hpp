@@ -1,0 +1,39 @@
+// From a traced graph to something that runs.
+#pragma once
+
+#include "core/graph/guard.hpp"
+#include "core/graph/program.hpp"
+
+namespace opdock::core {
+
+// Immutable, and shared by threads.
+class Compiled {
+ public:
+  // What follows from the parameters: a program's bound buffers, or else the constant edges.
+  using Constants = std::vector<TensorRef>;
+
+  // Plans the graph for arguments like these, and narrows `guard` to what the plan relies on.
+  Compiled(Context& context, Graph graph, Inputs arguments, std::span<const TensorRef> parameters,
+           Guard& guard, Constants& constants);
+
+  // For other parameters with the same descriptors; none if the plan does not fit them after all.
+  std::optional<Constants> constants_for(Context& context,
+                                         std::span<const TensorRef> parameters) const;
+
+  // Null results are made; otherwise all are written into.
+  void run(Context& context, const Constants& constants, Inputs arguments, Outputs results) const;
+
+  size_t result_count() const { return graph_.results.size(); }
+
+ private:
+  EdgeValues fold(Context& context, std::span<const TensorRef> parameters) const;
+  std::optional<Program> plan(Context& context, Inputs arguments, Guard& guard) const;
+  void interpret(Context& context, const Constants& constants, Inputs arguments,
+                 Outputs results) const;
+
+  Graph graph_;
+  // Without one, the nodes run as eager calls: on other devices, or where a call decomposes.
+  std::optional<Program> program_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,61 @@
+#include "core/graph/evaluate.hpp"
+
+#include "core/call.hpp"
+
+namespace opdock::core {
+namespace {
+
+void evaluate(Context& context, const Node& node, EdgeValues& values) {
+  Few<Tensor*> inputs;
+  for (const EdgeId input : node.inputs) inputs.push_back(values[input].get());
+  Few<TensorRef> outputs(node.outputs.size());
+  if (node.wanted_layout && inputs[0]->desc().is_dense(*node.wanted_layout)) {
+    outputs[0] = inputs[0];
+  } else {
+    const LentValues attributes(node.attributes);
+    call(context, *node.op, span_of(inputs), {attributes.data(), node.attributes.size()},
+         {outputs.data(), outputs.size()});
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) values[node.outputs[i]] = std::move(outputs[i]);
+}
+
+}  // namespace
+
+EdgeValues source_values(const Graph& graph, Inputs arguments,
+                         std::span<const TensorRef> parameters) {
+  EdgeValues values(graph.edges.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Edge& edge = graph.edges[i];
+    if (edge.source == Edge::Source::kArgument && !arguments.empty())
+      values[i] = arguments[edge.index];
+    if (edge.source == Edge::Source::kParameter) values[i] = parameters[edge.index];
+    if (edge.source == Edge::Source::kLiteral) values[i] = graph.literals[edge.index];
+  }
+  return values;
+}
+
+void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
+              const EdgeIds& kept) {
+  std::vector<const Node*> last_use(values.size());
+  for (const Node& node : nodes) {
+    for (const EdgeId input : node.inputs) last_use[input] = &node;
+    for (const EdgeId output : node.outputs) last_use[output] = &node;
+  }
+  for (const EdgeId edge : kept) last_use[edge] = nullptr;
+
+  for (const Node& node : nodes) {
+    const AtSite at(context, *node.site);
+    try {
+      evaluate(context, node, values);
+    } catch (const Error& error) {
+      at.rethrow(error);
+    }
+    for (const EdgeIds* edges : {&node.inputs, &node.outputs}) {
+      for (const EdgeId edge : *edges) {
+        if (last_use[edge] == &node) values[edge].reset();
+      }
+    }
+  }
+}
+
+}  // namespace opdock::core

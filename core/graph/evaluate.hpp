@@ -1,0 +1,20 @@
+// Running nodes one by one, as eager calls.
+#pragma once
+
+#include "core/graph/graph.hpp"
+
+namespace opdock::core {
+
+// The tensor of each edge, or null.
+using EdgeValues = std::vector<TensorRef>;
+
+// With the edges that no node makes filled in. `arguments` may be empty.
+EdgeValues source_values(const Graph& graph, Inputs arguments,
+                         std::span<const TensorRef> parameters);
+
+// Fills in the outputs of `nodes`. What they read or make is dropped after its last use, unless it
+// is in `kept`.
+void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
+              const EdgeIds& kept);
+
+}  // namespace opdock::core

@@ -1,0 +1,76 @@
+#include "core/graph/graph.hpp"
+
+#include "core/block.hpp"
+#include "registry/offers.hpp"
+
+namespace opdock::core {
+
+EdgeId Graph::add_edge(Edge edge) {
+  edges.push_back(std::move(edge));
+  return static_cast<EdgeId>(edges.size() - 1);
+}
+
+EdgeId Graph::emit(Context& context, Node node) {
+  const bool constant = node.is_pure() && std::ranges::all_of(node.inputs, [&](EdgeId input) {
+                          return edges[input].is_constant;
+                        });
+  const NodeCall call(*this, node);
+  const registry::Inference inference = call.infer(context);
+  node.outputs.clear();
+  for (const auto& result : inference.results()) {
+    node.outputs.push_back(add_edge(
+        {.desc = context.intern(registry::settled(result.desc)), .is_constant = constant}));
+  }
+  const EdgeId first = node.outputs.empty() ? kNone : node.outputs[0];
+  nodes.push_back(std::move(node));
+  return first;
+}
+
+std::vector<int> Graph::uses() const {
+  std::vector<int> counts(edges.size());
+  for (const Node& node : nodes) {
+    for (const EdgeId input : node.inputs) ++counts[input];
+  }
+  for (const EdgeId result : results) ++counts[result];
+  return counts;
+}
+
+std::vector<int> Graph::producers() const {
+  std::vector<int> producer(edges.size(), kNone);
+  for (int i = 0; i < std::ssize(nodes); ++i) {
+    for (const EdgeId output : nodes[i].outputs) producer[output] = i;
+  }
+  return producer;
+}
+
+NodeCall::NodeCall(const Graph& graph, const Node& node) : attributes_(node.attributes) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Edge& edge = graph.edges[node.inputs[i]];
+    inputs_.push_back(edge.desc.get());
+    if (node.op->is_weight(i) && edge.is_constant) call_.constant_weights |= uint64_t{1} << i;
+  }
+  call_.op = node.op;
+  call_.inputs = span_of(inputs_);
+  call_.attributes = {attributes_.data(), node.attributes.size()};
+}
+
+void NodeCall::require(const Descriptor& output) {
+  outputs_.push_back(&output);
+  call_.outputs = span_of(outputs_);
+}
+
+void NodeCall::require_outputs(const Graph& graph, const Node& node) {
+  for (const EdgeId output : node.outputs) require(graph.desc(output));
+}
+
+const od_value& canonical(const registry::Inference& inference, std::string_view name) {
+  return *std::ranges::find(inference.attributes(), name, &od_value::key);
+}
+
+void AtSite::rethrow(const Error& error) const {
+  const std::string_view label = context_.label;
+  throw_located(context_,
+                Error(error.code(), text(label, label.empty() ? "" : ": ", error.what())));
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,115 @@
+// What a trace records, and the planner's passes rewrite.
+#pragma once
+
+#include "core/execute.hpp"
+
+namespace opdock::core {
+
+using EdgeId = int32_t;
+using EdgeIds = std::vector<EdgeId>;
+inline constexpr int kNone = -1;
+
+// One tensor.
+struct Edge {
+  enum class Source { kNode, kArgument, kParameter, kLiteral };
+
+  DescriptorRef desc;  // a node's result has a nominal layout until layouts are chosen
+  Source source = Source::kNode;
+  int index = 0;             // of the argument, parameter or literal
+  bool is_constant = false;  // it changes only when a parameter is set
+};
+
+// Where in the host's code a node came from.
+struct Site {
+  std::string block;
+  std::string label;
+};
+
+struct Node {
+  const Operator* op = nullptr;
+  EdgeIds inputs{};
+  std::vector<Value> attributes{};  // as given
+  std::shared_ptr<const Site> site{};
+  EdgeIds outputs{};
+  // A change of layout, which does nothing if the input turns out to have that layout.
+  std::optional<Layout> wanted_layout{};
+  // For a concat that appends to an argument: the storage that it plans on.
+  std::optional<Room> room{};
+
+  bool is(std::string_view name) const { return name == op->name; }
+  bool is_pure() const { return !op->has_flag(OD_OP_EFFECTS | OD_OP_RANDOM); }
+};
+
+// Nodes are in an order in which they can run. Edges keep their ids, used or not.
+struct Graph {
+  std::vector<Edge> edges;
+  std::vector<Node> nodes;
+  std::vector<Node> folded;  // run when parameters change, not on each call
+  std::vector<TensorRef> literals;
+  EdgeIds results;
+
+  const Descriptor& desc(EdgeId edge) const { return *edges[edge].desc; }
+  EdgeId add_edge(Edge edge);
+  // Runs the node's shape rule, gives it fresh outputs, appends it, and returns the first.
+  EdgeId emit(Context& context, Node node);
+
+  // For each edge: how often `nodes` and `results` use it, and which of `nodes` makes it, or kNone.
+  std::vector<int> uses() const;
+  std::vector<int> producers() const;
+};
+
+// A node as the dispatcher sees it. It borrows the node.
+class NodeCall {
+ public:
+  NodeCall(const Graph& graph, const Node& node);
+  NodeCall(const NodeCall&) = delete;
+  NodeCall& operator=(const NodeCall&) = delete;
+
+  void set_input(size_t index, const Descriptor& desc) { inputs_[index] = &desc; }
+  // With that layout for the first result.
+  void require(const Descriptor& output);
+  // With the layouts that the graph has for the results.
+  void require_outputs(const Graph& graph, const Node& node);
+
+  const Call& get() const { return call_; }
+  registry::Inference infer(const Context& context) const {
+    return {od_get_api(), call_, context.runtime().cpu(), context.dispatcher().machine()};
+  }
+
+ private:
+  Few<const Descriptor*> inputs_;
+  Few<const Descriptor*> outputs_;
+  LentValues attributes_;
+  Call call_;
+};
+
+// An attribute after the shape rule.
+const od_value& canonical(const registry::Inference& inference, std::string_view name);
+inline Ints canonical_ints(const registry::Inference& inference, std::string_view name) {
+  const od_value& value = canonical(inference, name);
+  return {value.as.integers, static_cast<size_t>(value.count)};
+}
+
+// While it lives, errors and dispatch records name the node's site.
+class AtSite {
+ public:
+  AtSite(Context& context, const Site& site)
+      : context_(context),
+        label_(std::exchange(context.label, site.label.c_str())),
+        path_(std::exchange(context.traced_path, &site.block)) {}
+  AtSite(const AtSite&) = delete;
+  AtSite& operator=(const AtSite&) = delete;
+  ~AtSite() {
+    context_.label = label_;
+    context_.traced_path = path_;
+  }
+
+  [[noreturn]] void rethrow(const Error& error) const;
+
+ private:
+  Context& context_;
+  const char* label_;
+  const std::string* path_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,75 @@
+// When a trace may stand in for a call.
+#pragma once
+
+#include "core/block.hpp"
+#include "core/values.hpp"
+
+namespace opdock::core {
+
+// The part of a signature that the call itself brings.
+class Guard {
+ public:
+  Guard(const Context& context, std::span<const od_value> arguments, Inputs leaves);
+
+  bool admits(const Context& context, std::span<const od_value> arguments, Inputs leaves) const;
+  bool is_under_policy_of(const Context& context) const {
+    return dispatcher_ == context.shared_dispatcher();
+  }
+
+  // The first leaf that is the same tensor.
+  size_t first_same(size_t leaf) const { return leaves_[leaf].first_same; }
+
+  // These narrow it: to calls whose leaf has the same elements (it is dense, on the host), or has
+  // storage with room along the same axis.
+  void require_elements(size_t leaf, const Tensor& tensor);
+  void require_room(size_t leaf, const Tensor& tensor);
+
+ private:
+  struct Leaf {
+    DescriptorRef desc;
+    size_t first_same;
+    std::optional<int> room_axis{};
+    std::vector<std::byte> elements{};
+  };
+
+  bool admits_aliasing(Inputs leaves) const;
+
+  std::shared_ptr<Dispatcher> dispatcher_;
+  bool training_;
+  OwnedValue arguments_;  // a tuple, with null tensors
+  std::vector<Leaf> leaves_;
+};
+
+// What a trace read from blocks.
+class Dependencies {
+ public:
+  // `root` owns this, and is not kept alive by it.
+  explicit Dependencies(const Block& root) : root_(&root) {}
+
+  // A change to the structure of `block` or a descendant ends the trace's validity.
+  void watch(Block& block);
+  // Returns its index.
+  int add_parameter(Block& block, std::string_view path, const Device* device, const Tensor& now);
+
+  // The parameters as they are now; none if a new trace is needed.
+  std::optional<std::vector<TensorRef>> current_parameters(Context& context) const;
+
+ private:
+  struct Watched {
+    uint64_t structure;
+    BlockRef kept;
+  };
+  struct Parameter {
+    Block* block;
+    std::string path;
+    const Device* device;
+    DescriptorRef desc;
+    bool exposed;
+  };
+
+  const Block* root_;
+  std::unordered_map<const Block*, Watched> watched_;
+  std::vector<Parameter> parameters_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,202 @@
+// A beam search along the nodes. Two partial plans whose live edges have the same layouts have the
+// same future, so only the cheaper is kept: for chains and residual blocks the search is exact.
+#include "core/call.hpp"
+#include "core/graph/passes/options.hpp"
+#include "core/graph/passes/passes.hpp"
+#include "core/room.hpp"
+#include "registry/route.hpp"
+
+namespace opdock::core {
+namespace {
+
+constexpr size_t kBeamWidth = 8;
+// With more edges than this in dispute the best plan is taken, which bounds the work for each node.
+constexpr size_t kMostOpenEdges = 24;
+
+using OpenEdge = std::pair<EdgeId, DescriptorRef>;
+
+struct Partial {
+  double cost_ns = 0;
+  std::vector<OpenEdge> open{};  // the live edges on which the beam disagrees, alike in order
+  int last_choice = kNone;
+};
+
+struct Choice {
+  int previous;
+  std::vector<DescriptorRef> outputs;
+  std::optional<Room> room;
+};
+
+bool same_layout(const OpenEdge& a, const OpenEdge& b) { return a.second->equals(*b.second); }
+
+// The storage that `first` is a window of, if its strides show room for half as much again as the
+// result; otherwise fresh room. Fed back, a result then keeps its strides, and so its signature.
+Room planned_room(const Descriptor& first, int axis, int64_t extent) {
+  const Layout layout = first.layout();
+  int64_t outer_stride = 0;
+  for (auto at = layout.order.begin(); *at != axis; ++at) {
+    if (first.stride(*at) != 0) outer_stride = first.stride(*at);
+  }
+  Shape shape(first.shape().begin(), first.shape().end());
+  shape[axis] = first.stride(axis) > 0 ? outer_stride / first.stride(axis) * first.block(axis) : 0;
+  if (2 * shape[axis] >= 3 * extent && shape[axis] <= 2 * extent + first.block(axis)) {
+    return {axis, Descriptor::make(Desc::dense(first.dtype(), shape, layout), first.device()->cpu),
+            extent};
+  }
+  return room_for(first, layout, axis, extent);
+}
+
+class Search {
+ public:
+  Search(Context& context, Graph& graph, bool looks_ahead)
+      : context_(context),
+        graph_(graph),
+        width_(looks_ahead ? kBeamWidth : 1),
+        options_(context.dispatcher()),
+        remaining_uses_(graph.uses()),
+        appends_(graph.nodes.size(), kNone) {}
+
+  // A concat may append if its first operand is a view of an argument that an earlier concat made,
+  // and the caller gets a view of its result.
+  void find_appends(Inputs arguments, Guard& guard) {
+    const std::vector<int> producers = graph_.producers();
+    std::vector<EdgeId> base(graph_.edges.size());
+    std::iota(base.begin(), base.end(), 0);
+    for (const Node& node : graph_.nodes) {
+      if (node.op->has_flag(OD_OP_VIEW)) {
+        for (const EdgeId output : node.outputs) base[output] = base[node.inputs[0]];
+      }
+    }
+    for (const EdgeId result : graph_.results) {
+      const int index = producers[base[result]];
+      if (index == kNone || graph_.nodes[index].op != context_.runtime().ops().concat) continue;
+      const Edge& first = graph_.edges[base[graph_.nodes[index].inputs[0]]];
+      if (first.source != Edge::Source::kArgument) continue;
+      guard.require_room(first.index, *arguments[first.index]);
+      if (const Room* room = room_of(*arguments[first.index])) appends_[index] = room->axis;
+    }
+  }
+
+  bool run() {
+    std::vector<Partial> beam(1);
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& node = graph_.nodes[index];
+      for (const EdgeId input : node.inputs) --remaining_uses_[input];
+      std::vector<Partial> next;
+      for (const Partial& partial : beam) extend(partial, index, next);
+      if (next.empty()) return false;
+      beam = pruned(std::move(next));
+    }
+    int choice = beam[0].last_choice;
+    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+      for (size_t i = 0; i < node->outputs.size(); ++i)
+        graph_.edges[node->outputs[i]].desc = choices_[choice].outputs[i];
+      node->room = choices_[choice].room;
+      choice = choices_[choice].previous;
+    }
+    return true;
+  }
+
+ private:
+  std::vector<Option> view_options(const Node& node, NodeCall& call, double cost_ns) {
+    const registry::Inference inference = call.infer(context_);
+    if (inference.gives_views()) {
+      Option option{.results = {}, .cost_ns = cost_ns};
+      for (const auto& result : inference.results()) option.results.push_back(result.desc);
+      return {option};
+    }
+    if (!is_only_a_view(context_, *node.op)) return options_.of(call.get());
+    const DescriptorRef input = call.get().inputs[0];
+    if (input->is_plain() || context_.dispatcher().policy().reorder == registry::Permission::kError)
+      return {};
+    const DescriptorRef plain = Descriptor::make(Desc::plain(*input), input->device()->cpu);
+    call.set_input(0, *plain);
+    return view_options(
+        node, call,
+        estimate_ns(registry::sketch_route(input, plain, false), context_.dispatcher().machine()));
+  }
+
+  std::optional<Room> room_to_append(size_t index, const NodeCall& call) const {
+    if (appends_[index] == kNone) return std::nullopt;
+    const Descriptor& first = *call.get().inputs[0];
+    const Descriptor& result = graph_.desc(graph_.nodes[index].outputs[0]);
+    const int axis = appends_[index];
+    if (first.is_empty() || first.is_opaque() || first.dtype() != result.dtype() ||
+        axis >= first.rank() || first.extent(axis) == result.extent(axis)) {
+      return std::nullopt;
+    }
+    return planned_room(first, axis, result.extent(axis));
+  }
+
+  void extend(const Partial& partial, size_t index, std::vector<Partial>& next) {
+    const Node& node = graph_.nodes[index];
+    NodeCall call(graph_, node);
+    for (size_t i = 0; i < node.inputs.size() && !partial.open.empty(); ++i) {
+      const auto open = std::ranges::find(partial.open, node.inputs[i], &OpenEdge::first);
+      if (open != partial.open.end()) call.set_input(i, *open->second);
+    }
+    const std::optional<Room> room = room_to_append(index, call);
+    const DescriptorRef window = room ? window_desc(*room, room->mark) : nullptr;
+    if (room) call.require(*window);
+
+    std::vector<Option> options;
+    if (node.wanted_layout && call.get().inputs[0]->is_dense(*node.wanted_layout)) {
+      options.push_back({{call.get().inputs[0]}});
+    } else {
+      options =
+          node.op->has_flag(OD_OP_VIEW) ? view_options(node, call, 0) : options_.of(call.get());
+    }
+    for (Option& option : options) {
+      Partial longer{partial.cost_ns + option.cost_ns, partial.open,
+                     static_cast<int>(choices_.size())};
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        longer.open.emplace_back(node.outputs[i], option.results[i]);
+      std::erase_if(longer.open,
+                    [&](const OpenEdge& open) { return remaining_uses_[open.first] == 0; });
+      choices_.push_back({partial.last_choice, std::move(option.results), room});
+      next.push_back(std::move(longer));
+    }
+  }
+
+  std::vector<Partial> pruned(std::vector<Partial> all) {
+    std::ranges::stable_sort(all, {}, &Partial::cost_ns);
+    const size_t width = all[0].open.size() > kMostOpenEdges ? 1 : width_;
+    std::vector<Partial> beam;
+    for (Partial& partial : all) {
+      const auto is_same = [&](const Partial& kept) {
+        return std::ranges::equal(kept.open, partial.open, same_layout);
+      };
+      if (beam.size() < width && std::ranges::none_of(beam, is_same))
+        beam.push_back(std::move(partial));
+    }
+    // An edge on which all agree is settled in the graph itself.
+    for (size_t i = beam[0].open.size(); i-- > 0;) {
+      const OpenEdge open = beam[0].open[i];
+      if (std::ranges::all_of(
+              beam, [&](const Partial& other) { return same_layout(other.open[i], open); })) {
+        graph_.edges[open.first].desc = open.second;
+        for (Partial& partial : beam) partial.open.erase(partial.open.begin() + i);
+      }
+    }
+    return beam;
+  }
+
+  Context& context_;
+  Graph& graph_;
+  size_t width_;
+  OptionCache options_;
+  std::vector<int> remaining_uses_;
+  std::vector<int> appends_;  // for each node, the axis along which its first operand has room
+  std::vector<Choice> choices_;
+};
+
+}  // namespace
+
+bool choose_layouts(Context& context, Graph& graph, Inputs arguments, Guard& guard,
+                    bool looks_ahead) {
+  Search search(context, graph, looks_ahead);
+  search.find_appends(arguments, guard);
+  return search.run();
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,32 @@
+// Showing a graph to the plugins' fusers, and checking what they claim.
+#pragma once
+
+#include "core/graph/graph.hpp"
+
+struct od_claims {};
+
+namespace opdock::core {
+
+struct CheckedClaim {
+  std::vector<int> nodes;  // in order
+  Node replacement;        // it stands where the last of them did
+};
+
+class Claims : public od_claims, public registry::Collector {
+ public:
+  // Throws if a fuser fails or makes a malformed claim.
+  Claims(Context& context, const Graph& graph);
+
+  void add(const od_claim* foreign);
+
+  std::vector<CheckedClaim> checked;
+
+ private:
+  void check_edges(const CheckedClaim& claim) const;
+
+  Context& context_;
+  const Graph& graph_;
+  std::vector<od_edge> edges_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,35 @@
+// The dispatcher's options for calls, remembered through one pass: networks repeat their layers.
+#pragma once
+
+#include "core/context.hpp"
+#include "registry/planner.hpp"
+
+namespace opdock::core {
+
+using registry::Option;
+
+class OptionCache {
+ public:
+  explicit OptionCache(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
+
+  const std::vector<Option>& of(const Call& call) {
+    const uint64_t hash = call.hash();
+    for (auto [entry, end] = entries_.equal_range(hash); entry != end; ++entry) {
+      if (entry->second.key->matches(call, hash)) return entry->second.options;
+    }
+    Entry entry{std::make_unique<registry::Key>(od_get_api(), call),
+                list_options(dispatcher_, call)};
+    return entries_.emplace(hash, std::move(entry))->second.options;
+  }
+
+ private:
+  struct Entry {
+    std::unique_ptr<registry::Key> key;
+    std::vector<Option> options;
+  };
+
+  Dispatcher& dispatcher_;
+  std::unordered_multimap<uint64_t, Entry> entries_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,37 @@
+// The steps of planning, in the order in which they run. Each takes time in proportion to the
+// graph.
+#pragma once
+
+#include "core/graph/guard.hpp"
+#include "core/graph/program.hpp"
+
+namespace opdock::core {
+
+// Removes the nodes that no result needs. Random ones stay, since they move the counter.
+void drop_dead(Graph& graph);
+
+// Has elementwise operators and convolutions compute only the window that later slices keep.
+void push_slices(Context& context, Graph& graph);
+
+// Moves a constant scale and shift for each channel, such as a batch norm, into the convolution
+// before.
+void fold_scales(Context& context, Graph& graph);
+
+// Moves the nodes that follow from parameters and constants alone to `graph.folded`.
+void fold_constants(Graph& graph);
+
+// Replaces the subgraphs that plugins claim, where that saves time.
+void fuse(Context& context, Graph& graph);
+
+// Gives every edge its layout: for the least cost in all if `looks_ahead`, or else node by node, as
+// eager calls would. False if some node has no kernel.
+bool choose_layouts(Context& context, Graph& graph, Inputs arguments, Guard& guard,
+                    bool looks_ahead);
+
+// Has the producers of a concat's operands write straight into its result.
+void place_concats(Context& context, Program& program);
+
+// Places the temporaries in the arena. With `reuses`, they share memory once they are dead.
+void assign_memory(Program& program, bool reuses);
+
+}  // namespace opdock::core

@@ -1,0 +1,81 @@
+// A planned graph for the CPU: a flat list of prepared kernels, whose operands have fixed places.
+#pragma once
+
+#include "core/graph/evaluate.hpp"
+#include "core/record.hpp"
+
+namespace opdock::core {
+
+struct Buffer {
+  enum class Kind {
+    kTemporary,  // in the arena
+    kArgument,
+    kBound,     // a constant; see Binding
+    kResult,    // allocated on each call
+    kAppended,  // a result whose storage an append finds or allocates
+  };
+
+  Kind kind = Kind::kTemporary;
+  int index = 0;  // among those of its kind; results and appended ones count together
+  int64_t bytes = 0;
+  int parent = kNone;          // a buffer that it lies inside
+  int64_t offset = 0;          // in the parent, or else in the arena
+  std::optional<Room> room{};  // if a concat makes it
+};
+
+struct Place {
+  int buffer;
+  int64_t offset;
+  DescriptorRef desc;
+};
+
+// How a bound buffer is made from a constant edge.
+struct Binding {
+  EdgeId edge;
+  int64_t offset = 0;       // of the view that is converted
+  registry::Route route{};  // empty to use the edge as it is
+};
+
+struct Instruction {
+  PlanRef plan;
+  std::vector<Place> operands;  // the inputs, then the outputs
+  std::shared_ptr<const Site> site;
+  // For an append: `plan` writes everything to fresh storage, and this the rest to claimed room.
+  PlanRef tail{};
+
+  // A conversion is explained in the record of the instruction that needed it.
+  std::optional<registry::Step::Kind> conversion{};
+  std::vector<Conversion> conversions{};
+
+  size_t input_count() const { return operands.size() - plan->outputs.size(); }
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Binding> bindings;
+  std::vector<Instruction> instructions;
+  std::vector<Place> results;
+
+  // Once memory is assigned, places name only buffers that have no parent.
+  std::vector<int> result_buffers;
+  int64_t arena_bytes = 0;
+  size_t most_operands = 0;
+
+  int add_buffer(Buffer buffer) {
+    buffers.push_back(std::move(buffer));
+    return static_cast<int>(buffers.size() - 1);
+  }
+};
+
+// Turns a graph whose layouts are chosen into instructions. Views become offsets.
+Program lower(Context& context, const Graph& graph);
+
+// The tensors of the program's bindings. `constants` has every constant edge that it uses.
+std::vector<TensorRef> bind_constants(Context& context, const Program& program,
+                                      const EdgeValues& constants);
+
+// Null results are made; otherwise all are written into, and have been checked.
+void run(Context& context, const Program& program, std::span<const TensorRef> bound,
+         Inputs arguments, Outputs results);
+
+}  // namespace opdock::core

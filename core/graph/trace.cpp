@@ -1,0 +1,231 @@
+#include "core/graph/trace.hpp"
+
+#include <set>
+
+namespace opdock::core {
+namespace {
+
+// Enough for a shape, a flag or a sampling rate.
+constexpr int64_t kMostGuardedElements = 64;
+
+bool can_guard(const Descriptor& desc) {
+  return !is_float(desc.dtype()) && desc.elements() <= kMostGuardedElements;
+}
+
+// Lets the context run real calls, whose decompositions must not be recorded.
+class Paused {
+ public:
+  explicit Paused(Context& context)
+      : context_(context), trace_(std::exchange(context.trace, nullptr)) {}
+  Paused(const Paused&) = delete;
+  Paused& operator=(const Paused&) = delete;
+  ~Paused() { context_.trace = trace_; }
+
+ private:
+  Context& context_;
+  Trace* trace_;
+};
+
+}  // namespace
+
+Trace::Trace(Context& context, Inputs leaves, Guard& guard, Dependencies& dependencies)
+    : context_(context), leaves_(leaves), guard_(guard), dependencies_(dependencies) {
+  context.trace = this;
+}
+
+Trace::~Trace() {
+  context_.trace = nullptr;
+  for (const TensorRef& tensor : placeholders_) tensor->placeholder()->trace = nullptr;
+}
+
+std::vector<TensorRef> Trace::arguments() {
+  std::vector<TensorRef> tensors;
+  for (size_t i = 0; i < leaves_.size(); ++i) {
+    const size_t first = guard_.first_same(i);
+    tensors.push_back(
+        first < i ? tensors[first]
+                  : placeholder(graph_.add_edge(
+                        {&leaves_[i]->desc(), Edge::Source::kArgument, static_cast<int>(i)})));
+  }
+  return tensors;
+}
+
+TensorRef Trace::parameter(Block& block, std::string_view path) {
+  const Device* device = &call_device(context_);
+  TensorRef now = block.parameter_on(context_, path, device);
+  if (is_abandoned()) return now;
+  const auto [known, is_new] = parameter_edges_.try_emplace({&block, std::string(path), device});
+  if (is_new) {
+    const int index = dependencies_.add_parameter(block, path, device, *now);
+    known->second = graph_.add_edge(
+        {&now->desc(), Edge::Source::kParameter, index, !now->storage().is_exposed()});
+    parameters_.push_back(now);
+  } else if (parameters_[graph_.edges[known->second].index] != now) {
+    abandon("it sets a parameter that it has read");
+    return now;
+  }
+  return placeholder(known->second);
+}
+
+bool Trace::is_traced(Tensor& tensor) const {
+  const Placeholder* placeholder = tensor.placeholder();
+  return (placeholder != nullptr && placeholder->trace == this) ||
+         real(context_, tensor).storage().is_exposed();
+}
+
+EdgeId Trace::edge_of(Tensor& tensor) {
+  const Placeholder* placeholder = tensor.placeholder();
+  if (placeholder != nullptr && placeholder->trace == this) return placeholder->edge;
+  Tensor& literal = real(context_, tensor);
+  if (const auto known = literal_edges_.find(&literal); known != literal_edges_.end())
+    return known->second;
+  graph_.literals.emplace_back(&literal);
+  return literal_edges_[&literal] = graph_.add_edge({&literal.desc(), Edge::Source::kLiteral,
+                                                     static_cast<int>(graph_.literals.size() - 1),
+                                                     !literal.storage().is_exposed()});
+}
+
+TensorRef Trace::placeholder(EdgeId edge) {
+  return placeholders_.emplace_back(make_ref<Tensor>(
+      graph_.edges[edge].desc, std::make_unique<Placeholder>(Placeholder{this, edge})));
+}
+
+std::shared_ptr<const Site> Trace::site() {
+  Site now{block_path(context_), registry::or_empty(context_.label)};
+  if (!last_site_ || last_site_->block != now.block || last_site_->label != now.label) {
+    last_site_ = std::make_shared<const Site>(std::move(now));
+  }
+  return last_site_;
+}
+
+bool Trace::record(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs) {
+  Node node{&op};
+  if (node.is_pure() &&
+      std::ranges::none_of(inputs, [&](Tensor* input) { return is_traced(*input); })) {
+    return false;
+  }
+  for (Tensor* input : inputs) node.inputs.push_back(edge_of(*input));
+  for (const od_value& attribute : attributes)
+    node.attributes.emplace_back(od_get_api(), attribute);
+
+  const NodeCall call(graph_, node);
+  const registry::Inference inference = call.infer(context_);
+  check_result_count(op, inference.results().size(), outputs.size());
+  if (std::ranges::any_of(inference.results(),
+                          [](const auto& result) { return result.desc->is_dynamic(); })) {
+    abandon(text("the shape that ", op.name, " gives depends on data"));
+    return false;
+  }
+  if (inference.must_decompose() ||
+      (inference.may_decompose() && context_.dispatcher().catalog().kernels(op.name).empty())) {
+    decompose(context_, call.get(), inference, inputs, outputs);
+    return true;
+  }
+
+  node.site = site();
+  graph_.emit(context_, std::move(node));
+  producers_.resize(graph_.edges.size(), kNone);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const EdgeId edge = graph_.nodes.back().outputs[i];
+    producers_[edge] = static_cast<int>(graph_.nodes.size() - 1);
+    outputs[i] = placeholder(edge);
+  }
+  return true;
+}
+
+TensorRef Trace::to(Tensor& tensor, const Device* device, const char* layout) {
+  if (!is_traced(tensor)) return nullptr;
+  if (device != nullptr && device != &tensor.device()) {
+    abandon("it moves a tensor to another device");
+    return nullptr;
+  }
+  if (layout == nullptr) return &tensor;
+  Tensor* input = &tensor;
+  const od_value attribute{"layout", OD_STRING, 0, {.string = layout}};
+  TensorRef result;
+  record(*context_.runtime().ops().copy, {&input, 1}, {&attribute, 1}, {&result, 1});
+  graph_.nodes.back().wanted_layout = Layout::parse(layout, tensor.desc().rank());
+  return result;
+}
+
+TensorRef Trace::read(Tensor& tensor) {
+  if (is_traced(tensor)) {
+    if (TensorRef value = can_guard(tensor.desc()) ? guarded_value(edge_of(tensor)) : nullptr)
+      return value;
+    abandon(text("it reads the elements of ", name_of(tensor.desc().dtype()), ' ',
+                 tensor.desc().shape()));
+  }
+  return &real(context_, tensor);
+}
+
+// Null unless it follows from literals and from arguments whose elements a guard can hold.
+TensorRef Trace::guarded_value(EdgeId edge) {
+  std::set<int> needed;
+  std::set<int> arguments;
+  for (EdgeIds open{edge}; !open.empty();) {
+    const EdgeId id = open.back();
+    const Edge& next = graph_.edges[id];
+    open.pop_back();
+    if (next.source == Edge::Source::kArgument && can_guard(*next.desc) && next.desc->is_dense() &&
+        next.desc->device()->is_host()) {
+      arguments.insert(next.index);
+    } else if (next.source == Edge::Source::kNode && graph_.nodes[producers_[id]].is_pure()) {
+      const EdgeIds& inputs = graph_.nodes[producers_[id]].inputs;
+      if (needed.insert(producers_[id]).second)
+        open.insert(open.end(), inputs.begin(), inputs.end());
+    } else if (next.source != Edge::Source::kLiteral || !next.is_constant) {
+      return nullptr;
+    }
+  }
+  for (const int argument : arguments) guard_.require_elements(argument, *leaves_[argument]);
+  std::vector<Node> nodes;
+  nodes.reserve(needed.size());
+  for (const int node : needed) nodes.push_back(graph_.nodes[node]);
+  EdgeValues values = source_values(graph_, leaves_, parameters_);
+  const Paused paused(context_);
+  evaluate(context_, nodes, values, {edge});
+  return values[edge];
+}
+
+void Trace::set_results(Inputs results) {
+  for (Tensor* result : results) graph_.results.push_back(edge_of(*result));
+}
+
+bool Trace::has_escapes() const {
+  return !std::ranges::all_of(placeholders_,
+                              [](const TensorRef& tensor) { return tensor->is_unique(); });
+}
+
+std::vector<TensorRef> Trace::abandon(std::string cause) {
+  cause_ = std::move(cause);
+  context_.trace = nullptr;
+  std::erase_if(placeholders_, [](const TensorRef& tensor) { return tensor->is_unique(); });
+  EdgeIds kept = graph_.results;
+  for (const TensorRef& tensor : placeholders_) {
+    tensor->placeholder()->trace = nullptr;
+    kept.push_back(tensor->placeholder()->edge);
+  }
+  EdgeValues values = source_values(graph_, leaves_, parameters_);
+  evaluate(context_, graph_.nodes, values, kept);
+  for (const TensorRef& tensor : std::exchange(placeholders_, {})) {
+    tensor->placeholder()->value = values[tensor->placeholder()->edge];
+  }
+  std::vector<TensorRef> results;
+  for (const EdgeId result : graph_.results) results.push_back(values[result]);
+  return results;
+}
+
+Tensor& resolve(Context& context, Tensor& placeholder) {
+  const Placeholder& state = *placeholder.placeholder();
+  if (state.trace != nullptr && state.trace == context.trace) {
+    context.trace->abandon("it uses a tensor that it has stored");
+  }
+  if (!state.value) {
+    fail(OD_INVALID_ARGUMENT, "the tensor has no elements: ",
+         state.trace != nullptr ? "another context is tracing it"
+                                : "the traced call that made it failed");
+  }
+  return *state.value;
+}
+
+}  // namespace opdock::core

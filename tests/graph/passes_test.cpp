@@ -1,0 +1,124 @@
+#include "graph/graph.hpp"
+
+namespace opdock::test {
+namespace {
+
+// Without fusion, so that the kernels are the operators that were called.
+class Passes : public ::testing::Test {
+ protected:
+  void turn_off(std::string_view pass) const {
+    session.runtime.configure_text(without(text("'fuse', '", pass, "'")));
+  }
+
+  // How far one planned call raises the counter.
+  int64_t per_call(const Block& block, std::string_view counter) {
+    block(x);
+    session.mark();
+    block(x);
+    return session.counted(counter);
+  }
+
+  Session session{without("'fuse'")};
+  Tensor x = random({1, 16, 8, 40}, 1);
+  Tensor w = random({16, 16, 3, 3}, 2);
+};
+
+TEST_F(Passes, DropWhatNoResultNeeds) {
+  const Block net = hybrid([](const Tensor& in) {
+    exp(in);
+    return relu(in);
+  });
+  EXPECT_EQ(kernels_of(net, x), "relu");
+  turn_off("drop_dead");
+  EXPECT_EQ(kernels_of(net, x), "exp relu");
+}
+
+TEST_F(Passes, FoldWhatFollowsFromParametersUntilOneIsSet) {
+  const Block net = hybrid(
+      [](const Block& self, const Value& in) { return in[0].tensor() + exp(self.parameter("p")); });
+  net.set_parameter("p", ones(1));
+  EXPECT_EQ(kernels_of(net, x), "add");
+  net.set_parameter("p", zeros(1));
+  EXPECT_TRUE(close(net(x).tensor(), x + 1));
+  turn_off("fold_constants");
+  EXPECT_EQ(kernels_of(net, x), "exp add");
+}
+
+TEST_F(Passes, FoldABatchNormIntoItsConvolution) {
+  const Tensor mean = random({16, 1, 1}, 3);
+  const Tensor spread = random({16, 1, 1}, 4) + 2;
+  const auto forward = [&](const Tensor& in) {
+    return 0.5 * ((conv(in, w) - mean) / spread) + mean;
+  };
+  const Block net = hybrid(forward);
+  EXPECT_EQ(kernels_of(net, x), "conv");
+  EXPECT_TRUE(close(net(x).tensor(), forward(x), 1e-5));
+  turn_off("fold_scales");
+  EXPECT_EQ(kernels_of(net, x), "conv subtract divide multiply add");
+}
+
+TEST_F(Passes, ComputeOnlyTheColumnsThatASliceKeeps) {
+  const auto forward = [&](const Tensor& in) {
+    return slice(conv(tanh(in), w, {}, {.padding = {1}}) + in, 3, {-2});
+  };
+  const Block net = hybrid(forward);
+  const auto first_width = [&] {
+    return explain([&] { net(x); })[0]["outputs"][0]["shape"].ints()[3];
+  };
+  EXPECT_EQ(first_width(), 3);
+  EXPECT_TRUE(close(net(x).tensor(), forward(x), 1e-5));
+  turn_off("push_slices");
+  EXPECT_EQ(first_width(), 40);
+}
+
+TEST_F(Passes, WriteStraightIntoNestedConcats) {
+  const auto forward = [&](const Tensor& in) {
+    Tensor features = relu(in);
+    for (int i = 0; i < 3; ++i) features = concat({features, tanh(slice(features, 1, {-16}))}, 1);
+    return features;
+  };
+  const Block net = hybrid(forward);
+  EXPECT_EQ(per_call(net, "bytes_copied"), 0);
+  EXPECT_TRUE(close(net(x).tensor(), forward(x)));
+  turn_off("place_concats");
+  EXPECT_EQ(per_call(net, "bytes_copied"), (2 + 3 + 4) * x.desc().bytes());
+}
+
+TEST_F(Passes, CopyOnlyTheOperandsThatHaveNoProducer) {
+  const auto forward = [](const Tensor& in) { return concat({exp(in), in, -in}, 3); };
+  const Block net = hybrid(forward);
+  EXPECT_EQ(per_call(net, "bytes_copied"), x.desc().bytes());
+  EXPECT_TRUE(close(net(x).tensor(), forward(x)));
+}
+
+TEST_F(Passes, ReuseTheMemoryOfDeadTemporaries) {
+  const Block net = hybrid([](Tensor in) {
+    for (int i = 0; i < 20; ++i) in = softmax(in);
+    return sum(in);
+  });
+  const auto arena = [&] {
+    const Context fresh(session.runtime);
+    session.mark();
+    net(x);
+    return session.counted("bytes_in_use") / x.desc().bytes();
+  };
+  const int64_t reused = arena();
+  turn_off("reuse_memory");
+  EXPECT_GE(arena() - reused, 18);
+}
+
+TEST_F(Passes, MakeAReorderOnceForAllWhoNeedIt) {
+  x = x.to_layout("nChw8c");
+  const Block net = hybrid([](const Tensor& in) {
+    return exp(reshape(in, -1)) + reshape(in, {1, -1});
+  });
+  EXPECT_EQ(per_call(net, "reorders"), 1);
+}
+
+TEST_F(Passes, AnUnknownOneIsAMistakeInThePolicy) {
+  EXPECT_TRUE(fails([&] { turn_off("fold_constant"); }, OD_BAD_FILE,
+                    {"policy:2", "mean \"fold_constants\""}));
+}
+
+}  // namespace
+}  // namespace opdock::test
