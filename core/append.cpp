@@ -60,33 +60,51 @@ TensorRef append(Context& context, const Room& room, Inputs inputs, Attributes a
   return result;
 }
 
-// Copies all the operands to new storage with room to spare.
-TensorRef grow(Context& context, const Room& old, Inputs inputs, Attributes attributes,
-               int64_t added) {
-  const Descriptor& first = inputs[0]->desc();
-  const Layout old_layout = old.whole->layout();
-  const Room room = room_for(first, first.matches(old_layout) ? old_layout : first.layout(),
-                             old.axis, first.extent(old.axis) + added);
-  if (room.whole->is_empty()) return nullptr;
-  const DescriptorRef desc = window_desc(room, room.mark);
+// Copies all the operands into the window that make() gives. Null if no kernel can, or it gives
+// null.
+template <class Make>
+TensorRef concat_into(Context& context, const DescriptorRef& desc, Inputs inputs,
+                      Attributes attributes, const Make& make) {
   const Descriptor* required = desc.get();
   Request request(*context.runtime().ops().concat, inputs, attributes);
   request.call.outputs = {&required, 1};
   const PlanRef plan = context.plan_if_any(request.call);
-  if (!plan) return nullptr;
-
-  StorageRef storage;
-  try {
-    storage = context.allocate_storage(*first.device(), room.whole->span_bytes());
-  } catch (const Error& error) {
-    if (error.code() != OD_OUT_OF_MEMORY) throw;
-    return nullptr;  // the result alone may still fit
-  }
-  storage->annex().room = room;
-  TensorRef result = make_ref<Tensor>(desc, std::move(storage), 0);
+  TensorRef result = plan ? make() : nullptr;
+  if (!result) return nullptr;
   execute(context, plan, inputs, {&result, 1});
   if (context.is_observed()) record_plan(context, *plan, inputs, {&result, 1});
   return result;
+}
+
+// To the start of the same storage, where the old window leaves room, or else to new storage with
+// room to spare.
+TensorRef move_window(Context& context, const Room& old, Inputs inputs, Attributes attributes,
+                      int64_t added) {
+  const Tensor& first = *inputs[0];
+  const int64_t extent = first.desc().extent(old.axis) + added;
+  if (window_start(first, old) >= extent) {
+    const DescriptorRef desc = window_desc(old, extent);
+    if (TensorRef result = concat_into(context, desc, inputs, attributes,
+                                       [&] { return wrap_around(first, desc); }))
+      return result;
+  }
+
+  const Layout old_layout = old.whole->layout();
+  const Room room =
+      room_for(first.desc(), first.desc().matches(old_layout) ? old_layout : first.desc().layout(),
+               old.axis, extent);
+  if (room.whole->is_empty()) return nullptr;
+  const DescriptorRef desc = window_desc(room, extent);
+  return concat_into(context, desc, inputs, attributes, [&]() -> TensorRef {
+    try {
+      StorageRef storage = context.allocate_storage(first.device(), room.whole->span_bytes());
+      storage->annex().room = room;
+      return Tensor::seated(desc, std::move(storage));
+    } catch (const Error& error) {
+      if (error.code() != OD_OUT_OF_MEMORY) throw;
+      return nullptr;  // the result alone may still fit
+    }
+  });
 }
 
 }  // namespace
@@ -98,7 +116,7 @@ TensorRef concat(Context& context, Inputs inputs, Attributes attributes) {
   if (room != nullptr && room->axis == axis) {
     if (const std::optional<int64_t> added = added_extent(inputs, *axis)) {
       TensorRef result = append(context, *room, inputs, attributes, *added);
-      if (!result) result = grow(context, *room, inputs, attributes, *added);
+      if (!result) result = move_window(context, *room, inputs, attributes, *added);
       if (result) return result;
     }
   }

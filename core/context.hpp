@@ -68,8 +68,7 @@ class Context : public od_context {
   }
   // With undefined contents.
   TensorRef allocate(const DescriptorRef& desc) {
-    return make_ref<Tensor>(desc, allocate_storage(*desc->device(), desc->span_bytes()),
-                            -desc->span_begin());
+    return Tensor::seated(desc, allocate_storage(*desc->device(), desc->span_bytes()));
   }
   // For one kernel, and for the temporaries of one planned call. Both are on the CPU, and hold
   // until the next request.

@@ -8,27 +8,26 @@ namespace opdock::core {
 
 // Runs an elementwise call without attributes, if the context has lately planned the same one and
 // it needs no conversion. Otherwise it does nothing and gives null, and `call` does the same work.
-inline TensorRef quick_call(Context& context, const Operator& op,
-                            std::span<od_tensor* const> inputs) {
-  constexpr size_t kMostInputs = 3;
-  if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || inputs.size() > kMostInputs ||
-      context.trace != nullptr || context.is_observed()) {
+template <size_t kInputs>
+TensorRef quick_call(Context& context, const Operator& op, od_tensor* const* inputs) {
+  if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || context.trace != nullptr ||
+      context.is_observed()) {
     return nullptr;
   }
-  std::array<const Descriptor*, kMostInputs> descs;
-  std::array<od_operand, kMostInputs + 1> operands;
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  std::array<const Descriptor*, kInputs> descs;
+  std::array<od_operand, kInputs + 1> operands;
+  for (size_t i = 0; i < kInputs; ++i) {
     const auto* input = static_cast<const Tensor*>(inputs[i]);
     if (input == nullptr || input->placeholder() != nullptr) return nullptr;
     descs[i] = &input->desc();
     operands[i] = input->operand();
   }
-  const Plan* plan = context.recent_plan({&op, {descs.data(), inputs.size()}});
+  const Plan* plan = context.recent_plan({&op, descs});
   if (plan == nullptr || !plan->is_simple) return nullptr;
 
   TensorRef result = context.allocate(plan->outputs[0]);
-  operands[inputs.size()] = result->operand();
-  launch(context, *plan, {operands.data(), inputs.size() + 1});
+  operands[kInputs] = result->operand();
+  launch(context, *plan, operands);
   return result;
 }
 

@@ -1,9 +1,7 @@
 #include "core/room.hpp"
 
 namespace opdock::core {
-namespace {
 
-// Where `tensor` starts along the room's axis, if it is such a range.
 std::optional<int64_t> window_start(const Tensor& tensor, const Room& room) {
   const Descriptor& desc = tensor.desc();
   const Descriptor& whole = *room.whole;
@@ -19,8 +17,6 @@ std::optional<int64_t> window_start(const Tensor& tensor, const Room& room) {
   if (step == 0 || tensor.offset() % step != 0) return std::nullopt;
   return tensor.offset() / step * whole.block(axis);
 }
-
-}  // namespace
 
 Room room_for(const Descriptor& first, const Layout& layout, int axis, int64_t extent) {
   constexpr int64_t kCacheWay = 4096;
@@ -57,14 +53,29 @@ TensorRef claim(const Tensor& first, int64_t end, int64_t added, DescriptorRef r
   Storage& storage = first.storage();
   Annex& annex = storage.annex();
   const std::lock_guard lock(annex.mutex);
-  if (annex.room.mark != end) {
-    // With no other view left, what lies between this one's end and the mark is unreachable.
-    if (end > annex.room.mark || !storage.has_one_owner()) return nullptr;
+  if (annex.room.mark != end || end + added > annex.room.barrier) {
+    // With no other view left, all that lies behind this one is unreachable.
+    if (!storage.has_one_owner()) return nullptr;
     storage.raise_version();
+    annex.room.barrier = INT64_MAX;
   }
   // Made under the lock, so that a second thread with the same tensor is no longer the one owner.
   TensorRef result = make_ref<Tensor>(std::move(result_desc), &storage, first.offset());
   annex.room.mark = end + added;
+  return result;
+}
+
+TensorRef wrap_around(const Tensor& first, DescriptorRef result_desc) {
+  Storage& storage = first.storage();
+  Annex& annex = storage.annex();
+  const std::lock_guard lock(annex.mutex);
+  const int64_t extent = result_desc->extent(annex.room.axis);
+  const std::optional<int64_t> start = window_start(first, annex.room);
+  if (!start || *start < extent || !storage.has_one_owner() || storage.is_exposed()) return nullptr;
+  storage.raise_version();
+  TensorRef result = make_ref<Tensor>(std::move(result_desc), &storage, 0);
+  annex.room.mark = extent;
+  annex.room.barrier = *start;
   return result;
 }
 

@@ -17,11 +17,18 @@ Room room_for(const Descriptor& first, const Layout& layout, int axis, int64_t e
 // A range of `extent` along the room's axis.
 DescriptorRef window_desc(const Room& room, int64_t extent);
 
+// Where `tensor` starts along that axis, if it is such a range.
+std::optional<int64_t> window_start(const Tensor& tensor, const Room& room);
+
 // Where `first` ends, if it is such a range and `added` more would fit behind it.
 std::optional<int64_t> appendable_end(const Tensor& first, const Room& room, int64_t added);
 
 // Takes that room and gives the longer view, or null if another tensor may cover it.
 TensorRef claim(const Tensor& first, int64_t end, int64_t added, DescriptorRef result_desc);
+
+// For a window that has slid to the end of its room: takes the start of the same storage for the
+// longer tensor, if `first` is the only one there and lies clear of it. Otherwise null.
+TensorRef wrap_around(const Tensor& first, DescriptorRef result_desc);
 
 bool agree_off_axis(Ints a, Ints b, int axis);
 

@@ -12,11 +12,12 @@ using FenceRef = std::shared_ptr<Fence>;
 using StorageRef = Ref<Storage>;
 using TensorRef = Ref<Tensor>;
 
-// Storage that a concat made. All that tensors cover lies before the mark.
+// Storage that a concat made. No tensor covers anything between the mark and the barrier.
 struct Room {
   int axis = 0;
   DescriptorRef whole;  // dense, with the capacity as its extent along the axis
   int64_t mark = 0;
+  int64_t barrier = INT64_MAX;  // where a window that has wrapped around came from
 };
 
 // A weight, as some kernel wants it.
@@ -52,6 +53,10 @@ class Storage {
 
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
+
+  // Memory for the tensor that it is made for, which saves that one an allocation.
+  void* seat() { return seat_.data(); }
+  static constexpr size_t kSeatBytes = 56;
 
   void* buffer() const { return allocation_.buffer; }
   int64_t bytes() const { return bytes_; }
@@ -105,6 +110,7 @@ class Storage {
   std::atomic<Annex*> annex_{nullptr};
   std::atomic<bool> exposed_{false};
   std::atomic<bool> constant_{false};
+  alignas(void*) std::array<std::byte, kSeatBytes> seat_;
 };
 
 // Keeps storage alive for pending work, without being an owner that would forbid writing in place.

@@ -29,6 +29,18 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
         desc_(std::move(desc)),
         placeholder_(std::move(placeholder)) {}
 
+  // The first tensor of fresh storage. It lives in that storage's own memory.
+  static TensorRef seated(const DescriptorRef& desc, StorageRef storage) {
+    static_assert(sizeof(Tensor) <= Storage::kSeatBytes);
+    void* seat = storage->seat();
+    return {new (seat) Tensor(desc, std::move(storage), -desc->span_begin()), false};
+  }
+
+  static void destroy(const Tensor* tensor) {
+    const StorageRef storage = std::move(const_cast<Tensor*>(tensor)->storage_);
+    storage && storage->seat() == tensor ? tensor->~Tensor() : Counted::destroy(tensor);
+  }
+
   // Null for a real tensor. The C boundary and traces let no other kind through.
   Placeholder* placeholder() const { return placeholder_.get(); }
 

@@ -21,13 +21,16 @@ class Counted {
 
   bool is_unique() const { return references_.load(std::memory_order_acquire) == 1; }
 
+  // A class that is not always made by make_ref has its own.
+  static void destroy(const Derived* object) { std::default_delete<const Derived>()(object); }
+
   friend void intrusive_ptr_add_ref(const Derived* object) {
     object->references_.fetch_add(1, std::memory_order_relaxed);
   }
   friend void intrusive_ptr_release(const Derived* object) {
     // The last owner has nobody to race with, and saves the locked instruction.
     if (object->is_unique() || object->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-      std::default_delete<const Derived>()(object);
+      Derived::destroy(object);
     }
   }
 

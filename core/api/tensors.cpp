@@ -145,8 +145,10 @@ od_error* od_call(od_context* context, const od_operator* op, od_tensor* const* 
                   od_tensor** outputs, int32_t output_count) {
   return entering(context, [&](Context& own) {
     if (attribute_count == 0 && output_count == 1 && outputs != nullptr && inputs != nullptr) {
-      if (TensorRef result =
-              quick_call(own, unwrap(op), {inputs, static_cast<size_t>(input_count)})) {
+      TensorRef result = input_count == 2   ? quick_call<2>(own, unwrap(op), inputs)
+                         : input_count == 1 ? quick_call<1>(own, unwrap(op), inputs)
+                                            : nullptr;
+      if (result) {
         *outputs = result.detach();
         return;
       }

@@ -111,6 +111,10 @@ class Run {
         count(context_.counters().appends);
         return true;
       }
+      if (const TensorRef result = wrap_around(*first, output.desc)) {
+        adopt(buffer, &result->storage(), 0);
+        return false;
+      }
     }
     allocate(buffer);
     return false;

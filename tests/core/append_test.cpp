@@ -124,6 +124,24 @@ TEST_P(Append, DoesNotRollBackOverWhatAnotherHandleSees) {
   EXPECT_EQ(values(k), (Numbers{0, 1, 2}));
 }
 
+TEST_P(Append, ASlidingWindowWrapsAroundButNeverOverAWindowThatIsKept) {
+  Tensor x = iota(8);
+  int64_t first = 0;
+  const auto slide = [&] { x = slice(concat({x, one(8 + first++)}), 0, {-8}); };
+  for (int step = 0; step < 3; ++step) slide();
+  const uint64_t storage = x.storage_id();
+  for (int step = 0; step < 100; ++step) slide();
+  EXPECT_EQ(x.storage_id(), storage);
+  for (int phase = 0; phase < 24; ++phase) {
+    for (int step = 0; step < phase; ++step) slide();
+    const Tensor kept = x;
+    const Tensor expected = iota(8) + first;
+    for (int step = 0; step < 30; ++step) slide();
+    ASSERT_TRUE(close(kept, expected)) << phase;
+    ASSERT_TRUE(close(x, iota(8) + first)) << phase;
+  }
+}
+
 TEST_P(Append, NeverGrowsExposedStorage) {
   const Tensor a = with_room();
   a.expose();
