@@ -52,6 +52,12 @@ void give_back(const Allocation& allocation) noexcept {
 
 Allocator::Allocator(const od_api* api) : api_(api) { cached_.reserve(kMostCached); }
 
+int64_t Allocator::end_of(int64_t offset, int64_t bytes) {
+  const int64_t end = offset + aligned(bytes);
+  if (end > INT64_MAX / 4) fail(OD_OUT_OF_MEMORY, "cannot allocate ", end, " bytes");
+  return end;
+}
+
 Allocation Allocator::allocate(const Device& device, int64_t bytes) {
   const int64_t capacity = capacity_for(bytes);
   if (const std::optional<Allocation> cached = reuse(device, capacity)) return *cached;

@@ -21,6 +21,10 @@ class Allocator {
   static constexpr int64_t kAlignment = 64;
   static constexpr int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) & -kAlignment; }
 
+  // Where the next buffer can start, in memory that is shared out. Throws if no memory is that
+  // large.
+  static int64_t end_of(int64_t offset, int64_t bytes);
+
   explicit Allocator(const od_api* api);
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;

@@ -174,7 +174,7 @@ void Block::set_child(std::string_view path, BlockRef child) {
   if (child && child->runtime_ != runtime_) {
     fail(OD_INVALID_ARGUMENT, "child \"", path, "\" belongs to another runtime");
   }
-  if (child && child->contains(*owner, 0)) {
+  if (child && child->contains(*owner)) {
     fail(OD_INVALID_ARGUMENT, "as child \"", path, "\", ", child->type_, " would contain itself");
   }
   const std::lock_guard lock(owner->mutex_);

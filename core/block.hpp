@@ -35,6 +35,8 @@ class Block : public od_block, public registry::Counted<Block> {
   // Changes when a child is set, or a parameter added or removed; not for a descendant's.
   uint64_t structure() const { return structure_.load(std::memory_order_acquire); }
   std::vector<NamedList<BlockRef>::Entry> children() const;
+  // Whether `block` is this one or a descendant.
+  bool contains(const Block& block, int depth = 0) const;
   // Of its first parameter, depth first; null if it has none.
   const Device* parameter_device() const;
 
@@ -48,7 +50,6 @@ class Block : public od_block, public registry::Counted<Block> {
   // The block that the path's last name belongs to; `path` is left with just that name.
   BlockRef owner_of(std::string_view& path);
   BlockRef own_child(std::string_view name) const;
-  bool contains(const Block& block, int depth) const;
   void add_parameters(Value& map, const std::string& prefix) const;
   od_value run(Context& context, std::span<const od_value> arguments, Inputs leaves,
                std::optional<Outputs> outputs);

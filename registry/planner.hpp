@@ -13,7 +13,6 @@ struct Option {
   double cost_ns = 0;    // with conversions
   double kernel_ns = 0;  // without
   size_t standing = 0;   // under the policy: lower is better
-  bool ruled = false;
 };
 
 // The offers on the operands' device that have the best standing, cheapest first. It prepares and

@@ -17,6 +17,11 @@ bool Rule::matches(std::string_view called, const Descriptor* first) const {
          first->elements() >= min_elements;
 }
 
+bool Policy::has_rule_for(std::string_view op) const {
+  return std::ranges::any_of(rules,
+                             [&](const Rule& rule) { return rule.op.empty() || rule.op == op; });
+}
+
 bool Policy::disables(std::string_view plugin) const {
   return std::ranges::find(disable, plugin) != disable.end();
 }

@@ -60,6 +60,8 @@ struct Policy {
   std::vector<Rule> rules;
 
   bool runs(Pass pass) const { return !disabled_passes[static_cast<size_t>(pass)]; }
+  // Whether a rule might match some call of `op`.
+  bool has_rule_for(std::string_view op) const;
   bool disables(std::string_view plugin) const;
 };
 

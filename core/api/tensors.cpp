@@ -86,6 +86,7 @@ od_error* od_tensor_scalar(od_context* context, const od_value* number, const od
 od_error* od_tensor_wrap(od_context* context, const od_operand* memory,
                          void (*release)(void* state), void* state, od_tensor** tensor) {
   return make_tensor(context, tensor, [&](Context& own) {
+    stop_tracing(own, "it wraps the host's memory");
     return wrap(own, *given(memory, "the memory"), release, state);
   });
 }

@@ -25,8 +25,17 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   for (size_t edge = 0; edge < values.size(); ++edge) {
     if (values[edge]) graph_.edges[edge].desc = &values[edge]->desc();
   }
-  if (policy.runs(Pass::kFuse)) fuse(context, graph_);
-  program_ = plan(context, arguments, guard);
+  Graph fused = graph_;
+  if (policy.runs(Pass::kFuse)) fuse(context, fused);
+  const auto on_host = [](const Edge& edge) { return edge.desc->device()->is_host(); };
+  if (std::ranges::all_of(graph_.edges, on_host)) {
+    const bool differs = fused.nodes.size() != graph_.nodes.size();
+    program_ = plan(context, std::move(fused), arguments, guard);
+    // A fused kernel may turn out to need a reorder that the policy forbids.
+    if (!program_ && differs) program_ = plan(context, graph_, arguments, guard);
+  } else {
+    graph_ = std::move(fused);
+  }
   constants = program_ ? bind_constants(context, *program_, values) : std::move(values);
 }
 
@@ -45,11 +54,9 @@ EdgeValues Compiled::fold(Context& context, std::span<const TensorRef> parameter
   return values;
 }
 
-std::optional<Program> Compiled::plan(Context& context, Inputs arguments, Guard& guard) const {
+std::optional<Program> Compiled::plan(Context& context, Graph graph, Inputs arguments,
+                                      Guard& guard) {
   const registry::Policy& policy = context.dispatcher().policy();
-  const auto on_host = [](const Edge& edge) { return edge.desc->device()->is_host(); };
-  if (!std::ranges::all_of(graph_.edges, on_host)) return std::nullopt;
-  Graph graph = graph_;
   try {
     if (!choose_layouts(context, graph, arguments, guard, policy.runs(Pass::kChooseLayouts)))
       return std::nullopt;
@@ -72,6 +79,20 @@ std::optional<Compiled::Constants> Compiled::constants_for(
     if (!values[binding.edge]->desc().equals(graph_.desc(binding.edge))) return std::nullopt;
   }
   return bind_constants(context, *program_, values);
+}
+
+bool Compiled::is_intact(const Constants& constants) const {
+  const auto is_exposed = [](const TensorRef& tensor) {
+    return tensor && tensor->storage().is_exposed();
+  };
+  for (size_t i = 0; i < constants.size(); ++i) {
+    const size_t edge = program_ ? program_->bindings[i].edge : i;
+    if (graph_.edges[edge].is_constant && is_exposed(constants[i])) return false;
+  }
+  return std::ranges::none_of(graph_.edges, [&](const Edge& edge) {
+    return edge.source == Edge::Source::kLiteral && edge.is_constant &&
+           is_exposed(graph_.literals[edge.index]);
+  });
 }
 
 void Compiled::run(Context& context, const Constants& constants, Inputs arguments,

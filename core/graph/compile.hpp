@@ -20,6 +20,9 @@ class Compiled {
   std::optional<Constants> constants_for(Context& context,
                                          std::span<const TensorRef> parameters) const;
 
+  // False once the host has the address of a constant, such as one that it got as a result.
+  bool is_intact(const Constants& constants) const;
+
   // Null results are made; otherwise all are written into.
   void run(Context& context, const Constants& constants, Inputs arguments, Outputs results) const;
 
@@ -27,7 +30,7 @@ class Compiled {
 
  private:
   EdgeValues fold(Context& context, std::span<const TensorRef> parameters) const;
-  std::optional<Program> plan(Context& context, Inputs arguments, Guard& guard) const;
+  static std::optional<Program> plan(Context& context, Graph graph, Inputs arguments, Guard& guard);
   void interpret(Context& context, const Constants& constants, Inputs arguments,
                  Outputs results) const;
 

@@ -1,5 +1,6 @@
 #include "core/graph/guard.hpp"
 
+#include "core/graph/trace.hpp"
 #include "core/room.hpp"
 
 namespace opdock::core {
@@ -79,20 +80,22 @@ void Dependencies::watch(Block& block) {
 
 int Dependencies::add_parameter(Block& block, std::string_view path, const Device* device,
                                 const Tensor& now) {
-  watch(block);
   parameters_.push_back(
       {&block, std::string(path), device, &now.desc(), now.storage().is_exposed()});
   return static_cast<int>(parameters_.size() - 1);
 }
 
 std::optional<std::vector<TensorRef>> Dependencies::current_parameters(Context& context) const {
+  if (root_->parameter_device() != device_) return std::nullopt;
   for (const auto& [block, watched] : watched_) {
     if (block->structure() != watched.structure) return std::nullopt;
   }
   std::vector<TensorRef> tensors;
   for (const Parameter& parameter : parameters_) {
     TensorRef now = parameter.block->parameter_on(context, parameter.path, parameter.device);
-    if (!now->desc().equals(*parameter.desc) || now->storage().is_exposed() != parameter.exposed) {
+    if (!now->desc().equals(*parameter.desc) ||
+        real(context, *parameter.block->parameter(parameter.path)).storage().is_exposed() !=
+            parameter.exposed) {
       return std::nullopt;
     }
     tensors.push_back(std::move(now));

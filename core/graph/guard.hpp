@@ -44,11 +44,16 @@ class Guard {
 class Dependencies {
  public:
   // `root` owns this, and is not kept alive by it.
-  explicit Dependencies(const Block& root) : root_(&root) {}
+  explicit Dependencies(const Block& root) : root_(&root), device_(root.parameter_device()) {}
+
+  // False for a block that contains the root: to keep that alive would make a cycle.
+  bool can_watch(const Block& block) const {
+    return &block == root_ || watched_.contains(&block) || !block.contains(*root_);
+  }
 
   // A change to the structure of `block` or a descendant ends the trace's validity.
   void watch(Block& block);
-  // Returns its index.
+  // `block` is watched. Returns the parameter's index.
   int add_parameter(Block& block, std::string_view path, const Device* device, const Tensor& now);
 
   // The parameters as they are now; none if a new trace is needed.
@@ -68,6 +73,7 @@ class Dependencies {
   };
 
   const Block* root_;
+  const Device* device_;  // of a call without tensors
   std::unordered_map<const Block*, Watched> watched_;
   std::vector<Parameter> parameters_;
 };

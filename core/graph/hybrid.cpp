@@ -7,9 +7,11 @@
 namespace opdock::core {
 namespace {
 
-// With the cache full, a new trace must be earned by this many calls that found theirs.
-constexpr int64_t kCallsPerEviction = 16;
-constexpr int64_t kMostCredit = kCallsPerEviction * registry::kMaxCachedTraces;
+// With the cache full, a new trace must be earned: quickly by calls that find theirs, and slowly by
+// those that run eagerly, so that a block whose calls settle on a new signature gets there.
+constexpr int64_t kHitCredit = 16;
+constexpr int64_t kEvictionCost = 256;
+constexpr int64_t kMostCredit = kEvictionCost * registry::kMaxCachedTraces;
 
 std::span<const od_value> items_of(const OwnedValue& tuple) {
   return {tuple.get().as.items, static_cast<size_t>(tuple.get().count)};
@@ -37,7 +39,7 @@ od_value Hybrid::call(Context& context, std::span<const od_value> arguments, Inp
   }
   if (entry) [[likely]]
     return entry->traced->compiled ? run(call, *entry) : run_eagerly(call);
-  if (may_trace()) return trace(call);
+  if (may_trace(context)) return trace(call);
   warn(context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
   return run_eagerly(call);
 }
@@ -53,7 +55,7 @@ Hybrid::EntryRef Hybrid::find(const Invocation& call) {
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
     if ((*entry)->traced->guard.admits(call.context, call.arguments, call.leaves)) {
       if (entry != entries_.begin()) std::rotate(entries_.begin(), entry, entry + 1);
-      ++credit_;
+      credit_ += kHitCredit;
       return entries_.front();
     }
   }
@@ -66,6 +68,7 @@ Hybrid::EntryRef Hybrid::refresh(Context& context, const EntryRef& entry) {
   const Traced& traced = *entry->traced;
   std::optional<std::vector<TensorRef>> parameters =
       traced.dependencies.current_parameters(context);
+  if (traced.compiled && !traced.compiled->is_intact(entry->constants)) parameters.reset();
   if (parameters && (!traced.compiled || *parameters == entry->parameters)) {
     entry->checked_at.store(epoch, std::memory_order_relaxed);
     return entry;
@@ -96,11 +99,13 @@ void Hybrid::replace(const Context& context, const EntryRef& old, EntryRef fresh
   entries_.swap(entries);
 }
 
-bool Hybrid::may_trace() {
+bool Hybrid::may_trace(const Context& context) {
   const std::lock_guard lock(mutex_);
-  if (entries_.size() < registry::kMaxCachedTraces) return true;
-  if (credit_ < kCallsPerEviction) return false;
-  credit_ = std::min(credit_, kMostCredit) - kCallsPerEviction;
+  if (entries_.size() < registry::kMaxCachedTraces ||
+      !entries_.back()->traced->guard.is_under_policy_of(context))
+    return true;
+  if (++credit_ < kEvictionCost) return false;
+  credit_ = std::min(credit_, kMostCredit) - kEvictionCost;
   return true;
 }
 
@@ -124,10 +129,14 @@ od_value Hybrid::trace(const Invocation& call) {
   std::optional<Trace> trace(std::in_place, context, call.leaves, traced->guard,
                              traced->dependencies);
   OwnedValue result;
-  {
+  try {
     std::vector<TensorRef> placeholders = trace->arguments();
     const OwnedValue arguments(copy_value(tuple_of(call.arguments), placeholders));
     result = OwnedValue(block_.forward(context, items_of(arguments)));
+  } catch (const Error&) {
+    // What forward stored before it failed, such as a parameter, must have its values.
+    if (!trace->is_abandoned() && trace->has_escapes()) trace->abandon("it failed");
+    throw;
   }
   const Leaves leaves({&result.get(), 1});
   std::vector<TensorRef> tensors(leaves.tensors().size());

@@ -42,7 +42,7 @@ class Hybrid {
   EntryRef find(const Invocation& call);
   EntryRef refresh(Context& context, const EntryRef& entry);
   void replace(const Context& context, const EntryRef& old, EntryRef fresh);
-  bool may_trace();
+  bool may_trace(const Context& context);
 
   od_value call_with_real_leaves(const Invocation& call);
   od_value trace(const Invocation& call);
@@ -53,7 +53,7 @@ class Hybrid {
   Block& block_;
   std::mutex mutex_;
   std::vector<EntryRef> entries_;  // the most recently used first
-  int64_t credit_ = 0;             // calls that found their trace, less what evictions cost
+  int64_t credit_ = 0;             // towards an eviction
   std::atomic<bool> warned_{false};
 };
 

@@ -177,12 +177,8 @@ class Lowering {
     const DescriptorRef tail =
         window_desc(*node.room, node.room->mark - graph_.desc(node.inputs[0]).extent(axis));
     call.require(*tail);
-    const auto is_direct = [](const Plan& candidate) {
-      return candidate.how == Plan::How::kKernel && candidate.before.empty() &&
-             candidate.after.empty();
-    };
-    const PlanRef tail_plan = context_.plan_if_any(call.get());
-    if (!tail_plan || !is_direct(*tail_plan) || !is_direct(plan)) return;
+    const PlanRef tail_plan = plan.is_simple ? context_.plan_if_any(call.get()) : nullptr;
+    if (!tail_plan || !tail_plan->is_simple) return;
     instruction.tail = tail_plan;
     buffer = {.kind = Buffer::Kind::kAppended,
               .bytes = node.room->whole->span_bytes(),

@@ -34,7 +34,10 @@ class Run {
   // A result that is all of its buffer, in the host's layout, is computed in the host's memory. The
   // others are computed behind the arena, and copied.
   void into(Outputs outputs) {
-    for (size_t i = 0; i < outputs.size(); ++i) {
+    // An exposed parameter might be the very memory of an output.
+    const bool is_safe = std::ranges::none_of(
+        bound_, [](const TensorRef& tensor) { return tensor->storage().is_exposed(); });
+    for (size_t i = 0; is_safe && i < outputs.size(); ++i) {
       const Place& place = program_.results[i];
       const Buffer& buffer = program_.buffers[place.buffer];
       if (buffer.kind == Kind::kResult && place.desc->same_format(outputs[i]->desc()) &&
@@ -46,7 +49,7 @@ class Run {
     for (const int id : program_.result_buffers) {
       Memory& memory = memory_[program_.buffers[id].index];
       if (memory.data == nullptr)
-        memory.offset = std::exchange(end, end + Allocator::aligned(program_.buffers[id].bytes));
+        memory.offset = std::exchange(end, Allocator::end_of(end, program_.buffers[id].bytes));
     }
     std::byte* arena = end > 0 ? context_.arena(end) : nullptr;
     for (Memory& memory : memory_.span()) {
@@ -98,6 +101,10 @@ class Run {
     const Place& output = instruction.operands.back();
     const Buffer& buffer = program_.buffers[output.buffer];
     if (memory_[buffer.index].data != nullptr) return false;  // the host gave the results' memory
+    if (program_.buffers[instruction.operands[0].buffer].kind != Kind::kArgument) {
+      allocate(buffer);  // what was traced as a view of the argument has become a copy
+      return false;
+    }
     const TensorRef first = tensor_at(instruction.operands[0]);
     const Room* room = room_of(*first);
     const int axis = buffer.room->axis;

@@ -50,9 +50,20 @@ std::vector<TensorRef> Trace::arguments() {
   return tensors;
 }
 
+void Trace::watch(Block& block) {
+  if (dependencies_.can_watch(block)) return dependencies_.watch(block);
+  abandon("it uses a block that contains it");
+}
+
 TensorRef Trace::parameter(Block& block, std::string_view path) {
   const Device* device = &call_device(context_);
   TensorRef now = block.parameter_on(context_, path, device);
+  if (!is_abandoned()) watch(block);
+  const TensorRef source = block.parameter(path);
+  if (!is_abandoned() && real(context_, *source).storage().is_exposed() &&
+      !now->storage().is_exposed()) {
+    abandon("a parameter is exposed memory on another device");
+  }
   if (is_abandoned()) return now;
   const auto [known, is_new] = parameter_edges_.try_emplace({&block, std::string(path), device});
   if (is_new) {

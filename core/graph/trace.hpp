@@ -23,7 +23,7 @@ class Trace {
   // One placeholder for each leaf.
   std::vector<TensorRef> arguments();
   TensorRef parameter(Block& block, std::string_view path);
-  void watch(Block& block) { dependencies_.watch(block); }
+  void watch(Block& block);
 
   // These two give false or null if the caller is to do it eagerly: because every input is a
   // constant, or because the trace has just been abandoned.

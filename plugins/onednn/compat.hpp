@@ -24,10 +24,26 @@ struct Blocking {
   Dims dims, padded_dims, strides, tile_axes, tile_sizes;
 };
 
+// What a primitive does to its result before it stores it, in this order.
+struct Epilogue {
+  bool adds_output = false;  // what the output holds is added
+  dnnl::algorithm activation = dnnl::algorithm::undef;
+};
+
 // Only a scratchpad of the caller's lets several threads run one primitive.
-inline dnnl::primitive_attr attributes() {
+inline dnnl::primitive_attr attributes(const Epilogue& epilogue = {}) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  dnnl::post_ops steps;
+  if (epilogue.adds_output) steps.append_sum();
+  if (epilogue.activation != dnnl::algorithm::undef) {
+#if DNNL_VERSION_MAJOR >= 3
+    steps.append_eltwise(epilogue.activation, 0, 0);
+#else
+    steps.append_eltwise(1, epilogue.activation, 0, 0);
+#endif
+  }
+  attributes.set_post_ops(steps);
   return attributes;
 }
 
@@ -42,10 +58,11 @@ inline Blocking blocking_of(const MemoryDesc& desc) {
 }
 
 inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, const MemoryDesc& w,
-                               const MemoryDesc& bias, const MemoryDesc& y, const Window& window) {
+                               const MemoryDesc& bias, const MemoryDesc& y, const Window& window,
+                               const Epilogue& epilogue) {
   return dnnl::convolution_forward::primitive_desc(engine, kInference, kDirect, x, w, bias, y,
                                                    window.stride, window.dilation, window.before,
-                                                   window.after, attributes(), true);
+                                                   window.after, attributes(epilogue), true);
 }
 
 inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
@@ -56,8 +73,9 @@ inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algor
 }
 
 inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
-                                 const MemoryDesc& b, const MemoryDesc& y) {
-  return dnnl::matmul::primitive_desc(engine, a, b, y, attributes(), true);
+                                 const MemoryDesc& b, const MemoryDesc& bias, const MemoryDesc& y,
+                                 const Epilogue& epilogue) {
+  return dnnl::matmul::primitive_desc(engine, a, b, bias, y, attributes(epilogue), true);
 }
 
 #else
@@ -72,10 +90,11 @@ inline Blocking blocking_of(const MemoryDesc& desc) {
 }
 
 inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, const MemoryDesc& w,
-                               const MemoryDesc& bias, const MemoryDesc& y, const Window& window) {
+                               const MemoryDesc& bias, const MemoryDesc& y, const Window& window,
+                               const Epilogue& epilogue) {
   const dnnl::convolution_forward::desc desc(kInference, kDirect, x, w, bias, y, window.stride,
                                              window.dilation, window.before, window.after);
-  return dnnl::convolution_forward::primitive_desc(desc, attributes(), engine, true);
+  return dnnl::convolution_forward::primitive_desc(desc, attributes(epilogue), engine, true);
 }
 
 inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
@@ -86,8 +105,10 @@ inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algor
 }
 
 inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
-                                 const MemoryDesc& b, const MemoryDesc& y) {
-  return dnnl::matmul::primitive_desc(dnnl::matmul::desc(a, b, y), attributes(), engine, true);
+                                 const MemoryDesc& b, const MemoryDesc& bias, const MemoryDesc& y,
+                                 const Epilogue& epilogue) {
+  return dnnl::matmul::primitive_desc(dnnl::matmul::desc(a, b, bias, y), attributes(epilogue),
+                                      engine, true);
 }
 
 #endif

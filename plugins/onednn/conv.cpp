@@ -18,7 +18,8 @@ int conv_threads(const Signature& call) {
 }
 
 // oneDNN always chooses the layout of the weights.
-PrimitiveDesc describe_conv(const Signature& call, const dnnl::engine& engine, Variant variant) {
+PrimitiveDesc describe_conv(const Signature& call, const dnnl::engine& engine, Variant variant,
+                            const Epilogue& epilogue) {
   const DescView x = call.input(0);
   const std::optional<Window> window = window_of(call);
   std::optional<MemoryDesc> source = any_layout(dims_of(x));
@@ -32,7 +33,7 @@ PrimitiveDesc describe_conv(const Signature& call, const dnnl::engine& engine, V
   const MemoryDesc bias =
       call.input_count() > 2 ? *to_onednn(Desc::plain(call.input(2))) : MemoryDesc();
   const common::OpenMpScope scope(conv_threads(call));
-  return conv_desc(engine, *source, weights, bias, *target, *window);
+  return conv_desc(engine, *source, weights, bias, *target, *window, epilogue);
 }
 
 // A convolution by matrix products first copies out every tap of every window, group by group.
@@ -59,36 +60,35 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
          traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) : 0);
 }
 
-class Conv : public Primitive {
- public:
-  static void query(Query& query, const dnnl::engine& engine) {
-    if (!accept_operands(query)) return;
-    bool offered = false;
-    for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
-      const PrimitiveDesc desc = describe_conv(query, engine, variant);
-      if (!is_tuned(desc)) continue;
-      Offer offer{.cost_ns = cost_ns(query, conv_ns(query, desc), conv_threads(query)),
-                  .variant = variant,
-                  .inputs = {from_onednn(desc.src_desc(0), query.input(0)),
-                             from_onednn(desc.weights_desc(0), query.input(1))},
-                  .outputs = {from_onednn(desc.dst_desc(0), query.output())}};
-      if (!offer.inputs[0] || !offer.inputs[1] || !offer.outputs[0]) continue;
-      if (query.input_count() > 2) offer.inputs.emplace_back(Desc::plain(query.input(2)));
-      query.offer(offer);
-      offered = true;
-    }
-    if (!offered) query.decline("oneDNN has no tuned convolution for it");
+std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
+                          const Epilogue& epilogue) {
+  std::vector<Offer> offers;
+  for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
+    const PrimitiveDesc desc = describe_conv(call, engine, variant, epilogue);
+    if (!is_tuned(desc)) continue;
+    Offer offer{.cost_ns = cost_ns(call, conv_ns(call, desc), conv_threads(call)),
+                .variant = variant,
+                .inputs = {from_onednn(desc.src_desc(0), call.input(0)),
+                           from_onednn(desc.weights_desc(0), call.input(1))},
+                .outputs = {from_onednn(desc.dst_desc(0), call.output())}};
+    if (!offer.inputs[0] || !offer.inputs[1] || !offer.outputs[0]) continue;
+    if (call.input_count() > 2) offer.inputs.emplace_back(Desc::plain(call.input(2)));
+    offers.push_back(std::move(offer));
   }
+  return offers;
+}
 
-  Conv(const Signature& call, const dnnl::engine& engine)
-      : Primitive(engine, describe_conv(call, engine, static_cast<Variant>(call.variant())),
-                  call.input_count(), conv_threads(call)) {}
-};
+Primitive prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
+  return {engine, describe_conv(call, engine, static_cast<Variant>(call.variant()), epilogue),
+          call.input_count(), conv_threads(call)};
+}
 
 }  // namespace
 
+Product conv_product() { return {offers, prepare}; }
+
 void add_conv(Registrar& registrar, const dnnl::engine& engine) {
-  registrar.add_kernel<Conv>("conv", "convolution", engine);
+  registrar.add_kernel<ProductKernel>("conv", "convolution", engine, conv_product());
 }
 
 }  // namespace opdock::onednn

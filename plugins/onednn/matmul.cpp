@@ -29,7 +29,8 @@ Desc as_one_matrix(const DescView& plain) {
 }
 
 // Empty if the weights cannot be packed.
-PrimitiveDesc describe_matmul(const Signature& call, const dnnl::engine& engine, Variant variant) {
+PrimitiveDesc describe_matmul(const Signature& call, const dnnl::engine& engine, Variant variant,
+                              const Epilogue& epilogue) {
   Desc a = readable(call.input(0));
   Desc y = Desc::plain(call.output());
   const DescView b = call.input(1);
@@ -41,7 +42,9 @@ PrimitiveDesc describe_matmul(const Signature& call, const dnnl::engine& engine,
   const MemoryDesc weights =
       variant == kPacked ? any_layout(dims_of(b)) : *to_onednn(readable(b), y.rank());
   const common::OpenMpScope scope(matmul_threads(call));
-  return matmul_desc(engine, *to_onednn(a, y.rank()), weights, *to_onednn(y));
+  const MemoryDesc bias =
+      call.input_count() > 2 ? *to_onednn(Desc::plain(call.input(2)), y.rank()) : MemoryDesc();
+  return matmul_desc(engine, *to_onednn(a, y.rank()), weights, bias, *to_onednn(y), epilogue);
 }
 
 double matmul_ns(const Signature& call, const PrimitiveDesc& desc) {
@@ -56,37 +59,36 @@ double matmul_ns(const Signature& call, const PrimitiveDesc& desc) {
          kMatrixNs * static_cast<double>(element_count(b.shape().first(b.rank() - 2)));
 }
 
-class Matmul : public Primitive {
- public:
-  static void query(Query& query, const dnnl::engine& engine) {
-    if (!accept_operands(query)) return;
-    const DescView b = query.input(1);
-    if (query.input(0).rank() < 2 || b.rank() < 2) return query.decline("an operand has rank 1");
-    bool offered = false;
-    for (const Variant variant : {kUnpacked, kPacked}) {
-      const PrimitiveDesc desc = describe_matmul(query, engine, variant);
-      if (!is_tuned(desc)) continue;
-      const std::optional<Desc> weights =
-          variant == kPacked ? from_onednn(desc.weights_desc(0), b) : readable(b);
-      if (!weights) continue;
-      query.offer({.cost_ns = cost_ns(query, matmul_ns(query, desc), matmul_threads(query)),
-                   .variant = variant,
-                   .inputs = {readable(query.input(0)), weights},
-                   .outputs = {Desc::plain(query.output())}});
-      offered = true;
-    }
-    if (!offered) query.decline("oneDNN has no tuned product for it");
+std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
+                          const Epilogue& epilogue) {
+  const DescView b = call.input(1);
+  std::vector<Offer> offers;
+  for (const Variant variant : {kUnpacked, kPacked}) {
+    const PrimitiveDesc desc = describe_matmul(call, engine, variant, epilogue);
+    if (!is_tuned(desc)) continue;
+    const std::optional<Desc> weights =
+        variant == kPacked ? from_onednn(desc.weights_desc(0), b) : readable(b);
+    if (!weights) continue;
+    offers.push_back({.cost_ns = cost_ns(call, matmul_ns(call, desc), matmul_threads(call)),
+                      .variant = variant,
+                      .inputs = {readable(call.input(0)), weights},
+                      .outputs = {Desc::plain(call.output())}});
+    if (call.input_count() > 2) offers.back().inputs.emplace_back(Desc::plain(call.input(2)));
   }
+  return offers;
+}
 
-  Matmul(const Signature& call, const dnnl::engine& engine)
-      : Primitive(engine, describe_matmul(call, engine, static_cast<Variant>(call.variant())), 2,
-                  matmul_threads(call)) {}
-};
+Primitive prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
+  return {engine, describe_matmul(call, engine, static_cast<Variant>(call.variant()), epilogue),
+          call.input_count(), matmul_threads(call)};
+}
 
 }  // namespace
 
+Product matmul_product() { return {offers, prepare}; }
+
 void add_matmul(Registrar& registrar, const dnnl::engine& engine) {
-  registrar.add_kernel<Matmul>("matmul", "matmul", engine);
+  registrar.add_kernel<ProductKernel>("matmul", "matmul", engine, matmul_product());
 }
 
 }  // namespace opdock::onednn

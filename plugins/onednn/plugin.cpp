@@ -11,6 +11,7 @@ void add_all(Registrar& registrar) {
   add_matmul(registrar, engine);
   add_pools(registrar, engine);
   add_reorder(registrar, engine);
+  add_fusion(registrar, engine);
 }
 
 }  // namespace

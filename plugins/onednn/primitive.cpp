@@ -79,7 +79,7 @@ Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int 
 }
 
 // Streams and memory objects are not thread-safe, so each run has its own.
-void Primitive::run(const Frame& frame) const {
+void Primitive::run(const Frame& frame, int first) const {
   constexpr size_t kMost = kInputIds.size() + 2;
   std::array<dnnl::memory, kMost> memories;
   std::array<dnnl_exec_arg_t, kMost> arguments{};
@@ -89,7 +89,8 @@ void Primitive::run(const Frame& frame) const {
     arguments[count] = {id, memories[count].get()};
     ++count;
   };
-  for (int i = 0; i < std::ssize(inputs_); ++i) add(kInputIds[i], inputs_[i], frame.input(i));
+  for (int i = 0; i < std::ssize(inputs_); ++i)
+    add(kInputIds[i], inputs_[i], frame.input(first + i));
   add(DNNL_ARG_DST, output_, frame.output());
   if (scratch_bytes() > 0) add(DNNL_ARG_SCRATCHPAD, scratch_, frame.scratch());
 

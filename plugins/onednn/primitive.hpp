@@ -10,6 +10,7 @@ void add_conv(Registrar& registrar, const dnnl::engine& engine);
 void add_matmul(Registrar& registrar, const dnnl::engine& engine);
 void add_pools(Registrar& registrar, const dnnl::engine& engine);
 void add_reorder(Registrar& registrar, const dnnl::engine& engine);
+void add_fusion(Registrar& registrar, const dnnl::engine& engine);
 
 // Declines, and returns false, unless every operand is float32, not empty, and of a rank and size
 // that oneDNN can index.
@@ -36,7 +37,8 @@ class Primitive {
   Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads);
 
   int64_t scratch_bytes() const { return static_cast<int64_t>(scratch_.get_size()); }
-  void run(const Frame& frame) const;
+  // The source is the frame's input `first`.
+  void run(const Frame& frame, int first = 0) const;
 
  private:
   dnnl::engine engine_;
@@ -45,6 +47,29 @@ class Primitive {
   MemoryDesc output_;
   MemoryDesc scratch_;
   int threads_;
+};
+
+// A convolution or a matrix product, alone or with an epilogue. A product may then have a bias too.
+struct Product {
+  std::vector<Offer> (*offers)(const Signature& call, const dnnl::engine& engine,
+                               const Epilogue& epilogue);
+  Primitive (*prepare)(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue);
+};
+Product conv_product();
+Product matmul_product();
+
+// The kernel of one that stands alone.
+class ProductKernel : public Primitive {
+ public:
+  static void query(Query& query, const dnnl::engine& engine, const Product& product) {
+    if (!accept_operands(query)) return;
+    const std::vector<Offer> offers = product.offers(query, engine, {});
+    for (const Offer& offer : offers) query.offer(offer);
+    if (offers.empty()) query.decline("oneDNN has no tuned ", query.op(), " for it");
+  }
+
+  ProductKernel(const Signature& call, const dnnl::engine& engine, const Product& product)
+      : Primitive(product.prepare(call, engine, {})) {}
 };
 
 }  // namespace opdock::onednn

@@ -8,6 +8,7 @@ namespace {
 void add_all(Registrar& registrar) {
   registrar.add_note(text("Highway target ", target_name()));
   add_elementwise_kernels(registrar);
+  add_chains(registrar);
   add_movement_kernels(registrar);
   add_gather_kernel(registrar);
   add_reduction_kernels(registrar);

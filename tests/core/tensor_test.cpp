@@ -65,6 +65,8 @@ TEST_F(Values, ResultsGoIntoTheHostsMemoryWithoutAnAllocation) {
   std::array<float, 6> memory{-1, -1, -1, -1, -1, -1};
   const Tensor every_other = wrap(Desc(DType::kFloat32, {3}, {2}), memory.data());
   const Tensor x = iota(3);
+  call_into({every_other}, "add", {x, x});  // the context keeps any scratch that this takes
+  memory.fill(-1);
   session.mark();
   call_into({every_other}, "add", {x, x});
   EXPECT_EQ(session.counted("allocations"), 0);

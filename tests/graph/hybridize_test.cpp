@@ -173,6 +173,52 @@ TEST_F(Hybridize, AppendsInPlaceAcrossCalls) {
   }
 }
 
+TEST_F(Hybridize, AConcatThatCannotAppendAfterAllCopies) {
+  const Tensor joined = concat({iota({2, 3}), iota({2, 3})}, 1);
+  const Tensor halves = iota({2, 1}, DType::kFloat16);
+  const auto of_a_copy = [](const Tensor& x) {
+    return concat({reshape(transpose(x), {2, 6}), x}, 1);
+  };
+  const auto with_a_cast = [&](const Tensor& x) { return concat({x, halves}, 1); };
+  EXPECT_TRUE(close(hybrid(of_a_copy)(joined).tensor(), of_a_copy(joined)));
+  EXPECT_TRUE(close(hybrid(with_a_cast)(joined).tensor(), with_a_cast(joined)));
+}
+
+TEST_F(Hybridize, WritingToAConstantResultDoesNotReachLaterCalls) {
+  const Block net = hybrid([](const Block& self, const Value&) { return self.parameter("w") * 2; });
+  net.set_parameter("w", b);
+  *static_cast<float*>(net().tensor().expose().buffer) = 0;
+  EXPECT_EQ(values(net().tensor()), Numbers(3, 20));
+}
+
+TEST_F(Hybridize, MemoryThatForwardWrapsIsReadAtOnce) {
+  const Block net = hybrid([&](const Tensor& x) {
+    auto step = static_cast<float>(++forwards);
+    return x + wrap(Desc(DType::kFloat32, Shape{1}), &step);
+  });
+  EXPECT_EQ(values(net(a).tensor()), (Numbers{1, 2, 3}));
+  EXPECT_EQ(values(net(a).tensor()), (Numbers{2, 3, 4}));
+}
+
+TEST_F(Hybridize, AParameterThatAFailedCallSetHasItsValues) {
+  const Block net = hybrid([](const Block& self, const Value& in) {
+    self.set_parameter("last", in[0].tensor() + 1);
+    return reshape(in[0].tensor(), 7);
+  });
+  EXPECT_TRUE(fails([&] { net(a); }, OD_INVALID_ARGUMENT, {"reshape"}));
+  EXPECT_EQ(values(net.parameter("last")), (Numbers{1, 2, 3}));
+}
+
+TEST_F(Hybridize, TemporariesThatNoMemoryCouldHoldAreAnError) {
+  const Block net = hybrid([](const Tensor& x) {
+    std::vector<Tensor> huge(12);
+    for (Tensor& tensor : huge) tensor = exp(broadcast_to(x, {1LL << 56, 3}));
+    for (Tensor& tensor : huge) tensor = sum(tensor);
+    return stack(huge);
+  });
+  EXPECT_TRUE(fails([&] { net(a); }, OD_OUT_OF_MEMORY));
+}
+
 TEST_F(Hybridize, ASmallIntegerThatIsReadJoinsTheGuard) {
   const Block net = hybrid([](const Block&, const Value& in) {
     return (in[1].tensor() + 1).item<int64_t>() > 1 ? in[0].tensor() * 2 : -in[0].tensor();
@@ -226,6 +272,8 @@ TEST_F(Hybridize, SignaturesThatThrashRunEagerly) {
     EXPECT_EQ(net(ones(size)).tensor().item<float>(), size);
   EXPECT_EQ(session.counted("traces"), 32);
   EXPECT_TRUE(warned_once("more than 32 signatures"));
+  for (int i = 0; i < 300; ++i) net(ones(1000));
+  EXPECT_EQ(session.counted("traces"), 33);
 }
 
 TEST_F(Hybridize, ErrorsNameThePathAndLeaveTheBlockUsable) {

@@ -121,6 +121,7 @@ TEST_F(OnnxBlock, MergesConstantStatisticsAtLoad) {
                      .node("Constant", {}, {"c"}, tensor_attribute("value", floats({4})))
                      .node("BatchNormalization", {"x", "c", "c", "c", "c"}, {"y"},
                            float_attribute("epsilon", 0)));
+  model.hybridize(false);  // the planner would fold them anyway
   EXPECT_EQ(trace(model, floats({1, 2})),
             (Names{"y_node:reshape", "y_node:multiply", "y_node:reshape", "y_node:add"}));
   EXPECT_TRUE(close(model(floats({1, 2})).tensor(), floats({-2, 0})));
@@ -143,6 +144,7 @@ TEST_F(OnnxBlock, DoesShapeArithmeticOnTheHost) {
                      .node("Concat", {"head", "tail"}, {"to"}, int_attribute("axis", 0))
                      .node("Reshape", {"x", "to"}, {"y"})
                      .output("y"));
+  model.hybridize(false);
   const Tensor x = iota({3, 4});
   session.mark();
   EXPECT_EQ(trace(model, x), Names{"y_node:reshape"});
@@ -200,7 +202,9 @@ TEST_F(OnnxBlock, FreesEachValueAtItsLastUse) {
     const int64_t to = element_type(i % 2 == 0 ? DType::kInt32 : DType::kFloat32);
     writer.node("Cast", {text(i)}, {text(i + 1)}, int_attribute("to", to));
   }
-  load_model(writer)(zeros({kCount}));
+  const Block model = load_model(writer);
+  model.hybridize(false);
+  model(zeros({kCount}));
   EXPECT_LT(session.runtime.counter("peak_bytes"), 4 * kCount * 4);
 }
 

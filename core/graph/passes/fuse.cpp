@@ -5,33 +5,49 @@
 namespace opdock::core {
 namespace {
 
-// Layouts are not chosen yet, so this goes by the kernels' own estimates, without conversions.
-const Option* quickest(OptionCache& options, const Graph& graph, const Node& node) {
-  const std::vector<Option>& all = options.of(NodeCall(graph, node).get());
-  return all.empty() ? nullptr : &*std::ranges::min_element(all, {}, &Option::kernel_ns);
-}
+// Layouts are not chosen yet, so conversions are left out of the estimates; but a window with gaps
+// will stay one, and a kernel that cannot read it pays for that.
+class Estimates {
+ public:
+  Estimates(Context& context, const Graph& graph)
+      : policy_(context.dispatcher().policy()), options_(context.dispatcher()), graph_(graph) {}
 
-// Zero if the claim would take a node from the backend that the policy gives it to.
-double saving_ns(OptionCache& options, const Graph& graph, const CheckedClaim& claim) {
-  const Option* fused = quickest(options, graph, claim.replacement);
-  if (fused == nullptr) return 0;
-  double saving = -fused->kernel_ns;
-  for (const int index : claim.nodes) {
-    const Option* alone = quickest(options, graph, graph.nodes[index]);
-    if (alone == nullptr || alone->ruled || alone->standing < fused->standing) return 0;
-    saving += alone->kernel_ns;
+  // Zero if the claim might take a node from the backend that the policy gives it to.
+  double saving_ns(const CheckedClaim& claim) {
+    const bool has_gaps = std::ranges::any_of(
+        claim.replacement.inputs, [&](EdgeId input) { return !graph_.desc(input).is_dense(); });
+    const auto time = has_gaps ? &Option::cost_ns : &Option::kernel_ns;
+    const Option* fused = quickest(claim.replacement, time);
+    if (fused == nullptr) return 0;
+    double saving = -(fused->*time);
+    for (const int index : claim.nodes) {
+      const Node& node = graph_.nodes[index];
+      const Option* alone = policy_.has_rule_for(node.op->name) ? nullptr : quickest(node, time);
+      if (alone == nullptr || alone->standing < fused->standing) return 0;
+      saving += alone->*time;
+    }
+    return saving;
   }
-  return saving;
-}
+
+ private:
+  const Option* quickest(const Node& node, double Option::*time) {
+    const std::vector<Option>& all = options_.of(NodeCall(graph_, node).get());
+    return all.empty() ? nullptr : &*std::ranges::min_element(all, {}, time);
+  }
+
+  const registry::Policy& policy_;
+  OptionCache options_;
+  const Graph& graph_;
+};
 
 }  // namespace
 
 void fuse(Context& context, Graph& graph) {
   Claims claims(context, graph);
-  OptionCache options(context.dispatcher());
+  Estimates estimates(context, graph);
   std::vector<std::pair<double, CheckedClaim*>> paying;
   for (CheckedClaim& claim : claims.checked) {
-    if (const double saving = saving_ns(options, graph, claim); saving > 0)
+    if (const double saving = estimates.saving_ns(claim); saving > 0)
       paying.emplace_back(saving, &claim);
   }
   std::ranges::stable_sort(paying, std::greater(), [](const auto& entry) { return entry.first; });

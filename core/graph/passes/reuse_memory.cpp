@@ -39,7 +39,7 @@ class Arena {
       offset = gaps_.rbegin()->first;
       remove(offset);
     }
-    size_ = offset + bytes;
+    size_ = Allocator::end_of(offset, bytes);
     return offset;
   }
 

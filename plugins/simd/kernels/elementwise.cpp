@@ -1,3 +1,5 @@
+#include "simd/kernels/elementwise.hpp"
+
 #include "simd/engine/map.hpp"
 #include "simd/kernels/kernels.hpp"
 
@@ -8,6 +10,19 @@ namespace {
 constexpr double kCheap = 1;
 constexpr double kPolynomial = 24;
 constexpr double kScalar = 200;
+
+template <class Visit>
+void for_each_function(const Visit& visit) {
+  const auto add = [&](double instructions, std::initializer_list<const char*> ops) {
+    for (const char* op : ops) visit(op, instructions);
+  };
+  add(kCheap, {"negative", "abs", "sign", "relu", "floor", "ceil", "round", "sqrt", "isnan"});
+  add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"});
+  add(kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
+  add(kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "where", "cast"});
+  add(kPolynomial, {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos"});
+  add(kScalar, {"floor_divide", "remainder", "pow"});
+}
 
 // The layout of the input with the most distinct elements; among equals, the first blocked one.
 Layout dominant_layout(const Signature& call) {
@@ -58,18 +73,9 @@ Program compile(const Signature& call) {
   return program;
 }
 
-double compute_ns(const Signature& call, double instructions) {
-  return common::compute_ns(call.machine(), 2 * instructions * call.output().elements(), 1);
-}
-
 class Elementwise : public Map {
  public:
-  static void query(Query& query, double instructions) {
-    double bytes = query.output().bytes();
-    for (int i = 0; i < query.input_count(); ++i) bytes += query.input(i).bytes();
-    offer_pass(query, bytes, compute_ns(query, instructions), OD_OFFER_IN_PLACE,
-               [&] { return dominant_layout(query); });
-  }
+  static void query(Query& query, double instructions) { offer_map(query, instructions); }
 
   Elementwise(const Signature& call, double instructions)
       : Map(call, compile(call), compute_ns(call, instructions)) {}
@@ -77,16 +83,28 @@ class Elementwise : public Map {
 
 }  // namespace
 
+double instructions_of(std::string_view op) {
+  double found = 0;
+  for_each_function(
+      [&](const char* name, double instructions) { found = name == op ? instructions : found; });
+  return found;
+}
+
+double compute_ns(const Signature& call, double instructions) {
+  return common::compute_ns(call.machine(), 2 * instructions * call.output().elements(), 1);
+}
+
+void offer_map(Query& query, double instructions) {
+  double bytes = query.output().bytes();
+  for (int i = 0; i < query.input_count(); ++i) bytes += query.input(i).bytes();
+  offer_pass(query, bytes, compute_ns(query, instructions), OD_OFFER_IN_PLACE,
+             [&] { return dominant_layout(query); });
+}
+
 void add_elementwise_kernels(Registrar& registrar) {
-  const auto add = [&](double instructions, std::initializer_list<const char*> ops) {
-    for (const char* op : ops) registrar.add_kernel<Elementwise>(op, "map", instructions);
-  };
-  add(kCheap, {"negative", "abs", "sign", "relu", "floor", "ceil", "round", "sqrt", "isnan"});
-  add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"});
-  add(kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
-  add(kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "where", "cast"});
-  add(kPolynomial, {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos"});
-  add(kScalar, {"floor_divide", "remainder", "pow"});
+  for_each_function([&](const char* op, double instructions) {
+    registrar.add_kernel<Elementwise>(op, "map", instructions);
+  });
 }
 
 }  // namespace opdock::simd

@@ -7,6 +7,7 @@
 namespace opdock::simd {
 
 void add_elementwise_kernels(Registrar& registrar);
+void add_chains(Registrar& registrar);
 void add_movement_kernels(Registrar& registrar);
 void add_gather_kernel(Registrar& registrar);
 void add_reduction_kernels(Registrar& registrar);
