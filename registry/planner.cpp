@@ -302,8 +302,8 @@ class Planner {
       return "the policy prefers " + winner.kernel->plugin->name;
     const Step* reorder = loser.first_reorder();
     return text(
-        loser.cost_ns == winner.cost_ns ? "it costs the same, and comes later" : "it costs more",
-        loser.kernel == winner.kernel && reorder == nullptr ? " in other layouts" : "",
+        loser.kernel == winner.kernel ? "this other offer" : "it",
+        loser.cost_ns == winner.cost_ns ? " costs the same, and comes later" : " costs more",
         reorder != nullptr ? ", with " + describe_reorder(*reorder) : "");
   }
 

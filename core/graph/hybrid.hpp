@@ -44,7 +44,7 @@ class Hybrid {
   void replace(const Context& context, const EntryRef& old, EntryRef fresh);
   bool may_trace(const Context& context);
 
-  od_value call_with_real_leaves(const Invocation& call);
+  od_value call_with_real_leaves(const Invocation& old);
   od_value trace(const Invocation& call);
   od_value run(const Invocation& call, const Entry& entry);
   od_value run_eagerly(const Invocation& call);

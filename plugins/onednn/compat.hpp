@@ -28,6 +28,7 @@ struct Blocking {
 struct Epilogue {
   bool adds_output = false;  // what the output holds is added
   dnnl::algorithm activation = dnnl::algorithm::undef;
+  bool operator==(const Epilogue&) const = default;
 };
 
 // Only a scratchpad of the caller's lets several threads run one primitive.

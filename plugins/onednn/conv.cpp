@@ -48,11 +48,15 @@ double unfolding_ns(const Signature& call) {
          kGroupNs * static_cast<double>(y.extent(0) * call.integer("groups"));
 }
 
+bool is_by_products(const PrimitiveDesc& desc) {
+  return is_named(desc, "gemm") && !is_named(desc, "brgemm");
+}
+
 double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
   const od_machine& machine = call.machine();
   const double padding = static_cast<double>(desc.weights_desc(0).get_size()) /
                          static_cast<double>(call.input(1).bytes());
-  const bool by_products = is_named(desc, "gemm") && !is_named(desc, "brgemm");
+  const bool by_products = is_by_products(desc);
   const bool narrow = machine.vector_bytes > 32 && !is_named(desc, "avx512") && !by_products;
   const double efficiency = is_named(desc, "dw") ? 0.7 : narrow ? 0.85 : by_products ? 0.9 : 0.97;
   constexpr double kSetUpNs = 5000;
@@ -66,6 +70,8 @@ std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
   for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
     const PrimitiveDesc desc = describe_conv(call, engine, variant, epilogue);
     if (!is_tuned(desc)) continue;
+    // That one applies an epilogue in a slow pass of its own.
+    if (is_by_products(desc) && epilogue != Epilogue()) continue;
     Offer offer{.cost_ns = cost_ns(call, conv_ns(call, desc), conv_threads(call)),
                 .variant = variant,
                 .inputs = {from_onednn(desc.src_desc(0), call.input(0)),
