@@ -59,7 +59,7 @@ void Copy::add(const Nest& nest, TileCopy::Geometry geometry, bool zeroes, bool 
   Walk walk(nest, tiling);
   geometry.to = {walk.row_strides()[0], walk.column_strides()[0]};
   geometry.from = {walk.row_strides()[1], walk.column_strides()[1]};
-  geometry.next_to = walk.next_tile()[0];
+  if (streaming) geometry.next_to = walk.next_tile()[0];
   geometry.next_from = walk.next_tile()[1];
   const Tile& tile = walk.first_tile();
   const int64_t run = tile.columns * size * (geometry.splice != 0 ? tile.rows : 1);

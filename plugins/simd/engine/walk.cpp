@@ -38,9 +38,10 @@ Tiling choose_tiling(const Nest& nest, Ints sizes, int64_t elements) {
   const std::optional<size_t> transposed = transposed_loop(nest, sizes);
   Tiling tiling{transposed ? *transposed : long_loop(nest), 1, elements};
   if (transposed) {
+    // A short side is taken whole, so that the input is read in one run.
     constexpr int64_t kSide = 32;
-    tiling.columns =
-        elements / std::bit_ceil<uint64_t>(std::min(nest.loop(*transposed).count, kSide));
+    const int64_t side = nest.loop(*transposed).count;
+    tiling.columns = elements / std::bit_ceil<uint64_t>(side <= 4 * kSide ? side : kSide);
   }
   tiling.columns = std::min(tiling.columns, nest.loop(0).count);
   tiling.rows = elements / tiling.columns;

@@ -2,6 +2,8 @@
 
 #include <hwy/cache_control.h>
 
+#include <utility>
+
 #include "simd/rows/rows.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -194,64 +196,98 @@ void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*c
   put_part(i, count);
 }
 
-// Splitting the even lanes from the odd ones, log2(kSide) times over, transposes a square.
-template <class T, int kSide>
-HWY_INLINE void transpose_square(std::byte* to, const std::byte* from, const Geometry& geometry) {
-  const hn::CappedTag<T, kSide> d;
-  hn::Vec<decltype(d)> rows[kSide];
-  hn::Vec<decltype(d)> split[kSide];
-#pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i, from += geometry.from.column) {
+// Splitting the even lanes from the odd ones, log2(kRows) times over, transposes a block. Its
+// longer side is one vector, and the other is that or half of it.
+template <class T, int kRows, int kColumns>
+HWY_INLINE void transpose_block(std::byte* to, const std::byte* from, const Geometry& geometry) {
+  constexpr int kCount = std::min(kRows, kColumns);
+  const hn::CappedTag<T, std::max(kRows, kColumns)> d;
+  const hn::CappedTag<T, kRows> column;
+  const hn::CappedTag<T, kColumns> row;
+  const auto load = [&]() HWY_ATTR {
     __builtin_prefetch(from + geometry.next_from, 0, 2);
-    rows[i] = hn::LoadU(d, reinterpret_cast<const T*>(from));
+    return hn::LoadU(column,
+                     reinterpret_cast<const T*>(std::exchange(from, from + geometry.from.column)));
+  };
+  const auto store = [&](hn::Vec<decltype(row)> lanes) HWY_ATTR {
+    if (geometry.next_to != 0) __builtin_prefetch(to + geometry.next_to, 0, 2);
+    hn::StoreU(lanes, row, reinterpret_cast<T*>(std::exchange(to, to + geometry.to.row)));
+  };
+
+  hn::Vec<decltype(d)> vectors[kCount];
+  hn::Vec<decltype(d)> split[kCount];
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kRows < kColumns) {
+      const auto low = load();
+      vectors[i] = hn::Combine(d, load(), low);
+    } else {
+      vectors[i] = load();
+    }
   }
 #pragma GCC unroll 4
-  for (int round = 1; round < kSide; round *= 2) {
+  for (int round = 1; round < kRows; round *= 2) {
 #pragma GCC unroll 8
-    for (int i = 0; i < kSide / 2; ++i) {
-      split[i] = hn::ConcatEven(d, rows[2 * i + 1], rows[2 * i]);
-      split[i + kSide / 2] = hn::ConcatOdd(d, rows[2 * i + 1], rows[2 * i]);
+    for (int i = 0; i < kCount / 2; ++i) {
+      split[i] = hn::ConcatEven(d, vectors[2 * i + 1], vectors[2 * i]);
+      split[i + kCount / 2] = hn::ConcatOdd(d, vectors[2 * i + 1], vectors[2 * i]);
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < kSide; ++i) rows[i] = split[i];
+    for (int i = 0; i < kCount; ++i) vectors[i] = split[i];
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i, to += geometry.to.row) {
-    __builtin_prefetch(to + geometry.next_to, 0, 2);
-    hn::StoreU(rows[i], d, reinterpret_cast<T*>(to));
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kColumns < kRows) {
+      store(hn::LowerHalf(row, vectors[i]));
+      store(hn::UpperHalf(row, vectors[i]));
+    } else {
+      store(vectors[i]);
+    }
   }
 }
 
 struct Sweep {
   int64_t count;
+  int64_t side;
   int64_t to;
   int64_t from;
 };
 
-// For a target that is contiguous along rows and a source that is so along columns. The last
-// squares overlap their neighbours.
+// The last blocks overlap their neighbours.
+template <class T, int kRows, int kColumns>
+HWY_FLATTEN void transpose_blocks(std::byte* to, const std::byte* from, int64_t rows,
+                                  int64_t columns, bool along_rows, const Geometry& geometry) {
+  const Geometry local = geometry;
+  Sweep outer{rows, kRows, local.to.row, sizeof(T)};
+  Sweep inner{columns, kColumns, sizeof(T), local.from.column};
+  if (along_rows) std::swap(outer, inner);
+  for (int64_t i = 0; i < outer.count; i += outer.side) {
+    const int64_t a = std::min(i, outer.count - outer.side);
+    for (int64_t j = 0; j < inner.count; j += inner.side) {
+      const int64_t b = std::min(j, inner.count - inner.side);
+      transpose_block<T, kRows, kColumns>(to + a * outer.to + b * inner.to,
+                                          from + a * outer.from + b * inner.from, local);
+    }
+  }
+}
+
+// For a target that is contiguous along rows and a source that is so along columns.
 template <class T, int kSide = kLanes<T>>
 void transpose(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
                const Geometry& geometry) {
-  if (std::min(rows, columns) < kSide) {
-    if constexpr (kSide > 4) return transpose<T, kSide / 2>(to, from, rows, columns, geometry);
-    return copy_elements<T>(to, from, rows, columns, geometry);
+  // The inner loop runs along the side whose rows are farther apart, as a few long streams. Those
+  // that move a whole line at a step must be no more than a cache set holds.
+  constexpr int kWays = 8;
+  constexpr int kStreams = kSide * sizeof(T) == kLine ? std::min(kSide, kWays) : kSide;
+  const bool reads_streams = std::abs(geometry.from.column) > std::abs(geometry.to.row);
+  if (reads_streams && rows >= kSide && columns >= kStreams) {
+    return transpose_blocks<T, kSide, kStreams>(to, from, rows, columns, true, geometry);
   }
-  // The inner loop runs along the side whose rows are farther apart, as a few long streams.
-  const Geometry local = geometry;
-  constexpr int64_t kSize = sizeof(T);
-  Sweep outer{rows, local.to.row, kSize};
-  Sweep inner{columns, kSize, local.from.column};
-  if (std::abs(local.from.column) > std::abs(local.to.row)) std::swap(outer, inner);
-
-  for (int64_t i = 0; i < outer.count; i += kSide) {
-    const int64_t a = std::min(i, outer.count - kSide);
-    for (int64_t j = 0; j < inner.count; j += kSide) {
-      const int64_t b = std::min(j, inner.count - kSide);
-      transpose_square<T, kSide>(to + a * outer.to + b * inner.to,
-                                 from + a * outer.from + b * inner.from, local);
-    }
+  if (!reads_streams && rows >= kStreams && columns >= kSide) {
+    return transpose_blocks<T, kStreams, kSide>(to, from, rows, columns, false, geometry);
   }
+  if constexpr (kSide > 4) return transpose<T, kSide / 2>(to, from, rows, columns, geometry);
+  copy_elements<T>(to, from, rows, columns, geometry);
 }
 
 template <class T>
