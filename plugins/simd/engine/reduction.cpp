@@ -10,6 +10,7 @@ constexpr int64_t kBlockElements = 8192;
 // Fewer reduced elements than this do not pay for a sum across a vector's lanes.
 constexpr int64_t kShortFold = 6;
 constexpr int64_t kPrefetchBytes = 8192;
+constexpr int64_t kFewestSlabs = 64;
 
 // How far a loop moves the input; one that does not move it counts as the farthest.
 uint64_t distance(const Loop& loop) { return std::abs(loop.strides[1]) - 1; }
@@ -41,6 +42,11 @@ Reduction::Reduction(DescView input, Ints axes, const Options& options)
     Region& region = regions_.emplace_back(plan_region(kept, reduced, options));
     for (const Nest& nest : reduced) region.passes.push_back(plan_pass(region, nest, options));
   }
+}
+
+bool Reduction::Region::has_lone_slabs() const {
+  if (passes.size() != 1 || passes[0].staged || passes[0].walk.tile_count() != 1) return false;
+  return across || passes[0].walk.first_tile().columns <= kMaxPlainDepth;
 }
 
 int64_t Reduction::tile_count() const {
@@ -94,17 +100,25 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
   const bool staged =
       widen_.step_count() > 0 || is_strided(input) || (options.rewrites && is_strided(output));
 
-  const int64_t depth = (staged ? kBufferElements : 2 * kBlockElements) / columns;
+  const int64_t rows = region.across ? kept.first_tile().columns : kept.first_tile().rows;
+  int64_t depth = (staged ? kBufferElements : 2 * kBlockElements) / columns;
+  // One row is read as streams, which are better long, so far as that leaves slabs to share out.
+  if (!staged && rows == 1) {
+    depth = std::max(depth, fit(reduced.loop(0).count, kFewestSlabs, kMaxDepthDown));
+  }
   const Tiling tiling = region.across
-                            ? Tiling{1, fit(options.max_across, columns, kMaxDepthAcross), columns}
+                            ? Tiling{1, fit(options.max_across, columns, kMaxPlainDepth), columns}
                             : Tiling{1, 1, depth};
   Pass pass{Walk(reduced, tiling), input, output, staged};
   const Tile& tile = pass.walk.first_tile();
-  const int64_t rows = region.across ? kept.first_tile().columns : kept.first_tile().rows;
   const int64_t steps = region.across ? tile.rows : tile.columns;
   const int64_t span = (rows - 1) * input.row + (steps - 1) * input.depth +
                        (columns - 1) * input.column + input_size_;
-  if (span == rows * steps * columns * input_size_) pass.ahead = kPrefetchBytes;
+  // The hardware's prefetcher follows long streams, and ours would only disturb it.
+  const bool streams = region.across ? columns == options.max_across
+                                     : steps > kMaxPlainDepth && span > kPrefetchBytes * rows;
+  const bool dense = span == rows * steps * columns * input_size_;
+  if (dense && (staged || !streams)) pass.ahead = kPrefetchBytes;
   if (staged) {
     // The buffer's rows are as far apart as in the widest slab.
     const Steps buffer{columns * input_size_, input_size_};

@@ -33,6 +33,8 @@ class Reduction {
   // One nest of kept indices. The total of a tile's row and column is at `row * pitch + column`.
   struct Region {
     int64_t slots(const Tile& tile) const { return (tile.rows - 1) * pitch + tile.columns; }
+    // Whether each tile of totals has just one slab, which is shallow and not staged.
+    bool has_lone_slabs() const;
 
     Walk walk;
     bool across;

@@ -47,6 +47,7 @@ class Reduce {
       : fold_(find_fold(kind, folded_dtype(call, kind))),
         reduction_(plan(call, kind, fold_)),
         finds_index_(finds_index(kind)),
+        size_(size_of(call.output().dtype())),
         finish_({working_dtype(call.output().dtype()), working_dtype(call.output().dtype())}) {
     const DType dtype = call.output().dtype();
     Program::Value result = 0;
@@ -60,10 +61,11 @@ class Reduce {
     }
     finish_.convert(result, dtype);
 
-    const int64_t size = size_of(dtype);
     for (const Reduction::Region& region : reduction_.regions()) {
       const Steps target{region.walk.row_strides()[0], region.walk.column_strides()[0]};
-      stores_.emplace_back(TileCopy::Geometry{size, target, {region.pitch * size, size}});
+      stores_.emplace_back(TileCopy::Geometry{size_, target, {region.pitch * size_, size_}});
+      direct_.push_back(region.has_lone_slabs() && !finds_index_ && finish_.step_count() == 0 &&
+                        target.column == size_);
     }
     padding_.zero_padding(call.output());
 
@@ -93,6 +95,7 @@ class Reduce {
     } else {
       share_out(frame, threads_, [&](Share share, int thread) {
         for_each_tile(share, [&](size_t region, const Tile& tile) {
+          if (direct_[region]) return fold_into_output(frame, region, tile);
           fold(frame, region, tile, {}, thread);
           store(frame, region, tile, thread);
         });
@@ -131,6 +134,17 @@ class Reduce {
         [&](const Slab& slab, const Reduction::Place& place) { absorb(slab, sums, place.slot); });
   }
 
+  void fold_into_output(const Frame& frame, size_t index, const Tile& tile) const {
+    const Reduction::Region& region = reduction_.regions()[index];
+    const Totals results{frame.output() + tile.at[0], nullptr};
+    reduction_.for_each_slab(region, tile, {}, frame.input(0), nullptr,
+                             [&](Slab slab, const Reduction::Place& /*place*/) {
+                               slab.alone = true;
+                               slab.pitch = region.walk.row_strides()[0] / size_;
+                               (region.across ? fold_.across : fold_.down)(slab, results, 0);
+                             });
+  }
+
   void store(const Frame& frame, size_t region, const Tile& tile, int thread) const {
     const Totals sums = totals(frame, thread);
     std::byte* results = finds_index_ ? sums.extras : sums.values;
@@ -147,9 +161,11 @@ class Reduce {
   Fold fold_;
   Reduction reduction_;
   bool finds_index_;
+  int64_t size_;    // of a result
   Program finish_;  // from the totals and the divisor to the results
   alignas(8) std::array<std::byte, kMaxLanes * 8> divisor_{};
   std::vector<TileCopy> stores_;  // for each region
+  std::vector<bool> direct_;      // whether its results can skip the totals
   Copy padding_;
   int threads_ = 1;
   bool shares_tiles_ = false;  // there are few, so all threads work on each

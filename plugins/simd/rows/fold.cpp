@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/rows/fold.cpp"
@@ -29,21 +30,33 @@ const T* advance(const T* from, int64_t bytes) {
   return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(from) + bytes);
 }
 
-// Loads a slab's vectors. They may be taken out of order, which the hardware's prefetcher cannot
-// follow, so this prefetches as many bytes as it loads, in order.
+// Loads the vectors of a slab's rows: whole ones, and then a last one that may be partial. They may
+// be taken out of order, which the hardware's prefetcher cannot follow, so this prefetches as many
+// bytes as it loads, in order.
 template <class T>
 class Reader {
  public:
   HWY_INLINE explicit Reader(const Slab& slab)
-      : next_(slab.ahead == 0 || kLanes<T> == 1 ? nullptr : slab.data + slab.ahead) {}
+      : last_count_((slab.columns - 1) % kLanes<T> + 1),
+        last_lanes_(hn::FirstN(Tag<T>(), last_count_)),
+        last_column_(slab.columns - last_count_),
+        next_(slab.ahead == 0 || kLanes<T> == 1 ? nullptr : slab.data + slab.ahead) {}
+
+  HWY_INLINE int64_t last_count() const { return last_count_; }
+  HWY_INLINE int64_t last_column() const { return last_column_; }
 
   HWY_INLINE Vec<T> whole(const T* from) {
     prefetch(kLanes<T>);
     return hn::LoadU(Tag<T>(), from);
   }
-  HWY_INLINE Vec<T> first(const T* from, int64_t count) {
-    prefetch(count);
-    return load_first(Tag<T>(), from, count);
+  // The other lanes are zero.
+  HWY_INLINE Vec<T> last(const T* from) {
+    prefetch(last_count_);
+    if constexpr (kMasksMemory<Tag<T>>) return hn::MaskedLoad(last_lanes_, Tag<T>(), from);
+    return load_first(Tag<T>(), from, last_count_);
+  }
+  HWY_INLINE Vec<T> padded(Vec<T> last, T padding) const {
+    return padding == 0 ? last : hn::IfThenElse(last_lanes_, last, splat(padding));
   }
 
  private:
@@ -53,6 +66,9 @@ class Reader {
     next_ += count * sizeof(T);
   }
 
+  int64_t last_count_;
+  Mask<T> last_lanes_;
+  int64_t last_column_;
   const std::byte* next_;
 };
 
@@ -100,53 +116,49 @@ struct Folder {
     }
   }
 
-  // Lane i of the result combines the lanes of vector i. That shares the shuffles among them.
-  template <int64_t kCount>
-  static HWY_INLINE Vec<T> combine_each(const Vec<T>* vectors) {
+  // Lane i of the result combines the lanes of part(i). That shares the shuffles among them.
+  template <int64_t kCount = kLanes<T>, class Part>
+  static HWY_INLINE Vec<T> combine_each(const Part& part, int64_t first = 0) {
     if constexpr (kCount == 1) {
-      return *vectors;
+      return part(first);
     } else {
-      const Vec<T> low = combine_each<kCount / 2>(vectors);
-      const Vec<T> high = combine_each<kCount / 2>(vectors + kCount / 2);
+      const Vec<T> low = combine_each<kCount / 2>(part, first);
+      const Vec<T> high = combine_each<kCount / 2>(part, first + kCount / 2);
       return combine(ConcatEven(Tag<T>(), high, low), ConcatOdd(Tag<T>(), high, low));
     }
   }
 
-  static HWY_INLINE Vec<T> padded(Vec<T> part, int64_t count) {
-    return hn::IfThenElse(hn::FirstN(Tag<T>(), count), part, splat(identity()));
-  }
-
-  // The depth of one vector of columns, or of its first `count`.
-  template <bool kWhole>
+  // The depth of one vector of columns.
+  template <bool kLast>
   static HWY_INLINE Vec<T> fold_column(Reader<T>& read, const T* from, int64_t depth,
-                                       int64_t stride, int64_t count = 0) {
-    const auto at = [&](int64_t step) HWY_ATTR {
-      const T* lanes = advance(from, step * stride);
-      return kWhole ? read.whole(lanes) : read.first(lanes, count);
+                                       int64_t stride) {
+    const auto next = [&]() HWY_ATTR {
+      const T* lanes = std::exchange(from, advance(from, stride));
+      return kLast ? read.last(lanes) : read.whole(lanes);
     };
-    Vec<T> part = at(0);
-    int64_t step = 1;
-    for (; step + 1 < depth; step += 2) {
-      const Vec<T> first = at(step);
-      part = combine(part, combine(first, at(step + 1)));
-    }
-    return step < depth ? combine(part, at(step)) : part;
+    const auto next_two = [&]() HWY_ATTR {
+      const Vec<T> first = next();
+      return combine(first, next());
+    };
+    Vec<T> part = depth % 2 == 0 ? next_two() : next();
+    for (; depth > 2; depth -= 2) part = combine(part, next_two());
+    return part;
   }
 
-  // The depth and columns of one row, into the lanes of one vector.
-  static HWY_INLINE Vec<T> fold_row(Reader<T>& read, const T* from, int64_t depth,
-                                    const Slab& slab) {
+  // The depth and columns of one row, into the lanes of one vector, in the order of memory.
+  static HWY_INLINE Vec<T> fold_row(Reader<T>& read, const T* from, int64_t depth, int64_t stride) {
     constexpr int64_t kStep = kLanes<T>;
-    const int64_t whole = (slab.columns - 1) / kStep * kStep;
-    const int64_t rest = slab.columns - whole;
-
-    if (whole == 0)
-      return padded(fold_column<false>(read, from, depth, slab.strides.depth, rest), rest);
+    if (read.last_column() == 0) {
+      return read.padded(fold_column<true>(read, from, depth, stride), identity());
+    }
+    // Where rows lie end to end, each load instruction then keeps one stride, for the prefetcher.
+    const bool ragged = read.last_count() < kStep;
+    const int64_t whole = read.last_column() + (ragged ? 0 : kStep);
     Vec<T> a = splat(identity());
     Vec<T> b = a;
     Vec<T> c = a;
     Vec<T> e = a;
-    for (; depth > 0; --depth, from = advance(from, slab.strides.depth)) {
+    for (; depth > 0; --depth, from = advance(from, stride)) {
       int64_t i = 0;
       for (; i + 4 * kStep <= whole; i += 4 * kStep) {
         a = combine(a, read.whole(from + i));
@@ -157,9 +169,20 @@ struct Folder {
       if (i < whole) a = combine(a, read.whole(from + i));
       if (i + kStep < whole) b = combine(b, read.whole(from + i + kStep));
       if (i + 2 * kStep < whole) c = combine(c, read.whole(from + i + 2 * kStep));
-      e = combine(e, padded(read.first(from + whole, rest), rest));
+      if (ragged) e = combine(e, read.padded(read.last(from + whole), identity()));
     }
     return combine(combine(a, b), combine(c, e));
+  }
+
+  // Takes the first `count` lanes of `part` into the totals.
+  template <class D>
+  static HWY_INLINE void deliver(D d, hn::Vec<D> part, int64_t count, const Slab& slab,
+                                 Totals totals, int64_t slot) {
+    if (!slab.alone) return absorb(d, part, totals, slot);
+    // A sum starts from 0, which turns -0 into 0.
+    part = combine(hn::Set(d, identity()), part);
+    T* values = slots<T>(totals.values, slot);
+    count == hn::MaxLanes(d) ? hn::StoreU(part, d, values) : store_first(part, values, count);
   }
 
   static void start(Totals totals, int64_t count) {
@@ -169,49 +192,72 @@ struct Folder {
     }
   }
 
-  static void across(const Slab& block, Totals totals, int64_t slot) {
+  static HWY_FLATTEN void across(const Slab& block, Totals totals, int64_t slot) {
     const Slab slab = block;
     const hn::CappedTag<T, 1> one;
     Reader<T> read(slab);
+    const T* from = elements<T>(slab, 0, 0);
+    const auto next_row = [&] { return std::exchange(from, advance(from, slab.strides.row)); };
+    const auto load_next = [&](int64_t)
+                               HWY_ATTR { return read.padded(read.last(next_row()), identity()); };
+    const auto fold_next = [&]() HWY_ATTR {
+      return fold_row(read, next_row(), slab.depth, slab.strides.depth);
+    };
 
-    const bool one_load = slab.depth == 1 && slab.columns <= kLanes<T>;
     int64_t row = 0;
-    for (; row + kLanes<T> <= slab.rows; row += kLanes<T>) {
-      Vec<T> parts[kLanes<T>];
-      if (one_load) {
-        for (int64_t i = 0; i < kLanes<T>; ++i) {
-          parts[i] = padded(read.first(elements<T>(slab, row + i, 0), slab.columns), slab.columns);
-        }
-      } else {
-        for (int64_t i = 0; i < kLanes<T>; ++i)
-          parts[i] = fold_row(read, elements<T>(slab, row + i, 0), slab.depth, slab);
+    if (slab.depth == 1 && slab.columns <= kLanes<T>) {
+      for (; row + kLanes<T> <= slab.rows; row += kLanes<T>) {
+        deliver(Tag<T>(), combine_each(load_next), kLanes<T>, slab, totals, slot + row);
       }
-      absorb(Tag<T>(), combine_each<kLanes<T>>(parts), totals, slot + row);
+    }
+    // Fewer rows than this are cheaper one at a time.
+    constexpr int64_t kFewestRows = 4;
+    for (; row + kFewestRows <= slab.rows; row += kLanes<T>) {
+      const int64_t count = std::min(kLanes<T>, slab.rows - row);
+      Vec<T> parts[kLanes<T>];
+      for (int64_t i = 0; i < kLanes<T>; ++i)
+        parts[i] = i < count ? fold_next() : splat(identity());
+      const auto part = [&](int64_t i) HWY_ATTR { return parts[i]; };
+      deliver(Tag<T>(), combine_each(part), count, slab, totals, slot + row);
     }
     for (; row < slab.rows; ++row) {
-      const Vec<T> part = fold_row(read, elements<T>(slab, row, 0), slab.depth, slab);
-      absorb(one, hn::Set(one, combine_lanes(Tag<T>(), part)), totals, slot + row);
+      deliver(one, hn::Set(one, combine_lanes(Tag<T>(), fold_next())), 1, slab, totals, slot + row);
     }
   }
 
-  static void down(const Slab& block, Totals totals, int64_t slot) {
-    // As many streams as a prefetcher follows, and as many plain additions as cost no accuracy.
-    constexpr int64_t kRun = 8;
+  static HWY_FLATTEN void down(const Slab& block, Totals totals, int64_t slot) {
     const Slab slab = block;
-    const int64_t stride = slab.strides.depth;
     Reader<T> read(slab);
-    for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
-      for (int64_t depth = 0, run = 0; depth < slab.depth; depth += run) {
-        run = slab.depth - depth < 2 * kRun ? slab.depth - depth : kRun;
-        const T* from = elements<T>(slab, row, depth);
-        int64_t i = 0;
-        for (; i + kLanes<T> <= slab.columns; i += kLanes<T>) {
-          absorb(Tag<T>(), fold_column<true>(read, from + i, run, stride), totals, slot + i);
-        }
-        if (i == slab.columns) continue;
-        absorb(Tag<T>(), fold_column<false>(read, from + i, run, stride, slab.columns - i), totals,
-               slot + i);
+    const auto fold_run = [&](const T* from, int64_t depth, int64_t stride) HWY_ATTR {
+      int64_t i = 0;
+      for (; i < read.last_column(); i += kLanes<T>) {
+        deliver(Tag<T>(), fold_column<false>(read, from + i, depth, stride), kLanes<T>, slab,
+                totals, slot + i);
       }
+      deliver(Tag<T>(), fold_column<true>(read, from + i, depth, stride), read.last_count(), slab,
+              totals, slot + i);
+    };
+    // A deep slab is read as a few streams, each in order, which the hardware's prefetcher follows.
+    // An odd gap keeps them out of each other's cache sets.
+    constexpr int64_t kStreams = kMaxPlainDepth / 2;
+    const int64_t gap = slab.depth <= kMaxPlainDepth ? 0 : (slab.depth / kStreams - 1) | 1;
+    const int64_t rest = slab.depth - gap * kStreams;
+    const int64_t between_streams = gap * slab.strides.depth;
+    for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
+      int64_t depth = 0;
+      // With one vector of totals, each absorb waits for the last, so it takes several runs.
+      constexpr int64_t kRuns = 4;
+      while (read.last_column() == 0 && depth + kRuns <= gap) {
+        Vec<T> part = splat(identity());
+        for (const int64_t end = depth + kRuns; depth < end; ++depth) {
+          part = combine(part, fold_column<true>(read, elements<T>(slab, row, depth), kStreams,
+                                                 between_streams));
+        }
+        absorb(Tag<T>(), part, totals, slot);
+      }
+      for (; depth < gap; ++depth)
+        fold_run(elements<T>(slab, row, depth), kStreams, between_streams);
+      if (rest > 0) fold_run(elements<T>(slab, row, gap * kStreams), rest, slab.strides.depth);
     }
   }
 
@@ -250,7 +296,7 @@ struct Finder {
     for (int64_t row = 0; row < slab.rows; ++row) {
       for (int64_t depth = 0; depth < slab.depth; ++depth) {
         const T* from = elements<T>(slab, row, depth);
-        const T extreme = Extreme::combine_lanes(Tag<T>(), Extreme::fold_row(read, from, 1, slab));
+        const T extreme = Extreme::combine_lanes(Tag<T>(), Extreme::fold_row(read, from, 1, 0));
         if (beats(*slots<T>(totals.values, slot + row), extreme)) continue;
         int64_t i = 0;
         while (i + 1 < slab.columns && beats(extreme, from[i])) ++i;

@@ -28,8 +28,11 @@ struct Slab {
   int64_t index;
   int64_t index_per_depth;
   int64_t index_per_column;
-  // If the slab is one run of memory, how many bytes ahead to prefetch; otherwise 0.
+  // How many bytes ahead to prefetch a slab that is one run of memory, or 0.
   int64_t ahead;
+  // Nothing else folds into its totals, and its depth is at most kMaxPlainDepth. Then their values
+  // need no start, and no other memory is written, so the pitch is free. Not for argmax or argmin.
+  bool alone = false;
 };
 
 // Two arrays, with room for a multiple of kMaxLanes.
@@ -47,11 +50,14 @@ struct Fold {
   Function across;
   void (*merge)(Totals totals, Totals others, int64_t count);
   // Folding across sums a row's depth and columns without compensation, so a slab has at most this
-  // many of them, and a depth of at most kMaxDepthAcross.
+  // many of them, and a depth of at most kMaxPlainDepth.
   int64_t max_across;
 };
 
-inline constexpr int64_t kMaxDepthAcross = 16;
+// As many additions without compensation as cost no accuracy.
+inline constexpr int64_t kMaxPlainDepth = 16;
+// Any working dtype can count this far.
+inline constexpr int64_t kMaxDepthDown = 1 << 16;
 
 Fold find_fold(FoldKind kind, DType dtype);
 
