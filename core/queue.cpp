@@ -45,7 +45,7 @@ void Queue::begin(Work work) {
     retire_oldest();
   }
   InFlight entry{std::move(work)};
-  for (Few<Storage*>* storages : {&entry.work.reads, &entry.work.writes}) {
+  for (std::vector<Storage*>* storages : {&entry.work.reads, &entry.work.writes}) {
     for (Storage* storage : *storages) {
       entry.pins.emplace_back(*storage);
       Annex& annex = storage->annex();

@@ -37,8 +37,8 @@ class Queue {
   // What a piece of work touches.
   struct Work {
     const char* name;
-    Few<Storage*> reads{};
-    Few<Storage*> writes{};
+    std::vector<Storage*> reads{};
+    std::vector<Storage*> writes{};
     std::shared_ptr<const void> prepared{};
     StorageRef host_memory{};  // as an owner, so that nothing writes to it in place meanwhile
   };
