@@ -134,7 +134,7 @@ TEST_P(Append, ASlidingWindowWrapsAroundButNeverOverAWindowThatIsKept) {
   EXPECT_EQ(x.storage_id(), storage);
   for (int phase = 0; phase < 24; ++phase) {
     for (int step = 0; step < phase; ++step) slide();
-    const Tensor kept = x;
+    const Tensor kept = slice(x, 0, {0});
     const Tensor expected = iota(8) + first;
     for (int step = 0; step < 30; ++step) slide();
     ASSERT_TRUE(close(kept, expected)) << phase;
