@@ -94,13 +94,17 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
   };
   const Slab::Strides input = strides(1);
   const Slab::Strides output = strides(0);
-  const int64_t columns = region.across ? std::min(reduced.loop(0).count, options.max_across)
-                                        : kept.first_tile().columns;
+  int64_t columns = region.across ? std::min(reduced.loop(0).count, options.max_across)
+                                  : kept.first_tile().columns;
   const auto is_strided = [&](Slab::Strides of) { return columns > 1 && of.column != input_size_; };
   const bool staged =
       widen_.step_count() > 0 || is_strided(input) || (options.rewrites && is_strided(output));
 
   const int64_t rows = region.across ? kept.first_tile().columns : kept.first_tile().rows;
+  // A long row is cut less finely if it can be, since the loads stall between slabs.
+  const bool long_row = region.across && !staged && rows == 1 &&
+                        reduced.loop(0).count >= kFewestSlabs * options.max_across;
+  if (long_row) columns *= fit(reduced.loop(0).count, kFewestSlabs * columns, kMaxPlainDepth);
   int64_t depth = (staged ? kBufferElements : 2 * kBlockElements) / columns;
   // One row is read as streams, which are better long, so far as that leaves slabs to share out.
   if (!staged && rows == 1) {
@@ -115,7 +119,7 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
   const int64_t span = (rows - 1) * input.row + (steps - 1) * input.depth +
                        (columns - 1) * input.column + input_size_;
   // The hardware's prefetcher follows long streams, and ours would only disturb it.
-  const bool streams = region.across ? columns == options.max_across
+  const bool streams = region.across ? columns >= options.max_across
                                      : steps > kMaxPlainDepth && span > kPrefetchBytes * rows;
   const bool dense = span == rows * steps * columns * input_size_;
   if (dense && (staged || !streams)) pass.ahead = kPrefetchBytes;

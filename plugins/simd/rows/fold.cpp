@@ -77,6 +77,8 @@ template <class T, FoldKind kKind>
 struct Folder {
   static constexpr bool kCompensated = kKind == FoldKind::kSum && std::is_floating_point_v<T>;
 
+  static constexpr int64_t kMaxAcross = 64 * kLanes<T>;
+
   static constexpr T identity() {
     using Limits = std::numeric_limits<T>;
     if (kKind == FoldKind::kMax) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
@@ -192,7 +194,18 @@ struct Folder {
     }
   }
 
+  static HWY_NOINLINE void across_long_row(Slab piece, Totals totals, int64_t slot) {
+    const hn::CappedTag<T, 1> one;
+    const T* from = elements<T>(piece, 0, 0);
+    for (int64_t left = piece.columns; left > 0; left -= kMaxAcross, from += kMaxAcross) {
+      piece.columns = std::min(left, kMaxAcross);
+      Reader<T> read(piece);
+      absorb(one, hn::Set(one, combine_lanes(Tag<T>(), fold_row(read, from, 1, 0))), totals, slot);
+    }
+  }
+
   static HWY_FLATTEN void across(const Slab& block, Totals totals, int64_t slot) {
+    if (block.columns > kMaxAcross) return across_long_row(block, totals, slot);
     const Slab slab = block;
     const hn::CappedTag<T, 1> one;
     Reader<T> read(slab);
@@ -342,7 +355,7 @@ struct Finder {
 template <class T>
 Fold fold_for(FoldKind kind) {
   const auto table = []<class F>(F) {
-    return Fold{F::start, F::down, F::across, F::merge, 64 * kLanes<T>};
+    return Fold{F::start, F::down, F::across, F::merge, Folder<T, FoldKind::kMax>::kMaxAcross};
   };
   if (kind == FoldKind::kMax) return table(Folder<T, FoldKind::kMax>());
   if (kind == FoldKind::kMin) return table(Folder<T, FoldKind::kMin>());

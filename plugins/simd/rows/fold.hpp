@@ -50,7 +50,7 @@ struct Fold {
   Function across;
   void (*merge)(Totals totals, Totals others, int64_t count);
   // Folding across sums a row's depth and columns without compensation, so a slab has at most this
-  // many of them, and a depth of at most kMaxPlainDepth.
+  // many of them, and a depth of at most kMaxPlainDepth. One row of depth 1 may be any length.
   int64_t max_across;
 };
 
