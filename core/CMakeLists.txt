@@ -1,29 +1,40 @@
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 add_library(opdock SHARED
   allocator.cpp
   append.cpp
-  block.cpp
   call.cpp
   context.cpp
   execute.cpp
   host_data.cpp
+  host_spaces.cpp
   launch.cpp
-  leaves.cpp
-  ports.cpp
+  profiler.cpp
   queue.cpp
   record.cpp
   report.cpp
   room.cpp
   runtime.cpp
   storage.cpp
+  table.cpp
   update.cpp
   values.cpp
   api/blocks.cpp
+  api/files.cpp
   api/plugins.cpp
   api/runtimes.cpp
   api/table.cpp
   api/tensors.cpp
+  blocks/block.cpp
+  blocks/hooks.cpp
+  blocks/leaves.cpp
+  blocks/parameters.cpp
+  blocks/ports.cpp
+  blocks/summary.cpp
+  files/file.cpp
+  files/json.cpp
+  files/safetensors.cpp
   graph/compile.cpp
   graph/evaluate.cpp
   graph/graph.cpp
@@ -50,7 +61,9 @@ add_library(opdock SHARED
   ops/standard.cpp
   ops/views.cpp)
 add_library(opdock::opdock ALIAS opdock)
-target_link_libraries(opdock PUBLIC opdock::abi PRIVATE opdock_registry Threads::Threads)
+target_link_libraries(opdock
+  PUBLIC opdock::abi
+  PRIVATE opdock_registry nlohmann_json::nlohmann_json Threads::Threads)
 set_target_properties(opdock PROPERTIES SOVERSION 1)
 # Bound symbolically, two copies of the library in one process never call into each other.
 target_link_options(opdock PRIVATE

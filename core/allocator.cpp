@@ -106,7 +106,7 @@ void Allocator::release(const Allocation& allocation) noexcept {
     Allocation oldest;
     {
       const std::lock_guard lock(mutex_);
-      if (allocation.capacity > limit_) break;
+      if (allocation.capacity > limit_ || allocation.device->is_shared()) break;
       if (cached_bytes_ + allocation.capacity <= limit_ && cached_.size() < kMostCached) {
         cached_.push_back(allocation);
         cached_bytes_ += allocation.capacity;

@@ -1,8 +1,13 @@
 #include "core/context.hpp"
 
+#include "core/profiler.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {
+
+Context::Context(Runtime& runtime) : runtime_(&runtime) {}
+
+Context::~Context() = default;
 
 void Context::prepare_entry() {
   if (depth_ >= registry::kMaxCallNesting) {

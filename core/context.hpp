@@ -1,6 +1,7 @@
 // What one thread needs to make calls. Its caches need no lock.
 #pragma once
 
+#include "core/override.hpp"
 #include "core/queue.hpp"
 
 struct od_context {};
@@ -12,6 +13,8 @@ using registry::Plan;
 using registry::PlanRef;
 
 class Block;
+class Profiler;
+class Summary;
 
 class Context : public od_context {
  public:
@@ -32,7 +35,10 @@ class Context : public od_context {
     Context& context_;
   };
 
-  explicit Context(Runtime& runtime) : runtime_(&runtime) {}
+  explicit Context(Runtime& runtime);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
 
   Runtime& runtime() const { return *runtime_; }
   Counters& counters() const { return runtime_->counters(); }
@@ -99,6 +105,8 @@ class Context : public od_context {
   // While nodes of a graph run, the path of the block that each was traced in.
   const std::string* traced_path = nullptr;
   Trace* trace = nullptr;
+  Summary* summary = nullptr;
+  std::unique_ptr<Profiler> profiler;
 
  private:
   void prepare_entry();

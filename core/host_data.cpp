@@ -11,14 +11,6 @@ namespace {
 
 using registry::Origin;
 
-// Checked, and plain if it came without a layout.
-DescriptorRef adopt(const od_desc* foreign, const Device& device) {
-  DescriptorRef desc = make_ref<const Descriptor>(foreign, &device);
-  if (desc->is_dynamic())
-    fail(OD_INVALID_ARGUMENT, "shape ", desc->shape(), " has a negative extent");
-  return desc->has_layout() ? desc : Descriptor::make(Desc::plain(*desc), &device);
-}
-
 DType scalar_dtype(const od_value& number, DType like) {
   if (number.kind == OD_FLOAT) return is_float(like) ? like : DType::kFloat32;
   return number.kind == OD_INT && like == DType::kBool ? DType::kInt64 : like;
@@ -87,23 +79,39 @@ const Device& own_device(const Context& context, const od_device* device) {
   return *own;
 }
 
-TensorRef create(Context& context, od_dtype dtype, Ints shape, const void* data) {
+DescriptorRef adopt(const od_desc* foreign, const Device& device) {
+  DescriptorRef desc = make_ref<const Descriptor>(foreign, &device);
+  if (desc->is_dynamic())
+    fail(OD_INVALID_ARGUMENT, "shape ", desc->shape(), " has a negative extent");
+  return desc->has_layout() ? desc : Descriptor::make(Desc::plain(*desc), &device);
+}
+
+DescriptorRef plain_descriptor(od_dtype dtype, Ints shape, const Device& device) {
   auto foreign = sized<od_desc>();
   foreign.dtype = dtype;
   foreign.rank = static_cast<int32_t>(shape.size());
   foreign.shape = shape.data();
-  TensorRef tensor = context.allocate(context.intern(adopt(&foreign, context.runtime().cpu())));
-  const std::span<std::byte> bytes(tensor->data(), tensor->desc().bytes());
-  if (data == nullptr) {
-    std::memset(bytes.data(), 0, bytes.size());
-  } else if (dtype == OD_BOOL) {  // kernels rely on 0 and 1
-    const auto* source = static_cast<const uint8_t*>(data);
-    for (std::byte& byte : bytes) byte = std::byte{*source++ != 0};
-  } else {
-    std::memcpy(bytes.data(), data, bytes.size());
+  return adopt(&foreign, device);
+}
+
+TensorRef create(Context& context, const DescriptorRef& desc,
+                 const std::function<void(std::span<std::byte>)>& fill) {
+  TensorRef tensor = context.allocate(context.intern(desc));
+  const std::span<std::byte> bytes(tensor->data(), desc->bytes());
+  fill(bytes);
+  if (desc->dtype() == DType::kBool) {  // kernels rely on 0 and 1
+    for (std::byte& byte : bytes) byte = std::byte{byte != std::byte{0}};
   }
   tensor->storage().mark_constant();
   return tensor;
+}
+
+TensorRef create(Context& context, od_dtype dtype, Ints shape, const void* data) {
+  return create(context, plain_descriptor(dtype, shape, context.runtime().cpu()),
+                [data](std::span<std::byte> bytes) {
+                  data != nullptr ? std::memcpy(bytes.data(), data, bytes.size())
+                                  : std::memset(bytes.data(), 0, bytes.size());
+                });
 }
 
 TensorRef scalar(Context& context, const od_value& number, const Tensor* like) {

@@ -15,4 +15,12 @@ TensorRef to(Context& context, Tensor& tensor, const Device* device, const char*
 // Throws if it is not one of the context's runtime.
 const Device& own_device(const Context& context, const od_device* device);
 
+// Checked, and plain if it came without a layout.
+DescriptorRef adopt(const od_desc* foreign, const Device& device);
+DescriptorRef plain_descriptor(od_dtype dtype, Ints shape, const Device& device);
+
+// A tensor with the bytes that `fill` writes. `desc` is plain, and on the CPU.
+TensorRef create(Context& context, const DescriptorRef& desc,
+                 const std::function<void(std::span<std::byte>)>& fill);
+
 }  // namespace opdock::core

@@ -1,5 +1,6 @@
 #include "core/launch.hpp"
 
+#include "core/profiler.hpp"
 #include "core/stack_array.hpp"
 #include "registry/offers.hpp"
 
@@ -105,6 +106,15 @@ void run_on_device(KernelFrame& frame, Inputs inputs) {
   if (dynamic) queue.finish();
 }
 
+[[gnu::noinline]] void run_timed(KernelFrame frame, Inputs inputs) {
+  const Device& device = *frame.plan.device;
+  const auto start = Profiler::Clock::now();
+  device.is_host() ? run(frame) : run_on_device(frame, inputs);
+  if (device.has_queues()) frame.context.queue(device).drain();
+  const size_t count = frame.input_count + frame.output_count;
+  frame.context.profiler->add_kernel(frame.context, frame.plan, {frame.inputs, count}, start);
+}
+
 }  // namespace
 
 void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
@@ -118,12 +128,17 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
   }
 
   KernelFrame frame{next_frame(context, plan, operands.span()), context, plan, outputs, next};
-  plan.device->is_host() ? run(frame) : run_on_device(frame, inputs);
+  if (context.profiler) [[unlikely]] {
+    run_timed(frame, inputs);
+  } else {
+    plan.device->is_host() ? run(frame) : run_on_device(frame, inputs);
+  }
   count_run(context, plan);
 }
 
 void launch(Context& context, const Plan& plan, std::span<const od_operand> operands) {
-  run({next_frame(context, plan, operands), context, plan, {}, nullptr});
+  const KernelFrame frame{next_frame(context, plan, operands), context, plan, {}, nullptr};
+  context.profiler ? run_timed(frame, {}) : run(frame);
   count_run(context, plan);
 }
 
@@ -146,6 +161,7 @@ void transfer(Context& context, const Tensor& source, const Tensor& target) {
     }
   };
 
+  const auto start = context.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
   if (device.has_queues()) {
     Queue::Work work{.name = "a transfer", .host_memory = &(uploads ? source : target).storage()};
     (uploads ? work.writes : work.reads).push_back(&remote.storage());
@@ -153,10 +169,12 @@ void transfer(Context& context, const Tensor& source, const Tensor& target) {
     queue.submit(std::move(work), enqueue);
     // The host may change exposed memory as soon as it has control again.
     if (!uploads || source.storage().is_exposed()) queue.finish();
+    if (context.profiler) queue.drain();
     if (!uploads) throw_if_write_failed(source.storage());
   } else {
     enqueue(nullptr);
   }
+  if (context.profiler) context.profiler->add_transfer(context, source.desc(), device, start);
   count(context.counters().transfers);
   count(context.counters().bytes_copied, bytes);
 }

@@ -1,22 +1,27 @@
 #include "core/record.hpp"
 
-#include "core/block.hpp"
+#include "core/blocks/block.hpp"
 
 namespace opdock::core {
 namespace {
 
 using registry::Step;
 
-const Descriptor& desc_of(const Descriptor* desc) { return *desc; }
-const Descriptor& desc_of(const TensorRef& tensor) { return tensor->desc(); }
+RecordedOperand recorded(const RecordedOperand& operand) { return operand; }
+RecordedOperand recorded(const TensorRef& tensor) {
+  const Storage& storage = tensor->storage();
+  return {&tensor->desc(), static_cast<int64_t>(storage.id()), storage.is_constant()};
+}
 
 template <class Operands>
 Value describe_operands(const Operands& operands) {
   Value list = Value::list();
   for (const auto& operand : operands) {
-    const Descriptor& desc = desc_of(operand);
-    list.push_back(Value::map({named("dtype", name_of(desc.dtype())), named("shape", desc.shape()),
-                               named("layout", desc.tag()), named("device", desc.device()->name)}));
+    const auto [desc, id, is_constant] = recorded(operand);
+    list.push_back(
+        Value::map({named("dtype", name_of(desc->dtype())), named("shape", desc->shape()),
+                    named("layout", desc->tag()), named("device", desc->device()->name),
+                    named("id", id), named("constant", is_constant)}));
   }
   return list;
 }
@@ -76,6 +81,8 @@ void emit(Context& context, const Operator& op, const char* how, const Plan* pla
       named("reason", ran ? plan->reason : ""),
       named("cost_ns", ran ? plan->cost_ns : 0.0),
       named("scratch_bytes", ran ? plan->scratch_bytes : 0),
+      named("real_time", ran && (plan->flags & OD_OFFER_REAL_TIME) != 0),
+      named("in_place", ran && (plan->flags & OD_OFFER_IN_PLACE) != 0),
       named("fallback", ran && plan->is_fallback),
       named("conversions", std::move(conversions)),
       named("candidates", describe_losers(plan)),
@@ -85,13 +92,16 @@ void emit(Context& context, const Operator& op, const char* how, const Plan* pla
 
 }  // namespace
 
-void record_planned(Context& context, const Plan& plan, bool appended, registry::Descriptors inputs,
-                    registry::Descriptors outputs, std::span<const Conversion> conversions) {
+void record_planned(Context& context, const Plan& plan, const char* how,
+                    std::span<const RecordedOperand> inputs,
+                    std::span<const RecordedOperand> outputs,
+                    std::span<const Conversion> conversions) {
   Value list = Value::list();
   for (const auto& [step, of_output, operand] : conversions) {
     list.push_back(describe_step(step, of_output ? "output" : "input", operand));
   }
-  emit(context, plan.op(), appended ? "append" : "kernel", &plan, inputs, outputs, std::move(list));
+  const bool ran = how != std::string_view("placed");
+  emit(context, plan.op(), how, ran ? &plan : nullptr, inputs, outputs, std::move(list));
 }
 
 void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {

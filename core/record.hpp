@@ -12,9 +12,17 @@ struct Conversion {
   size_t operand;
 };
 
+struct RecordedOperand {
+  const Descriptor* desc;
+  int64_t id;
+  bool is_constant;
+};
+
 // A kernel of a planned graph, where a conversion that several need is made only for the first.
-void record_planned(Context& context, const Plan& plan, bool appended, registry::Descriptors inputs,
-                    registry::Descriptors outputs, std::span<const Conversion> conversions);
+void record_planned(Context& context, const Plan& plan, const char* how,
+                    std::span<const RecordedOperand> inputs,
+                    std::span<const RecordedOperand> outputs,
+                    std::span<const Conversion> conversions);
 
 void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
 

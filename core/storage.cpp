@@ -51,6 +51,17 @@ StorageRef Storage::wrap(Runtime& runtime, void* buffer) {
   return storage;
 }
 
+StorageRef Storage::adopt(Runtime& runtime, const Allocation& allocation) {
+  try {
+    StorageRef storage = wrap(runtime, allocation.buffer);
+    storage->allocation_ = allocation;
+    return storage;
+  } catch (...) {
+    runtime.allocator().release(allocation);
+    throw;
+  }
+}
+
 inline Storage::~Storage() {
   if (Annex* annex = annex_if_any()) std::default_delete<Annex>()(annex);
   if (allocation_.device != nullptr) runtime_->allocator().release(allocation_);

@@ -50,6 +50,8 @@ class Storage {
   // Its contents are undefined.
   static StorageRef allocate(Runtime& runtime, const Device& device, int64_t bytes);
   static StorageRef wrap(Runtime& runtime, void* buffer);
+  // Exposed. It takes over `allocation`, even if it throws.
+  static StorageRef adopt(Runtime& runtime, const Allocation& allocation);
 
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;

@@ -55,7 +55,7 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   // Whether its one handle can write through it without any other seeing that.
   bool is_writable() const {
     return is_unique() && storage_->has_one_owner() && !storage_->is_exposed() &&
-           !desc_->may_repeat();
+           !device().is_shared() && !desc_->may_repeat();
   }
 
  private:

@@ -37,6 +37,7 @@ class OwnedValue {
   ~OwnedValue() { clear_value(value_); }
 
   const od_value& get() const { return value_; }
+  od_value* slot() { return &value_; }
   od_value release() { return std::exchange(value_, {}); }
 
  private:
@@ -44,5 +45,9 @@ class OwnedValue {
 };
 
 inline od_value to_owned(const Value& value) { return copy_value(*LentValues(value).data()); }
+
+inline Value checked_value(const od_value* value, const char* what) {
+  return {od_get_api(), OwnedValue(copy_value(*given(value, what))).get()};
+}
 
 }  // namespace opdock::core

@@ -21,7 +21,10 @@ const Thing& find_named(const std::vector<const Plugin*>& plugins,
 
 }  // namespace
 
-Catalog::Catalog(const Plugin& standard, const Device& cpu) : devices_{&cpu} { index(standard); }
+Catalog::Catalog(const Plugin& standard, const Device& cpu) : devices_{&cpu} {
+  for (const std::string& claim : standard.claims()) claims_.emplace(claim, &standard);
+  index(standard);
+}
 
 void Catalog::add(const Plugin& plugin, const std::string& path) {
   const std::vector<std::string> claims = plugin.claims();

@@ -25,6 +25,7 @@ struct Device : od_device {
   Device& operator=(const Device&) = delete;
 
   bool is_host() const { return (flags & OD_DEVICE_HOST) != 0; }
+  bool is_shared() const { return (flags & OD_DEVICE_SHARED) != 0; }
   bool has_queues() const { return !is_host() && driver->queue_create != nullptr; }
   // Where kernels on its memory run and put their results.
   const Device* processor() const { return is_host() ? cpu : this; }

@@ -14,6 +14,8 @@ inline constexpr int kMaxValueNesting = 64;
 inline constexpr int kMaxCallNesting = 256;
 inline constexpr size_t kMaxPolicyBytes = 1U << 20U;
 inline constexpr size_t kMaxPolicyKeyDepth = 16;
+inline constexpr size_t kMaxHeaderBytes = 16U << 20U;
+inline constexpr size_t kMaxProfileEvents = 1U << 20U;
 inline constexpr size_t kMaxCachedPlans = 4096;
 inline constexpr size_t kMaxCachedTraces = 32;
 

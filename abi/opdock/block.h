@@ -4,7 +4,7 @@
 
 #include "opdock/types.h"
 
-/* A named tensor that a block takes or gives. */
+/* A named tensor that a block takes, gives or will hold. */
 typedef struct od_port {
   uint32_t struct_size;
   od_dtype dtype; /* 0 for any */
@@ -32,6 +32,25 @@ typedef struct od_block_def {
   const od_port* const* inputs;
   const od_port* const* outputs;
 } od_block_def;
+
+/* Runs around each call of a block, with real tensors, from as many threads as call it. An error
+ * fails the call. Every callback is optional. */
+typedef struct od_hook_def {
+  uint32_t struct_size;
+  uint32_t reserved;
+  void* state;
+  od_error* (*before)(void* state, od_context* context, od_block* block, const od_value* arguments,
+                      int32_t argument_count);
+  /* `result` is owned, and the hook may replace it. */
+  od_error* (*after)(void* state, od_context* context, od_block* block, const od_value* arguments,
+                     int32_t argument_count, od_value* result);
+  void (*destroy)(void* state); /* called once it is removed and no call is using it */
+} od_hook_def;
+
+/* For od_block_set_parameters: parameters that get no tensor stay as they are. */
+#define OD_ALLOW_MISSING 1U
+/* Tensors that name no parameter are left out. */
+#define OD_ALLOW_EXTRA 2U
 
 /* A kind of block that any host can make by name. */
 typedef struct od_block_type_def {

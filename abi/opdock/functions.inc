@@ -70,6 +70,8 @@ OD_FUNCTION(od_error*, context_set_queue, (od_context* context, const od_device*
 /* Waits for all work enqueued through the context, and gives the first failure among it. */
 OD_FUNCTION(od_error*, context_wait, (od_context* context))
 OD_FUNCTION(void, context_seed, (od_context* context, uint64_t seed))
+/* The next number of the context's random state, to seed a generator with. */
+OD_FUNCTION(uint64_t, context_random, (od_context* context))
 OD_FUNCTION(void, context_set_training, (od_context* context, int32_t training))
 OD_FUNCTION(int32_t, context_training, (const od_context* context))
 /* After each operator, `observer` is lent a map that says how it ran and why. It must not use the
@@ -80,6 +82,12 @@ OD_FUNCTION(void, context_observe, (od_context* context,
 /* Names the calls that follow in those records; `label` is borrowed until it is replaced. Returns
  * the label that it replaces, for the caller to put back. */
 OD_FUNCTION(const char*, context_label, (od_context* context, const char* label))
+/* Times each kernel that the context runs from now on, waiting for those on a device. */
+OD_FUNCTION(od_error*, context_start_profile, (od_context* context))
+/* Stops that and reports the times. Unless `trace_path` is null, it also writes them there as a
+ * Chrome trace; after an error the profile goes on. */
+OD_FUNCTION(od_error*, context_finish_profile, (od_context* context, const char* trace_path,
+                                                od_value* report))
 
 /* Tensors. A tensor never changes: the functions that "write" replace the caller's handle. */
 
@@ -110,6 +118,18 @@ OD_FUNCTION(od_error*, tensor_expose, (od_context* context, od_tensor* tensor, o
 /* The same values on `device` and dense in `layout`; null keeps either. Copies only if it must. */
 OD_FUNCTION(od_error*, tensor_to, (od_context* context, od_tensor* tensor, const od_device* device,
                                    const char* layout, od_tensor** result))
+/* Exposes a tensor on "cpu_shared". Gives a file descriptor, which the caller closes, and where in
+ * that file its first element is. Any process that has those and its descriptor can map it. */
+OD_FUNCTION(od_error*, tensor_share, (od_context* context, od_tensor* tensor, int32_t* file,
+                                      int64_t* offset))
+/* An exposed tensor on "cpu_shared", over a file that will not shrink. `file` stays the caller's. */
+OD_FUNCTION(od_error*, tensor_map, (od_context* context, const od_desc* desc, int32_t file,
+                                    int64_t offset, od_tensor** tensor))
+
+/* Safetensors files, as a map of tensors and of strings, which are the metadata. Saving replaces the
+ * file whole or not at all. Loading gives plain CPU tensors. */
+OD_FUNCTION(od_error*, tensors_save, (od_context* context, const char* path, const od_value* map))
+OD_FUNCTION(od_error*, tensors_load, (od_context* context, const char* path, od_value* map))
 
 /* Calls. Attributes are values with keys. `output_count` must be the number of results. */
 OD_FUNCTION(od_error*, call, (od_context* context, const od_operator* op,
@@ -152,11 +172,38 @@ OD_FUNCTION(od_error*, block_set_parameter, (od_block* block, const char* name, 
  * anew on each call. Elsewhere `context` may be null. */
 OD_FUNCTION(od_error*, block_parameter, (od_context* context, od_block* block, const char* name,
                                          od_tensor** tensor))
+/* Declares a parameter of this very block that has no value yet, because forward will infer its
+ * shape. Until it gets one, asking for it is OD_NOT_FOUND. */
+OD_FUNCTION(od_error*, block_defer_parameter, (od_block* block, const od_port* parameter))
+/* For forward: gives that parameter a value, unless another call was quicker. Unlike setting it,
+ * this does not cost a second trace. */
+OD_FUNCTION(od_error*, block_init_parameter, (od_context* context, od_block* block,
+                                              const char* name, od_tensor* tensor))
+/* Sets the parameters, the descendants' and the deferred ones too, from a map by path, whose strings
+ * are ignored. Each keeps its device and its dtype: floats are cast. If any are missing, extra or do
+ * not fit, it sets none and lists them all. `flags` are OD_ALLOW_MISSING and OD_ALLOW_EXTRA. */
+OD_FUNCTION(od_error*, block_set_parameters, (od_context* context, od_block* block,
+                                              const od_value* map, uint32_t flags))
+/* The same from a safetensors file, and the way back. None may still be deferred when saving. */
+OD_FUNCTION(od_error*, block_load_parameters, (od_context* context, od_block* block,
+                                               const char* path, uint32_t flags))
+OD_FUNCTION(od_error*, block_save_parameters, (od_context* context, od_block* block,
+                                               const char* path))
 OD_FUNCTION(od_error*, block_set_child, (od_block* block, const char* name, od_block* child))
 OD_FUNCTION(od_error*, block_child, (od_block* block, const char* name, od_block** child))
-/* A map of "type", "inputs", "outputs", "children" (their names, in the order of adding) and
- * "parameters" (a map of all tensors, the descendants' too, by path). */
+/* Hooks run in the order of adding. A hybridized block that calls a hooked one runs eagerly. After
+ * an error from adding, the hook's destroy is not called. */
+OD_FUNCTION(od_error*, block_add_hook, (od_block* block, const od_hook_def* hook, int64_t* id))
+OD_FUNCTION(od_error*, block_remove_hook, (od_block* block, int64_t id))
+/* A map of "type", "inputs", "outputs", "children" (their names, in the order of adding),
+ * "parameters" (a map of all tensors, the descendants' too, by path) and "deferred" (the ports of
+ * those that have no value yet). */
 OD_FUNCTION(od_error*, block_report, (od_block* block, od_value* report))
+/* A string to print: a line for the block and each descendant. Unless `arguments` is null, the block
+ * is first called with them, eagerly, and the lines show what each gave. */
+OD_FUNCTION(od_error*, block_summary, (od_context* context, od_block* block,
+                                       const od_value* arguments, int32_t argument_count,
+                                       od_value* summary))
 
 /* For a plugin's create. Definitions and their strings are copied; `state` and extension tables
  * must live until the plugin's destroy. A mistake here refuses the whole plugin. */

@@ -47,6 +47,8 @@ typedef uint32_t od_dtype;
 
 /* The buffers of this device are addresses that the CPU can use. */
 #define OD_DEVICE_HOST 1U
+/* Other processes may see them, so the runtime writes each once and never reuses it. */
+#define OD_DEVICE_SHARED 2U
 
 /* One device of a memory space. The runtime owns it, so devices compare by pointer. */
 typedef struct od_device {

@@ -1,8 +1,10 @@
 // The C functions of blocks.
 #include "core/api/boundary.hpp"
+#include "core/blocks/leaves.hpp"
+#include "core/blocks/parameters.hpp"
+#include "core/blocks/summary.hpp"
 #include "core/call.hpp"
 #include "core/graph/trace.hpp"
-#include "core/leaves.hpp"
 #include "core/values.hpp"
 
 using namespace opdock::core;
@@ -110,6 +112,25 @@ od_error* od_block_parameter(od_context* context, od_block* block, const char* n
   });
 }
 
+od_error* od_block_defer_parameter(od_block* block, const od_port* parameter) {
+  return guarded([&] { unwrap(block).defer_parameter(Port::read(parameter)); });
+}
+
+od_error* od_block_init_parameter(od_context* context, od_block* block, const char* name,
+                                  od_tensor* tensor) {
+  return entering(context, [&](Context& own) {
+    unwrap(block).init_parameter(own, given(name, "the name"), real(own, unwrap(tensor)));
+  });
+}
+
+od_error* od_block_set_parameters(od_context* context, od_block* block, const od_value* map,
+                                  uint32_t flags) {
+  return entering(context, [&](Context& own) {
+    stop_tracing(own, "it sets parameters");
+    set_parameters(own, unwrap(block), checked_value(map, "the map"), flags, "the map");
+  });
+}
+
 od_error* od_block_set_child(od_block* block, const char* name, od_block* child) {
   return guarded(
       [&] { unwrap(block).set_child(given(name, "the name"), static_cast<Block*>(child)); });
@@ -126,5 +147,26 @@ od_error* od_block_report(od_block* block, od_value* report) {
   return guarded([&] {
     od_value& slot = result_slot(report);
     slot = to_owned(unwrap(block).report());
+  });
+}
+
+od_error* od_block_add_hook(od_block* block, const od_hook_def* hook, int64_t* id) {
+  return guarded([&] {
+    int64_t& slot = result_slot(id);
+    slot = unwrap(block).add_hook(opdock::registry::read_sized(hook, "the hook"));
+  });
+}
+
+od_error* od_block_remove_hook(od_block* block, int64_t id) {
+  return guarded([&] { unwrap(block).remove_hook(id); });
+}
+
+od_error* od_block_summary(od_context* context, od_block* block, const od_value* arguments,
+                           int32_t argument_count, od_value* summary) {
+  return entering(context, [&](Context& own) {
+    od_value& slot = result_slot(summary);
+    const std::span<const od_value> values = given(arguments, argument_count, "the arguments");
+    slot = to_owned(
+        summarize(own, unwrap(block), arguments != nullptr ? std::optional(values) : std::nullopt));
   });
 }

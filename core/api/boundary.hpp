@@ -1,7 +1,7 @@
 // What the C functions share: handles become objects, and exceptions become errors.
 #pragma once
 
-#include "core/block.hpp"
+#include "core/blocks/block.hpp"
 
 namespace opdock::core {
 

@@ -1,6 +1,7 @@
 // The C functions of runtimes and contexts.
 #include "core/api/boundary.hpp"
 #include "core/host_data.hpp"
+#include "core/profiler.hpp"
 #include "core/report.hpp"
 #include "core/values.hpp"
 
@@ -101,6 +102,13 @@ void od_context_seed(od_context* context, uint64_t seed) {
   }
 }
 
+uint64_t od_context_random(od_context* context) {
+  auto* own = static_cast<Context*>(context);
+  if (own == nullptr) return 0;
+  using opdock::registry::mix;
+  return mix(mix(mix(0, own->random_seed), ++own->random_counter), own->random_seed);
+}
+
 void od_context_set_training(od_context* context, int32_t training) {
   if (context != nullptr) static_cast<Context*>(context)->training = training != 0;
 }
@@ -119,4 +127,24 @@ void od_context_observe(od_context* context, void (*observer)(void* state, const
 
 const char* od_context_label(od_context* context, const char* label) {
   return context != nullptr ? std::exchange(static_cast<Context*>(context)->label, label) : nullptr;
+}
+
+od_error* od_context_start_profile(od_context* context) {
+  return guarded([&] {
+    Context& own = unwrap(context);
+    if (own.profiler) opdock::fail(OD_INVALID_ARGUMENT, "the context is being profiled already");
+    own.wait();
+    own.profiler = std::make_unique<Profiler>();
+  });
+}
+
+od_error* od_context_finish_profile(od_context* context, const char* trace_path, od_value* report) {
+  return guarded([&] {
+    od_value& slot = result_slot(report);
+    Context& own = unwrap(context);
+    if (!own.profiler) opdock::fail(OD_INVALID_ARGUMENT, "the context is not being profiled");
+    if (trace_path != nullptr) own.profiler->write_trace(trace_path);
+    slot = to_owned(own.profiler->report());
+    own.profiler.reset();
+  });
 }

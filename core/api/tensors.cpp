@@ -3,6 +3,7 @@
 #include "core/call.hpp"
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
+#include "core/host_spaces.hpp"
 #include "core/quick_call.hpp"
 
 using namespace opdock::core;
@@ -53,6 +54,20 @@ od_error* make_tensor(od_context* context, od_tensor** result, const Make& make)
     od_tensor*& slot = result_slot(result);
     slot = make(own).detach();
   });
+}
+
+const Tensor& addressed(Context& context, od_tensor* tensor) {
+  stop_tracing(context, "it takes the address of a tensor");
+  return real(context, unwrap(tensor));
+}
+
+const Tensor& expose(Context& context, const Tensor& tensor) {
+  // A transfer to a device may still be reading host memory.
+  if (own_device(context, &tensor.device()).is_host()) context.wait();
+  wait_for(tensor.storage());
+  tensor.storage().expose();
+  context.runtime().raise_block_epoch();
+  return tensor;
 }
 
 [[gnu::noinline]] void any_call(Context& own, const od_operator* op, od_tensor* const* inputs,
@@ -120,14 +135,26 @@ od_error* od_tensor_read(od_context* context, od_tensor* tensor, void* data, int
 od_error* od_tensor_expose(od_context* context, od_tensor* tensor, od_operand* memory) {
   return entering(context, [&](Context& own) {
     od_operand& slot = result_slot(memory);
-    stop_tracing(own, "it takes the address of a tensor");
-    const Tensor& exposed = real(own, unwrap(tensor));
-    // A transfer to a device may still be reading host memory.
-    if (own_device(own, &exposed.device()).is_host()) own.wait();
-    wait_for(exposed.storage());
-    exposed.storage().expose();
-    own.runtime().raise_block_epoch();
-    slot = exposed.operand();
+    slot = expose(own, addressed(own, tensor)).operand();
+  });
+}
+
+od_error* od_tensor_share(od_context* context, od_tensor* tensor, int32_t* file, int64_t* offset) {
+  return entering(context, [&](Context& own) {
+    const auto slots = std::tie(result_slot(file), result_slot(offset));
+    const Tensor& shared = addressed(own, tensor);
+    auto [handle, start] = share(own, shared);
+    expose(own, shared);
+    std::get<0>(slots) = handle.release();
+    std::get<1>(slots) = start;
+  });
+}
+
+od_error* od_tensor_map(od_context* context, const od_desc* desc, int32_t file, int64_t offset,
+                        od_tensor** tensor) {
+  return make_tensor(context, tensor, [&](Context& own) {
+    stop_tracing(own, "it maps another process's memory");
+    return map_shared(own, desc, file, offset);
   });
 }
 

@@ -1,7 +1,7 @@
 #include "core/graph/compile.hpp"
 
+#include "core/blocks/leaves.hpp"
 #include "core/graph/passes/passes.hpp"
-#include "core/leaves.hpp"
 
 namespace opdock::core {
 
@@ -45,8 +45,7 @@ EdgeValues Compiled::fold(Context& context, std::span<const TensorRef> parameter
     used.insert(used.end(), node.inputs.begin(), node.inputs.end());
   EdgeValues values = source_values(graph_, {}, parameters);
   // Folding is no part of any one call, so the observer is not told of it.
-  const auto observer = std::exchange(context.observer, nullptr);
-  const std::shared_ptr<void> restore(nullptr, [&](void*) { context.observer = observer; });
+  const Override unobserved(context.observer, nullptr);
   evaluate(context, graph_.folded, values, used);
   for (const EdgeId edge : used) {
     if (values[edge] && graph_.edges[edge].is_constant) values[edge]->storage().mark_constant();

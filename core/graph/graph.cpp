@@ -1,6 +1,6 @@
 #include "core/graph/graph.hpp"
 
-#include "core/block.hpp"
+#include "core/blocks/block.hpp"
 #include "registry/offers.hpp"
 
 namespace opdock::core {

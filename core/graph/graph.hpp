@@ -95,21 +95,15 @@ class AtSite {
  public:
   AtSite(Context& context, const Site& site)
       : context_(context),
-        label_(std::exchange(context.label, site.label.c_str())),
-        path_(std::exchange(context.traced_path, &site.block)) {}
-  AtSite(const AtSite&) = delete;
-  AtSite& operator=(const AtSite&) = delete;
-  ~AtSite() {
-    context_.label = label_;
-    context_.traced_path = path_;
-  }
+        label_(context.label, site.label.c_str()),
+        path_(context.traced_path, &site.block) {}
 
   [[noreturn]] void rethrow(const Error& error) const;
 
  private:
   Context& context_;
-  const char* label_;
-  const std::string* path_;
+  Override<const char*> label_;
+  Override<const std::string*> path_;
 };
 
 }  // namespace opdock::core

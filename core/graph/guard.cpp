@@ -78,6 +78,13 @@ void Dependencies::watch(Block& block) {
   for (const auto& child : block.children()) watch(*child.second);
 }
 
+void Dependencies::accept_init(const Block& block) {
+  if (const auto watched = watched_.find(&block); watched != watched_.end()) {
+    ++watched->second.structure;
+  }
+  device_ = root_->parameter_device();
+}
+
 int Dependencies::add_parameter(Block& block, std::string_view path, const Device* device,
                                 const Tensor& now) {
   parameters_.push_back(

@@ -1,7 +1,7 @@
 // When a trace may stand in for a call.
 #pragma once
 
-#include "core/block.hpp"
+#include "core/blocks/block.hpp"
 #include "core/values.hpp"
 
 namespace opdock::core {
@@ -53,6 +53,8 @@ class Dependencies {
 
   // A change to the structure of `block` or a descendant ends the trace's validity.
   void watch(Block& block);
+  // The traced call has itself given a deferred parameter of `block` its value.
+  void accept_init(const Block& block);
   // `block` is watched. Returns the parameter's index.
   int add_parameter(Block& block, std::string_view path, const Device* device, const Tensor& now);
 

@@ -1,7 +1,7 @@
 #include "core/graph/hybrid.hpp"
 
+#include "core/blocks/leaves.hpp"
 #include "core/graph/trace.hpp"
-#include "core/leaves.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

@@ -81,6 +81,7 @@ class Lowering {
         continue;
       }
       const Place source = std::exchange(place, add_temporary(step.to));
+      place.origin = source.origin;
       known.emplace_back(step.from, place);
       if (step.plan->how != Plan::How::kKernel) continue;
       program_.instructions.push_back({step.plan, {source, place}, node.site, nullptr, step.kind});
@@ -93,7 +94,7 @@ class Lowering {
     const registry::Inference inference = call.infer(context_);
     for (size_t i = 0; inference.gives_views() && i < node.outputs.size(); ++i) {
       const auto& [desc, offset] = inference.results()[i];
-      places_[node.outputs[i]] = Place{base.buffer, base.offset + offset, desc};
+      places_[node.outputs[i]] = Place{base.buffer, base.offset + offset, desc, base.origin};
     }
     return inference.gives_views();
   }

@@ -27,6 +27,7 @@ struct Place {
   int buffer;
   int64_t offset;
   DescriptorRef desc;
+  int origin = buffer;  // where its values were first written, before conversions and nesting
 };
 
 // How a bound buffer is made from a constant edge.
@@ -46,6 +47,8 @@ struct Instruction {
   // A conversion is explained in the record of the instruction that needed it.
   std::optional<registry::Step::Kind> conversion{};
   std::vector<Conversion> conversions{};
+  // Concats that are complete after it, without having run. They are kept for the records.
+  std::vector<Instruction> placed{};
 
   size_t input_count() const { return operands.size() - plan->outputs.size(); }
 };

@@ -130,16 +130,19 @@ class Run {
   void run_instructions(int64_t arena_bytes) {
     if (arena_bytes > 0) arena_ = context_.arena(arena_bytes);
     const StackArray<od_operand> operands(program_.most_operands);
+    const bool is_watched = context_.is_observed() || context_.profiler;
     for (const Instruction& instruction : program_.instructions) {
       try {
-        run(instruction, operands.span().first(instruction.operands.size()));
+        const auto own = operands.span().first(instruction.operands.size());
+        is_watched ? run_watched(instruction, own) : void(run(instruction, own));
       } catch (const Error& error) {
         AtSite(context_, *instruction.site).rethrow(error);
       }
     }
   }
 
-  void run(const Instruction& instruction, std::span<od_operand> operands) {
+  // Says whether it appended.
+  bool run(const Instruction& instruction, std::span<od_operand> operands) {
     const bool appends = instruction.tail && claim_room(instruction);
     for (size_t i = 0; i < operands.size(); ++i) {
       const Place& place = instruction.operands[i];
@@ -157,15 +160,47 @@ class Run {
     if (instruction.conversion == registry::Step::Kind::kReorder)
       count_reorder(context_, *instruction.operands[0].desc);
     if (instruction.conversion == registry::Step::Kind::kPack) count(context_.counters().packs);
-    if (context_.is_observed() && (!instruction.conversion || !instruction.conversions.empty()))
-      record(instruction, appends);
+    return appends;
   }
 
-  void record(const Instruction& instruction, bool appends) {
+  void run_watched(const Instruction& instruction, std::span<od_operand> operands) {
     const AtSite at(context_, *instruction.site);
+    const bool appends = run(instruction, operands);
+    if (!context_.is_observed()) return;
+    if (!instruction.conversion || !instruction.conversions.empty()) {
+      record(instruction, *(appends ? instruction.tail : instruction.plan),
+             appends ? "append" : "kernel");
+    }
+    for (const Instruction& concat : instruction.placed) {
+      const AtSite there(context_, *concat.site);
+      record(concat, *concat.plan, "placed");
+    }
+  }
+
+  // A tensor outside the call is known by its storage, as in eager records.
+  RecordedOperand recorded(const Place& place, const Descriptor* desc) const {
+    const Buffer& buffer = program_.buffers[place.origin];
+    const Storage* storage = nullptr;
+    if (buffer.kind == Kind::kArgument) {
+      storage = &arguments_[buffer.index]->storage();
+    } else if (buffer.kind == Kind::kBound) {
+      storage = &bound_[buffer.index]->storage();
+    } else if (buffer.kind != Kind::kTemporary) {
+      storage = memory_[buffer.index].storage.get();
+    }
+    return {desc, storage != nullptr ? static_cast<int64_t>(storage->id()) : -1 - place.origin,
+            buffer.kind == Kind::kBound};
+  }
+
+  void record(const Instruction& instruction, const Plan& plan, const char* how) {
     const Call& call = instruction.plan->key.call();
-    record_planned(context_, *(appends ? instruction.tail : instruction.plan), appends, call.inputs,
-                   call.outputs, instruction.conversions);
+    std::vector<RecordedOperand> all;
+    for (const registry::Descriptors descs : {call.inputs, call.outputs}) {
+      for (const Descriptor* desc : descs)
+        all.push_back(recorded(instruction.operands[all.size()], desc));
+    }
+    record_planned(context_, plan, how, std::span(all).first(call.inputs.size()),
+                   std::span(all).subspan(call.inputs.size()), instruction.conversions);
   }
 
   Context& context_;

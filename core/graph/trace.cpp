@@ -12,20 +12,6 @@ bool can_guard(const Descriptor& desc) {
   return !is_float(desc.dtype()) && desc.elements() <= kMostGuardedElements;
 }
 
-// Lets the context run real calls, whose decompositions must not be recorded.
-class Paused {
- public:
-  explicit Paused(Context& context)
-      : context_(context), trace_(std::exchange(context.trace, nullptr)) {}
-  Paused(const Paused&) = delete;
-  Paused& operator=(const Paused&) = delete;
-  ~Paused() { context_.trace = trace_; }
-
- private:
-  Context& context_;
-  Trace* trace_;
-};
-
 }  // namespace
 
 Trace::Trace(Context& context, Inputs leaves, Guard& guard, Dependencies& dependencies)
@@ -193,7 +179,7 @@ TensorRef Trace::guarded_value(EdgeId edge) {
   nodes.reserve(needed.size());
   for (const int node : needed) nodes.push_back(graph_.nodes[node]);
   EdgeValues values = source_values(graph_, leaves_, parameters_);
-  const Paused paused(context_);
+  const Override paused(context_.trace, nullptr);  // decompositions must not be recorded
   evaluate(context_, nodes, values, {edge});
   return values[edge];
 }

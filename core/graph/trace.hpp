@@ -24,6 +24,7 @@ class Trace {
   std::vector<TensorRef> arguments();
   TensorRef parameter(Block& block, std::string_view path);
   void watch(Block& block);
+  void accept_init(const Block& block) { dependencies_.accept_init(block); }
 
   // These two give false or null if the caller is to do it eagerly: because every input is a
   // constant, or because the trace has just been abandoned.

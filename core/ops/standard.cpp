@@ -1,11 +1,13 @@
 #include "core/ops/standard.hpp"
 
+#include "core/host_spaces.hpp"
 #include "opdock/cpp/registrar.hpp"
 
 namespace opdock {
 namespace {
 
 void add_all(Registrar& registrar) {
+  core::add_host_spaces(registrar);
   ops::add_elementwise(registrar);
   ops::add_linear(registrar);
   ops::add_movement(registrar);
@@ -17,7 +19,7 @@ void add_all(Registrar& registrar) {
 }  // namespace
 
 od_plugin_def standard_operators() {
-  return plugin_def<add_all>("opdock", "The standard operators");
+  return plugin_def<add_all>("opdock", "The standard operators and spaces");
 }
 
 }  // namespace opdock

@@ -15,6 +15,24 @@ struct Port {
   std::optional<Shape> shape{};
 };
 
+class Block;
+
+// See od_hook_def. `arguments` is as for forward.
+struct Hook {
+  std::function<void(const Block& block, const Value& arguments)> before{};
+  std::function<void(const Block& block, const Value& arguments, Value& result)> after{};
+};
+
+// See od_block_set_parameters.
+struct LoadOptions {
+  bool allow_missing = false;
+  bool allow_extra = false;
+
+  uint32_t flags() const {
+    return (allow_missing ? OD_ALLOW_MISSING : 0) | (allow_extra ? OD_ALLOW_EXTRA : 0);
+  }
+};
+
 // A shared handle: copies are the same block.
 class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::block_release> {
  public:
@@ -26,16 +44,15 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   static Block define(const std::string& type, Forward forward,
                       const std::vector<Port>& inputs = {}, const std::vector<Port>& outputs = {}) {
     const ContextScope& context = ContextScope::current();
-    auto state = std::make_unique<State>(State{context.api(), std::move(forward)});
+    auto state =
+        std::make_unique<State<Forward>>(State<Forward>{context.api(), std::move(forward)});
     const LentPorts lent_inputs(inputs);
     const LentPorts lent_outputs(outputs);
     auto definition = sized<od_block_def>();
     definition.type = type.c_str();
     definition.state = state.get();
     definition.forward = run_forward;
-    definition.destroy = [](void* raw) {
-      std::unique_ptr<State>(static_cast<State*>(raw)).reset();
-    };
+    definition.destroy = State<Forward>::destroy;
     definition.input_count = static_cast<int32_t>(inputs.size());
     definition.output_count = static_cast<int32_t>(outputs.size());
     definition.inputs = lent_inputs.pointers.data();
@@ -95,6 +112,39 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   void set_parameter(const std::string& name, const Tensor& tensor) const {
     check(api(), table()->block_set_parameter(get(), name.c_str(), tensor.get()));
   }
+
+  // See od_block_defer_parameter.
+  void defer_parameter(const Port& port) const {
+    check(api(), table()->block_defer_parameter(get(), LentPorts({&port, 1}).raw.data()));
+  }
+  // For forward: a deferred parameter, which gets its value from make() if it has none.
+  Tensor parameter(const std::string& name, const std::function<Tensor()>& make) const {
+    try {
+      return parameter(name);
+    } catch (const Error& error) {
+      if (error.code() != OD_NOT_FOUND) throw;
+    }
+    check(api(), api()->block_init_parameter(ContextScope::current().get(), get(), name.c_str(),
+                                             make().get()));
+    return parameter(name);
+  }
+
+  // All of them, the descendants' too, as a map by path.
+  Value parameters() const { return report()["parameters"]; }
+  void set_parameters(const Value& map, LoadOptions options = {}) const {
+    check(api(), table()->block_set_parameters(ContextScope::current().get(), get(),
+                                               LentValues(map).data(), options.flags()));
+  }
+  // As safetensors.
+  void load_parameters(const std::string& path, LoadOptions options = {}) const {
+    check(api(), table()->block_load_parameters(ContextScope::current().get(), get(), path.c_str(),
+                                                options.flags()));
+  }
+  void save_parameters(const std::string& path) const {
+    check(api(),
+          table()->block_save_parameters(ContextScope::current().get(), get(), path.c_str()));
+  }
+
   Block child(const std::string& name) const {
     Block block(table(), nullptr);
     check(api(), api()->block_child(get(), name.c_str(), block.slot()));
@@ -102,6 +152,34 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   }
   void set_child(const std::string& name, const Block& child) const {
     check(api(), table()->block_set_child(get(), name.c_str(), child.get()));
+  }
+
+  // Returns the id that removes it.
+  int64_t add_hook(Hook hook) const {
+    auto state = std::make_unique<State<Hook>>(State<Hook>{table(), std::move(hook)});
+    auto definition = sized<od_hook_def>();
+    definition.state = state.get();
+    definition.before = state->payload.before ? run_before : nullptr;
+    definition.after = state->payload.after ? run_after : nullptr;
+    definition.destroy = State<Hook>::destroy;
+    int64_t id = 0;
+    check(api(), api()->block_add_hook(get(), &definition, &id));
+    static_cast<void>(state.release());
+    return id;
+  }
+  void remove_hook(int64_t id) const { check(api(), table()->block_remove_hook(get(), id)); }
+
+  // See od_block_summary. With arguments, it calls the block.
+  template <class... Arguments>
+  std::string summary(Arguments&&... arguments) const {
+    const std::array<Value, sizeof...(Arguments)> values{
+        Value(std::forward<Arguments>(arguments))...};
+    const LentValues lent(values);
+    const auto summarize = [&](od_value* result) {
+      return api()->block_summary(ContextScope::current().get(), get(),
+                                  values.empty() ? nullptr : lent.data(), lent.size(), result);
+    };
+    return Value::made_by(table(), summarize).string();
   }
 
   // See od_block_report.
@@ -113,13 +191,31 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   std::vector<Port> outputs() const { return ports(report()["outputs"]); }
 
  private:
+  template <class Payload>
   struct State {
     const od_api* api;
-    Forward forward;
+    Payload payload;
+
+    static void destroy(void* raw) { std::unique_ptr<State>(static_cast<State*>(raw)).reset(); }
+
+    // Runs body(payload, block, arguments) for a C callback.
+    template <class Body>
+    static od_error* enter(void* raw, od_context* context, od_block* block,
+                           const od_value* arguments, int32_t count, const Body& body) {
+      const State& state = *static_cast<State*>(raw);
+      return guard(state.api, [&] {
+        const ContextScope scope(state.api, context);
+        od_value tuple{nullptr, OD_TUPLE, count, {}};
+        tuple.as.items = arguments;
+        state.api->block_retain(block);
+        const Block handle(state.api, block);
+        body(state.payload, handle, Value(state.api, tuple));
+      });
+    }
   };
 
   struct LentPorts {
-    explicit LentPorts(const std::vector<Port>& ports) : raw(ports.size(), sized<od_port>()) {
+    explicit LentPorts(std::span<const Port> ports) : raw(ports.size(), sized<od_port>()) {
       for (size_t i = 0; i < ports.size(); ++i) {
         raw[i].name = ports[i].name.c_str();
         raw[i].dtype = ports[i].dtype ? opdock::raw(*ports[i].dtype) : 0;
@@ -147,18 +243,37 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     return ports;
   }
 
+  void replace(od_value* result, Value value) const {
+    od_value fresh{};
+    check(api(), api()->value_copy(LentValues(named("", std::move(value))).data(), &fresh));
+    api()->value_clear(result);
+    *result = fresh;
+  }
+
   static od_error* run_forward(void* raw, od_context* context, od_block* self,
                                const od_value* arguments, int32_t count, od_value* result) {
-    const State& state = *static_cast<State*>(raw);
-    return guard(state.api, [&] {
-      const ContextScope scope(state.api, context);
-      od_value tuple{nullptr, OD_TUPLE, count, {}};
-      tuple.as.items = arguments;
-      state.api->block_retain(self);
-      const Block block(state.api, self);
-      const Value value = named("", state.forward(block, Value(state.api, tuple)));
-      check(state.api, state.api->value_copy(LentValues(value).data(), result));
-    });
+    const auto body = [&](const Forward& forward, const Block& block, const Value& tuple) {
+      block.replace(result, forward(block, tuple));
+    };
+    return State<Forward>::enter(raw, context, self, arguments, count, body);
+  }
+
+  static od_error* run_before(void* raw, od_context* context, od_block* self,
+                              const od_value* arguments, int32_t count) {
+    const auto body = [](const Hook& hook, const Block& block, const Value& tuple) {
+      hook.before(block, tuple);
+    };
+    return State<Hook>::enter(raw, context, self, arguments, count, body);
+  }
+
+  static od_error* run_after(void* raw, od_context* context, od_block* self,
+                             const od_value* arguments, int32_t count, od_value* result) {
+    const auto body = [&](const Hook& hook, const Block& block, const Value& tuple) {
+      Value value(block.api(), *result);
+      hook.after(block, tuple, value);
+      block.replace(result, std::move(value));
+    };
+    return State<Hook>::enter(raw, context, self, arguments, count, body);
   }
 };
 
@@ -168,6 +283,19 @@ inline Block load(const std::string& path) {
   Block block(context.api(), nullptr);
   check(block.api(), block.api()->block_load(context.get(), path.c_str(), block.slot()));
   return block;
+}
+
+// See od_tensors_save and od_tensors_load.
+inline void save_tensors(const std::string& path, const Value& map) {
+  const ContextScope& context = ContextScope::current();
+  check(context.api(),
+        context.api()->tensors_save(context.get(), path.c_str(), LentValues(map).data()));
+}
+inline Value load_tensors(const std::string& path) {
+  const ContextScope& context = ContextScope::current();
+  return Value::made_by(context.api(), [&](od_value* map) {
+    return context.api()->tensors_load(context.get(), path.c_str(), map);
+  });
 }
 
 }  // namespace opdock

@@ -49,6 +49,7 @@ class ContextScope {
     check(api_, api_->context_set_queue(context_, device(device_name), native_queue));
   }
   void seed(uint64_t seed) const { api_->context_seed(context_, seed); }
+  uint64_t random() const { return api_->context_random(context_); }
   void set_training(bool training) const { api_->context_set_training(context_, training ? 1 : 0); }
   bool training() const { return api_->context_training(context_) != 0; }
 

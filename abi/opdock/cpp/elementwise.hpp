@@ -106,4 +106,8 @@ inline Tensor cast(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? x : call("cast", {x}, {{"dtype", dtype}});
 }
 
+// Fresh numbers from [0, 1), in the shape of `x` and on its device. Each follows from the context's
+// random state and its own index alone, so no layout, backend or thread count changes it.
+inline Tensor random_like(const Tensor& x) { return call("random_like", {x}); }
+
 }  // namespace opdock

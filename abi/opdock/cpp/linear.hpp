@@ -28,6 +28,18 @@ inline Tensor conv(const Tensor& x, const Tensor& weight, const Tensor& bias = {
                {"groups", options.groups}});
 }
 
+// The transpose of conv, which spreads each element over a window. `weight` is (channels,
+// filters / groups, taps...), `padding` is cut from the result, and `output_padding` lengthens it.
+inline Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                             const ConvOptions& options = {}, const IntList& output_padding = 0) {
+  return call("conv_transpose", bias ? Tensors{x, weight, bias} : Tensors{x, weight},
+              {{"stride", options.stride},
+               {"padding", options.padding},
+               {"dilation", options.dilation},
+               {"groups", options.groups},
+               {"output_padding", output_padding.span()}});
+}
+
 struct PoolOptions {
   Shape stride{};  // the window, when empty
   Shape padding{0};

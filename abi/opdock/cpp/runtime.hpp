@@ -95,4 +95,22 @@ inline std::vector<Value> explain(const std::function<void()>& work) {
   return std::move(recorder.records);
 }
 
+// Runs `work`, and reports where its time went; see od_context_finish_profile.
+inline Value profile(const std::function<void()>& work, const std::string& trace_path = "") {
+  const ContextScope& context = ContextScope::current();
+  const auto finish = [&](const char* path) {
+    return Value::made_by(context.api(), [&](od_value* report) {
+      return context.api()->context_finish_profile(context.get(), path, report);
+    });
+  };
+  check(context.api(), context.api()->context_start_profile(context.get()));
+  try {
+    work();
+    return finish(trace_path.empty() ? nullptr : trace_path.c_str());
+  } catch (...) {
+    finish(nullptr);
+    throw;
+  }
+}
+
 }  // namespace opdock

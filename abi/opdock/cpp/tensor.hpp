@@ -103,6 +103,19 @@ class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api:
     return memory;
   }
 
+  // See od_tensor_share. The caller closes the file.
+  struct SharedMemory {
+    int32_t file = -1;
+    int64_t offset = 0;
+  };
+  SharedMemory share_memory() const {
+    const ContextScope& context = ContextScope::current();
+    SharedMemory memory;
+    check(context.api(),
+          context.api()->tensor_share(context.get(), get(), &memory.file, &memory.offset));
+    return memory;
+  }
+
  private:
   Tensor to(const od_device* device, const char* tag) const {
     return made_by([&](const od_api* api, od_context* context, od_tensor** result) {
@@ -170,6 +183,13 @@ inline Tensor wrap(const DescView& desc, void* data, std::shared_ptr<void> owner
   });
   static_cast<void>(kept.release());
   return tensor;
+}
+
+// What another process has shared; see od_tensor_map.
+inline Tensor map_shared(const DescView& desc, const Tensor::SharedMemory& memory) {
+  return Tensor::made_by([&](const od_api* api, od_context* context, od_tensor** result) {
+    return api->tensor_map(context, desc.get(), memory.file, memory.offset, result);
+  });
 }
 
 }  // namespace opdock

@@ -38,6 +38,7 @@ class ConcatPlacer {
     for (size_t i = 0; i < old.size(); ++i) {
       if (replacements[i]) {
         std::ranges::move(*replacements[i], std::back_inserter(program_.instructions));
+        program_.instructions.back().placed.push_back(std::move(old[i]));
       } else {
         program_.instructions.push_back(std::move(old[i]));
       }
@@ -104,7 +105,8 @@ class ConcatPlacer {
       if (result.desc->is_opaque() || start % result.desc->block(whole.axis) != 0)
         return std::nullopt;
       const int64_t offset = result.desc->offset(whole.axis, start) * size_of(result.desc->dtype());
-      Part part{source, {result.buffer, result.offset + offset, window_desc(whole, extent)}};
+      Part part{source,
+                {result.buffer, result.offset + offset, window_desc(whole, extent), source.origin}};
       const Descriptor* input = source.desc.get();
       part.copy = direct_plan({.op = context_.runtime().ops().copy, .inputs = {&input, 1}},
                               part.target.desc.get());

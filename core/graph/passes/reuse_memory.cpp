@@ -120,7 +120,8 @@ void flatten(Program& program) {
   }
   const auto lift = [&](Place& place) {
     const Buffer& buffer = program.buffers[place.buffer];
-    if (buffer.parent != kNone) place = {buffer.parent, place.offset + buffer.offset, place.desc};
+    if (buffer.parent != kNone)
+      place = {buffer.parent, place.offset + buffer.offset, place.desc, place.origin};
   };
   for (Instruction& instruction : program.instructions) {
     std::ranges::for_each(instruction.operands, lift);

@@ -1,26 +1,27 @@
-#include "core/ports.hpp"
+#include "core/blocks/ports.hpp"
 
 #include "registry/spelling.hpp"
 
 namespace opdock::core {
 
-Ports::Ports(std::span<const od_port* const> ports) {
-  for (const od_port* foreign : ports) {
-    const od_port raw = registry::read_sized(foreign, "a port");
-    Port port{given(raw.name, "a port's name"), {}, {}};
-    if (std::ranges::find(ports_, port.name, &Port::name) != ports_.end()) {
-      fail(OD_INVALID_ARGUMENT, "two ports are named \"", port.name, '"');
-    }
-    if (raw.dtype != 0) port.dtype = static_cast<DType>(raw.dtype);
-    if (raw.rank != OD_UNKNOWN) {
-      const Ints extents = given(raw.shape, raw.rank, "a port's extents");
-      port.shape.emplace(extents.begin(), extents.end());
-    }
-    ports_.push_back(std::move(port));
+Port Port::read(const od_port* foreign) {
+  const od_port raw = registry::read_sized(foreign, "a port");
+  Port port{given(raw.name, "a port's name")};
+  if (raw.dtype != 0) port.dtype = static_cast<DType>(raw.dtype);
+  if (raw.rank != OD_UNKNOWN) {
+    const Ints extents = given(raw.shape, raw.rank, "a port's extents");
+    port.shape.emplace(extents.begin(), extents.end());
   }
+  return port;
 }
 
-std::string Ports::Port::expectation() const {
+bool Port::fits(Ints extents) const {
+  return !shape || std::ranges::equal(*shape, extents, [](int64_t wanted, int64_t extent) {
+    return wanted == OD_UNKNOWN || wanted == extent;
+  });
+}
+
+std::string Port::expectation() const {
   std::string extents;
   for (const int64_t extent : shape.value_or(Shape())) {
     extents += (extents.empty() ? "" : ", ") + (extent == OD_UNKNOWN ? "?" : text(extent));
@@ -28,19 +29,26 @@ std::string Ports::Port::expectation() const {
   return text(dtype ? name_of(*dtype) : "a tensor", shape ? " (" + extents + ")" : "");
 }
 
-void Ports::Port::check(const od_value& argument) const {
-  if (argument.kind != OD_TENSOR) {
-    fail(OD_WRONG_TYPE, "input \"", name, "\" must be ", expectation(), ", not ",
-         Value::name_of_kind(argument.kind));
-  }
-  const Descriptor& desc = static_cast<Tensor*>(given(argument.as.tensor, "an input"))->desc();
-  const auto fits = [](int64_t wanted, int64_t extent) {
-    return wanted == OD_UNKNOWN || wanted == extent;
-  };
+void Port::check(const char* what, const Descriptor& desc) const {
   const bool right_dtype = dtype.value_or(desc.dtype()) == desc.dtype();
-  if (!right_dtype || (shape && !std::ranges::equal(*shape, desc.shape(), fits))) {
-    fail(right_dtype ? OD_INVALID_ARGUMENT : OD_WRONG_TYPE, "input \"", name, "\" is ",
+  if (!right_dtype || !fits(desc.shape())) {
+    fail(right_dtype ? OD_INVALID_ARGUMENT : OD_WRONG_TYPE, what, " \"", name, "\" is ",
          name_of(desc.dtype()), ' ', desc.shape(), ", but must be ", expectation());
+  }
+}
+
+Value Port::report() const {
+  return Value::map({named("name", name), named("dtype", dtype ? Value(name_of(*dtype)) : Value()),
+                     named("shape", shape ? Value(*shape) : Value())});
+}
+
+Ports::Ports(std::span<const od_port* const> ports) {
+  for (const od_port* foreign : ports) {
+    Port port = Port::read(foreign);
+    if (std::ranges::find(ports_, port.name, &Port::name) != ports_.end()) {
+      fail(OD_INVALID_ARGUMENT, "two ports are named \"", port.name, '"');
+    }
+    ports_.push_back(std::move(port));
   }
 }
 
@@ -62,7 +70,12 @@ Few<od_value> Ports::bind(std::span<const od_value> arguments) const {
     if (bound[index].kind != OD_NONE) {
       fail(OD_INVALID_ARGUMENT, "input \"", ports_[index].name, "\" is given twice");
     }
-    ports_[index].check(argument);
+    const Port& port = ports_[index];
+    if (argument.kind != OD_TENSOR) {
+      fail(OD_WRONG_TYPE, "input \"", port.name, "\" must be ", port.expectation(), ", not ",
+           Value::name_of_kind(argument.kind));
+    }
+    port.check("input", static_cast<Tensor*>(given(argument.as.tensor, "an input"))->desc());
     bound[index] = {nullptr, OD_TENSOR, 0, argument.as};
   }
 
@@ -77,11 +90,7 @@ Few<od_value> Ports::bind(std::span<const od_value> arguments) const {
 
 Value Ports::report() const {
   Value list = Value::list();
-  for (const Port& port : ports_) {
-    list.push_back(Value::map({named("name", port.name),
-                               named("dtype", port.dtype ? Value(name_of(*port.dtype)) : Value()),
-                               named("shape", port.shape ? Value(*port.shape) : Value())}));
-  }
+  for (const Port& port : ports_) list.push_back(port.report());
   return list;
 }
 

@@ -1,4 +1,4 @@
-#include "core/leaves.hpp"
+#include "core/blocks/leaves.hpp"
 
 #include "core/execute.hpp"
 #include "core/graph/trace.hpp"

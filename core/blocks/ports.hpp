@@ -1,9 +1,24 @@
-// The named tensors that a block declares it takes and gives.
+// The named tensors that a block declares it takes, gives or will hold.
 #pragma once
 
 #include "core/tensor.hpp"
 
 namespace opdock::core {
+
+struct Port {
+  static Port read(const od_port* foreign);
+
+  bool fits(Ints extents) const;
+  // "float32 (?, 3)"
+  std::string expectation() const;
+  // Throws unless `desc` fits. `what` is "input" or the like.
+  void check(const char* what, const Descriptor& desc) const;
+  Value report() const;
+
+  std::string name;
+  std::optional<DType> dtype{};
+  std::optional<Shape> shape{};
+};
 
 class Ports {
  public:
@@ -17,15 +32,6 @@ class Ports {
   Value report() const;
 
  private:
-  struct Port {
-    std::string name;
-    std::optional<DType> dtype;
-    std::optional<Shape> shape;
-
-    std::string expectation() const;
-    void check(const od_value& argument) const;
-  };
-
   std::vector<std::string> names() const;
 
   std::vector<Port> ports_;

@@ -1,9 +1,12 @@
-#include "core/block.hpp"
+#include "core/blocks/block.hpp"
 
+#include "core/blocks/leaves.hpp"
+#include "core/blocks/parameters.hpp"
+#include "core/blocks/summary.hpp"
 #include "core/call.hpp"
 #include "core/graph/hybrid.hpp"
 #include "core/graph/trace.hpp"
-#include "core/leaves.hpp"
+#include "core/profiler.hpp"
 #include "core/values.hpp"
 #include "registry/limits.hpp"
 #include "registry/route.hpp"
@@ -59,6 +62,10 @@ od_value Block::call(Context& context, std::span<const od_value> arguments,
     }
     const Leaves leaves(arguments);
     inside.set_device(leaves.device());
+    if (context.trace != nullptr || context.summary != nullptr || context.profiler || hooks_.any())
+        [[unlikely]] {
+      return run_watched(context, arguments, leaves.tensors(), outputs);
+    }
     return run(context, arguments, leaves.tensors(), outputs);
   } catch (const Error& error) {
     throw_located(context, error);
@@ -67,13 +74,50 @@ od_value Block::call(Context& context, std::span<const od_value> arguments,
 
 od_value Block::run(Context& context, std::span<const od_value> arguments, Inputs leaves,
                     std::optional<Outputs> outputs) {
-  if (context.trace != nullptr) [[unlikely]] {
-    context.trace->watch(*this);
-  } else if (hybridized_.load(std::memory_order_relaxed)) {
+  if (hybridized_.load(std::memory_order_relaxed)) {
     return hybrid_->call(context, arguments, leaves, outputs);
   }
   return outputs ? deliver(context, OwnedValue(forward(context, arguments)), *outputs)
                  : forward(context, arguments);
+}
+
+od_value Block::run_watched(Context& context, std::span<const od_value> arguments, Inputs leaves,
+                            std::optional<Outputs> outputs) {
+  if (context.trace != nullptr) context.trace->watch(*this);
+  const bool is_hooked = hooks_.any();
+  if (is_hooked) stop_tracing(context, "it calls a block that has a hook");
+  if (context.trace != nullptr) return forward(context, arguments);
+
+  const auto start = Profiler::Clock::now();
+  OwnedValue result;
+  if (is_hooked || context.summary != nullptr) {
+    result = hooks_.around(context, this, arguments, [&] {
+      return context.summary != nullptr ? forward(context, arguments)
+                                        : run(context, arguments, leaves, {});
+    });
+    if (context.summary != nullptr) context.summary->add(*this, result.get());
+    if (outputs) result = OwnedValue(deliver(context, result, *outputs));
+  } else {
+    result = OwnedValue(run(context, arguments, leaves, outputs));
+  }
+  if (context.profiler) context.profiler->add_block(context, start);
+  return result.release();
+}
+
+void Block::change_structure() {
+  ++structure_;
+  runtime_->raise_block_epoch();
+}
+
+int64_t Block::add_hook(const od_hook_def& hook) {
+  const int64_t id = hooks_.add(hook);
+  change_structure();
+  return id;
+}
+
+void Block::remove_hook(int64_t id) {
+  hooks_.remove(id);
+  change_structure();
 }
 
 void Block::hybridize(bool active) {
@@ -115,6 +159,10 @@ TensorRef Block::parameter(std::string_view path) {
   const BlockRef owner = owner_of(path);
   const std::lock_guard lock(owner->mutex_);
   TensorRef found = owner->parameters_.find(path);
+  if (!found && std::ranges::find(owner->deferred_, path, &Port::name) != owner->deferred_.end()) {
+    fail(OD_NOT_FOUND, "parameter \"", path, "\" of ", owner->type_,
+         " has no value until the first call");
+  }
   if (!found) {
     fail(OD_NOT_FOUND, owner->type_, " has no parameter \"", path, '"',
          registry::suggestion(path, owner->parameters_.names()));
@@ -150,18 +198,62 @@ const Device* Block::parameter_device() const {
   return nullptr;
 }
 
-void Block::set_parameter(std::string_view path, TensorRef tensor) {
-  if (tensor && tensor->device().cpu != &runtime_->cpu()) {
+void Block::check_parameter(std::string_view path, const Tensor& tensor) const {
+  if (tensor.device().cpu != &runtime_->cpu()) {
     fail(OD_INVALID_ARGUMENT, "parameter \"", path, "\" belongs to another runtime");
   }
+  if (tensor.placeholder() == nullptr) tensor.storage().mark_constant();
+}
+
+void Block::set_parameter(std::string_view path, TensorRef tensor) {
+  if (tensor) check_parameter(path, *tensor);
   const BlockRef owner = owner_of(path);
-  if (tensor && tensor->placeholder() == nullptr) tensor->storage().mark_constant();
   // The old one outlives the lock, since releasing it may call the host.
   const std::lock_guard lock(owner->mutex_);
   const bool removes = !tensor;
   tensor = owner->parameters_.set(path, tensor);
-  if (removes || !tensor) ++owner->structure_;
-  runtime_->raise_block_epoch();
+  std::erase_if(owner->deferred_, [&](const Port& port) { return port.name == path; });
+  removes || !tensor ? owner->change_structure() : runtime_->raise_block_epoch();
+}
+
+void Block::defer_parameter(Port port) {
+  const std::lock_guard lock(mutex_);
+  if (port.name.empty() || port.name.find('.') != std::string::npos) {
+    fail(OD_INVALID_ARGUMENT, "a deferred parameter cannot be named \"", port.name, '"');
+  }
+  if (parameters_.find(port.name) ||
+      std::ranges::find(deferred_, port.name, &Port::name) != deferred_.end()) {
+    fail(OD_INVALID_ARGUMENT, type_, " has a parameter \"", port.name, "\" already");
+  }
+  deferred_.push_back(std::move(port));
+}
+
+void Block::init_parameter(Context& context, std::string_view name, Tensor& tensor) {
+  check_parameter(name, tensor);
+  {
+    const std::lock_guard lock(mutex_);
+    if (parameters_.find(name)) return;
+    const auto port = std::ranges::find(deferred_, name, &Port::name);
+    if (port == deferred_.end()) {
+      fail(OD_NOT_FOUND, type_, " has no parameter \"", name, "\", nor has it deferred one");
+    }
+    port->check("parameter", tensor.desc());
+    parameters_.set(name, &tensor);
+    deferred_.erase(port);
+    change_structure();
+  }
+  if (context.trace != nullptr) context.trace->accept_init(*this);
+}
+
+std::vector<std::pair<Port, TensorRef>> Block::own_parameters() const {
+  std::vector<std::pair<Port, TensorRef>> all;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, tensor] : parameters_.entries()) {
+    const Ints shape = tensor->desc().shape();
+    all.emplace_back(Port{name, tensor->desc().dtype(), Shape(shape.begin(), shape.end())}, tensor);
+  }
+  for (const Port& port : deferred_) all.emplace_back(port, nullptr);
+  return all;
 }
 
 BlockRef Block::child(std::string_view path) {
@@ -179,8 +271,7 @@ void Block::set_child(std::string_view path, BlockRef child) {
   }
   const std::lock_guard lock(owner->mutex_);
   child = owner->children_.set(path, child);
-  ++owner->structure_;
-  runtime_->raise_block_epoch();
+  owner->change_structure();
 }
 
 std::vector<NamedList<BlockRef>::Entry> Block::children() const {
@@ -204,24 +295,22 @@ std::string Block::name_of_child(const Block& child) const {
   return "";
 }
 
-void Block::add_parameters(Value& map, const std::string& prefix) const {
-  {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [name, tensor] : parameters_.entries()) {
-      map.push_back(named(prefix + name, opdock::Tensor::share(od_get_api(), tensor.get())));
-    }
-  }
-  for (const auto& [name, block] : children()) block->add_parameters(map, text(prefix, name, '.'));
-}
-
-Value Block::report() const {
+Value Block::report() {
   Value names = Value::list();
   for (const auto& entry : children()) names.push_back(entry.first);
   Value parameters = Value::map();
-  add_parameters(parameters, "");
+  Value deferred = Value::list();
+  for (ParameterSlot& slot : parameter_slots(*this)) {
+    if (slot.value) {
+      parameters.push_back(named(slot.path, opdock::Tensor(od_get_api(), slot.value.detach())));
+    } else {
+      deferred.push_back(Port{slot.path, slot.port.dtype, slot.port.shape}.report());
+    }
+  }
   return Value::map({named("type", type_), named("inputs", inputs_.report()),
                      named("outputs", outputs_.report()), named("children", std::move(names)),
-                     named("parameters", std::move(parameters))});
+                     named("parameters", std::move(parameters)),
+                     named("deferred", std::move(deferred))});
 }
 
 // An error passes through every enclosing forward, but only the innermost block adds its path.

@@ -1,9 +1,9 @@
 // A block: a forward callback, named parameters and children. Thread-safe.
 #pragma once
 
-#include "core/context.hpp"
-#include "core/named_list.hpp"
-#include "core/ports.hpp"
+#include "core/blocks/hooks.hpp"
+#include "core/blocks/named_list.hpp"
+#include "core/blocks/ports.hpp"
 
 struct od_block {};
 
@@ -23,16 +23,23 @@ class Block : public od_block, public registry::Counted<Block> {
   // Just the callback.
   od_value forward(Context& context, std::span<const od_value> arguments);
   void hybridize(bool active);
+  int64_t add_hook(const od_hook_def& hook);
+  void remove_hook(int64_t id);
 
   // `path` may lead through children. The getters throw OD_NOT_FOUND; setting null removes.
   TensorRef parameter(std::string_view path);
   void set_parameter(std::string_view path, TensorRef tensor);
-  // The same, copied once to a `device` that it is not on.
+  // See od_block_defer_parameter and od_block_init_parameter.
+  void defer_parameter(Port port);
+  void init_parameter(Context& context, std::string_view name, Tensor& tensor);
+  // The deferred ones come last, and are null.
+  std::vector<std::pair<Port, TensorRef>> own_parameters() const;
+  // As `parameter`, copied once to a `device` that it is not on.
   TensorRef parameter_on(Context& context, std::string_view path, const Device* device);
   BlockRef child(std::string_view path);
   void set_child(std::string_view path, BlockRef child);
 
-  // Changes when a child is set, or a parameter added or removed; not for a descendant's.
+  // Changes when a child is set, or a parameter or hook added or removed; not for a descendant's.
   uint64_t structure() const { return structure_.load(std::memory_order_acquire); }
   std::vector<NamedList<BlockRef>::Entry> children() const;
   // Whether `block` is this one or a descendant.
@@ -41,7 +48,7 @@ class Block : public od_block, public registry::Counted<Block> {
   const Device* parameter_device() const;
 
   Runtime& runtime() const { return *runtime_; }
-  Value report() const;
+  Value report();
   const std::string& type() const { return type_; }
   // The name under which it holds `child`; empty if it does not.
   std::string name_of_child(const Block& child) const;
@@ -50,9 +57,13 @@ class Block : public od_block, public registry::Counted<Block> {
   // The block that the path's last name belongs to; `path` is left with just that name.
   BlockRef owner_of(std::string_view& path);
   BlockRef own_child(std::string_view name) const;
-  void add_parameters(Value& map, const std::string& prefix) const;
+  void check_parameter(std::string_view path, const Tensor& tensor) const;
+  void change_structure();
   od_value run(Context& context, std::span<const od_value> arguments, Inputs leaves,
                std::optional<Outputs> outputs);
+  // For a call that is traced, hooked, summarized or profiled.
+  od_value run_watched(Context& context, std::span<const od_value> arguments, Inputs leaves,
+                       std::optional<Outputs> outputs);
 
   RuntimeRef runtime_;
   od_block_def definition_;
@@ -61,7 +72,9 @@ class Block : public od_block, public registry::Counted<Block> {
   Ports outputs_;
   mutable std::mutex mutex_;
   NamedList<TensorRef> parameters_;
+  std::vector<Port> deferred_;
   NamedList<BlockRef> children_;
+  Hooks hooks_;
   std::atomic<uint64_t> structure_{0};
   std::atomic<bool> hybridized_{false};
   std::unique_ptr<Hybrid> hybrid_;

@@ -1,0 +1,107 @@
+#include "core/blocks/parameters.hpp"
+
+#include <set>
+
+#include "core/call.hpp"
+#include "core/graph/trace.hpp"
+#include "core/host_data.hpp"
+#include "opdock/cpp/call.hpp"
+#include "registry/spelling.hpp"
+
+namespace opdock::core {
+namespace {
+
+void add_slots(Block& block, const std::string& prefix, std::vector<ParameterSlot>& slots) {
+  for (auto& [port, value] : block.own_parameters()) {
+    std::string path = prefix + port.name;
+    slots.push_back({std::move(path), &block, std::move(port), std::move(value)});
+  }
+  for (const auto& [name, child] : block.children())
+    add_slots(*child, text(prefix, name, '.'), slots);
+}
+
+bool can_take(const Port& port, const Descriptor& desc) {
+  const DType dtype = port.dtype.value_or(desc.dtype());
+  return port.fits(desc.shape()) &&
+         (dtype == desc.dtype() || (is_float(dtype) && is_float(desc.dtype())));
+}
+
+TensorRef fitted(Context& context, const ParameterSlot& slot, TensorRef tensor) {
+  const DType dtype = slot.port.dtype.value_or(tensor->desc().dtype());
+  if (dtype != tensor->desc().dtype()) {
+    const od_value attribute = Attribute("dtype", dtype);
+    tensor = call(context, *context.runtime().ops().cast, *tensor, {&attribute, 1});
+  }
+  return to(context, *tensor, slot.value ? &slot.value->device() : nullptr, nullptr);
+}
+
+}  // namespace
+
+std::vector<ParameterSlot> parameter_slots(Block& block) {
+  std::vector<ParameterSlot> slots;
+  add_slots(block, "", slots);
+  return slots;
+}
+
+Value complete_parameters(Block& block) {
+  Value map = Value::map();
+  std::vector<std::string> deferred;
+  for (ParameterSlot& slot : parameter_slots(block)) {
+    if (!slot.value) deferred.push_back(slot.path);
+    map.push_back(named(slot.path, opdock::Tensor(od_get_api(), slot.value.detach())));
+  }
+  if (!deferred.empty()) {
+    fail(OD_INVALID_ARGUMENT, block.type(),
+         " must be called once, since these have no shape yet: ", registry::listed(deferred));
+  }
+  return map;
+}
+
+void set_parameters(Context& context, Block& block, const Value& map, uint32_t flags,
+                    std::string_view source) {
+  if (map.kind() != OD_MAP) {
+    fail(OD_WRONG_TYPE, "the parameters must be a map, not ", Value::name_of_kind(map.kind()));
+  }
+  const std::vector<ParameterSlot> slots = parameter_slots(block);
+  std::unordered_map<std::string_view, const ParameterSlot*> by_path;
+  for (const ParameterSlot& slot : slots) by_path.emplace(slot.path, &slot);
+
+  std::vector<std::pair<const ParameterSlot*, TensorRef>> changes;
+  std::set<std::pair<const Block*, std::string_view>> offered;
+  std::vector<std::string> missing;
+  std::vector<std::string> extra;
+  std::vector<std::string> misshapen;
+  for (const Value& item : map.items()) {
+    if (item.kind() == OD_STRING) continue;
+    Tensor& tensor = real(context, *static_cast<Tensor*>(item.tensor().get()));
+    const auto found = by_path.find(item.key());
+    if (found == by_path.end()) {
+      if ((flags & OD_ALLOW_EXTRA) == 0) extra.push_back(item.key());
+      continue;
+    }
+    const ParameterSlot& slot = *found->second;
+    offered.emplace(slot.owner.get(), slot.port.name);
+    changes.emplace_back(&slot, &tensor);
+    if (!can_take(slot.port, tensor.desc())) {
+      misshapen.push_back(text(slot.path, " is ", name_of(tensor.desc().dtype()), ' ',
+                               tensor.desc().shape(), " but must be ", slot.port.expectation()));
+    }
+  }
+  for (const ParameterSlot& slot : slots) {
+    if ((flags & OD_ALLOW_MISSING) == 0 && !offered.contains({slot.owner.get(), slot.port.name})) {
+      missing.push_back(slot.path);
+    }
+  }
+  const auto line = [](const char* heading, const std::vector<std::string>& names) {
+    return names.empty() ? "" : text("\n  ", heading, ": ", registry::listed(names));
+  };
+  const std::string faults =
+      line("missing", missing) + line("extra", extra) + line("misshapen", misshapen);
+  if (!faults.empty())
+    fail(OD_INVALID_ARGUMENT, source, " does not fit ", block.type(), ':', faults);
+
+  for (auto& [slot, tensor] : changes) tensor = fitted(context, *slot, tensor);
+  for (const auto& [slot, tensor] : changes) slot->owner->set_parameter(slot->port.name, tensor);
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,69 @@
+// Files that are read in checked ranges, and files that appear whole or not at all.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace opdock::core {
+
+// Owns a file descriptor; negative for none.
+class FileHandle {
+ public:
+  explicit FileHandle(int descriptor = -1) : descriptor_(descriptor) {}
+  FileHandle(FileHandle&& other) noexcept : descriptor_(other.release()) {}
+  FileHandle& operator=(FileHandle other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~FileHandle();
+
+  explicit operator bool() const { return descriptor_ >= 0; }
+  int get() const { return descriptor_; }
+  int release() { return std::exchange(descriptor_, -1); }
+
+ private:
+  int descriptor_;
+};
+
+// What errno says.
+std::string system_error_text();
+
+// A regular file. It is read, not mapped, so one that shrinks meanwhile gives an error, not a
+// signal.
+class InputFile {
+ public:
+  explicit InputFile(const std::string& path);
+
+  int64_t size() const { return size_; }
+  void read(int64_t offset, std::span<std::byte> target) const;
+
+ private:
+  std::string path_;
+  FileHandle handle_;
+  int64_t size_ = 0;
+};
+
+// Written beside `path`, whose place it takes on commit. A link at `path` is followed.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::string& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view string) { write(std::as_bytes(std::span(string))); }
+  void commit();
+
+ private:
+  [[noreturn]] void refuse(const std::string& why) const;
+
+  std::string path_;
+  std::string target_;
+  std::string temporary_;  // empty once there is nothing to remove
+  FileHandle handle_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,199 @@
+#include "core/files/safetensors.hpp"
+
+#include <unordered_set>
+
+#include "core/files/file.hpp"
+#include "core/files/json.hpp"
+#include "core/graph/trace.hpp"
+#include "core/host_data.hpp"
+#include "registry/limits.hpp"
+
+namespace opdock::core {
+namespace {
+
+constexpr std::string_view kMetadata = "__metadata__";
+constexpr int64_t kLengthBytes = 8;
+
+constexpr std::array<NamedDType, 13> kCodes{{
+    {DType::kBool, "BOOL"},
+    {DType::kInt8, "I8"},
+    {DType::kInt16, "I16"},
+    {DType::kInt32, "I32"},
+    {DType::kInt64, "I64"},
+    {DType::kUInt8, "U8"},
+    {DType::kUInt16, "U16"},
+    {DType::kUInt32, "U32"},
+    {DType::kUInt64, "U64"},
+    {DType::kFloat16, "F16"},
+    {DType::kBFloat16, "BF16"},
+    {DType::kFloat32, "F32"},
+    {DType::kFloat64, "F64"},
+}};
+
+void check_names(const Value& map, od_code code) {
+  std::unordered_set<std::string_view> names;
+  for (const Value& item : map.items()) {
+    if (!names.insert(item.key()).second) fail(code, '"', item.key(), "\" is there twice");
+  }
+}
+
+// One tensor, as the header gives it.
+struct Entry {
+  std::string name;
+  DescriptorRef desc;
+  int64_t begin;  // after the header
+};
+
+Shape counts_of(const Value& list) {
+  Shape counts;
+  for (const Value& item : list.items()) {
+    if (item.integer() < 0) fail(OD_BAD_FILE, list.key(), " has a negative entry");
+    counts.push_back(item.integer());
+  }
+  return counts;
+}
+
+Entry read_entry(const Value& entry, const Device& cpu) {
+  const std::string& code = entry["dtype"].string();
+  const auto* known = std::ranges::find(kCodes, code, &NamedDType::name);
+  if (known == kCodes.end()) fail(OD_UNSUPPORTED, "dtype \"", code, "\" is not supported");
+  const DescriptorRef desc = plain_descriptor(raw(known->dtype), counts_of(entry["shape"]), cpu);
+  const Shape range = counts_of(entry["data_offsets"]);
+  if (range.size() != 2 || range[1] - range[0] != desc->bytes()) {
+    fail(OD_BAD_FILE, name_of(desc->dtype()), ' ', desc->shape(), " has ", desc->bytes(),
+         " bytes, but its data_offsets are ", range);
+  }
+  return {entry.key(), desc, range[0]};
+}
+
+// Nothing is allocated for a tensor until the file is known to have its bytes, and only its.
+void check_coverage(std::vector<Entry> entries, int64_t data_bytes) {
+  std::ranges::sort(entries, {},
+                    [](const Entry& entry) { return std::pair(entry.begin, entry.desc->bytes()); });
+  int64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != end) {
+      fail(OD_BAD_FILE, "tensor \"", entry.name, "\" starts at byte ", entry.begin,
+           " of the data, but the one before it ends at ", end);
+    }
+    end += entry.desc->bytes();
+  }
+  if (end != data_bytes) {
+    fail(OD_BAD_FILE, "the tensors have ", end, " bytes, but ", data_bytes, " follow the header");
+  }
+}
+
+std::string read_header(const InputFile& file) {
+  uint64_t length = 0;
+  if (file.size() < kLengthBytes) fail(OD_BAD_FILE, "it is too short for a safetensors file");
+  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > static_cast<uint64_t>(file.size() - kLengthBytes)) {
+    fail(OD_BAD_FILE, "it is cut short, or is not a safetensors file");
+  }
+  if (length > registry::kMaxHeaderBytes) {
+    fail(OD_BAD_FILE, "its header has more than ", registry::kMaxHeaderBytes, " bytes");
+  }
+  std::string header(length, '\0');
+  file.read(kLengthBytes, std::as_writable_bytes(std::span(header)));
+  return header;
+}
+
+// Runs `work`. Whatever it finds wrong is the file's fault, at `where`.
+template <class Work>
+auto blaming(const std::string& where, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    const bool is_kept = error.code() == OD_UNSUPPORTED || error.code() == OD_OUT_OF_MEMORY;
+    fail(is_kept ? error.code() : OD_BAD_FILE, where, ": ", error.what());
+  }
+}
+
+Value load(Context& context, const InputFile& file) {
+  const std::string json = read_header(file);
+  const Value header = blaming("its header", [&] { return parse_json(json); });
+  if (header.kind() != OD_MAP) fail(OD_BAD_FILE, "its header is not a JSON object");
+  check_names(header, OD_BAD_FILE);
+  std::vector<Entry> entries;
+  for (const Value& item : header.items()) {
+    if (item.key() == kMetadata) continue;
+    entries.push_back(blaming(text("tensor \"", item.key(), '"'),
+                              [&] { return read_entry(item, context.runtime().cpu()); }));
+  }
+  const int64_t start = kLengthBytes + std::ssize(json);
+  check_coverage(entries, file.size() - start);
+
+  Value map = Value::map();
+  for (const Entry& entry : entries) {
+    TensorRef tensor = create(context, entry.desc, [&](std::span<std::byte> bytes) {
+      file.read(start + entry.begin, bytes);
+    });
+    map.push_back(named(entry.name, opdock::Tensor(od_get_api(), tensor.detach())));
+  }
+  if (const Value* metadata = header.find(kMetadata); metadata && !metadata->is_none()) {
+    for (const Value& item : metadata->items()) map.push_back(named(item.key(), item.string()));
+  }
+  return map;
+}
+
+}  // namespace
+
+void save_safetensors(Context& context, const std::string& path, const Value& map) {
+  if (map.kind() != OD_MAP) {
+    fail(OD_WRONG_TYPE, "what is saved must be a map, not ", Value::name_of_kind(map.kind()));
+  }
+  check_names(map, OD_INVALID_ARGUMENT);
+  Value metadata = Value::map();
+  std::vector<const Value*> tensors;
+  for (const Value& item : map.items()) {
+    if (item.kind() == OD_STRING) {
+      metadata.push_back(item);
+    } else if (item.is_tensor() && item.key() != kMetadata) {
+      tensors.push_back(&item);
+    } else {
+      fail(OD_WRONG_TYPE, '"', item.key(), "\" cannot be saved as ",
+           Value::name_of_kind(item.kind()));
+    }
+  }
+  // With the widest elements first, all are aligned for a reader that maps the file.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const Value* item) { return size_of(item->tensor().dtype()); });
+
+  Value header = Value::map();
+  if (!metadata.items().empty()) header.push_back(named(std::string(kMetadata), metadata));
+  int64_t end = 0;
+  for (const Value* item : tensors) {
+    const DescView desc = item->tensor().desc();
+    const int64_t begin = std::exchange(end, end + desc.elements() * size_of(desc.dtype()));
+    const auto code = std::ranges::find(kCodes, desc.dtype(), &NamedDType::dtype)->name;
+    header.push_back(
+        named(item->key(), Value::map({named("dtype", code), named("shape", desc.shape()),
+                                       named("data_offsets", Shape{begin, end})})));
+  }
+  std::string json = to_json(header);
+  json.resize(ceil_div(std::ssize(json), kLengthBytes) * kLengthBytes, ' ');
+  const uint64_t length = json.size();
+
+  AtomicFile file(path);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(json);
+  std::vector<std::byte> staged;
+  for (const Value* item : tensors) {
+    Tensor& tensor = real(context, *static_cast<Tensor*>(item->tensor().get()));
+    if (tensor.device().is_host() && tensor.desc().is_plain()) {
+      file.write({tensor.data(), static_cast<size_t>(tensor.desc().bytes())});
+    } else {
+      staged.resize(tensor.desc().bytes());
+      read(context, tensor, staged);
+      file.write(staged);
+    }
+  }
+  file.commit();
+}
+
+Value load_safetensors(Context& context, const std::string& path) {
+  const InputFile file(path);
+  return blaming(path, [&] { return load(context, file); });
+}
+
+}  // namespace opdock::core
