@@ -10,18 +10,19 @@ target_link_libraries(opdock_bench
 
 # All that the race needs.
 add_custom_target(benchmarks)
-foreach(plugin IN ITEMS reference openmp simd onednn)
+foreach(plugin IN ITEMS reference openmp simd onednn onnx)
   if(TARGET opdock_${plugin})
     add_dependencies(benchmarks opdock_${plugin})
   endif()
 endforeach()
 
-foreach(row IN ITEMS append broadcast cut reduce ring stack tiny)
+foreach(row IN ITEMS append broadcast cut identity mixed models plan reduce ring stack tiny)
   add_executable(${row}_bench ${row}.cpp)
   target_link_libraries(${row}_bench PRIVATE opdock_bench)
   add_dependencies(benchmarks ${row}_bench)
 endforeach()
+target_link_libraries(models_bench PRIVATE opdock_npy)
 
-add_executable(tiny_instructions tiny_instructions.c)
-target_link_libraries(tiny_instructions PRIVATE opdock::opdock)
-add_dependencies(benchmarks tiny_instructions)
+add_executable(instructions instructions.c)
+target_link_libraries(instructions PRIVATE opdock::opdock)
+add_dependencies(benchmarks instructions)

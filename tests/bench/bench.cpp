@@ -20,17 +20,27 @@ void warm_up(const Trial& trial) {
 
 Bench::Bench(std::span<char*> arguments) : context_(runtime) {
   runtime.set_threads(kThreads);
-  for (const char* argument : arguments) {
-    std::istringstream stream(argument);
-    std::string name;
-    std::getline(stream, name, '=');
-    Shape& values = unused_parameters_[name];
-    for (int64_t value = 0; stream >> value; stream.ignore()) values.push_back(value);
-    if (values.empty()) fail(OD_INVALID_ARGUMENT, "expected NAME=1,2,3, but got ", argument);
+  for (const std::string argument : arguments) {
+    const size_t equals = argument.find('=');
+    if (equals == std::string::npos) {
+      fail(OD_INVALID_ARGUMENT, "expected NAME=VALUE, but got ", argument);
+    }
+    unused_parameters_[argument.substr(0, equals)] = argument.substr(equals + 1);
   }
 }
 
 Shape Bench::parameter(const std::string& name, const Shape& otherwise) {
+  if (!unused_parameters_.contains(name)) return otherwise;
+  std::istringstream stream(text_parameter(name, ""));
+  Shape values;
+  for (int64_t value = 0; stream >> value; stream.ignore()) values.push_back(value);
+  if (values.empty() || !stream.eof()) {
+    fail(OD_INVALID_ARGUMENT, name, " takes integers such as 1,2,3, not ", stream.str());
+  }
+  return values;
+}
+
+std::string Bench::text_parameter(const std::string& name, const std::string& otherwise) {
   const auto given = unused_parameters_.extract(name);
   return given ? given.mapped() : otherwise;
 }

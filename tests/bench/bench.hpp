@@ -1,5 +1,5 @@
 // The program around each row. It takes Google Benchmark's flags, and the row's own parameters as
-// NAME=1,2,3.
+// NAME=1,2,3 or NAME=TEXT.
 #pragma once
 
 #include <map>
@@ -22,6 +22,7 @@ class Bench {
   explicit Bench(std::span<char*> arguments);
 
   Shape parameter(const std::string& name, const Shape& otherwise);
+  std::string text_parameter(const std::string& name, const std::string& otherwise);
 
   // `name` is CONTENDER[/VARIANT][@SETTING]; the race takes each contender's best setting.
   // `prepare` runs only if that benchmark is chosen. It checks the result, and throws if it is
@@ -35,7 +36,7 @@ class Bench {
 
  private:
   Context context_;
-  std::map<std::string, Shape> unused_parameters_;
+  std::map<std::string, std::string> unused_parameters_;
   std::string prepared_name_;
   Trial prepared_;
   bool failed_ = false;

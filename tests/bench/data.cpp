@@ -4,17 +4,22 @@
 #include <random>
 
 namespace opdock::bench {
+namespace {
 
-float Noise::operator()(Ints index) const {
+int64_t plain_offset(Ints shape, Ints index) {
   int64_t offset = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) offset = offset * shape[axis] + index[axis];
-  return (*this)[offset];
+  return offset;
 }
+
+}  // namespace
+
+float Noise::operator()(Ints index) const { return (*this)[plain_offset(shape, index)]; }
 
 std::vector<float> Noise::values() const {
   std::vector<float> all(element_count(shape));
   const int64_t count = std::ssize(all);
-#pragma omp parallel for
+#pragma omp parallel for if (count > 100'000)
   for (int64_t i = 0; i < count; ++i) all[i] = (*this)[i];
   return all;
 }
@@ -45,6 +50,14 @@ void verify(const Tensor& result, const Shape& shape,
       fail(OD_FAILED, "element ", index, " is ", first[offset], ", not ", wanted);
     }
   }
+}
+
+void verify(const Tensor& result, const Tensor& expected, double tolerance) {
+  const Shape shape = expected.shape();
+  const std::vector<float> values = expected.to_vector<float>();
+  verify(
+      result, shape, [&](const Shape& index) { return values[plain_offset(shape, index)]; },
+      tolerance);
 }
 
 }  // namespace opdock::bench

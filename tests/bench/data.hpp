@@ -27,5 +27,6 @@ struct Noise {
 // last element are compared. It exposes the tensor.
 void verify(const Tensor& result, const Shape& shape,
             const std::function<double(const Shape& index)>& expected, double tolerance = 0);
+void verify(const Tensor& result, const Tensor& expected, double tolerance);
 
 }  // namespace opdock::bench

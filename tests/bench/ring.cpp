@@ -24,16 +24,33 @@ struct Sizes {
   Noise bias() const { return {{channels}, 3}; }
 };
 
+Tensor advance(const Tensor& x, const Tensor& weight, const Tensor& bias,
+               const ConvOptions& options) {
+  return slice_axis(concat({x, conv(x, weight, bias, options)}, kTime), kTime, -x.extent(kTime));
+}
+
+using Step = std::function<Tensor(const Tensor& x)>;
+
+Step make_step(const Sizes& sizes, bool hybridized) {
+  const Tensor weight = sizes.weight().tensor();
+  const Tensor bias = sizes.bias().tensor();
+  const ConvOptions options{.dilation = {1, sizes.dilation}};
+  if (!hybridized) return [=](const Tensor& x) { return advance(x, weight, bias, options); };
+  const Block block = Block::define("Ring", [=](const Block& self, const Value& arguments) {
+    return advance(arguments[0].tensor(), self.parameter("weight"), self.parameter("bias"),
+                   options);
+  });
+  block.set_parameter("weight", weight);
+  block.set_parameter("bias", bias);
+  block.hybridize();
+  return [=](const Tensor& x) { return block(x).tensor(); };
+}
+
 struct Ring {
   Tensor x;
-  Tensor weight;
-  Tensor bias;
-  ConvOptions options;
+  Step next;
 
-  void step() {
-    const int64_t history = x.extent(kTime);
-    x = slice_axis(concat({x, conv(x, weight, bias, options)}, kTime), kTime, -history);
-  }
+  void step() { x = next(x); }
 };
 
 // The first steps move the history to new storage, and the later ones append to it.
@@ -58,11 +75,10 @@ void check_steps(Ring& ring, const Sizes& sizes) {
   verify(copy(slice_axis(ring.x, kTime, -1)), {sizes.batch, sizes.channels, 1, 1}, convolved, 1e-4);
 }
 
-Trial prepare(const Runtime& runtime, const Sizes& sizes, const char* layout, int64_t steps) {
-  const auto ring = std::make_shared<Ring>(Ring{sizes.start().tensor(layout),
-                                                sizes.weight().tensor(),
-                                                sizes.bias().tensor(),
-                                                {.dilation = {1, sizes.dilation}}});
+Trial prepare(const Runtime& runtime, const Sizes& sizes, const char* layout, bool hybridized,
+              int64_t steps) {
+  const auto ring =
+      std::make_shared<Ring>(Ring{sizes.start().tensor(layout), make_step(sizes, hybridized)});
   check_steps(*ring, sizes);
   ring->x = copy(ring->x);  // without spare room, so that the steps pay for all of their moves
   const Value before = runtime.counters();
@@ -89,15 +105,17 @@ void add_benchmarks(Bench& bench) {
   const Sizes longer{sizes.batch, sizes.channels, 10 * sizes.dilation};
   const Runtime& runtime = bench.runtime;
   // From the least storage to the most, because the counter of peak bytes never falls.
-  for (const char* layout : {"nchw", "nChw8c"}) {
-    bench.add(
-        text("opdock/", layout), [=] { return prepare(runtime, sizes, layout, steps); }, steps);
-  }
-  for (const char* layout : {"nchw", "nChw8c"}) {
-    bench.add(
-        text("long/", layout), [=] { return prepare(runtime, longer, layout, 10 * steps); },
-        10 * steps);
-  }
+  const auto add = [&](const char* length, const Sizes& chosen, int64_t count) {
+    for (const char* layout : {"nchw", "nChw8c"}) {
+      for (const bool hybridized : {false, true}) {
+        bench.add(
+            text(length, hybridized ? " hybridized/" : "/", layout),
+            [=] { return prepare(runtime, chosen, layout, hybridized, count); }, count);
+      }
+    }
+  };
+  add("opdock", sizes, steps);
+  add("long", longer, 10 * steps);
   add_arithmetic_floor(bench, "peak FMA", sizes.batch * sizes.channels * sizes.channels * kTaps);
 }
 

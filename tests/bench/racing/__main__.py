@@ -13,12 +13,10 @@ from racing import chart, results, table
 from racing.contenders import PeerProcess
 from racing.environments import Absent
 from racing.measure import run_case
-from racing.row import THREADS, Row
+from racing.row import ROOT, THREADS, WORK, Folders, Row
 from racing.rows import ROWS
 
-ROOT = Path(__file__).resolve().parents[3]
-WORK = ROOT / "build/race"
-RESULTS = WORK / "results"
+RESULTS = ROOT / "tests/bench/results"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -55,15 +53,16 @@ def describe_hardware() -> str:
     return f"{cores} cores of {name}" + (f" ({', '.join(details)})" if details else "")
 
 
-def run_row(row: Row, programs: Path, arguments: argparse.Namespace) -> results.RowResult:
-    cases = [case for case in row.cases if not (arguments.quick and case.nearby)]
+def run_row(row: Row, folders: Folders, quick: bool) -> results.RowResult:
+    cases = [case for case in row.cases if not (quick and case.nearby)]
     peers = {}
     versions = {}
+    left_out = []
     lines = []
     with ExitStack() as stack:
         for name in dict.fromkeys(name for case in cases for name in case.peers):
             try:
-                peer = PeerProcess(name, arguments.peers.resolve())
+                peer = PeerProcess(name, folders.peers)
                 peers[name] = stack.enter_context(closing(peer))
                 versions[name] = peer.version
             except Absent as reason:
@@ -71,10 +70,14 @@ def run_row(row: Row, programs: Path, arguments: argparse.Namespace) -> results.
                 versions[name] = "(absent)"
         print(f"\n### {row.name}\n\n{table.table([])}", flush=True)
         for case in cases:
-            for line in run_case(row, case, programs, peers):
-                print(table.table_line(line), flush=True)
-                lines.append(line)
-    return results.RowResult(row.name, describe_hardware(), versions, lines)
+            try:
+                for line in run_case(row, case, folders, peers):
+                    print(table.table_line(line), flush=True)
+                    lines.append(line)
+            except Absent as reason:
+                left_out.append(f"Left out: {case.work}, because {reason}.")
+                print(left_out[-1], file=sys.stderr)
+    return results.RowResult(row.name, describe_hardware(), versions, left_out, lines)
 
 
 def publish() -> None:
@@ -87,12 +90,12 @@ def publish() -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    programs = build(arguments.build.resolve())
+    folders = Folders(build(arguments.build.resolve()), arguments.peers.resolve())
     # Every contender inherits the same cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
     failed = False
     for name in arguments.rows or ROWS:
-        result = run_row(ROWS[name], programs, arguments)
+        result = run_row(ROWS[name], folders, arguments.quick)
         failed |= any(line.ours is None for line in result.lines)
         if not arguments.quick:
             results.save(result, RESULTS)

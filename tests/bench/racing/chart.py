@@ -28,7 +28,7 @@ def gather(results: list[RowResult]) -> dict[tuple[str, str, str], list[Mark]]:
                 bounded = all(line.counters.get(k, 0) <= most for k, most in line.bounds.items())
                 met = ratio is not None and ratio <= comparison.limit and bounded
                 mark = Mark(1 / ratio if ratio else None, 1 / comparison.limit, met)
-                groups[result.name, line.group, comparison.against].append(mark)
+                groups[result.name, comparison.group, comparison.against].append(mark)
     return groups
 
 

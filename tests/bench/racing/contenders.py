@@ -6,12 +6,11 @@ import re
 import signal
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from racing.environments import BIND_THREADS, PEERS, Absent
-from racing.row import THREADS, Parameters
+from racing.row import THREADS, Parameters, Turn
 
 REPETITIONS = 3
 SECONDS_PER_REPETITION = 0.01
@@ -23,17 +22,6 @@ KEEP_MEMORY = (
 )
 
 
-@dataclass
-class Turn:
-    """What one benchmark, or one peer in one setting, did in one turn."""
-
-    name: str
-    setting: str = ""
-    seconds: list[float] = field(default_factory=list)
-    counters: dict[str, float] = field(default_factory=dict)
-    error: str = ""
-
-
 def run_program(program: Path, parameters: Parameters, benchmarks: Iterable[str]) -> list[Turn]:
     """Runs some benchmarks of a row's program, in each of their settings."""
     names = list(benchmarks)
@@ -43,7 +31,10 @@ def run_program(program: Path, parameters: Parameters, benchmarks: Iterable[str]
         f"--benchmark_repetitions={REPETITIONS}",
         f"--benchmark_min_time={SECONDS_PER_REPETITION}",
         "--benchmark_format=json",
-        *(f"{key}={','.join(map(str, values))}" for key, values in parameters.items()),
+        *(
+            f"{key}={value if isinstance(value, str) else ','.join(map(str, value))}"
+            for key, value in parameters.items()
+        ),
     ]
     finished = subprocess.run(
         command, stdout=subprocess.PIPE, text=True, check=False, env=os.environ | BIND_THREADS

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from racing.contenders import PeerProcess, Turn, run_program
+from racing.contenders import PeerProcess, run_program
 from racing.results import Comparison, Line, Timing
-from racing.row import FASTEST_PEER, Case, Goal, Row
+from racing.row import FASTEST_PEER, Case, Folders, Goal, Row, Turn
 
 ROUNDS = 3
 
@@ -22,7 +22,8 @@ def take_turns(
         names |= {target.against for goal in goals for target in goal.targets} - {FASTEST_PEER}
         by_contender = defaultdict(list)
         for name in sorted(names):
-            by_contender[contender_of(name)].append(name)
+            if contender_of(name) not in case.peers:
+                by_contender[contender_of(name)].append(name)
         for benchmarks in by_contender.values():
             turns += run_program(programs / f"{row.name}_bench", case.parameters, benchmarks)
         for name in case.peers:
@@ -54,7 +55,15 @@ def best_timings(turns: list[Turn]) -> dict[str, Timing]:
     return best
 
 
-def judge(case: Case, goal: Goal, turns: list[Turn], probed: dict[str, float]) -> Line:
+def bounds_of(goal: Goal, turns: list[Turn]) -> dict[str, float]:
+    bounds = dict(goal.bounds)
+    for target in goal.targets:
+        for name in target.counters:
+            bounds[name] = min(turn.counters[name] for turn in turns if turn.name == target.against)
+    return bounds
+
+
+def judge(case: Case, goal: Goal, turns: list[Turn]) -> Line:
     timings = best_timings(turns)
     peers = sorted(
         (timings[name] for name in case.peers if name in timings), key=lambda t: t.median
@@ -62,13 +71,16 @@ def judge(case: Case, goal: Goal, turns: list[Turn], probed: dict[str, float]) -
     if peers:
         timings[FASTEST_PEER] = peers[0]
     comparisons = [
-        Comparison(contender_of(target.against), timings.get(target.against), target.limit)
-        for target in goal.targets
+        Comparison(t.group or goal.group, contender_of(t.against), timings.get(t.against), t.limit)
+        for t in goal.targets
     ]
     compared = [comparison.timing for comparison in comparisons]
-    beside = [timings[name] for name in case.beside if name in timings] + peers
+    beside = [timings[name] for name in case.beside if name in timings]
+    # The peers' times mean nothing beside a goal that has a peer's other work as its target.
+    if not any(contender_of(target.against) in case.peers for target in goal.targets):
+        beside += peers
     ours = [turn for turn in turns if turn.name == goal.benchmark]
-    counters = dict(probed)
+    counters: dict[str, float] = {}
     for turn in ours:
         counters |= {
             key: max(value, counters.get(key, value)) for key, value in turn.counters.items()
@@ -80,19 +92,23 @@ def judge(case: Case, goal: Goal, turns: list[Turn], probed: dict[str, float]) -
         if turn.error and turn.name in involved
     }
     return Line(
-        group=goal.group,
         work=", ".join(filter(None, (case.work, goal.detail))),
         nearby=case.nearby,
         ours=None if any(turn.error for turn in ours) else timings.get(goal.benchmark),
         comparisons=comparisons,
         beside=[timing for timing in beside if timing not in compared],
         counters=counters,
-        bounds=dict(goal.bounds),
+        bounds=bounds_of(goal, turns),
         errors=sorted(errors),
     )
 
 
-def run_case(row: Row, case: Case, programs: Path, peers: Mapping[str, PeerProcess]) -> list[Line]:
-    turns = take_turns(row, case, programs, peers)
-    probed = row.probe(programs, case.parameters) if row.probe else {}
-    return [judge(case, goal, turns, probed) for goal in case.goals]
+def run_case(
+    row: Row, case: Case, folders: Folders, peers: Mapping[str, PeerProcess]
+) -> list[Line]:
+    if case.prepare:
+        case.prepare(folders)
+    turns = take_turns(row, case, folders.programs, peers)
+    if case.probe:
+        turns += case.probe(folders)
+    return [judge(case, goal, turns) for goal in case.goals]

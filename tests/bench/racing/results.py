@@ -16,6 +16,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Comparison:
+    group: str
     against: str
     timing: Timing | None
     limit: float
@@ -23,7 +24,6 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Line:
-    group: str
     work: str
     nearby: bool
     ours: Timing | None  # None if it failed
@@ -52,6 +52,7 @@ class RowResult:
     name: str
     hardware: str
     peers: dict[str, str]  # each one's version, or why it was absent
+    left_out: list[str]  # the cases that could not run, and why
     lines: list[Line]
 
 
@@ -63,7 +64,9 @@ def write_whole(path: Path, contents: str) -> None:
 
 def save(result: RowResult, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_whole(folder / f"{result.name}.json", json.dumps(asdict(result), indent=1))
+    # A line of the file for each of the table keeps its diffs short.
+    contents = json.dumps(asdict(result)).replace('{"work":', '\n{"work":').replace(" \n", "\n")
+    write_whole(folder / f"{result.name}.json", contents + "\n")
 
 
 def load(name: str, folder: Path) -> RowResult | None:

@@ -7,10 +7,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 Shape = tuple[int, ...]
-Parameters = Mapping[str, Shape]
+Parameters = Mapping[str, Shape | str]
 
+ROOT = Path(__file__).resolve().parents[3]
+WORK = ROOT / "build/race"
 THREADS = 2
 FASTEST_PEER = "fastest peer"
+
+
+@dataclass(frozen=True)
+class Folders:
+    programs: Path
+    peers: Path
+
+
+@dataclass
+class Turn:
+    """What one benchmark, or one peer in one setting, did in one turn."""
+
+    name: str
+    setting: str = ""
+    seconds: list[float] = field(default_factory=list)
+    counters: dict[str, float] = field(default_factory=dict)
+    error: str = ""
 
 
 @dataclass(frozen=True)
@@ -19,6 +38,8 @@ class Target:
 
     against: str
     limit: float
+    counters: Sequence[str] = ()  # of these too, ours is at most the other's
+    group: str = ""  # its line of the chart, if not its goal's
 
 
 @dataclass(frozen=True)
@@ -43,6 +64,8 @@ class Case:
     peers: Sequence[str] = ()
     beside: Sequence[str] = ()  # benchmarks that are shown, but that no target names
     nearby: bool = False
+    prepare: Callable[[Folders], None] | None = None  # makes its files, or raises Absent
+    probe: Callable[[Folders], list[Turn]] | None = None  # what neither program nor peers measure
 
 
 @dataclass(frozen=True)
@@ -51,8 +74,6 @@ class Row:
 
     name: str
     cases: Sequence[Case]
-    # Counters that a benchmark cannot take itself, given the folder of programs.
-    probe: Callable[[Path, Parameters], dict[str, float]] | None = None
 
 
 def with_nearby(shape: Shape) -> list[tuple[Shape, bool]]:

@@ -21,6 +21,10 @@ def ratio_text(ratio: float | None) -> str:
     return f"{ratio:.3g}" if ratio >= 0.4 else f"1/{1 / ratio:.3g}"
 
 
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def timed(timing: Timing) -> str:
     spread = "" if timing.spread is None else f" ±{timing.spread / 2:.0%}"
     return duration(timing.median) + spread
@@ -33,8 +37,8 @@ def named(timing: Timing) -> str:
 
 def notes(line: Line) -> str:
     counters = [
-        f"{name}: {value:.{6 if value >= 1000 else 3}g}"
-        + (f" (at most {line.bounds[name]:g})" if name in line.bounds else "")
+        f"{name}: {amount(value)}"
+        + (f" (at most {amount(line.bounds[name])})" if name in line.bounds else "")
         for name, value in line.counters.items()
     ]
     others = [f"{timing.contender} {duration(timing.median)}" for timing in line.beside]
@@ -65,7 +69,8 @@ def section(result: RowResult) -> str:
     body = table(lines)
     if len(lines) > LONGEST_OPEN_TABLE:
         body = f"<details><summary>All {len(lines)} lines</summary>\n\n{body}\n\n</details>"
-    return f"### {result.name}\n\n{met} of {len(lines)} met.\n\n{body}"
+    summary = " ".join([f"{met} of {len(lines)} met.", *result.left_out])
+    return f"### {result.name}\n\n{summary}\n\n{body}"
 
 
 def with_results(page: str, results: list[RowResult]) -> str:

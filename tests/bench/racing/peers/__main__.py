@@ -71,7 +71,8 @@ def main() -> None:
         if request != entered:
             entered, entrants = request, []
             row, parameters = json.loads(request)
-            job = getattr(work, row)(**{key: tuple(value) for key, value in parameters.items()})
+            given = {k: tuple(v) if isinstance(v, list) else v for k, v in parameters.items()}
+            job = getattr(work, row)(**given)
             entrants, turns = enter(getattr(peer, row), job)
         samples = [entrant.take_turn() for entrant in entrants]
         turns += [

@@ -14,24 +14,26 @@ from racing.row import THREADS
 VERSION = ort.__version__
 
 
-def open_session(model: bytes) -> Any:
+def open_session(model: bytes | str, threads: int = THREADS) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = THREADS
+    options.intra_op_num_threads = threads
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def bind(session: Any, inputs: list[Array], output: Array) -> Any:
     binding = session.io_binding()
-    for i, array in enumerate(inputs):
-        binding.bind_cpu_input(f"x{i}", array)
-    binding.bind_output("y", "cpu", 0, np.float32, output.shape, output.ctypes.data)
+    for port, array in zip(session.get_inputs(), inputs, strict=True):
+        binding.bind_cpu_input(port.name, array)
+    name = session.get_outputs()[0].name
+    binding.bind_output(name, "cpu", 0, np.float32, output.shape, output.ctypes.data)
     return binding
 
 
-def settings(graph: Callable[[Work], bytes], work: Work) -> Trials:
-    session = open_session(graph(work))
-    feed = {f"x{i}": array for i, array in enumerate(work.inputs)}
-    yield Trial("", partial(session.run, ["y"], feed), lambda outputs: outputs[0])
+def settings(graph: Callable[[Work], bytes | str], work: Work) -> Trials:
+    session = open_session(graph(work), work.threads)
+    feed = {port.name: x for port, x in zip(session.get_inputs(), work.inputs, strict=True)}
+    outputs = [session.get_outputs()[0].name]
+    yield Trial("", partial(session.run, outputs, feed), lambda results: results[0])
     kept = np.empty(work.expected.shape, np.float32)
     binding = bind(session, work.inputs, kept)
     yield Trial("bound buffers", partial(session.run_with_iobinding, binding), lambda _: kept)
@@ -57,3 +59,4 @@ def append(work: Work) -> Trials:
 stack = partial(settings, graphs.stack)
 broadcast = tiny = partial(settings, graphs.add)
 reduce = partial(settings, graphs.reduce)
+models = partial(settings, lambda work: work.model)

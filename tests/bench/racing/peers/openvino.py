@@ -14,14 +14,14 @@ from racing.row import THREADS
 VERSION = ov.__version__.split("-")[0]
 OPTIONS = {
     "PERFORMANCE_HINT": "LATENCY",
-    "INFERENCE_NUM_THREADS": THREADS,
     "INFERENCE_PRECISION_HINT": "f32",  # where it can, it would otherwise compute in bfloat16
 }
 
 
-def compile_model(model: bytes) -> Any:
+def compile_model(model: bytes | str, threads: int = THREADS) -> Any:
     core = ov.Core()
-    return core.compile_model(core.read_model(model), "CPU", OPTIONS)
+    options = OPTIONS | {"INFERENCE_NUM_THREADS": str(threads)}
+    return core.compile_model(core.read_model(model), "CPU", options)
 
 
 def bind(compiled: Any, inputs: list[Any], output: Any) -> Any:
@@ -37,9 +37,10 @@ def owned(array: Array) -> Any:
     return ov.Tensor(array, shared_memory=False)
 
 
-def settings(graph: Callable[[Work], bytes], work: Work) -> Trials:
+def settings(graph: Callable[[Work], bytes | str], work: Work) -> Trials:
     kept = ov.Tensor(ov.Type.f32, ov.Shape(work.expected.shape))
-    run = bind(compile_model(graph(work)), [owned(array) for array in work.inputs], kept)
+    compiled = compile_model(graph(work), work.threads)
+    run = bind(compiled, [owned(array) for array in work.inputs], kept)
     yield Trial("bound buffers", run, lambda _: np.asarray(kept.data))
 
 
@@ -53,3 +54,4 @@ def ring(work: Work) -> Trials:
 stack = partial(settings, graphs.stack)
 broadcast = tiny = partial(settings, graphs.add)
 reduce = partial(settings, graphs.reduce)
+models = partial(settings, lambda work: work.model)

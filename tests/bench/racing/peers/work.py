@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from racing.row import Shape
+from racing.row import THREADS, Shape
 
 Array = Any  # of whichever library
 
@@ -19,6 +19,8 @@ class Work:
     tolerance: Array = 0
     axes: Shape = ()
     dilation: int = 0
+    model: str = ""  # an ONNX file
+    threads: int = THREADS
 
 
 @dataclass(frozen=True)
@@ -87,3 +89,9 @@ def append(shape: Shape) -> Work:
 def tiny(shape: Shape) -> Work:
     a, b = noise(shape, 1), noise(shape, 2)
     return Work([a, b], a + b)
+
+
+def models(model: str, threads: Shape) -> Work:
+    x, expected = np.load(f"{model}/input.npy"), np.load(f"{model}/expected.npy")
+    tolerance = 1e-4 * abs(expected).max()
+    return Work([x], expected, tolerance, model=f"{model}/model.onnx", threads=threads[0])

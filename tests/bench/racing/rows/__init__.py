@@ -1,5 +1,18 @@
 """The rows, in the order of the table."""
 
-from racing.rows import append, broadcast, cut, reduce, ring, stack, tiny
+from racing.rows import (
+    append,
+    broadcast,
+    cut,
+    identity,
+    mixed,
+    models,
+    plan,
+    reduce,
+    ring,
+    stack,
+    tiny,
+)
 
-ROWS = {row.ROW.name: row.ROW for row in (ring, stack, broadcast, reduce, append, tiny, cut)}
+MODULES = (ring, identity, mixed, broadcast, stack, tiny, reduce, append, cut, models, plan)
+ROWS = {module.ROW.name: module.ROW for module in MODULES}

@@ -1,0 +1,74 @@
+import json
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+
+from racing.contenders import KEEP_MEMORY
+from racing.environments import PEERS, Absent
+from racing.measure import ROUNDS
+from racing.row import FASTEST_PEER, THREADS, WORK, Case, Folders, Goal, Row, Target, Turn
+
+ORT = "ONNX Runtime"
+ORT_FIRST_RESULT = f"{ORT}/first result"
+MOVED = "bytes copied by operators"
+GENERATOR = Path(__file__).parents[1] / "peers/networks.py"
+
+
+def with_ort(folders: Folders, module: str, *arguments: str, **variables: str) -> str:
+    command = [str(PEERS[ORT].python(folders.peers)), "-B", "-m", f"racing.peers.{module}"]
+    environment = os.environ | PEERS[ORT].variables | variables
+    return subprocess.check_output([*command, *arguments], text=True, env=environment)
+
+
+def generate(folder: Path, source: str, folders: Folders) -> None:
+    last_written = folder / "expected.npy"
+    if not last_written.exists() or last_written.stat().st_mtime < GENERATOR.stat().st_mtime:
+        with_ort(folders, "networks", str(folder), source)
+
+
+def fetch(folder: Path, name: str, folders: Folders) -> None:
+    source = Path(os.environ.get("OPDOCK_MODELS", ""), name, "model.onnx")
+    if "OPDOCK_MODELS" not in os.environ or not source.exists():
+        raise Absent(f"OPDOCK_MODELS does not name a folder with {name}/model.onnx")
+    with_ort(folders, "networks", str(folder), str(source))
+
+
+def first_results(folder: Path, threads: int, folders: Folders) -> list[Turn]:
+    """One way of using malloc may load faster, and the other take less memory."""
+    run = partial(with_ort, folders, "first_result", str(folder), str(threads))
+    return [
+        Turn(ORT_FIRST_RESULT, setting, **json.loads(run(GLIBC_TUNABLES=tunables)))
+        for _ in range(ROUNDS)
+        for setting, tunables in (("", ""), ("memory kept", KEEP_MEMORY))
+    ]
+
+
+def case(title: str, name: str, limit: float = 1, threads: int = THREADS) -> Case:
+    folder = WORK / "models" / name
+    targets = [Target(FASTEST_PEER, limit), Target("eager", 1, group="each model")]
+    first = Target(ORT_FIRST_RESULT, 1, counters=("peak MiB",))
+    return Case(
+        title,
+        {"model": str(folder), "threads": (threads,)},
+        [
+            Goal(title, targets, bounds={MOVED: 0} if name == "densenet121" else {}),
+            Goal("first result", [first], "first result", "from load to first result"),
+        ],
+        peers=(ORT, "OpenVINO"),
+        prepare=partial(fetch if name == "mnist" else generate, folder, name),
+        probe=partial(first_results, folder, threads),
+    )
+
+
+ROW = Row(
+    "models",
+    [
+        case("ResNet-50", "resnet50"),
+        case("DenseNet-121", "densenet121", 1 / 1.2),
+        case("SqueezeNet", "squeezenet"),
+        case("ShuffleNet", "shufflenet"),
+        case("Inception v2", "inception_v2"),
+        case("mnist, one thread", "mnist", 1 / 1.3, threads=1),
+    ],
+)
