@@ -55,6 +55,7 @@ add_library(opdock SHARED
   ops/elementwise.cpp
   ops/linear.cpp
   ops/movement.cpp
+  ops/random.cpp
   ops/reduce.cpp
   ops/rules.cpp
   ops/slice.cpp

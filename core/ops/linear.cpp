@@ -95,15 +95,25 @@ struct Sliding {
   Shape window, stride, dilation, padding;
 };
 
+void check_bias(const Inference& call, int64_t filters) {
+  if (call.input_count() > 2 && !std::ranges::equal(call.input(2).shape(), Shape{filters})) {
+    fail(OD_INVALID_ARGUMENT, "the bias has shape ", call.input(2).shape(), ", but must have ",
+         Shape{filters}, ", one value for each filter");
+  }
+}
+
+[[noreturn]] void refuse_weight(const Inference& call, const std::string& why) {
+  const int64_t groups = call.integer("groups");
+  fail(OD_INVALID_ARGUMENT, "the weight has shape ", call.input(1).shape(),
+       ", but for an input of shape ", call.input(0).shape(),
+       groups == 1 ? "" : text(" in ", groups, " groups"), ' ', why);
+}
+
 void infer_conv(Inference& call) {
   const DescView x = call.input(0);
   const DescView weight = call.input(1);
   const int64_t groups = call.integer("groups");
-  const auto refuse = [&](const auto&... why) {
-    fail(OD_INVALID_ARGUMENT, "the weight has shape ", weight.shape(),
-         ", but for an input of shape ", x.shape(),
-         groups == 1 ? "" : text(" in ", groups, " groups"), ' ', why...);
-  };
+  const auto refuse = [&](const auto&... why) { refuse_weight(call, text(why...)); };
   if (weight.rank() != spatial_rank(x) + 2) refuse("it must have ", x.rank(), " axes");
   if (groups < 1 || x.extent(1) % groups != 0 || weight.extent(0) % groups != 0) {
     refuse("both the channels and the filters must divide into the groups");
@@ -111,13 +121,82 @@ void infer_conv(Inference& call) {
   if (weight.extent(1) != x.extent(1) / groups) refuse("its axis 1 must be ", x.extent(1) / groups);
   if (std::ranges::min(weight.shape().subspan(2)) < 1)
     refuse("it needs a tap on every spatial axis");
-  if (call.input_count() > 2 &&
-      !std::ranges::equal(call.input(2).shape(), weight.shape().first(1))) {
-    fail(OD_INVALID_ARGUMENT, "the bias has shape ", call.input(2).shape(), ", but must have ",
-         weight.shape().first(1), ", one value for each filter");
-  }
+  check_bias(call, weight.extent(0));
   const Sliding sliding(call, weight.shape().subspan(2), call.ints("stride"));
   call.add_output(unify(call, Domain::kFloats), sliding.output_shape(x, weight.extent(0), false));
+}
+
+void infer_conv_transpose(Inference& call) {
+  const DescView x = call.input(0);
+  const DescView weight = call.input(1);
+  const int64_t groups = call.integer("groups");
+  const auto refuse = [&](const auto&... why) { refuse_weight(call, text(why...)); };
+  const int spatial = spatial_rank(x);
+  if (weight.rank() != x.rank()) refuse("it must have ", x.rank(), " axes");
+  if (groups < 1 || x.extent(1) % groups != 0) refuse("the channels must divide into the groups");
+  if (weight.extent(0) != x.extent(1)) refuse("its axis 0 must be ", x.extent(1));
+  if (std::ranges::min(weight.shape().subspan(2)) < 1)
+    refuse("it needs a tap on every spatial axis");
+  Shape shape{x.extent(0), checked_product(weight.extent(1), groups)};
+  check_bias(call, shape[1]);
+
+  const Sliding sliding(call, weight.shape().subspan(2), call.ints("stride"));
+  const Shape extra = per_axis(call, "output_padding", call.ints("output_padding"), spatial, 0);
+  for (int axis = 0; axis < spatial; ++axis) {
+    if (extra[axis] >= std::max(sliding.stride[axis], sliding.dilation[axis])) {
+      fail(OD_INVALID_ARGUMENT, "output_padding ", extra, " must be less than the stride, ",
+           sliding.stride, ", or the dilation, ", sliding.dilation);
+    }
+    const int64_t last_start = checked_product(x.extent(axis + 2) - 1, sliding.stride[axis]);
+    const int64_t whole = checked_sum(checked_sum(last_start, sliding.reach(axis)), extra[axis]);
+    shape.push_back(whole - sliding.padding[axis] - sliding.padding[axis + spatial]);
+    if (x.extent(axis + 2) == 0 || shape.back() < 1) {
+      fail(OD_INVALID_ARGUMENT, "operand 0, of shape ", x.shape(), ", with padding ",
+           sliding.padding, " leaves nothing on axis ", axis + 2);
+    }
+  }
+  call.add_output(unify(call, Domain::kFloats), shape);
+}
+
+// Those of the convolution that reads what a transposed one writes. Without groups, it is a view.
+Tensor mirrored_weight(const Tensor& weight, int64_t groups) {
+  Shape shape = weight.shape();
+  Shape split = shape;
+  split[0] /= groups;
+  split.insert(split.begin(), groups);
+  Shape axes(split.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[1], axes[2]);
+  shape[0] = groups * split[2];
+  shape[1] = split[1];
+  std::vector<Range> backwards(shape.size(), {.step = -1});
+  backwards[0] = backwards[1] = {};
+  return slice(reshape(transpose(reshape(weight, split), axes), shape), backwards);
+}
+
+// A convolution over the input with zeros between its elements.
+Results decompose_conv_transpose(const Signature& call, const Results& inputs) {
+  const DType dtype = call.output().dtype();
+  const Tensor x = cast(inputs[0], dtype);
+  const int spatial = x.rank() - 2;
+  const Ints stride = call.ints("stride");
+  const Ints padding = call.ints("padding");
+  Shape spread = x.shape();
+  std::vector<Range> elements(x.rank());
+  std::vector<Range> kept(x.rank());
+  for (int i = 0, axis = 2; i < spatial; ++i, ++axis) {
+    const int64_t margin = (inputs[1].extent(axis) - 1) * call.ints("dilation")[i];
+    const int64_t end = margin + (x.extent(axis) - 1) * stride[i] + 1;
+    spread[axis] = checked_sum(end, margin + call.ints("output_padding")[i]);
+    elements[axis] = {margin, end, stride[i]};
+    kept[axis] = {padding[i], spread[axis] - padding[i + spatial]};
+  }
+  Tensor canvas = broadcast_to(scalar(0, x), spread);
+  assign(canvas, elements, x);
+  const int64_t groups = call.integer("groups");
+  return {conv(slice(canvas, kept), mirrored_weight(inputs[1], groups),
+               inputs.size() > 2 ? inputs[2] : Tensor(),
+               {.dilation = copy_of(call.ints("dilation")), .groups = groups})};
 }
 
 void infer_pool(Inference& call) {
@@ -155,6 +234,18 @@ void add_linear(Registrar& registrar) {
        .attributes = {{"stride", OD_INTS, Shape{1}}, padding, dilation, {"groups", OD_INT, 1}},
        .weights = 0b110,
        .infer = infer_conv});
+  add_operator(registrar, {.name = "conv_transpose",
+                           .summary = "The transpose of conv: spreads each element over a window",
+                           .min_inputs = 2,
+                           .max_inputs = 3,
+                           .attributes = {{"stride", OD_INTS, Shape{1}},
+                                          padding,
+                                          dilation,
+                                          {"groups", OD_INT, 1},
+                                          {"output_padding", OD_INTS, Shape{0}}},
+                           .weights = 0b110,
+                           .infer = infer_conv_transpose,
+                           .decompose = decompose_conv_transpose});
 
   OperatorDef pool{.name = "max_pool",
                    .summary = "The greatest element of each window",

@@ -11,6 +11,7 @@ void add_all(Registrar& registrar) {
   ops::add_elementwise(registrar);
   ops::add_linear(registrar);
   ops::add_movement(registrar);
+  ops::add_random(registrar);
   ops::add_reductions(registrar);
   ops::add_slices(registrar);
   ops::add_views(registrar);

@@ -12,6 +12,7 @@ namespace ops {
 void add_elementwise(Registrar& registrar);
 void add_linear(Registrar& registrar);
 void add_movement(Registrar& registrar);
+void add_random(Registrar& registrar);
 void add_reductions(Registrar& registrar);
 void add_slices(Registrar& registrar);
 void add_views(Registrar& registrar);

@@ -66,6 +66,14 @@ inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, 
                                                    window.after, attributes(epilogue), true);
 }
 
+inline PrimitiveDesc deconv_desc(const dnnl::engine& engine, const MemoryDesc& x,
+                                 const MemoryDesc& w, const MemoryDesc& bias, const MemoryDesc& y,
+                                 const Window& window) {
+  return dnnl::deconvolution_forward::primitive_desc(
+      engine, kInference, dnnl::algorithm::deconvolution_direct, x, w, bias, y, window.stride,
+      window.dilation, window.before, window.after, attributes(), true);
+}
+
 inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
                                const MemoryDesc& x, const MemoryDesc& y, const Window& window) {
   return dnnl::pooling_forward::primitive_desc(engine, kInference, algorithm, x, y, window.stride,
@@ -96,6 +104,15 @@ inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, 
   const dnnl::convolution_forward::desc desc(kInference, kDirect, x, w, bias, y, window.stride,
                                              window.dilation, window.before, window.after);
   return dnnl::convolution_forward::primitive_desc(desc, attributes(epilogue), engine, true);
+}
+
+inline PrimitiveDesc deconv_desc(const dnnl::engine& engine, const MemoryDesc& x,
+                                 const MemoryDesc& w, const MemoryDesc& bias, const MemoryDesc& y,
+                                 const Window& window) {
+  const dnnl::deconvolution_forward::desc desc(kInference, dnnl::algorithm::deconvolution_direct, x,
+                                               w, bias, y, window.stride, window.dilation,
+                                               window.before, window.after);
+  return dnnl::deconvolution_forward::primitive_desc(desc, attributes(), engine, true);
 }
 
 inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,

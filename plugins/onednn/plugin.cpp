@@ -8,6 +8,7 @@ void add_all(Registrar& registrar) {
   registrar.add_note(text("oneDNN ", version.major, '.', version.minor, '.', version.patch));
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   add_conv(registrar, engine);
+  add_conv_transpose(registrar, engine);
   add_matmul(registrar, engine);
   add_pools(registrar, engine);
   add_reorder(registrar, engine);

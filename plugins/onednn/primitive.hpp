@@ -7,6 +7,7 @@
 namespace opdock::onednn {
 
 void add_conv(Registrar& registrar, const dnnl::engine& engine);
+void add_conv_transpose(Registrar& registrar, const dnnl::engine& engine);
 void add_matmul(Registrar& registrar, const dnnl::engine& engine);
 void add_pools(Registrar& registrar, const dnnl::engine& engine);
 void add_reorder(Registrar& registrar, const dnnl::engine& engine);

@@ -43,6 +43,7 @@ inline Shape list(const Signature& call, std::string_view name) {
 void add_elementwise(Registrar& registrar);
 void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);
+void add_random(Registrar& registrar);
 void add_reductions(Registrar& registrar);
 void add_windows(Registrar& registrar);
 

@@ -9,6 +9,7 @@ namespace {
 void add_all(Registrar& registrar) {
   add_elementwise(registrar);
   add_movement(registrar);
+  add_random(registrar);
   add_reductions(registrar);
   add_matmul(registrar);
   add_windows(registrar);

@@ -81,6 +81,37 @@ Loop conv(const Signature& call) {
   };
 }
 
+Loop conv_transpose(const Signature& call) {
+  return [stride = list(call, "stride"), dilation = list(call, "dilation"),
+          padding = list(call, "padding"),
+          groups = call.integer("groups")](Inputs in, const Operand& out) {
+    const Operand& x = in[0];
+    const Operand& weight = in[1];
+    const int64_t channels = x.extent(1) / groups;
+    const int64_t filters = weight.extent(1);
+    for_each_index(out.shape(), [&](const Index& index) {
+      double sum = in.size() > 2 ? in[2].get<double>(in[2].offset(0, index[1])) : 0;
+      const int64_t first_channel = index[1] / filters * channels;
+      for_each_index(weight.shape().subspan(kLeadingAxes), [&](const Index& tap) {
+        int64_t from = x.offset(0, index[0]);
+        int64_t by = weight.offset(1, index[1] % filters);
+        for (size_t i = 0, axis = kLeadingAxes; i < tap.size(); ++i, ++axis) {
+          // Where the window starts whose tap this would be, if there is one.
+          const int64_t start = index[axis] + padding[i] - tap[i] * dilation[i];
+          if (start < 0 || start % stride[i] != 0 || start / stride[i] >= x.extent(axis)) return;
+          from += x.offset(axis, start / stride[i]);
+          by += weight.offset(axis, tap[i]);
+        }
+        for (int64_t channel = first_channel; channel < first_channel + channels; ++channel) {
+          sum += x.get<double>(from + x.offset(1, channel)) *
+                 weight.get<double>(by + weight.offset(0, channel));
+        }
+      });
+      out.set(index, sum);
+    });
+  };
+}
+
 // `combine` gets the values under a window, and how many of its taps lie in the padded input.
 Loop pool(const Signature& call,
           const std::function<double(const std::vector<double>&, int64_t)>& combine) {
@@ -119,6 +150,7 @@ Loop avg_pool(const Signature& call) {
 
 void add_windows(Registrar& registrar) {
   add_kernel(registrar, "conv", {}, conv);
+  add_kernel(registrar, "conv_transpose", {}, conv_transpose);
   add_kernel(registrar, "max_pool", {}, max_pool);
   add_kernel(registrar, "avg_pool", {}, avg_pool);
 }

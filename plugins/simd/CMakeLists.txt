@@ -8,8 +8,8 @@ opdock_add_plugin(simd plugin.cpp
   engine/assembly.cpp engine/copy.cpp engine/map.cpp engine/nest.cpp engine/program.cpp
   engine/reduction.cpp engine/walk.cpp
   kernels/elementwise.cpp kernels/gather.cpp kernels/movement.cpp kernels/reductions.cpp
-  kernels/chain.cpp kernels/softmax.cpp
-  rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/tile_copy.cpp
+  kernels/chain.cpp kernels/random.cpp kernels/softmax.cpp
+  rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/philox.cpp rows/tile_copy.cpp
   rows/transcendental.cpp)
 target_link_libraries(opdock_simd PRIVATE hwy::hwy)
 # That leaves AVX-512, AVX2 and the baseline; on Arm, NEON.

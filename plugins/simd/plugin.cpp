@@ -11,6 +11,7 @@ void add_all(Registrar& registrar) {
   add_chains(registrar);
   add_movement_kernels(registrar);
   add_gather_kernel(registrar);
+  add_random_kernel(registrar);
   add_reduction_kernels(registrar);
   add_softmax_kernel(registrar);
   add_linear_kernels(registrar);

@@ -226,6 +226,25 @@ TEST_F(OnnxOperator, PadsWindowsAutomatically) {
       OD_INVALID_ARGUMENT, {"y_node", "kernel_shape"}));
 }
 
+TEST_F(OnnxOperator, CutsATransposedConvolutionToSize) {
+  const auto spread = [&](const Bytes& attributes) {
+    return run("ConvTranspose", {row({1, 2}), row({1, 10, 100})},
+               ints_attribute("strides", {2}) + attributes);
+  };
+  EXPECT_TRUE(close(spread({}), row({1, 10, 102, 20, 200})));
+  EXPECT_TRUE(close(spread(ints_attribute("pads", {2, 0}) + ints_attribute("output_padding", {1})),
+                    row({102, 20, 200, 0})));
+  EXPECT_TRUE(close(spread(string_attribute("auto_pad", "SAME_UPPER")), row({1, 10, 102, 20})));
+  EXPECT_TRUE(close(spread(string_attribute("auto_pad", "SAME_LOWER")), row({10, 102, 20, 200})));
+  EXPECT_TRUE(close(spread(ints_attribute("output_shape", {4})), row({10, 102, 20, 200})));
+  EXPECT_TRUE(close(spread(ints_attribute("output_shape", {6})), row({1, 10, 102, 20, 200, 0})));
+  EXPECT_TRUE(fails(
+      [&] {
+        spread(ints_attribute("output_shape", {4, 4}));
+      },
+      OD_INVALID_ARGUMENT, {"output_shape (4, 4)"}));
+}
+
 TEST_F(OnnxOperator, ScalesAndTransposesInGemm) {
   const Tensor a = random({3, 2}, 1);
   const Tensor b = random({4, 3}, 2);

@@ -17,7 +17,7 @@ MakeStep div_step, mod_step, pow_step, where_step, cast_step, cast_like_step;
 DType cast_target(NodeReader& node);
 
 // linear.cpp
-MakeStep matmul_step, gemm_step, conv_step, pool_step, global_pool_step;
+MakeStep matmul_step, gemm_step, conv_step, conv_transpose_step, pool_step, global_pool_step;
 
 // movement.cpp
 MakeStep concat_step, split_step, slice_step, gather_step, pad_step;

@@ -30,6 +30,16 @@ class Window {
   Ints strides() const { return strides_.empty() ? Ints(kOne) : strides_; }
   Ints dilations() const { return dilations_.empty() ? Ints(kOne) : dilations_; }
 
+  // The window of a convolution, which is its weight's.
+  Ints taps_of(const Tensor& weight) const {
+    const Ints taps = weight.desc().shape().subspan(std::min(weight.rank(), 2));
+    if (!taps_.empty() && !std::ranges::equal(taps_, taps)) {
+      fail(OD_INVALID_ARGUMENT, "weights of shape ", weight.shape(), " do not fit kernel_shape ",
+           taps_);
+    }
+    return taps;
+  }
+
   // Checks the window against `x`. `computed` holds the result if it depends on x.
   Ints padding(const Tensor& x, Ints window, Shape& computed) const {
     const size_t axes = window.size();
@@ -55,9 +65,36 @@ class Window {
     return computed;
   }
 
- private:
-  static constexpr std::array<int64_t, 1> kZero{0};
-  static constexpr std::array<int64_t, 1> kOne{1};
+  // For ConvTranspose, where `wanted` or auto_pad may give the result's extents instead of pads.
+  // What is missing at the end of an axis is added to `extra`, its output padding.
+  Shape transposed_padding(const Tensor& x, Ints window, Ints wanted, Shape& extra) const {
+    Shape widths;
+    const Ints given = padding(x, window, widths);
+    const size_t axes = window.size();
+    if (extra.empty()) extra.resize(axes);
+    if (extra.size() != axes || (!wanted.empty() && wanted.size() != axes)) {
+      fail(OD_INVALID_ARGUMENT, "an input of shape ", x.shape(),
+           " does not go with output_padding ", extra, " and output_shape ", wanted);
+    }
+    if (!same_ && wanted.empty()) return {given.begin(), given.end()};
+    widths.resize(2 * axes);
+    for (size_t i = 0; i < axes; ++i) {
+      const int64_t extent = x.extent(static_cast<int>(i) + 2);
+      const int64_t stride = strides_.empty() ? 1 : strides_[i];
+      const int64_t reach = checked_product(window[i] - 1, dilations_.empty() ? 1 : dilations_[i]);
+      const int64_t spread = checked_product(extent, stride);
+      const int64_t excess = spread - (wanted.empty() ? spread : wanted[i]);
+      if (std::max({std::abs(excess), stride, reach, extra[i]}) > INT32_MAX) {
+        fail(OD_INVALID_ARGUMENT, "the padding of axis ", i + 2, " would pass ", INT32_MAX);
+      }
+      const int64_t total = excess - stride + reach + 1 + extra[i];
+      const int64_t cut = std::max<int64_t>(total, 0);
+      extra[i] += cut - total;
+      widths[i] = same_ && !extra_first_ ? cut / 2 : cut - cut / 2;
+      widths[axes + i] = cut - widths[i];
+    }
+    return widths;
+  }
 
   static Shape list(NodeReader& node, std::string_view name, int64_t least) {
     Shape values = node.integers(name).value_or(Shape());
@@ -67,6 +104,10 @@ class Window {
     }
     return values;
   }
+
+ private:
+  static constexpr std::array<int64_t, 1> kZero{0};
+  static constexpr std::array<int64_t, 1> kOne{1};
 
   Shape taps_;
   Shape strides_;
@@ -114,17 +155,30 @@ Step conv_step(NodeReader& node, const char* op) {
   return [op, window = Window(node), groups = node.integer("group").value_or(1)](NodeCall& io) {
     const Tensor& x = io.tensor(0);
     const Tensor& weight = io.tensor(1);
-    const Ints taps = weight.desc().shape().subspan(std::min(weight.rank(), 2));
-    if (!window.taps().empty() && !std::ranges::equal(window.taps(), taps)) {
-      fail(OD_INVALID_ARGUMENT, "weights of shape ", weight.shape(), " do not fit kernel_shape ",
-           window.taps());
-    }
+    const Ints taps = window.taps_of(weight);
     Shape computed;
     io.give(call(op, io.has(2) ? Tensors{x, weight, io.tensor(2)} : Tensors{x, weight},
                  {{"stride", window.strides()},
                   {"padding", window.padding(x, taps, computed)},
                   {"dilation", window.dilations()},
                   {"groups", groups}}));
+  };
+}
+
+Step conv_transpose_step(NodeReader& node, const char* op) {
+  return [op, window = Window(node), groups = node.integer("group").value_or(1),
+          output_padding = Window::list(node, "output_padding", 0),
+          output_shape = Window::list(node, "output_shape", 1)](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    const Tensor& weight = io.tensor(1);
+    Shape extra = output_padding;
+    const Shape padding = window.transposed_padding(x, window.taps_of(weight), output_shape, extra);
+    io.give(call(op, io.has(2) ? Tensors{x, weight, io.tensor(2)} : Tensors{x, weight},
+                 {{"stride", window.strides()},
+                  {"padding", padding},
+                  {"dilation", window.dilations()},
+                  {"groups", groups},
+                  {"output_padding", extra}}));
   };
 }
 

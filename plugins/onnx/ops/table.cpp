@@ -27,6 +27,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Constant",           7, {0},          constant_step},
     {"ConstantOfShape",    9, {1},          constant_of_shape_step},
     {"Conv",               7, {2, 3},       conv_step,              "conv"},
+    {"ConvTranspose",      7, {2, 3},       conv_transpose_step,    "conv_transpose"},
     {"Cos",                7, {1},          float_unary_step,       "cos"},
     {"Div",                7, {2},          div_step,               "divide",        host_binary},
     {"Dropout",            7, {1, 3, 2},    dropout_step},

@@ -10,6 +10,7 @@ void add_elementwise_kernels(Registrar& registrar);
 void add_chains(Registrar& registrar);
 void add_movement_kernels(Registrar& registrar);
 void add_gather_kernel(Registrar& registrar);
+void add_random_kernel(Registrar& registrar);
 void add_reduction_kernels(Registrar& registrar);
 void add_softmax_kernel(Registrar& registrar);
 
