@@ -1,0 +1,115 @@
+// Activations, and dropout.
+#include <numbers>
+
+#include "nn/layer.hpp"
+#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/reduce.hpp"
+
+namespace opdock::nn {
+namespace {
+
+using Function = std::function<Tensor(const Tensor&)>;
+
+// Of one operator.
+Block direct(const Options& options, Function function) {
+  return layer(options, [f = std::move(function)](const Block&, const Tensor& x) { return f(x); });
+}
+
+// Of several.
+Block composed(const Options& options, Function function) {
+  return direct(options,
+                [f = std::move(function)](const Tensor& x) { return narrowed(f(widened(x)), x); });
+}
+
+Tensor relu6(const Tensor& x) { return minimum(relu(x), 6); }
+Tensor silu(const Tensor& x) { return sigmoid(x) * x; }
+Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) / 6; }
+Tensor hard_swish(const Tensor& x) { return hard_sigmoid(x) * x; }
+// In this form, nothing overflows.
+Tensor softplus(const Tensor& x) { return log(exp(-abs(x)) + 1) + relu(x); }
+Tensor mish(const Tensor& x) { return tanh(softplus(x)) * x; }
+
+Tensor exact_gelu(const Tensor& x) { return (erf(x * (1 / std::numbers::sqrt2)) + 1) * x * 0.5; }
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+Tensor tanh_gelu(const Tensor& x) {
+  constexpr double kFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return sigmoid((x * x * (0.044715 * kFactor) + kFactor) * x) * x;
+}
+
+Block gelu(const Options& options) {
+  const bool is_exact = options.choice("approximate", {"none", "tanh"}) == "none";
+  return composed(options, is_exact ? exact_gelu : tanh_gelu);
+}
+
+Block leaky_relu(const Options& options) {
+  return composed(options, [slope = options.real("negative_slope", 0.01)](const Tensor& x) {
+    return prelu(x, slope);
+  });
+}
+
+Block elu(const Options& options) {
+  return composed(options, [alpha = options.real("alpha", 1)](const Tensor& x) {
+    return (exp(minimum(x, 0)) - 1) * alpha + relu(x);
+  });
+}
+
+Block parametric_relu(const Options& options) {
+  const Parameter weight("weight", {options.size("num_parameters", 1)}, options.dtype(),
+                         Initializer::constant(options.real("init", 0.25)));
+  const auto forward = [](const Block& self, const Tensor& x) {
+    const Tensor slopes = self.parameter("weight");
+    return prelu(x, slopes.elements() == 1 ? reshape(slopes, {}) : per_channel(slopes, x));
+  };
+  return layer(options, forward, {weight});
+}
+
+Block softmax_layer(const Options& options) {
+  return direct(options,
+                [axis = options.integer("dim", -1)](const Tensor& x) { return softmax(x, axis); });
+}
+
+Block log_softmax(const Options& options) {
+  return composed(options, [axis = options.integer("dim", -1)](const Tensor& x) {
+    Tensor y = x - max(x, axis, true);
+    y -= log(sum(exp(y), axis, true));
+    return y;
+  });
+}
+
+Block dropout(const Options& options) {
+  return direct(options, [p = options.real("p", 0.5, 0, 1)](const Tensor& x) {
+    if (p == 0 || !ContextScope::current().training()) return x;
+    // 16-bit random numbers would be too coarse for p.
+    const Tensor wide = widened(x);
+    const Tensor factors = where(random_like(wide) < p, 0, scalar(p < 1 ? 1 / (1 - p) : 0, wide));
+    return narrowed(wide * factors, x);
+  });
+}
+
+}  // namespace
+
+void add_activations(Registrar& registrar) {
+  const auto add = [&](const char* name, Block (*make)(const Options&, Function),
+                       Tensor (*function)(const Tensor&)) {
+    add_type(registrar, name, {}, [=](const Options& options) { return make(options, function); });
+  };
+  add("ReLU", direct, relu);
+  add("ReLU6", direct, relu6);
+  add("Sigmoid", direct, sigmoid);
+  add("Tanh", direct, tanh);
+  add("SiLU", composed, silu);
+  add("Hardsigmoid", composed, hard_sigmoid);
+  add("Hardswish", composed, hard_swish);
+  add("Softplus", composed, softplus);
+  add("Mish", composed, mish);
+  add_type(registrar, "GELU", {"approximate"}, gelu);
+  add_type(registrar, "LeakyReLU", {"negative_slope"}, leaky_relu);
+  add_type(registrar, "ELU", {"alpha"}, elu);
+  add_type(registrar, "PReLU", {"num_parameters", "init", "dtype"}, parametric_relu);
+  add_type(registrar, "Softmax", {"dim"}, softmax_layer);
+  add_type(registrar, "LogSoftmax", {"dim"}, log_softmax);
+  add_type(registrar, "Dropout", {"p"}, dropout);
+}
+
+}  // namespace opdock::nn

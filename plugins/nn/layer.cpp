@@ -1,0 +1,53 @@
+#include "nn/layer.hpp"
+
+#include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/movement.hpp"
+
+namespace opdock::nn {
+
+void add_type(Registrar& registrar, std::string_view name, Names valid,
+              std::function<Block(const Options&)> make) {
+  const std::string type = text("nn.", name);
+  add_block_type(registrar, type,
+                 [type, names = std::move(valid), maker = std::move(make)](const Value& given) {
+                   return maker(Options(type, given, names));
+                 });
+}
+
+Block layer(const Options& options, Forward forward,
+            const std::vector<std::optional<Parameter>>& parameters) {
+  const auto run = [body = std::move(forward)](const Block& self, const Value& arguments) {
+    return body(self, arguments[0].tensor());
+  };
+  Block block = Block::define(options.type(), run, {{"input"}});
+  for (const std::optional<Parameter>& parameter : parameters) {
+    if (parameter) parameter->add_to(block);
+  }
+  return block;
+}
+
+Shape axes_from(int first, const Tensor& x) {
+  Shape axes;
+  for (int axis = first; axis < x.rank(); ++axis) axes.push_back(axis);
+  return axes;
+}
+
+int64_t channels_of(const Tensor& x) {
+  if (x.rank() < 2) {
+    fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
+         ", but must have a batch axis and a channel axis");
+  }
+  return x.extent(1);
+}
+
+Tensor per_channel(const Tensor& values, const Tensor& x) {
+  if (values.elements() != channels_of(x)) {
+    fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but axis 1 must be ",
+         values.elements(), ", the layer's channels");
+  }
+  Shape shape(x.rank() - 1, 1);
+  shape[0] = x.extent(1);
+  return reshape(values, shape);
+}
+
+}  // namespace opdock::nn

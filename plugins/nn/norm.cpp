@@ -1,0 +1,209 @@
+// Batch, layer and group normalization.
+#include <cmath>
+
+#include "nn/layer.hpp"
+#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/reduce.hpp"
+
+namespace opdock::nn {
+namespace {
+
+double epsilon_of(const Options& options) { return options.real("eps", 1e-5, 0, INFINITY); }
+
+// The weight and bias that follow a normalization, if they do.
+struct Affine {
+  Affine(const Options& options, const Shape& shape, bool has_weight, bool has_bias) {
+    if (has_weight) weight.emplace(options, "weight", shape, Initializer::constant(1));
+    if (has_bias) bias.emplace(options, "bias", shape, Initializer::constant(0));
+  }
+  Affine(const Options& options, int64_t channels)
+      : Affine(options, {channels}, options.flag("affine", true), options.flag("affine", true)) {}
+
+  std::optional<Parameter> weight;
+  std::optional<Parameter> bias;
+};
+
+// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
+struct Moments {
+  Moments(const Tensor& x, const Shape& axes)
+      : average(mean(x, axes, true)),
+        centered(x - average),
+        variance(mean(centered * centered, axes, true)) {}
+
+  Tensor average;
+  Tensor centered;
+  Tensor variance;
+};
+
+Tensor standardized(const Tensor& x, const Shape& axes, double epsilon) {
+  Moments moments(widened(x), axes);
+  moments.centered *= 1 / sqrt(moments.variance + epsilon);
+  return std::move(moments.centered);
+}
+
+// For a layer whose parameters may not be there to say it.
+void check_channels(const Tensor& x, int64_t expected) {
+  if (channels_of(x) != expected && expected != OD_UNKNOWN) {
+    fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but axis 1 must be ", expected,
+         ", the layer's channels");
+  }
+}
+
+class BatchNorm {
+ public:
+  explicit BatchNorm(const Options& options)
+      : channels_(options.size("num_features", OD_UNKNOWN)),
+        epsilon_(epsilon_of(options)),
+        momentum_(options.real("momentum", 0.1, 0, 1)),
+        is_cumulative_(options.is_none("momentum")),
+        is_tracking_(options.flag("track_running_stats", true)),
+        affine_(options, channels_),
+        mean_("running_mean", {channels_}, options.dtype(), Initializer::constant(0)),
+        variance_("running_var", {channels_}, options.dtype(), Initializer::constant(1)) {}
+
+  static Block make(const Options& options) {
+    const BatchNorm norm(options);
+    Block block = layer(options, norm, {norm.affine_.weight, norm.affine_.bias});
+    if (norm.is_tracking_) {
+      norm.mean_.add_to(block);
+      norm.variance_.add_to(block);
+      block.set_parameter("num_batches_tracked", zeros({}, DType::kInt64));
+    }
+    return block;
+  }
+
+  Tensor operator()(const Block& self, const Tensor& x) const {
+    check_channels(x, channels_);
+    const bool infers = is_tracking_ && !ContextScope::current().training();
+    return narrowed(infers ? by_running_statistics(self, x) : by_batch(self, x), x);
+  }
+
+ private:
+  static Tensor read(const Parameter& parameter, const Block& self, const Tensor& x) {
+    return widened(per_channel(parameter.of(self, x.extent(1)), x));
+  }
+
+  Tensor scale(const Block& self, const Tensor& x, const Tensor& variance) const {
+    const Tensor deviation = sqrt(variance + epsilon_);
+    return affine_.weight ? read(*affine_.weight, self, x) / deviation : 1 / deviation;
+  }
+
+  // One multiplication and one addition by constants, which a plan folds into a convolution.
+  Tensor by_running_statistics(const Block& self, const Tensor& x) const {
+    const Tensor factor = scale(self, x, read(variance_, self, x));
+    const Tensor offset = read(mean_, self, x) * factor;
+    Tensor y = x * factor;
+    y += affine_.bias ? read(*affine_.bias, self, x) - offset : -offset;
+    return y;
+  }
+
+  Tensor by_batch(const Block& self, const Tensor& x) const {
+    const int64_t count = x.elements() / std::max<int64_t>(x.extent(1), 1);
+    if (count < 2) {
+      fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
+           ", but a batch's statistics need more than one value for each channel");
+    }
+    Shape axes = axes_from(1, x);
+    axes[0] = 0;
+    Moments batch(widened(x), axes);
+    Tensor y = std::move(batch.centered);
+    y *= scale(self, x, batch.variance);
+    if (affine_.bias) y += read(*affine_.bias, self, x);
+    if (is_tracking_) {
+      const double unbiased = static_cast<double>(count) / static_cast<double>(count - 1);
+      track(self, x, batch.average, batch.variance * unbiased);
+    }
+    return y;
+  }
+
+  void track(const Block& self, const Tensor& x, const Tensor& average,
+             const Tensor& variance) const {
+    const Tensor batches = self.parameter("num_batches_tracked") + 1;
+    const Tensor share =
+        is_cumulative_ ? 1 / cast(batches, average.dtype()) : scalar(momentum_, average);
+    const auto moved = [&](const Parameter& parameter, const Tensor& target) {
+      const Tensor old = parameter.of(self, x.extent(1));
+      const Tensor blend = per_channel(old, x) * (1 - share) + target * share;
+      return cast(reshape(blend, -1), old.dtype());
+    };
+    const Tensor new_mean = moved(mean_, average);
+    const Tensor new_variance = moved(variance_, variance);
+    self.set_parameter("running_mean", new_mean);
+    self.set_parameter("running_var", new_variance);
+    self.set_parameter("num_batches_tracked", batches);
+  }
+
+  int64_t channels_;
+  double epsilon_;
+  double momentum_;
+  bool is_cumulative_;
+  bool is_tracking_;
+  Affine affine_;
+  Parameter mean_;
+  Parameter variance_;
+};
+
+Block layer_norm(const Options& options) {
+  const Shape shape = options.integers("normalized_shape", 1, Shape{OD_UNKNOWN});
+  const bool has_weight = options.flag("elementwise_affine", true);
+  const Affine affine(options, shape, has_weight, options.flag("bias", true) && has_weight);
+  const auto forward = [=, epsilon = epsilon_of(options)](const Block& self, const Tensor& x) {
+    const int64_t last = x.extent(-1);
+    const Tensor weight = affine.weight ? affine.weight->of(self, last) : Tensor();
+    const Shape expected = weight ? weight.shape() : shape[0] == OD_UNKNOWN ? Shape{last} : shape;
+    const int first = x.rank() - static_cast<int>(expected.size());
+    if (first < 0 || !std::ranges::equal(x.desc().shape().subspan(first), expected)) {
+      fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but must end in ", expected,
+           ", the layer's normalized_shape");
+    }
+    Tensor y = standardized(x, axes_from(first, x), epsilon);
+    if (weight) y *= weight;
+    if (affine.bias) y += affine.bias->of(self, last);
+    return narrowed(y, x);
+  };
+  return layer(options, forward, {affine.weight, affine.bias});
+}
+
+Block group_norm(const Options& options) {
+  const int64_t groups = options.size("num_groups");
+  const int64_t channels = options.size("num_channels", OD_UNKNOWN);
+  if (channels != OD_UNKNOWN && channels % groups != 0) {
+    options.refuse("num_groups", "a divisor of num_channels");
+  }
+  const Affine affine(options, channels);
+  const auto forward = [=, epsilon = epsilon_of(options)](const Block& self, const Tensor& x) {
+    check_channels(x, channels);
+    if (x.extent(1) % groups != 0) {
+      fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
+           ", but its channels must divide into ", groups, " groups");
+    }
+    // Splitting just the channels is a view of any unblocked layout.
+    Shape split = x.shape();
+    split[1] /= groups;
+    split.insert(split.begin() + 1, groups);
+    const Tensor grouped = reshape(x, split);
+    Tensor y = reshape(standardized(grouped, axes_from(2, grouped), epsilon), x.shape());
+    if (affine.weight) y *= per_channel(affine.weight->of(self, x.extent(1)), x);
+    if (affine.bias) y += per_channel(affine.bias->of(self, x.extent(1)), x);
+    return narrowed(y, x);
+  };
+  return layer(options, forward, {affine.weight, affine.bias});
+}
+
+}  // namespace
+
+void add_norms(Registrar& registrar) {
+  add_type(registrar, "BatchNorm",
+           {"num_features", "eps", "momentum", "affine", "track_running_stats", "weight_init",
+            "bias_init", "dtype"},
+           BatchNorm::make);
+  add_type(registrar, "LayerNorm",
+           {"normalized_shape", "eps", "elementwise_affine", "bias", "weight_init", "bias_init",
+            "dtype"},
+           layer_norm);
+  add_type(registrar, "GroupNorm",
+           {"num_groups", "num_channels", "eps", "affine", "weight_init", "bias_init", "dtype"},
+           group_norm);
+}
+
+}  // namespace opdock::nn

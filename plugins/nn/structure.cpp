@@ -1,0 +1,80 @@
+// Blocks that compute nothing themselves: Sequential, Flatten and Identity.
+#include <atomic>
+
+#include "nn/layer.hpp"
+#include "opdock/cpp/movement.hpp"
+
+namespace opdock::nn {
+namespace {
+
+// The children "0", "1", ..., up to the first that is missing.
+std::vector<Block> steps_of(const Block& self) {
+  std::vector<Block> steps;
+  for (;;) {
+    Block step(self.api(), nullptr);
+    od_error* error = self.api()->block_child(self.get(), text(steps.size()).c_str(), step.slot());
+    if (error != nullptr && self.api()->error_code(error) == OD_NOT_FOUND) {
+      self.api()->error_release(error);
+      return steps;
+    }
+    check(self.api(), error);
+    steps.push_back(std::move(step));
+  }
+}
+
+void refuse_stray_children(const Block& self, size_t steps) {
+  const Value report = self.report();
+  const std::vector<Value>& children = report["children"].items();
+  if (children.size() == steps) return;
+  Names names;
+  for (const Value& name : children) names.emplace_back(name.string());
+  fail(OD_INVALID_ARGUMENT, "the children are named ", listed(names),
+       ", but must be numbered from 0 without a gap");
+}
+
+Block sequential(const Options& options) {
+  // A report lists every parameter, so the names are checked only when the length changes.
+  const auto checked_length = std::make_shared<std::atomic<size_t>>(SIZE_MAX);
+  return Block::define(options.type(), [=](const Block& self, const Value& arguments) {
+    const std::vector<Block> steps = steps_of(self);
+    if (steps.size() != *checked_length) {
+      refuse_stray_children(self, steps.size());
+      *checked_length = steps.size();
+    }
+    if (steps.empty()) return arguments.items().size() == 1 ? arguments[0] : arguments;
+    Value result = steps[0].call(arguments.items());
+    for (const Block& step : std::span(steps).subspan(1)) result = step(std::move(result));
+    return result;
+  });
+}
+
+Block flatten(const Options& options) {
+  const int64_t start = options.integer("start_dim", 1);
+  const int64_t end = options.integer("end_dim", -1);
+  return layer(options, [=](const Block&, const Tensor& x) {
+    const int64_t first = start < 0 ? start + x.rank() : start;
+    const int64_t last = end < 0 ? end + x.rank() : end;
+    if (first < 0 || first > last || last >= x.rank()) {
+      fail(OD_OUT_OF_RANGE, "the input has shape ", x.shape(), ", which has no axes from ", start,
+           " to ", end);
+    }
+    Shape shape = x.shape();
+    shape[first] = element_count(Ints(shape).subspan(first, last - first + 1));
+    shape.erase(shape.begin() + first + 1, shape.begin() + last + 1);
+    return reshape(x, shape);
+  });
+}
+
+Block identity(const Options& options) {
+  return layer(options, [](const Block&, const Tensor& x) { return x; });
+}
+
+}  // namespace
+
+void add_structure(Registrar& registrar) {
+  add_type(registrar, "Sequential", {}, sequential);
+  add_type(registrar, "Flatten", {"start_dim", "end_dim"}, flatten);
+  add_type(registrar, "Identity", {}, identity);
+}
+
+}  // namespace opdock::nn
