@@ -179,7 +179,13 @@ class Run {
 
   // A tensor outside the call is known by its storage, as in eager records.
   RecordedOperand recorded(const Place& place, const Descriptor* desc) const {
-    const Buffer& buffer = program_.buffers[place.origin];
+    int known = place.origin;
+    const bool is_temporary = program_.buffers[known].kind == Kind::kTemporary;
+    for (const Place& result : program_.results) {  // a conversion may give the result
+      if (result.origin == place.origin && (is_temporary || result.buffer == place.buffer))
+        known = result.buffer;
+    }
+    const Buffer& buffer = program_.buffers[known];
     const Storage* storage = nullptr;
     if (buffer.kind == Kind::kArgument) {
       storage = &arguments_[buffer.index]->storage();
