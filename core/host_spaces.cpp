@@ -31,7 +31,8 @@ struct PinnedMemory {
   static void* allocate(int64_t bytes) {
     check_fits_memory(bytes);
     void* buffer = map_pages(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    if (mlock(buffer, bytes) == 0) return buffer;
+    // The sanitizers replace mlock with a function that does nothing.
+    if (mlock2(buffer, bytes, 0) == 0) return buffer;
     const int cause = errno;
     munmap(buffer, bytes);
     errno = cause;

@@ -21,6 +21,7 @@ std::string format_table(const std::vector<TableRow>& rows, size_t first_number)
   for (const TableRow& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
+      if (widths[i] == 0) continue;
       const std::string gap(widths[i] - width_of(row[i]), ' ');
       line.append(i < first_number ? row[i] : gap).append(i < first_number ? gap : row[i]) += "  ";
     }

@@ -9,6 +9,9 @@ namespace {
 
 using Json = nlohmann::json;
 
+// Two bytes of text make a value of 150, so the text's size alone is no bound.
+constexpr int64_t kMostValues = int64_t{1} << 20U;
+
 class Builder : public Json::json_sax_t {
  public:
   Value take() { return std::move(whole_); }
@@ -42,6 +45,7 @@ class Builder : public Json::json_sax_t {
   }
 
   bool add(Value value) {
+    if (++count_ > kMostValues) fail(OD_BAD_FILE, "it has more than ", kMostValues, " values");
     if (open_.empty()) {
       whole_ = std::move(value);
     } else {
@@ -66,6 +70,7 @@ class Builder : public Json::json_sax_t {
   std::vector<Value> open_;
   std::string key_;
   Value whole_;
+  int64_t count_ = 0;
 };
 
 std::string dump(const Json& leaf) {

@@ -1,6 +1,6 @@
 #include "core/files/safetensors.hpp"
 
-#include <unordered_set>
+#include <set>
 
 #include "core/files/file.hpp"
 #include "core/files/json.hpp"
@@ -30,10 +30,20 @@ constexpr std::array<NamedDType, 13> kCodes{{
     {DType::kFloat64, "F64"},
 }};
 
+// A tensor and an entry of the metadata may have the same name.
 void check_names(const Value& map, od_code code) {
-  std::unordered_set<std::string_view> names;
+  std::set<std::pair<std::string_view, bool>> names;
   for (const Value& item : map.items()) {
-    if (!names.insert(item.key()).second) fail(code, '"', item.key(), "\" is there twice");
+    if (!names.emplace(item.key(), item.kind() == OD_STRING).second) {
+      fail(code, '"', item.key(), "\" is there twice");
+    }
+  }
+}
+
+// JSON would change any other bytes, and the file would not load back as it was.
+void check_utf8(const std::string& string) {
+  if (parse_json(to_json(string)).string() != string) {
+    fail(OD_INVALID_ARGUMENT, to_json(string), " cannot be saved, because it is not UTF-8");
   }
 }
 
@@ -146,7 +156,9 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
   Value metadata = Value::map();
   std::vector<const Value*> tensors;
   for (const Value& item : map.items()) {
+    check_utf8(item.key());
     if (item.kind() == OD_STRING) {
+      check_utf8(item.string());
       metadata.push_back(item);
     } else if (item.is_tensor() && item.key() != kMetadata) {
       tensors.push_back(&item);

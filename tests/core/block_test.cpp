@@ -1,26 +1,8 @@
+#include "core/fixtures.hpp"
 #include "opdock/plugin.hpp"
-#include "support/support.hpp"
 
 namespace opdock::test {
 namespace {
-
-using Numbers = std::vector<double>;
-
-Block scale(double factor) {
-  Block block = Block::define("Scale", [](const Block& self, const Value& arguments) {
-    return arguments[0].tensor() * self.parameter("factor");
-  });
-  block.set_parameter("factor", full(2, factor));
-  return block;
-}
-
-Block around(const Block& inner) {
-  Block block = Block::define("Around", [](const Block& self, const Value& arguments) {
-    return self.child("inner")(arguments[0]);
-  });
-  block.set_child("inner", inner);
-  return block;
-}
 
 class Blocks : public ::testing::Test {
  protected:

@@ -1,12 +1,8 @@
+#include "core/fixtures.hpp"
 #include "plugins/late/probe.hpp"
-#include "support/support.hpp"
 
 namespace opdock::test {
 namespace {
-
-using Numbers = std::vector<double>;
-
-const std::string kLoadLate = "[plugins]\npaths = ['" TEST_PLUGINS "/late.so']\n";
 
 class Device : public ::testing::Test {
  protected:
