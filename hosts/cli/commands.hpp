@@ -16,6 +16,9 @@ struct Arguments {
   std::vector<std::string> inputs;  // NAME=FILE
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::string output_dir;
+  std::string graph;
+  std::string trace;
+  double seconds = 1;
 };
 
 Value plugins_report(const Runtime& runtime, const Arguments& arguments);
@@ -27,6 +30,11 @@ void print_run(const Value& report);
 Value explain_report(const Runtime& runtime, const Arguments& arguments);
 void print_explain(const Value& report);
 
+Value bench_report(const Runtime& runtime, const Arguments& arguments);
+void print_bench(const Value& report);
+
 void print_json(const Value& report);
+// With U+FFFD for the bytes that are not UTF-8.
+std::string as_utf8(const std::string& bytes);
 
 }  // namespace opdock::cli

@@ -1,39 +1,27 @@
 // opdock explain
 #include <fmt/format.h>
 
-#include <charconv>
 #include <map>
 
-#include "cli/commands.hpp"
-#include "cli/model.hpp"
+#include "cli/graphviz.hpp"
+#include "cli/inputs.hpp"
+#include "cli/picture.hpp"
 #include "cli/words.hpp"
 
 namespace opdock::cli {
 namespace {
 
-Shape parse_shape(const std::string& words) {
-  Shape shape;
-  if (words == "scalar") return shape;
-  const char* end = words.data() + words.size();
-  for (const char* next = words.data();;) {
-    const auto [stop, error] = std::from_chars(next, end, shape.emplace_back());
-    if (error != std::errc() || shape.back() < 0 || (stop != end && *stop != 'x')) {
-      throw UsageError(text("--shape: \"", words, "\" is not a shape such as 1x3x224x224"));
-    }
-    if (stop == end) return shape;
-    next = stop + 1;
+// With the keys that tie them to the records.
+Value describe_as_operands(const std::vector<Port>& ports, const std::vector<Tensor>& tensors) {
+  Value list = Value::list();
+  for (size_t i = 0; i < ports.size(); ++i) {
+    Value operand = describe(ports[i], tensors[i]);
+    operand.push_back(named("layout", tensors[i].layout()));
+    operand.push_back(named("device", tensors[i].device()));
+    operand.push_back(named("id", tensors[i].storage_id()));
+    list.push_back(std::move(operand));
   }
-}
-
-Tensor zeros_for(const Port& port, const std::optional<std::string>& given) {
-  if (!given && (!port.shape || std::ranges::count(*port.shape, OD_UNKNOWN) > 0)) {
-    fail(OD_INVALID_ARGUMENT, "the model leaves the shape of ", port_words(port),
-         " open; give it with --shape");
-  }
-  const Shape shape = given ? parse_shape(*given) : *port.shape;
-  const DType dtype = port.dtype.value_or(DType::kFloat32);
-  check_fits(port, dtype, shape, "--shape");
-  return zeros(shape, dtype);
+  return list;
 }
 
 bool ran_kernel(const Value& record) { return !record["backend"].string().empty(); }
@@ -73,23 +61,10 @@ Value totals_of(const std::vector<Value>& records) {
                      named("fallbacks", fallbacks)});
 }
 
-// float32 and the CPU go without saying, as does the layout of a scalar or a list.
 std::string operands_words(const Value& operands) {
   std::vector<std::string> words;
-  for (const Value& operand : operands.items()) {
-    const std::string& dtype = operand["dtype"].string();
-    const std::string& device = operand["device"].string();
-    const Shape& shape = operand["shape"].ints();
-    words.push_back(text(dtype == "float32" ? "" : dtype + ' ', shape_words(shape),
-                         shape.size() < 2 ? "" : ' ' + operand["layout"].string(),
-                         device == "cpu" ? "" : " on " + device));
-  }
+  for (const Value& operand : operands.items()) words.push_back(operand_words(operand));
   return fmt::to_string(fmt::join(words, ", "));
-}
-
-std::string kernel_words(const Value& choice) {
-  const std::string& kernel = choice["kernel"].string();
-  return text(choice["backend"].string(), kernel.empty() ? "" : "/", kernel);
 }
 
 void print_detail(std::string_view topic, const std::string& words) {
@@ -101,6 +76,7 @@ void print_record(const Value& record) {
   print_line(fmt::format("  {:10}  {} -> {}{}", record["op"].string(),
                          operands_words(record["inputs"]), operands_words(record["outputs"]),
                          how == "kernel" ? "" : text("  (", how, ')')));
+  if (how == "placed") print_detail("free", "its operands were written straight into its result");
   if (ran_kernel(record)) {
     const int64_t scratch = record["scratch_bytes"].integer();
     print_detail(record["fallback"].flag() ? "FALLBACK" : "runs on",
@@ -131,7 +107,8 @@ void print_totals(const Value& totals) {
   };
   std::vector<std::string> ways;
   for (const Value& way : totals["how"].items()) {
-    ways.push_back(count_words(way.integer(), way.key() == "empty" ? "empty result" : way.key()));
+    const char* noun = way.key() == "empty" ? " result" : way.key() == "placed" ? " concat" : "";
+    ways.push_back(count_words(way.integer(), way.key() + noun));
   }
   print_line("Totals (times are the dispatcher's estimates)");
   print_row("operators", fmt::format("{}{}{}", totals["operators"].integer(),
@@ -150,22 +127,18 @@ void print_totals(const Value& totals) {
 }  // namespace
 
 Value explain_report(const Runtime& runtime, const Arguments& arguments) {
+  if (!arguments.graph.empty()) check_picture_name(arguments.graph);
   const Model model(arguments.model);
-  const std::vector<std::optional<std::string>> shapes = model.match(arguments.shapes);
-  std::vector<Tensor> tensors;
-  Value inputs = Value::list();
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    tensors.push_back(zeros_for(model.inputs()[i], shapes[i]));
-    inputs.push_back(describe(model.inputs()[i], tensors.back()));
-  }
-  const std::vector<Value> records = explain([&] { tensors = model(tensors); });
-  Value outputs = Value::list();
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    outputs.push_back(describe(model.outputs()[i], tensors[i]));
-  }
-  return Value::map({named("inputs", inputs), named("outputs", outputs),
-                     named("operators", Value::list(records)), named("totals", totals_of(records)),
-                     named("counters", runtime.counters())});
+  const std::vector<Tensor> inputs = make_inputs(model, arguments, Filling::kZeros);
+  std::vector<Tensor> outputs;
+  const std::vector<Value> records = explain([&] { outputs = model(inputs); });
+  Value report =
+      Value::map({named("inputs", describe_as_operands(model.inputs(), inputs)),
+                  named("outputs", describe_as_operands(model.outputs(), outputs)),
+                  named("operators", Value::list(records)), named("totals", totals_of(records)),
+                  named("counters", runtime.counters())});
+  if (!arguments.graph.empty()) write_picture(arguments.graph, draw_plan(report));
+  return report;
 }
 
 void print_explain(const Value& report) {

@@ -29,4 +29,8 @@ void print_json(const Value& report) {
   std::puts(to_json(report).dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
 
+std::string as_utf8(const std::string& bytes) {
+  return Json::parse(Json(bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
 }  // namespace opdock::cli

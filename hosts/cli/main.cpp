@@ -26,8 +26,18 @@ class CommandLine {
     CLI::App& explain = add("explain", "Show how each operator of a model would run, and why",
                             explain_report, print_explain);
     add_model(explain);
-    add_pairs(explain, "--shape", "NAME=1x3x224x224", arguments_.shapes,
-              "For each input whose shape the model leaves open");
+    add_made_up_inputs(explain);
+    add_file(explain, "--graph", "FILE.dot", arguments_.graph,
+             "Also draw the plan; a .svg, .png or .pdf needs Graphviz");
+
+    CLI::App& bench =
+        add("bench", "Time a model, and show where the time goes", bench_report, print_bench);
+    add_model(bench);
+    add_made_up_inputs(bench);
+    bench.add_option("--seconds", arguments_.seconds, "How long to time calls for (default: 1)")
+        ->type_name("S");
+    add_file(bench, "--trace", "FILE.json", arguments_.trace,
+             "Also write the profile as a Chrome trace");
   }
 
   Status execute(int argc, char** argv) {
@@ -75,6 +85,21 @@ class CommandLine {
 
   void add_model(CLI::App& command) {
     command.add_option("MODEL", arguments_.model, "A model file")->type_name("")->required();
+  }
+
+  void add_made_up_inputs(CLI::App& command) {
+    add_pairs(command, "--shape", "NAME=1x3x224x224", arguments_.shapes,
+              "For each input whose shape the model leaves open");
+    add_pairs(command, "--input", "NAME=FILE.npy", arguments_.inputs,
+              "For an input whose values matter");
+  }
+
+  static void add_file(CLI::App& command, const char* option, const char* form, std::string& path,
+                       const char* summary) {
+    const auto check = [](const std::string& name) {
+      return std::string(name.empty() ? "the file's name is empty" : "");
+    };
+    command.add_option(option, path, summary)->type_name(form)->check(check);
   }
 
   // Each use of the option takes one pair, so the model may follow it.

@@ -80,8 +80,12 @@ void OutputDir::make_staging() {
 
 fs::path OutputDir::add(std::string_view name, std::string_view extension,
                         std::string_view contents) {
+  return add_file(file_name(name, extension, files_.size()), contents);
+}
+
+fs::path OutputDir::add_file(std::string name, std::string_view contents) {
   if (staging_.empty()) make_staging();
-  const File& file = files_.emplace_back(File{file_name(name, extension, files_.size())});
+  const File& file = files_.emplace_back(File{std::move(name)});
   check_write(write_new_file(staging_ / "new" / file.name, contents), folder_ / file.name);
   return folder_ / file.name;
 }
@@ -106,6 +110,12 @@ void OutputDir::commit() {
   }
   files_.clear();
   created_.clear();
+}
+
+void write_file(const fs::path& path, std::string_view contents) {
+  OutputDir folder(path.has_parent_path() ? path.parent_path() : ".");
+  folder.add_file(path.filename(), contents);
+  folder.commit();
 }
 
 }  // namespace opdock::cli

@@ -20,6 +20,8 @@ class OutputDir {
   // and different names give different files.
   std::filesystem::path add(std::string_view name, std::string_view extension,
                             std::string_view contents);
+  // As `add`, with the very name that the file will have.
+  std::filesystem::path add_file(std::string name, std::string_view contents);
   void commit();
 
  private:
@@ -36,5 +38,8 @@ class OutputDir {
   std::vector<std::filesystem::path> created_;  // the folder and its parents, innermost first
   std::vector<File> files_;
 };
+
+// One file, whole or not at all.
+void write_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace opdock::cli

@@ -1,27 +1,11 @@
 // opdock run
-#include "cli/commands.hpp"
-#include "cli/model.hpp"
+#include "cli/inputs.hpp"
 #include "cli/npy.hpp"
 #include "cli/output_dir.hpp"
 #include "cli/words.hpp"
 
 namespace opdock::cli {
 namespace {
-
-std::vector<Tensor> read_inputs(const Model& model, const std::vector<std::string>& pairs) {
-  const std::vector<std::optional<std::string>> files = model.match(pairs);
-  std::string missing;
-  for (size_t i = 0; i < files.size(); ++i) {
-    if (!files[i]) missing += text(missing.empty() ? "" : ", ", port_words(model.inputs()[i]));
-  }
-  if (!missing.empty()) fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", missing);
-  std::vector<Tensor> inputs(files.size());
-  for (size_t i = 0; i < files.size(); ++i) {
-    inputs[i] = npy::read(*files[i]);
-    check_fits(model.inputs()[i], inputs[i].dtype(), inputs[i].shape(), *files[i]);
-  }
-  return inputs;
-}
 
 std::string encode_output(const Port& port, const Tensor& tensor) {
   try {
@@ -36,7 +20,7 @@ std::string encode_output(const Port& port, const Tensor& tensor) {
 Value run_report(const Runtime& runtime, const Arguments& arguments) {
   if (arguments.output_dir.empty()) throw UsageError("--output-dir is empty");
   const Model model(arguments.model);
-  const std::vector<Tensor> results = model(read_inputs(model, arguments.inputs));
+  const std::vector<Tensor> results = model(make_inputs(model, arguments, Filling::kNone));
   // Before the results are read, which may copy them but is no part of the model.
   const Value counters = runtime.counters();
   OutputDir folder(arguments.output_dir);

@@ -50,4 +50,19 @@ std::string count_words(int64_t count, std::string_view noun) {
   return text(count, ' ', noun, count == 1 ? "" : "s");
 }
 
+// float32 and the CPU go without saying, as does the layout of a scalar or a list.
+std::string operand_words(const Value& operand) {
+  const std::string& dtype = operand["dtype"].string();
+  const std::string& device = operand["device"].string();
+  const Shape& shape = operand["shape"].ints();
+  return text(dtype == "float32" ? "" : dtype + ' ', shape_words(shape),
+              shape.size() < 2 ? "" : ' ' + operand["layout"].string(),
+              device == "cpu" ? "" : " on " + device);
+}
+
+std::string kernel_words(const Value& choice) {
+  const std::string& kernel = choice["kernel"].string();
+  return text(choice["backend"].string(), kernel.empty() ? "" : "/", kernel);
+}
+
 }  // namespace opdock::cli

@@ -1,7 +1,7 @@
 // Putting names and figures into words, for a terminal.
 #pragma once
 
-#include "opdock/cpp/error.hpp"
+#include "opdock/cpp/value.hpp"
 
 namespace opdock::cli {
 
@@ -15,5 +15,10 @@ std::string bytes_words(int64_t bytes);
 std::string time_words(double nanoseconds);
 // "1 view", "2 views".
 std::string count_words(int64_t count, std::string_view noun);
+
+// Of a dispatch record's operand: "int64 1x8x4x4 nhwc on cuda:0".
+std::string operand_words(const Value& operand);
+// Of a record or one of its candidates: "simd/direct".
+std::string kernel_words(const Value& choice);
 
 }  // namespace opdock::cli

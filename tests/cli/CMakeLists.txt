@@ -15,7 +15,9 @@ add_library(opdock_foreign_library MODULE foreign.c)
 set_target_properties(opdock_foreign_library PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-opdock_add_tests(cli command.cpp models_test.cpp npy_test.cpp reports_test.cpp run_test.cpp)
+opdock_add_tests(cli
+  bench_test.cpp command.cpp models_test.cpp npy_test.cpp picture_test.cpp reports_test.cpp
+  run_test.cpp)
 target_link_libraries(cli_tests PRIVATE opdock_npy opdock_onnx_writer nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE
   OPDOCK_COMMAND="$<TARGET_FILE:opdock_cli>"

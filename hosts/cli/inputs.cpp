@@ -1,0 +1,83 @@
+#include "cli/inputs.hpp"
+
+#include <charconv>
+#include <random>
+
+#include "cli/npy.hpp"
+#include "opdock/cpp/half.hpp"
+
+namespace opdock::cli {
+namespace {
+
+Shape parse_shape(const std::string& words) {
+  Shape shape;
+  if (words == "scalar") return shape;
+  const char* end = words.data() + words.size();
+  for (const char* next = words.data();;) {
+    const auto [stop, error] = std::from_chars(next, end, shape.emplace_back());
+    if (error != std::errc() || shape.back() < 0 || (stop != end && *stop != 'x')) {
+      throw UsageError(text("--shape: \"", words, "\" is not a shape such as 1x3x224x224"));
+    }
+    if (stop == end) return shape;
+    next = stop + 1;
+  }
+}
+
+Shape shape_for(const Port& port, const std::optional<std::string>& given) {
+  if (given) return parse_shape(*given);
+  if (!port.shape || std::ranges::count(*port.shape, OD_UNKNOWN) > 0) {
+    fail(OD_INVALID_ARGUMENT, "the model leaves the shape of ", port_words(port),
+         " open; give it with --shape");
+  }
+  return *port.shape;
+}
+
+// No kernel makes them, so neither the policy nor the counters see it.
+Tensor random_floats(const Shape& shape, DType dtype, uint32_t seed) {
+  const auto encoded = [&](const auto& encode) {
+    std::mt19937 bits(seed);  // the standard fixes its numbers, but not a distribution's
+    std::vector<decltype(encode(0.0F))> elements(Desc(dtype, shape).bytes() / size_of(dtype));
+    for (auto& element : elements)
+      element = encode(static_cast<float>(bits() >> 8U) * 0x1p-23F - 1);
+    return array(dtype, shape, elements.data());
+  };
+  if (dtype == DType::kFloat16) return encoded(to_float16);
+  if (dtype == DType::kBFloat16) return encoded(to_bfloat16);
+  if (dtype == DType::kFloat64) return encoded([](float real) { return double{real}; });
+  return encoded([](float real) { return real; });
+}
+
+}  // namespace
+
+std::vector<Tensor> make_inputs(const Model& model, const Arguments& arguments, Filling filling) {
+  const std::vector<Port>& ports = model.inputs();
+  const std::vector<std::optional<std::string>> files = model.match(arguments.inputs);
+  const std::vector<std::optional<std::string>> shapes = model.match(arguments.shapes);
+  std::string missing;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (files[i] && shapes[i]) {
+      throw UsageError(text("input \"", ports[i].name, "\" has both --input and --shape"));
+    }
+    if (!files[i]) missing += text(missing.empty() ? "" : ", ", port_words(ports[i]));
+  }
+  if (filling == Filling::kNone && !missing.empty()) {
+    fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", missing);
+  }
+
+  std::vector<Tensor> tensors(ports.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (const std::optional<std::string>& file = files[i]) {
+      tensors[i] = npy::read(*file);
+      check_fits(ports[i], tensors[i].dtype(), tensors[i].shape(), *file);
+      continue;
+    }
+    const Shape shape = shape_for(ports[i], shapes[i]);
+    const DType dtype = ports[i].dtype.value_or(DType::kFloat32);
+    check_fits(ports[i], dtype, shape, "--shape");
+    tensors[i] = filling == Filling::kRandom && is_float(dtype) ? random_floats(shape, dtype, i)
+                                                                : zeros(shape, dtype);
+  }
+  return tensors;
+}
+
+}  // namespace opdock::cli

@@ -1,0 +1,19 @@
+// Tensors for a model's inputs: read from files, or made up.
+#pragma once
+
+#include "cli/commands.hpp"
+#include "cli/model.hpp"
+
+namespace opdock::cli {
+
+// What an input without a file holds.
+enum class Filling {
+  kNone,  // such an input is an error
+  kZeros,
+  kRandom,  // floats from [-1, 1), the same on every run; any other dtype gets zeros
+};
+
+// One for each input, following --input and --shape.
+std::vector<Tensor> make_inputs(const Model& model, const Arguments& arguments, Filling filling);
+
+}  // namespace opdock::cli
