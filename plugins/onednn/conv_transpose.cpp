@@ -16,8 +16,8 @@ int threads_of(const Signature& call) {
   return threads_for(call, common::compute_ns(call.machine(), flops_of(call), 0.5));
 }
 
-// None if it overflows oneDNN's 32-bit arithmetic, or if an edge of the result lies beyond the
-// reach of every window, which its generated code does not expect.
+// None if it overflows oneDNN's 32-bit arithmetic, or if a whole window or stride lies in the
+// padding, which its generated code does not expect.
 std::optional<Window> transposed_window(const Signature& call) {
   const Ints taps = call.input(1).shape().subspan(2);
   Window window;
@@ -27,7 +27,7 @@ std::optional<Window> transposed_window(const Signature& call) {
     const int64_t reach = (taps[i] - 1) * dilation + 1;
     const int64_t before = call.ints("padding")[i];
     const int64_t after = call.ints("padding")[taps.size() + i] - call.ints("output_padding")[i];
-    if (std::max(stride, reach) > 1 << 20 || after < 0 || std::max(before, after) >= reach) {
+    if (std::max(stride, reach) > 1 << 20 || after <= -stride || std::max(before, after) >= reach) {
       return std::nullopt;
     }
     window.stride.push_back(stride);
