@@ -15,6 +15,6 @@ void add_host_spaces(Registrar& registrar);
 
 // See od_tensor_share and od_tensor_map.
 std::pair<FileHandle, int64_t> share(const Context& context, const Tensor& tensor);
-TensorRef map_shared(Context& context, const od_desc* desc, int file, int64_t offset);
+TensorRef map_shared(Context& context, const od_desc* foreign, int file, int64_t offset);
 
 }  // namespace opdock::core

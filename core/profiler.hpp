@@ -27,7 +27,7 @@ class Profiler {
   // What a line of the table is about.
   struct Subject {
     std::string op, backend, kernel, layout;
-    auto operator<=>(const Subject&) const = default;
+    auto operator<=>(const Subject&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   struct Totals {
     int64_t count = 0;
@@ -41,7 +41,7 @@ class Profiler {
     const Subject* subject;  // null for a block
     std::string block, label;
     Shape shape;
-    auto operator<=>(const Occasion&) const = default;
+    auto operator<=>(const Occasion&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   struct Event {
     const Occasion* occasion;

@@ -43,6 +43,7 @@ class Safetensors : public ::testing::Test {
 
 TEST_F(Safetensors, EveryDTypeComesBack) {
   std::vector<Value> items;
+  items.reserve(kDTypes.size());
   for (const auto& [dtype, name] : kDTypes) {
     items.push_back(named(std::string(name), random({3, 5}, 1, dtype)));
   }
