@@ -59,7 +59,7 @@ TEST(ConvTranspose, MatchesTheModelOnOneDnn) {
 }
 
 TEST(ConvTranspose, DecomposesForABackendWithoutIt) {
-  const char* policy = "[plugins]\ndisable = ['onednn', 'reference']";
+  const char* policy = "[plugins]\ndisable = ['onednn']\n[dispatch]\nfallback = 'error'";
   EXPECT_EQ(check_transposed_convolutions(policy, ""), 150);
 }
 
