@@ -11,7 +11,7 @@ CALLS = 1000
 
 
 def count_instructions(counters: dict[str, list[str]], folders: Folders) -> list[Turn]:
-    """Each counter is given the arguments of instructions.c that come before the number of calls."""
+    """Each counter has the KIND and SIZE that instructions.c takes."""
     if shutil.which("valgrind") is None:
         print("Instructions are not counted: install valgrind")
         return []

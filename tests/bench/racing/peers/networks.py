@@ -47,7 +47,7 @@ def random_weights(graph: Any) -> dict[str, Array]:
     constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
     shapes = {name: value.shape for name, value in constants.items() if value.dtype == np.float32}
     sources = {}
-    weights = {}
+    weights: dict[str, Array] = {}
     for node in graph.node:
         if node.op_type == "ConstantOfShape":
             shapes[node.output[0]] = tuple(constants[node.input[0]].tolist())
