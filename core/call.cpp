@@ -38,8 +38,19 @@ void view_after_reorder(Context& context, const Operator& op, Inputs inputs, Att
   }
 }
 
+// A cut through blocks has a plan from its last call, which spares it the shape rule.
+bool is_known_copy(const Context& context, const Operator& op, Inputs inputs,
+                   Attributes attributes) {
+  if (inputs.empty() || !inputs[0]->desc().is_blocked()) return false;
+  const Plan* plan = context.recent_plan(Request(op, inputs, attributes).call);
+  return plan != nullptr && !plan->inference.gives_views();
+}
+
 void call_view(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
                Outputs outputs) {
+  if (is_known_copy(context, op, inputs, attributes)) {
+    return dispatch(context, op, inputs, attributes, outputs);
+  }
   if (make_views(context, op, inputs, attributes, outputs)) {
     if (context.is_observed()) record_view(context, op, inputs, outputs, nullptr);
   } else if (is_only_a_view(context, op)) {

@@ -26,6 +26,15 @@ TEST_P(Cases, ASliceAcrossChannelBlocksStaysBlocked) {
   EXPECT_TRUE(padding_is_zero(part));
 }
 
+TEST_P(Cases, RepeatedSlicesOfBlocksCopyOnlyWhereTheyMust) {
+  const Tensor x = blocked(numbered_channels(16, 0));
+  for (int turn = 0; turn < 2; ++turn) {
+    EXPECT_TRUE(close(slice_axis(x, 1, 5, 11), numbered_channels(6, 5)));
+    EXPECT_TRUE(close(slice_axis(x, 1, 4, 10), numbered_channels(6, 4)));
+    EXPECT_EQ(slice_axis(x, 1, 8, 16).storage_id(), x.storage_id());
+  }
+}
+
 TEST_P(Cases, ASliceLeavesNoLiveDataInItsPadding) {
   Tensor x = blocked(numbered_channels(16, 0));
   assign(x, {{}, {5, 6}}, NAN);
