@@ -61,8 +61,8 @@ TEST_P(Reductions, AgreeWhenSharedAmongThreads) {
 
 TEST_P(Reductions, AgreeAtEveryDepthAndWidth) {
   for (const int64_t depth : {2, 15, 16, 17, 31, 47, 200}) {
-    for (const int64_t width : {3, 16, 21, 64}) {
-      for (const Shape& axes : {Shape{1}, Shape{2}, Shape{0, 2}}) {
+    for (const int64_t width : {3, 9, 16, 21, 64}) {
+      for (const Shape& axes : {Shape{1}, Shape{2}, Shape{0, 1}, Shape{0, 2}}) {
         for (const char* op : {"sum", "min"}) {
           EXPECT_TRUE(agrees([&] {
             const Tensor x = random({5, depth, width}, 1, DType::kInt8);

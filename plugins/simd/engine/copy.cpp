@@ -4,9 +4,6 @@ namespace opdock::simd {
 namespace {
 
 constexpr int64_t kTileBytes = 16 << 10;
-// Prefetching short rows pays only if they come from beyond the cores' own caches, or are
-// scattered.
-constexpr int64_t kPrefetchedBytes = 4 << 20;
 constexpr int64_t kPage = 4 << 10;
 
 // The run that a nest copies in each step of its other loops, even if that is one element.
@@ -59,13 +56,15 @@ void Copy::add(const Nest& nest, TileCopy::Geometry geometry, bool zeroes, bool 
   Walk walk(nest, tiling);
   geometry.to = {walk.row_strides()[0], walk.column_strides()[0]};
   geometry.from = {walk.row_strides()[1], walk.column_strides()[1]};
-  if (streaming) geometry.next_to = walk.next_tile()[0];
-  geometry.next_from = walk.next_tile()[1];
+  // What is in the last cache comes sooner without our prefetches, unless it is scattered.
+  if (streaming) {
+    geometry.next_to = walk.next_tile()[0];
+    geometry.next_from = walk.next_tile()[1];
+  }
+  geometry.prefetch_rows = streaming || std::max(geometry.to.row, geometry.from.row) > kPage;
   const Tile& tile = walk.first_tile();
   const int64_t run = tile.columns * size * (geometry.splice != 0 ? tile.rows : 1);
   const bool whole_lines = (run | geometry.to.row | nest.base[0]) % kCacheLine == 0;
-  geometry.prefetch_rows = walk.footprint(0, size) + walk.footprint(1, size) > kPrefetchedBytes ||
-                           std::max(geometry.to.row, geometry.from.row) > kPage;
   footprint_ += walk.footprint(0, size) + walk.footprint(1, size);
   sweeps_.push_back({std::move(walk),
                      TileCopy(geometry, streaming && (whole_lines || run >= kShortestStreamedRow)),

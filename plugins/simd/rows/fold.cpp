@@ -55,6 +55,11 @@ class Reader {
     if constexpr (kMasksMemory<Tag<T>>) return hn::MaskedLoad(last_lanes_, Tag<T>(), from);
     return load_first(Tag<T>(), from, last_count_);
   }
+  // In place of the last: a whole vector that ends where it does.
+  HWY_INLINE Vec<T> overlapping(const T* from) {
+    prefetch(last_count_);
+    return hn::LoadU(Tag<T>(), from);
+  }
   HWY_INLINE Vec<T> padded(Vec<T> last, T padding) const {
     return padding == 0 ? last : hn::IfThenElse(last_lanes_, last, splat(padding));
   }
@@ -71,6 +76,8 @@ class Reader {
   int64_t last_column_;
   const std::byte* next_;
 };
+
+enum class Load { kWhole, kLast, kOverlapping };
 
 // Sums, products and extremes.
 template <class T, FoldKind kKind>
@@ -118,11 +125,28 @@ struct Folder {
     }
   }
 
+  // Lane i of each half combines the lanes in that half of part(first + i * step).
+  template <int64_t kCount, class Part>
+  static HWY_INLINE Vec<T> combine_in_halves(const Part& part, int64_t first, int64_t step) {
+    if constexpr (kCount == 1) {
+      return part(first);
+    } else {
+      const Vec<T> even = combine_in_halves<kCount / 2>(part, first, 2 * step);
+      const Vec<T> odd = combine_in_halves<kCount / 2>(part, first + step, 2 * step);
+      return combine(InterleaveLower(Tag<T>(), even, odd), InterleaveUpper(Tag<T>(), even, odd));
+    }
+  }
+
   // Lane i of the result combines the lanes of part(i). That shares the shuffles among them.
   template <int64_t kCount = kLanes<T>, class Part>
   static HWY_INLINE Vec<T> combine_each(const Part& part, int64_t first = 0) {
     if constexpr (kCount == 1) {
       return part(first);
+    } else if constexpr (kCount * sizeof(T) == 32 && sizeof(Vec<T>) == 32) {
+      // AVX2 shuffles cheaply only within the halves of a vector, so they meet last.
+      const Vec<T> low = combine_in_halves<kCount / 2>(part, first, 1);
+      const Vec<T> high = combine_in_halves<kCount / 2>(part, first + kCount / 2, 1);
+      return combine(ConcatLowerLower(Tag<T>(), high, low), ConcatUpperUpper(Tag<T>(), high, low));
     } else {
       const Vec<T> low = combine_each<kCount / 2>(part, first);
       const Vec<T> high = combine_each<kCount / 2>(part, first + kCount / 2);
@@ -131,12 +155,13 @@ struct Folder {
   }
 
   // The depth of one vector of columns.
-  template <bool kLast>
+  template <Load kLoad>
   static HWY_INLINE Vec<T> fold_column(Reader<T>& read, const T* from, int64_t depth,
                                        int64_t stride) {
     const auto next = [&]() HWY_ATTR {
       const T* lanes = std::exchange(from, advance(from, stride));
-      return kLast ? read.last(lanes) : read.whole(lanes);
+      if (kLoad == Load::kOverlapping) return read.overlapping(lanes);
+      return kLoad == Load::kLast ? read.last(lanes) : read.whole(lanes);
     };
     const auto next_two = [&]() HWY_ATTR {
       const Vec<T> first = next();
@@ -151,7 +176,16 @@ struct Folder {
   static HWY_INLINE Vec<T> fold_row(Reader<T>& read, const T* from, int64_t depth, int64_t stride) {
     constexpr int64_t kStep = kLanes<T>;
     if (read.last_column() == 0) {
-      return read.padded(fold_column<true>(read, from, depth, stride), identity());
+      return read.padded(fold_column<Load::kLast>(read, from, depth, stride), identity());
+    }
+    if (read.last_column() == kStep) {
+      Vec<T> first = splat(identity());
+      Vec<T> second = first;
+      for (; depth > 0; --depth, from = advance(from, stride)) {
+        first = combine(first, read.whole(from));
+        second = combine(second, read.last(from + kStep));
+      }
+      return combine(first, read.padded(second, identity()));
     }
     // Where rows lie end to end, each load instruction then keeps one stride, for the prefetcher.
     const bool ragged = read.last_count() < kStep;
@@ -211,17 +245,25 @@ struct Folder {
     Reader<T> read(slab);
     const T* from = elements<T>(slab, 0, 0);
     const auto next_row = [&] { return std::exchange(from, advance(from, slab.strides.row)); };
-    const auto load_next = [&](int64_t)
-                               HWY_ATTR { return read.padded(read.last(next_row()), identity()); };
     const auto fold_next = [&]() HWY_ATTR {
       return fold_row(read, next_row(), slab.depth, slab.strides.depth);
     };
 
     int64_t row = 0;
-    if (slab.depth == 1 && slab.columns <= kLanes<T>) {
+    const auto fold_short_rows = [&](const auto& load_row) HWY_ATTR {
       for (; row + kLanes<T> <= slab.rows; row += kLanes<T>) {
-        deliver(Tag<T>(), combine_each(load_next), kLanes<T>, slab, totals, slot + row);
+        const auto part = [&](int64_t i)
+                              HWY_ATTR { return load_row(advance(from, i * slab.strides.row)); };
+        deliver(Tag<T>(), combine_each(part), kLanes<T>, slab, totals, slot + row);
+        from = advance(from, kLanes<T> * slab.strides.row);
       }
+    };
+    const auto load_last = [&](const T* at)
+                               HWY_ATTR { return read.padded(read.last(at), identity()); };
+    if (slab.depth == 1 && read.last_column() == 0) fold_short_rows(load_last);
+    if (slab.depth == 1 && read.last_column() == kLanes<T>) {
+      fold_short_rows([&](const T* at)
+                          HWY_ATTR { return combine(read.whole(at), load_last(at + kLanes<T>)); });
     }
     // Fewer rows than this are cheaper one at a time.
     constexpr int64_t kFewestRows = 4;
@@ -238,17 +280,34 @@ struct Folder {
     }
   }
 
+  // Each total is written once, so the last vector may overlap the one before and needs no mask.
+  static HWY_NOINLINE HWY_FLATTEN void down_alone(Slab slab, Totals totals, int64_t slot) {
+    Reader<T> read(slab);
+    const int64_t last = slab.columns - kLanes<T>;
+    const int64_t stride = slab.strides.depth;
+    for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
+      const T* from = elements<T>(slab, row, 0);
+      for (int64_t i = 0; i < last; i += kLanes<T>) {
+        deliver(Tag<T>(), fold_column<Load::kWhole>(read, from + i, slab.depth, stride), kLanes<T>,
+                slab, totals, slot + i);
+      }
+      deliver(Tag<T>(), fold_column<Load::kOverlapping>(read, from + last, slab.depth, stride),
+              kLanes<T>, slab, totals, slot + last);
+    }
+  }
+
   static HWY_FLATTEN void down(const Slab& block, Totals totals, int64_t slot) {
+    if (block.alone && block.columns >= kLanes<T>) return down_alone(block, totals, slot);
     const Slab slab = block;
     Reader<T> read(slab);
     const auto fold_run = [&](const T* from, int64_t depth, int64_t stride) HWY_ATTR {
       int64_t i = 0;
       for (; i < read.last_column(); i += kLanes<T>) {
-        deliver(Tag<T>(), fold_column<false>(read, from + i, depth, stride), kLanes<T>, slab,
+        deliver(Tag<T>(), fold_column<Load::kWhole>(read, from + i, depth, stride), kLanes<T>, slab,
                 totals, slot + i);
       }
-      deliver(Tag<T>(), fold_column<true>(read, from + i, depth, stride), read.last_count(), slab,
-              totals, slot + i);
+      deliver(Tag<T>(), fold_column<Load::kLast>(read, from + i, depth, stride), read.last_count(),
+              slab, totals, slot + i);
     };
     // A deep slab is read as a few streams, each in order, which the hardware's prefetcher follows.
     // An odd gap keeps them out of each other's cache sets.
@@ -258,15 +317,23 @@ struct Folder {
     const int64_t between_streams = gap * slab.strides.depth;
     for (int64_t row = 0; row < slab.rows; ++row, slot += slab.pitch) {
       int64_t depth = 0;
-      // With one vector of totals, each absorb waits for the last, so it takes several runs.
+      // With few vectors of totals, each absorb waits for the last, so it takes several runs.
       constexpr int64_t kRuns = 4;
-      while (read.last_column() == 0 && depth + kRuns <= gap) {
-        Vec<T> part = splat(identity());
+      const int64_t last = read.last_column();
+      while (last <= kLanes<T> && depth + kRuns <= gap) {
+        Vec<T> first = splat(identity());
+        Vec<T> second = first;
         for (const int64_t end = depth + kRuns; depth < end; ++depth) {
-          part = combine(part, fold_column<true>(read, elements<T>(slab, row, depth), kStreams,
-                                                 between_streams));
+          const T* from = elements<T>(slab, row, depth);
+          if (last > 0) {
+            first =
+                combine(first, fold_column<Load::kWhole>(read, from, kStreams, between_streams));
+          }
+          second = combine(second,
+                           fold_column<Load::kLast>(read, from + last, kStreams, between_streams));
         }
-        absorb(Tag<T>(), part, totals, slot);
+        if (last > 0) absorb(Tag<T>(), first, totals, slot);
+        absorb(Tag<T>(), second, totals, slot + last);
       }
       for (; depth < gap; ++depth)
         fold_run(elements<T>(slab, row, depth), kStreams, between_streams);

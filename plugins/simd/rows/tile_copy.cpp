@@ -196,52 +196,69 @@ void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*c
   put_part(i, count);
 }
 
-// Splitting the even lanes from the odd ones, log2(kRows) times over, transposes a block. Its
-// longer side is one vector, and the other is that or half of it.
-template <class T, int kRows, int kColumns>
-HWY_INLINE void transpose_block(std::byte* to, const std::byte* from, const Geometry& geometry) {
-  constexpr int kCount = std::min(kRows, kColumns);
-  const hn::CappedTag<T, std::max(kRows, kColumns)> d;
-  const hn::CappedTag<T, kRows> column;
-  const hn::CappedTag<T, kColumns> row;
-  const auto load = [&]() HWY_ATTR {
-    __builtin_prefetch(from + geometry.next_from, 0, 2);
-    return hn::LoadU(column,
-                     reinterpret_cast<const T*>(std::exchange(from, from + geometry.from.column)));
-  };
-  const auto store = [&](hn::Vec<decltype(row)> lanes) HWY_ATTR {
-    if (geometry.next_to != 0) __builtin_prefetch(to + geometry.next_to, 0, 2);
-    hn::StoreU(lanes, row, reinterpret_cast<T*>(std::exchange(to, to + geometry.to.row)));
-  };
+// A vector of pieces of `kPiece` lanes, which lie `step` bytes apart.
+template <int kPiece, class D>
+HWY_INLINE hn::Vec<D> load_pieces(D d, const std::byte* from, int64_t step) {
+  constexpr int kPieces = hn::MaxLanes(D()) / kPiece;
+  if constexpr (kPieces == 1) {
+    return hn::LoadU(d, reinterpret_cast<const hn::TFromD<D>*>(from));
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_pieces<kPiece>(half, from + kPieces / 2 * step, step),
+                       load_pieces<kPiece>(half, from, step));
+  }
+}
 
-  hn::Vec<decltype(d)> vectors[kCount];
-  hn::Vec<decltype(d)> split[kCount];
+// Transposes `kRows` rows of one vector each. Shuffles are cheap only within 16 bytes, so the loads
+// put each piece of that size in its place, and log2(kRows) perfect shuffles do the rest.
+template <int kRows, class D>
+HWY_INLINE void transpose_vectors(D d, std::byte* to, int64_t to_row, const std::byte* from,
+                                  int64_t from_column) {
+  hn::Vec<D> vectors[kRows];
+  hn::Vec<D> mixed[kRows];
 #pragma GCC unroll 16
-  for (int i = 0; i < kCount; ++i) {
-    if constexpr (kRows < kColumns) {
-      const auto low = load();
-      vectors[i] = hn::Combine(d, load(), low);
-    } else {
-      vectors[i] = load();
-    }
+  for (int i = 0; i < kRows; ++i) {
+    vectors[i] = load_pieces<kRows>(d, from + i * from_column, kRows * from_column);
   }
 #pragma GCC unroll 4
   for (int round = 1; round < kRows; round *= 2) {
 #pragma GCC unroll 8
-    for (int i = 0; i < kCount / 2; ++i) {
-      split[i] = hn::ConcatEven(d, vectors[2 * i + 1], vectors[2 * i]);
-      split[i + kCount / 2] = hn::ConcatOdd(d, vectors[2 * i + 1], vectors[2 * i]);
+    for (int i = 0; i < kRows / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveLower(d, vectors[i], vectors[i + kRows / 2]);
+      mixed[2 * i + 1] = hn::InterleaveUpper(d, vectors[i], vectors[i + kRows / 2]);
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < kCount; ++i) vectors[i] = split[i];
+    for (int i = 0; i < kRows; ++i) vectors[i] = mixed[i];
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kCount; ++i) {
-    if constexpr (kColumns < kRows) {
-      store(hn::LowerHalf(row, vectors[i]));
-      store(hn::UpperHalf(row, vectors[i]));
-    } else {
-      store(vectors[i]);
+  for (int i = 0; i < kRows; ++i) {
+    hn::StoreU(vectors[i], d, reinterpret_cast<hn::TFromD<D>*>(to + i * to_row));
+  }
+}
+
+template <class T, int kRows, int kColumns>
+HWY_INLINE void transpose_block(std::byte* to, const std::byte* from, const Geometry& geometry) {
+  constexpr int kSize = sizeof(T);
+  constexpr int kPiece = std::min({16 / kSize, kRows, kColumns});
+  const hn::CappedTag<T, kColumns> d;
+  const int64_t to_row = geometry.to.row;
+  const int64_t from_column = geometry.from.column;
+  if (geometry.next_from != 0) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kColumns; ++i) {
+      __builtin_prefetch(from + geometry.next_from + i * from_column, 0, 2);
+    }
+  }
+  if (geometry.next_to != 0) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows; ++i) __builtin_prefetch(to + geometry.next_to + i * to_row, 0, 2);
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < kRows; row += kPiece) {
+#pragma GCC unroll 4
+    for (int column = 0; column < kColumns; column += hn::MaxLanes(d)) {
+      transpose_vectors<kPiece>(d, to + row * to_row + column * kSize, to_row,
+                                from + row * kSize + column * from_column, from_column);
     }
   }
 }
