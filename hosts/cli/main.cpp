@@ -1,6 +1,7 @@
 // The opdock command: its arguments and exit status.
 #include <CLI/CLI.hpp>
 
+#include "cli/check/check.hpp"
 #include "cli/commands.hpp"
 #include "cli/words.hpp"
 
@@ -38,19 +39,19 @@ class CommandLine {
         ->type_name("S");
     add_file(bench, "--trace", "FILE.json", arguments_.trace,
              "Also write the profile as a Chrome trace");
+
+    add_check();
   }
 
   Status execute(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
-      const Runtime runtime({.policy_file = policy_});
-      const Context context(runtime);
-      const Value report = report_(runtime, arguments_);
+      const Value report = make_report();
       (json_ ? print_json : print_)(report);
       if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
         return complain(kFailed, "cannot write to standard output");
       }
-      return kDone;
+      return report_ != nullptr || report["passed"].flag() ? kDone : kFailed;
     } catch (const CLI::Success& request) {  // --help or --version
       app_.exit(request);
       return kDone;
@@ -81,6 +82,30 @@ class CommandLine {
       print_ = print;
     });
     return command;
+  }
+
+  // `check` has no report function, since it must load no plugin into this process.
+  Value make_report() {
+    check_.policy = policy_;
+    if (report_ == nullptr) return checker::report(check_);
+    const Runtime runtime({.policy_file = policy_});
+    const Context context(runtime);
+    return report_(runtime, arguments_);
+  }
+
+  void add_check() {
+    CLI::App& check = add("check", "Test a plugin against reference", nullptr, checker::print);
+    check.add_option("PLUGIN", check_.plugin, "A plugin's .so file")->type_name("")->required();
+    check.add_option("--only", check_.only, "Run only the cases that match, as kernel/conv/*/int8")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false);
+    check.add_option("--skip", check_.skip, "Leave out the cases that match")
+        ->type_name("PATTERN")
+        ->allow_extra_args(false);
+    check.add_option("--seed", check_.seed, "Draw other data (default: 0)")->type_name("N");
+    check.add_option("--timeout", check_.timeout_seconds, "When a case has hung (default: 60)")
+        ->type_name("S")
+        ->check(CLI::Range(0.001, 1e6));
   }
 
   void add_model(CLI::App& command) {
@@ -123,6 +148,7 @@ class CommandLine {
 
   CLI::App app_{"Runs models on Opdock's plugins, and explains how.", "opdock"};
   Arguments arguments_;
+  checker::Options check_;
   std::string policy_;
   bool json_ = false;
   Report report_ = nullptr;

@@ -1,0 +1,167 @@
+#include "cli/check/lab.hpp"
+
+#include <dlfcn.h>
+
+#include <latch>
+#include <thread>
+
+#include "cli/check/probes.hpp"
+
+namespace opdock::cli::checker {
+namespace {
+
+Runtime empty_runtime() {
+  return Runtime({.flags = OD_RUNTIME_NO_ENVIRONMENT | OD_RUNTIME_NO_BUNDLED_PLUGINS});
+}
+
+// A runtime loads it first, since that says best what is wrong with a file.
+Value describe(const std::string& path) {
+  const Runtime runtime = empty_runtime();
+  runtime.load_plugin(path);
+  return runtime.report("plugins").items().back();
+}
+
+const od_plugin_def& definition_in(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  if (library == nullptr) fail(OD_BAD_FILE, "cannot open ", path, ": ", dlerror());
+  return *reinterpret_cast<const od_plugin_def* (*)()>(dlsym(library, "opdock_plugin"))();
+}
+
+bool has(const Value& plugin, const char* things) { return !plugin[things].items().empty(); }
+
+// Whether `plugin` has a kernel whose `key` is among the `things` of `other`.
+bool builds_on(const Value& plugin, const char* key, const Value& other, const char* things) {
+  return std::ranges::any_of(plugin["kernels"].items(), [&](const Value& kernel) {
+    return std::ranges::count(other[things].items(), kernel[key].string(), &Value::string) > 0;
+  });
+}
+
+// Of the plugins that the user's policy finds, other backends are left out: a failure must be the
+// plugin's own.
+Lab set_up(const Options& options, Runner& runner) {
+  const Runtime usual({.policy_file = options.policy});
+  Lab lab{options,
+          runner,
+          Spy::get(),
+          describe(options.plugin),
+          empty_runtime(),
+          empty_runtime(),
+          std::max(2, static_cast<int>(usual.report("machine")["threads"].integer()))};
+  bool has_reference = false;
+  const Value others = usual.report("plugins");
+  for (const Value& other : others.items()) {
+    if (other["status"].string() != "loaded") continue;
+    const std::string& path = other["path"].string();
+    const bool is_reference = other["name"].string() == "reference";
+    if (is_reference) lab.oracle.load_plugin(path);
+    has_reference = has_reference || is_reference;
+    if (other["name"].string() == lab.name()) continue;
+    const bool is_base = builds_on(lab.plugin, "op", other, "operators");
+    const bool is_library = !has(other, "kernels") && !has(other, "pools") && !has(other, "fusers");
+    if (!is_reference && (is_base || is_library)) lab.oracle.load_plugin(path);
+    if (is_reference || is_base || is_library || builds_on(lab.plugin, "space", other, "spaces") ||
+        (has(other, "pools") && !has(lab.plugin, "pools"))) {
+      lab.subject.load_plugin(path);
+    }
+  }
+  if (!has_reference) {
+    fail(OD_NOT_FOUND, "check needs the reference plugin, which is not loaded; see opdock plugins");
+  }
+  const od_plugin_def& definition = definition_in(lab.plugin["path"].string());
+  lab.subject.add_plugin(lab.spy.whole(definition));
+  if (has(lab.plugin, "operators") || has(lab.plugin, "block_types")) {
+    lab.oracle.add_plugin(lab.spy.without_backend(definition));
+  }
+  if (const std::string unseen = install_probes(); !unseen.empty()) runner.note(unseen);
+  for (const std::string things : {"formats", "extensions"}) {
+    if (has(lab.plugin, things.c_str())) runner.note("its " + things + " are not checked");
+  }
+  return lab;
+}
+
+}  // namespace
+
+std::vector<std::string> Lab::devices_of(const std::string& space) const {
+  std::vector<std::string> found;
+  const Value devices = subject.report("devices");
+  for (const Value& device : devices.items()) {
+    const std::string& full = device.string();
+    if (full.substr(0, full.find(':')) == space) found.push_back(full);
+  }
+  return found;
+}
+
+void Lab::arm(const Orders& orders, int thread_count, bool is_only_choice) const {
+  std::string policy =
+      text("[dispatch]\nprefer = ['", name(), "']\nthreads = ", thread_count, '\n');
+  if (is_only_choice && orders.kernel != nullptr) {
+    policy += text("[[rule]]\nop = '", orders.kernel->op, "'\nbackend = '", name(),
+                   "'\nkernel = '''", orders.kernel->name, "'''\n");
+  }
+  subject.configure_text(policy);
+  spy.give(orders);
+}
+
+Marks Lab::for_each_offer(Orders orders, int thread_count, bool is_only_choice,
+                          const std::function<void()>& attempt) const {
+  Marks marks;
+  for (int offers = 1; orders.offer < offers; ++orders.offer) {
+    arm(orders, thread_count, is_only_choice);
+    std::string failure;
+    try {
+      const Context context(subject);
+      attempt();
+      context.wait();
+    } catch (const Error& error) {
+      if (error.code() != OD_UNSUPPORTED || spy.sightings().runs > 0) failure = error.what();
+    }
+    Sightings seen = spy.sightings();
+    offers = seen.offers;
+    if (!seen.breach.empty()) failure = seen.breach;
+    if (!failure.empty()) {
+      fail(OD_FAILED, failure,
+           offers > 1 ? text(" [offer ", orders.offer + 1, " of ", offers, ']') : "");
+    }
+    marks.merge(seen.marks);
+  }
+  return marks;
+}
+
+void in_parallel(int count, const std::function<void(int)>& body) {
+  std::vector<std::exception_ptr> failures(count);
+  std::latch start(count);
+  std::vector<std::thread> threads;
+  threads.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    threads.emplace_back([&, i] {
+      start.arrive_and_wait();
+      try {
+        body(i);
+      } catch (...) {
+        failures[i] = std::current_exception();
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+void demand_equal(const Array& got, const Array& expected, Tolerance tolerance,
+                  const std::string& what) {
+  const std::string wrong = difference(got, expected, tolerance);
+  if (!wrong.empty()) fail(OD_FAILED, what, ": ", wrong);
+}
+
+void check_plugin(const Options& options, Runner& runner) {
+  std::unique_ptr<Lab> lab;
+  runner.run_always("load", [&] { lab = std::make_unique<Lab>(set_up(options, runner)); });
+  for (const auto suite :
+       {check_pools, check_spaces, check_operators, check_fusions, check_block_types}) {
+    suite(*lab);
+  }
+  runner.run_always("unload", [&] { lab.reset(); });
+}
+
+}  // namespace opdock::cli::checker

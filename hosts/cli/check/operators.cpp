@@ -1,0 +1,290 @@
+// Each kernel against the oracle, and each of the plugin's operators that only decomposes.
+#include <barrier>
+
+#include "cli/check/cases.hpp"
+#include "cli/check/lab.hpp"
+#include "opdock/cpp/call.hpp"
+
+namespace opdock::cli::checker {
+namespace {
+
+constexpr int kConcurrentCallers = 3;
+constexpr int kConcurrentRounds = 8;
+constexpr int kMostResults = 8;
+
+enum class Mode { kFinite, kSpecial, kInto, kMixed, kConcurrent, kLeaks };
+constexpr std::array kModeNames{"finite", "special", "into", "mixed", "concurrent", "leaks"};
+
+using Arrays = std::vector<Array>;
+
+// What the cases of one line of the table share.
+struct Target {
+  const Lab& lab;
+  std::string group;
+  std::string op;
+  const SpiedKernel* kernel;
+  std::vector<std::string> devices;
+  Cases cases;
+  bool has_oracle;  // otherwise the kernel must agree with its own results on plain operands
+};
+
+class Trial {
+ public:
+  Trial(const Target& target, const Call& call, DType dtype, const Form& form, Mode mode,
+        const std::string& name)
+      : target_(target),
+        lab_(target.lab),
+        call_(call),
+        dtype_(dtype),
+        form_(form),
+        mode_(mode),
+        random_(random_for(text(target.op, '/', name), lab_.options.seed)),
+        device_(target.devices[random_() % target.devices.size()]),
+        attributes_(call.attributes) {}
+
+  Marks run() {
+    std::vector<Sample> samples(mode_ == Mode::kConcurrent ? kConcurrentCallers : 1);
+    for (Sample& sample : samples) draw_inputs(sample);
+    // Last, since most cases of a narrow kernel are declined and need no answer.
+    const auto solve = [&] {
+      for (Sample& sample : samples) {
+        if (sample.expected.empty()) sample.expected = expected_for(sample);
+      }
+    };
+    if (target_.op.find('.') != std::string::npos || mode_ == Mode::kInto ||
+        mode_ == Mode::kConcurrent) {
+      if (!count_results(samples[0])) return {};
+      solve();
+    }
+
+    const Orders orders{.kernel = target_.kernel,
+                        .inspects = mode_ != Mode::kConcurrent,
+                        .seeks_leaks = mode_ == Mode::kLeaks};
+    const int threads = call_.is_large() || mode_ == Mode::kConcurrent ? lab_.threads : 1;
+    Marks marks = lab_.for_each_offer(orders, threads, true, [&] {
+      if (mode_ == Mode::kConcurrent) return race(samples);
+      if (call_.must_fail()) return demand_error(samples[0]);
+      const Arrays results = compute(samples[0], operands_of(samples[0]), mode_ == Mode::kInto);
+      solve();
+      compare(results, samples[0], "");
+    });
+    if (target_.kernel == nullptr) marks.insert(text("dtype ", name_of(dtype_)));
+    if (!marks.empty() && mode_ == Mode::kConcurrent) marks.insert("property concurrent");
+    return marks;
+  }
+
+ private:
+  struct Sample {
+    Arrays inputs;
+    std::vector<const Form*> forms;
+    uint64_t seed;
+    Arrays expected;
+  };
+
+  void draw_inputs(Sample& sample) {
+    const Cases& cases = target_.cases;
+    sample.seed = random_();
+    for (const Input& input : call_.inputs) {
+      const bool leads = sample.inputs.empty();
+      Array& array = sample.inputs.emplace_back(draw(input.dtype.value_or(dtype_), input.shape,
+                                                     input.range.value_or(cases.range), random_,
+                                                     input.range.has_value()));
+      const bool many = cases.specials == Cases::Specials::kMany;
+      if (mode_ == Mode::kSpecial && !input.dtype && (many || leads)) {
+        add_specials(array, many ? element_count(input.shape) / 2 + 1 : 4,
+                     cases.specials != Cases::Specials::kFewWithoutNan, random_);
+      }
+      sample.forms.push_back(leads || mode_ != Mode::kMixed ? &form_ : &any_form());
+      // This makes the array repeat what the view will.
+      if (sample.forms.back()->view == Form::View::kBroadcast) {
+        const Context context(lab_.oracle);
+        lay_out(array, *sample.forms.back(), "cpu");
+      }
+    }
+  }
+
+  const Form& any_form() { return forms()[random_() % forms().size()]; }
+
+  std::vector<Tensor> operands_of(Sample& sample) const {
+    std::vector<Tensor> operands;
+    for (size_t i = 0; i < sample.inputs.size(); ++i) {
+      operands.push_back(lay_out(sample.inputs[i], *sample.forms[i], device_));
+    }
+    return operands;
+  }
+
+  Arrays compute(const Sample& sample, const std::vector<Tensor>& operands, bool into) const {
+    ContextScope::current().seed(sample.seed);
+    const std::span attributes(attributes_.data(), attributes_.size());
+    std::vector<Tensor> results;
+    if (into) {
+      const bool repeats = form_.view == Form::View::kBroadcast;
+      for (Array blank : sample.expected) {
+        std::ranges::fill(blank.bytes, std::byte{1});
+        results.push_back(lay_out(blank, repeats ? forms()[0] : form_, device_));
+      }
+      call_into(results, target_.op.c_str(), operands, attributes);
+    } else {
+      results = call_many(target_.op.c_str(), result_count_, operands, attributes);
+    }
+    Arrays arrays;
+    for (const Tensor& result : results) arrays.push_back(Array::of(result));
+    return arrays;
+  }
+
+  Arrays expected_for(const Sample& sample) const {
+    if (!target_.has_oracle) lab_.arm({.kernel = target_.kernel}, 1, true);
+    const Context context(target_.has_oracle ? lab_.oracle : lab_.subject);
+    std::vector<Tensor> operands;
+    for (const Array& input : sample.inputs) {
+      operands.push_back(input.tensor().to_device(target_.has_oracle ? "cpu" : device_));
+    }
+    return compute(sample, operands, false);
+  }
+
+  // A schema does not say how many results there are. False if the call is refused with any count.
+  bool count_results(Sample& sample) {
+    const int most = target_.op.find('.') == std::string::npos ? 1 : kMostResults;
+    for (result_count_ = 1; result_count_ <= most; ++result_count_) {
+      try {
+        sample.expected = expected_for(sample);
+        return true;
+      } catch (const Error& error) {
+        if (error.code() == OD_FAILED) throw;
+        if (error.code() != OD_INVALID_ARGUMENT) break;
+      }
+    }
+    return false;
+  }
+
+  void compare(const Arrays& results, const Sample& sample, const char* when) const {
+    for (size_t i = 0; i < results.size(); ++i) {
+      demand_equal(results[i], sample.expected[i], target_.cases.tolerance(call_),
+                   text(when, "output ", i));
+    }
+  }
+
+  void demand_error(Sample& sample) const {
+    try {
+      compute(sample, operands_of(sample), false);
+    } catch (const Error&) {
+      od_error_release(od_context_wait(ContextScope::current().get()));
+      return;
+    }
+    fail(OD_FAILED, "the call is wrong, but it gave no error");
+  }
+
+  // The callers have equal descriptors, so they share one prepared kernel, but other data.
+  void race(std::vector<Sample>& samples) const {
+    compare(compute(samples[0], operands_of(samples[0]), false), samples[0], "");
+    std::barrier together(kConcurrentCallers);
+    in_parallel(kConcurrentCallers, [&](int caller) {
+      Sample& sample = samples[caller];
+      try {
+        const Context context(lab_.subject);
+        const std::vector<Tensor> operands = operands_of(sample);
+        for (int round = 0; round < kConcurrentRounds; ++round) {
+          together.arrive_and_wait();
+          compare(compute(sample, operands, false), sample, "when called from several threads, ");
+        }
+      } catch (...) {
+        together.arrive_and_drop();
+        throw;
+      }
+    });
+  }
+
+  const Target& target_;
+  const Lab& lab_;
+  const Call& call_;
+  DType dtype_;
+  const Form& form_;
+  Mode mode_;
+  Random random_;
+  std::string device_;
+  LentValues attributes_;
+  int result_count_ = 1;
+};
+
+// float32 gets every call in every form. Other dtypes get the first call in every form, and the
+// other calls plain and in one more.
+void check_dtype(const Target& target, DType dtype) {
+  const auto run = [&](const Call& call, const Form& form, Mode mode) {
+    const std::string name = text(name_of(dtype), '/', call.name, '/', form.name, '/',
+                                  kModeNames.at(static_cast<size_t>(mode)));
+    target.lab.runner.run(target.group, name,
+                          [&] { return Trial(target, call, dtype, form, mode, name).run(); });
+  };
+  const bool is_main = dtype == DType::kFloat32 || target.cases.dtypes == Cases::DTypes::kBool;
+  const Form& plain = forms()[0];
+  const Form& blocked = *std::ranges::find(forms(), 8, &Form::block);
+  for (const Call& call : target.cases.calls) {
+    const bool is_first = &call == target.cases.calls.data();
+    if (call.is_large() || call.must_fail()) {
+      if (is_main || size_of(dtype) == 2) run(call, plain, Mode::kFinite);
+      if (is_main) run(call, blocked, Mode::kFinite);
+      continue;
+    }
+    const size_t other = 1 + random_for(call.name, raw(dtype))() % (forms().size() - 1);
+    for (const Form& form : forms()) {
+      const bool is_chosen = &form == &plain || &form == &forms()[other];
+      if (!is_main && !is_first && !is_chosen) continue;
+      const bool is_blocked = &form == &blocked;
+      if (is_main || is_first || &form != &plain) run(call, form, Mode::kFinite);
+      if (&form == &plain || is_blocked || (is_main && is_first)) run(call, form, Mode::kSpecial);
+      if (is_main ? is_first || is_chosen : is_first && is_chosen) {
+        run(call, form, Mode::kInto);
+        if (call.inputs.size() > 1) run(call, form, Mode::kMixed);
+      }
+    }
+    // A narrow kernel may take only one of the calls.
+    if (is_first ? is_main || is_float(dtype) : is_main) {
+      const Form& form = is_first || target.op != "slice" ? plain : blocked;
+      if (is_first || target.cases.accuracy == Cases::Accuracy::kSum || &form == &blocked) {
+        run(call, form, Mode::kConcurrent);
+        run(call, form, Mode::kLeaks);
+      }
+      if (is_first && is_main) run(call, blocked, Mode::kConcurrent);
+      if (is_first && is_main) run(call, blocked, Mode::kLeaks);
+    }
+  }
+}
+
+void check_target(const Target& target) {
+  for (const NamedDType& entry : kDTypes) {
+    if (target.cases.takes(entry.dtype)) check_dtype(target, entry.dtype);
+  }
+}
+
+}  // namespace
+
+void check_operators(const Lab& lab) {
+  const Value operators = lab.subject.report("operators");
+  for (const Value& op : operators.items()) {
+    const std::string& name = op["name"].string();
+    const bool is_own =
+        std::ranges::count(lab.plugin["operators"].items(), name, &Value::string) > 0;
+    const bool has_oracle = !is_own || op["decomposes"].flag();
+    if (is_own && op["backends"].items().empty()) {
+      check_target({lab, "operator/" + name, name, nullptr, {"cpu"}, cases_for(op), true});
+    }
+    for (const SpiedKernel& kernel : lab.spy.kernels) {
+      if (kernel.op != name) continue;
+      const Target target{
+          lab,           group_of(kernel), name, &kernel, lab.devices_of(kernel.space),
+          cases_for(op), has_oracle};
+      if (target.devices.empty() || target.cases.calls.empty()) {
+        lab.runner.run(target.group, "none", [] { return Marks(); });
+        lab.runner.note(text(target.group, target.devices.empty() ? ": its space has no device"
+                                                                  : ": no call reaches a kernel"));
+        continue;
+      }
+      if (!has_oracle && lab.plugin["fusers"].items().empty()) {
+        lab.runner.note(name + " has no decomposition, so it is compared only with itself");
+      }
+      check_target(target);
+    }
+  }
+}
+
+}  // namespace opdock::cli::checker

@@ -1,0 +1,79 @@
+// Stands between a runtime and the plugin, to steer its offers and to watch its callbacks.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "cli/check/inspect.hpp"
+
+namespace opdock::cli::checker {
+
+struct SpiedKernel {
+  od_kernel_def definition;  // its strings are these
+  std::string op;
+  std::string name;
+  std::string space;
+};
+
+// Its line in the coverage table.
+inline std::string group_of(const SpiedKernel& kernel) {
+  return text("kernel/", kernel.op, '/', kernel.name,
+              kernel.space == "cpu" ? "" : "@" + kernel.space);
+}
+
+// What the spy does to the calls that follow.
+struct Orders {
+  const SpiedKernel* kernel = nullptr;  // it wins every call that it accepts...
+  int offer = 0;                        // ...with this offer
+  bool inspects = true;                 // otherwise kernels run on the runtime's own frames
+  bool seeks_leaks = false;
+};
+
+// What it has seen since.
+struct Sightings {
+  int offers = 0;  // the most that the kernel made for one call
+  int runs = 0;    // of that kernel
+  int claims = 0;
+  Marks marks{};
+  std::string breach{};  // the first
+};
+
+// A process has one, because the functions of od_api take no state.
+class Spy {
+ public:
+  static Spy& get();
+
+  // Definitions to add to runtimes: the whole plugin, or just its operators and block types.
+  od_plugin_def whole(const od_plugin_def& plugin);
+  od_plugin_def without_backend(const od_plugin_def& plugin);
+
+  // No call may be in flight.
+  void give(const Orders& orders);
+  Sightings sightings();
+
+  // What the whole plugin registered.
+  std::deque<SpiedKernel> kernels;
+  std::deque<std::pair<std::string, od_space_def>> spaces;
+  std::vector<od_thread_pool> pools;
+
+ private:
+  Spy();
+  od_plugin_def wrap(const od_plugin_def& plugin, od_api& api);
+  static od_error* query(void* state, const od_signature* call, od_query* answers);
+  static od_error* prepare(void* state, const od_signature* call, void** prepared,
+                           int64_t* scratch_bytes);
+  static od_error* run(const void* prepared, const od_frame* frame);
+  static void take_offer(od_query* answers, const od_offer* offer);
+  od_error* watch(const SpiedKernel& kernel, const std::function<void()>& callback);
+
+  od_plugin_def plugin_{};
+  od_api whole_api_;
+  od_api narrow_api_;
+  Orders orders_;
+  std::mutex mutex_;  // for what follows
+  Sightings sightings_;
+  // The runtime's variant is an index here, so that prepare learns the offer's flags too.
+  std::vector<std::pair<int64_t, uint32_t>> variants_;
+};
+
+}  // namespace opdock::cli::checker
