@@ -20,8 +20,9 @@ class Mark:
 
 def gather(results: list[RowResult]) -> dict[tuple[str, str, str], list[Mark]]:
     """The marks by row, group and what they are measured against."""
-    groups = defaultdict(list)
+    ordered: dict[tuple[str, str, str], list[Mark]] = {}
     for result in results:
+        groups = defaultdict(list)
         for line in result.lines:
             for comparison in line.comparisons:
                 ratio = line.ratio(comparison)
@@ -29,7 +30,9 @@ def gather(results: list[RowResult]) -> dict[tuple[str, str, str], list[Mark]]:
                 met = ratio is not None and ratio <= comparison.limit and bounded
                 mark = Mark(1 / ratio if ratio else None, 1 / comparison.limit, met)
                 groups[result.name, comparison.group, comparison.against].append(mark)
-    return groups
+        # A line for one case comes before those that sum up many.
+        ordered |= dict(sorted(groups.items(), key=lambda group: len(group[1])))
+    return ordered
 
 
 def label(x: float, y: float, words: str, color: str = INK, style: str = "") -> str:
