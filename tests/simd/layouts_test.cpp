@@ -67,6 +67,18 @@ TEST_P(Layouts, SharesLargeUnalignedCutsAmongThreads) {
   }
 }
 
+TEST_P(Layouts, JoinsBlocksAtEveryPhase) {
+  for (const char* tag : {"nChw8c", "nChw16c"}) {
+    for (int64_t first = 1; first <= 16; ++first) {
+      EXPECT_TRUE(agrees([&] {
+        const Tensor whole = image({2, 32, 3, 7}, tag, 2);
+        return concat({image({2, first, 3, 7}, tag), whole, whole, image({2, 35, 3, 7}, tag)}, 1);
+      })) << tag
+          << ' ' << first;
+    }
+  }
+}
+
 TEST_P(Layouts, JoinsMixedLayoutsOnEveryAxis) {
   for (int axis = 0; axis < 4; ++axis) {
     const auto parts = [] {

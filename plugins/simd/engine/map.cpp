@@ -11,6 +11,10 @@ constexpr int64_t kDirectTileElements = 4 * kBufferElements;
 // Small enough that reading one tile overlaps with writing the last.
 constexpr int64_t kStreamedTileElements = kBufferElements / 2;
 
+void prefetch(const std::byte* from, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(from + i);
+}
+
 }  // namespace
 
 Map::Map(const Signature& call, Program program, double compute_ns)
@@ -136,8 +140,16 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
       for (int i = 0; i < input_count; ++i) inputs[i].data += sweep.operands[i + 1].pitch;
     }
     if (direct) return;
-    if (output.kind == Access::kStreamed) return output.copy(target, scratch, rows, count);
-    output.copy(target, scratch, tile.rows, tile.columns);
+    if (output.kind != Access::kStreamed) {
+      return output.copy(target, scratch, tile.rows, tile.columns);
+    }
+    // The next tile comes in while this one goes out.
+    for (int i = 0; i < input_count && rows == 1; ++i) {
+      if (sweep.operands[i + 1].kind != Access::kDirect) continue;
+      const int64_t bytes = count * sizes_[i + 1];
+      prefetch(frame.input(i) + tile.at[i + 1] + bytes, bytes);
+    }
+    output.copy(target, scratch, rows, count);
   });
 }
 

@@ -104,19 +104,34 @@ struct Join : Assembly {
     for (int i = 0; i < call.input_count(); ++i) {
       const DescView input = call.input(i);
       shape[axis] = stacks ? 1 : input.extent(axis);
-      if (i > 0 && shape[axis] % block == 0 && is_alike(input, call.input(i - 1))) {
+      const bool aligned = to.axes[axis].begin % block == 0;
+      if (i > 0 && aligned && shape[axis] % block == 0 && is_alike(input, call.input(i - 1))) {
         repeat_last(i, shape[axis] / block * output.stride(axis));
       } else {
         View from = View::whole(input);
         if (stacks) from.axes.insert(from.axes.begin() + axis, View::Axis{});
-        add(i, shape, to, from);
+        add_in_whole_blocks(i, shape, to, from, axis);
       }
-      shares_blocks = shares_blocks || to.axes[axis].begin % block != 0;
+      shares_blocks = shares_blocks || !aligned;
       to.axes[axis].begin += shape[axis];
     }
     zero_padding(output);
     const int64_t stretch = output.outer_extent(axis) * std::abs(output.stride(axis));
     finish(call, shares_blocks ? 0 : stretch * size_of(output.dtype()) / call.input_count());
+  }
+
+  // Finishes a block that the last input began, so that the rest is spliced a block at a time.
+  void add_in_whole_blocks(int input, Shape shape, View to, View from, int axis) {
+    const int64_t block = to.desc.block(axis);
+    const int64_t head = (block - to.axes[axis].begin % block) % block;
+    if (const int64_t rest = shape[axis] - head; head > 0 && rest >= block) {
+      shape[axis] = head;
+      add(input, shape, to, from);
+      shape[axis] = rest;
+      to.axes[axis].begin += head;
+      from.axes[axis].begin += head;
+    }
+    add(input, shape, to, from);
   }
 
   static bool is_alike(DescView a, DescView b) { return a.get() == b.get() || a == b; }

@@ -70,8 +70,10 @@ HWY_INLINE void put_short_rows(std::byte* to, const std::byte* from, int64_t row
       if (bytes > kBytes) put<Fill, kBytes>(to, from, bytes - kBytes);
     }
   } else if (bytes == kBytes) {
+#pragma GCC unroll 4
     for (; rows > 0; --rows, to += to_step, from += from_step) put<Fill, kBytes>(to, from, 0);
   } else {
+#pragma GCC unroll 2
     for (; rows > 0; --rows, to += to_step, from += from_step) {
       put<Fill, kBytes>(to, from, 0);
       put<Fill, kBytes>(to, from, bytes - kBytes);
