@@ -8,8 +8,8 @@ namespace {
 constexpr double kScalar = 2;
 
 Value add_all(const Block& /*self*/, const Value& arguments) {
-  const Value first = arguments[0];
-  const Value second = arguments[1];
+  const Value& first = arguments[0];
+  const Value& second = arguments[1];
   if (second.is_none()) return first[0].tensor() + first[1].tensor();
   return second.is_tensor() ? first.tensor() + second.tensor() : first.tensor() + second.real();
 }

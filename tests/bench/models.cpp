@@ -39,7 +39,7 @@ Trial steady_calls(const Runtime& runtime, const std::string& folder, bool hybri
   const Counters counters{
       {"bytes copied by operators", rise("bytes_copied") - rise("reorder_bytes")},
       {"by reorders", rise("reorder_bytes")}};
-  return {[=] { model(x); }, [=] { return counters; }};
+  return {[=] { model(x); }, [counters] { return Counters(counters); }};
 }
 
 // It means something only as the first benchmark of its process.
