@@ -4,6 +4,8 @@ foreach(source IN ITEMS ring.cpp model.cpp block.c)
   target_link_libraries(sample_${name} PRIVATE opdock::opdock)
 endforeach()
 
+add_subdirectory(plugins)
+
 # What samples/run builds: the hosts, and whichever plugins this machine has the libraries for.
 add_custom_target(samples)
 add_dependencies(samples sample_ring sample_model)
