@@ -100,7 +100,7 @@ class Context : public od_context {
     const BlockFrame* caller;
     const Device* device;  // the call's; null if no argument is a tensor
   };
-  const BlockFrame* block_frame = nullptr;
+  BlockFrame* block_frame = nullptr;
   std::string located_error;
   // While nodes of a graph run, the path of the block that each was traced in.
   const std::string* traced_path = nullptr;

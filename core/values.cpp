@@ -76,7 +76,7 @@ od_value copy_value(const od_value& value, Outputs tensors) {
   return copy_whole(value, &next);
 }
 
-bool same_but_for_tensors(const od_value& a, const od_value& b) {
+bool same_structure(const od_value& a, const od_value& b) {
   if (a.kind != b.kind || (a.key != b.key && (a.key == nullptr || b.key == nullptr ||
                                               std::strcmp(a.key, b.key) != 0))) {
     return false;

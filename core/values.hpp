@@ -9,6 +9,11 @@ namespace opdock::core {
 od_value copy_value(const od_value& value);
 void clear_value(od_value& value) noexcept;
 
+// A tensor without a key, which is simply one reference to it. Most arguments and results are.
+inline bool is_bare_tensor(const od_value& value) {
+  return value.kind == OD_TENSOR && value.key == nullptr;
+}
+
 // A copy whose tensors are, depth first, those of `tensors`, which it takes. They may be null.
 od_value copy_value(const od_value& value, Outputs tensors);
 
@@ -16,7 +21,10 @@ od_value copy_value(const od_value& value, Outputs tensors);
 std::span<const od_value> checked_items(const od_value& value, int depth);
 
 // Whether two checked values are equal but for their tensors.
-bool same_but_for_tensors(const od_value& a, const od_value& b);
+bool same_structure(const od_value& a, const od_value& b);
+inline bool same_but_for_tensors(const od_value& a, const od_value& b) {
+  return is_bare_tensor(a) ? is_bare_tensor(b) : same_structure(a, b);
+}
 
 inline bool is_container(od_kind kind) {
   return kind == OD_LIST || kind == OD_TUPLE || kind == OD_MAP;

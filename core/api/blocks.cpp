@@ -64,7 +64,6 @@ od_error* od_block_call(od_context* context, od_block* block, const od_value* ar
                         int32_t argument_count, od_value* result) {
   return entering(context, [&](Context& own) {
     od_value& slot = result_slot(result);
-    if (own.block_frame == nullptr) own.located_error.clear();
     slot = unwrap(block).call(own, given(arguments, argument_count, "the arguments"));
   });
 }
@@ -81,8 +80,8 @@ od_error* od_block_call_into(od_context* context, od_block* block, const od_valu
     const StackArray<Tensor*> inputs(leaves.tensors().size());
     for (size_t i = 0; i < inputs.span().size(); ++i) inputs[i] = &real(own, *leaves.tensors()[i]);
     check_destinations(unwrap(block).type(), inputs.span(), targets.span());
-    if (own.block_frame == nullptr) own.located_error.clear();
-    unwrap(block).call(own, values, targets.span());
+    const Outputs destinations = targets.span();
+    unwrap(block).call(own, values, &destinations);
   });
 }
 

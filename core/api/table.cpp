@@ -61,6 +61,12 @@ void od_error_release(od_error* error) {
 }
 
 od_error* od_value_copy(const od_value* value, od_value* copy) {
+  if (value != nullptr && copy != nullptr && core::is_bare_tensor(*value) &&
+      value->as.tensor != nullptr) {
+    od_tensor_retain(value->as.tensor);
+    *copy = {nullptr, OD_TENSOR, 0, value->as};
+    return nullptr;
+  }
   return core::guarded([&] {
     od_value& slot = core::result_slot(copy);
     slot = core::copy_value(*core::given(value, "the value"));
@@ -68,7 +74,9 @@ od_error* od_value_copy(const od_value* value, od_value* copy) {
 }
 
 void od_value_clear(od_value* value) {
-  if (value != nullptr) core::clear_value(*value);
+  if (value == nullptr) return;
+  core::is_bare_tensor(*value) ? od_tensor_release(std::exchange(*value, {}).as.tensor)
+                               : core::clear_value(*value);
 }
 
 int64_t od_desc_tag(const od_desc* desc, char* tag, int64_t capacity) {

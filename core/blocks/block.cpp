@@ -13,26 +13,6 @@
 #include "registry/spelling.hpp"
 
 namespace opdock::core {
-namespace {
-
-class InBlock {
- public:
-  InBlock(Context& context, const Block& block)
-      : context_(context), frame_{&block, context.block_frame, nullptr} {
-    context.block_frame = &frame_;
-  }
-  InBlock(const InBlock&) = delete;
-  InBlock& operator=(const InBlock&) = delete;
-  ~InBlock() { context_.block_frame = frame_.caller; }
-
-  void set_device(const Device* device) { frame_.device = device; }
-
- private:
-  Context& context_;
-  Context::BlockFrame frame_;
-};
-
-}  // namespace
 
 Block::Block(Runtime& runtime, const od_block_def& definition)
     : runtime_(&runtime),
@@ -48,57 +28,60 @@ Block::~Block() {
   if (definition_.destroy != nullptr) definition_.destroy(definition_.state);
 }
 
+inline od_value Block::run(const Invocation& call) {
+  return hybridized_.load(std::memory_order_relaxed) ? hybrid_->call(call) : run_eagerly(call);
+}
+
+[[gnu::always_inline]] inline od_value Block::start(Context& context,
+                                                    std::span<const od_value> arguments,
+                                                    const Outputs* outputs) {
+  const Leaves leaves(arguments);
+  context.block_frame->device = leaves.device();
+  const Invocation call{context, arguments, leaves.tensors(), outputs};
+  const bool is_watched =
+      context.trace != nullptr || context.summary != nullptr || context.profiler || hooks_.any();
+  return is_watched ? run_watched(call) : run(call);
+}
+
 od_value Block::call(Context& context, std::span<const od_value> arguments,
-                     std::optional<Outputs> outputs) {
-  InBlock inside(context, *this);
+                     const Outputs* outputs) {
+  Context::BlockFrame frame{this, context.block_frame, nullptr};
+  const Override inside(context.block_frame, &frame);
+  if (frame.caller == nullptr) context.located_error.clear();
   try {
     if (&context.runtime() != runtime_.get()) {
       fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
     }
-    Few<od_value> bound;
-    if (!inputs_.empty()) [[unlikely]] {
-      bound = inputs_.bind(arguments);
-      arguments = span_of(bound);
-    }
-    const Leaves leaves(arguments);
-    inside.set_device(leaves.device());
-    if (context.trace != nullptr || context.summary != nullptr || context.profiler || hooks_.any())
-        [[unlikely]] {
-      return run_watched(context, arguments, leaves.tensors(), outputs);
-    }
-    return run(context, arguments, leaves.tensors(), outputs);
+    if (inputs_.empty()) return start(context, arguments, outputs);
+    return start(context, span_of(inputs_.bind(arguments)), outputs);
   } catch (const Error& error) {
     throw_located(context, error);
   }
 }
 
-od_value Block::run(Context& context, std::span<const od_value> arguments, Inputs leaves,
-                    std::optional<Outputs> outputs) {
-  if (hybridized_.load(std::memory_order_relaxed)) {
-    return hybrid_->call(context, arguments, leaves, outputs);
-  }
-  return outputs ? deliver(context, OwnedValue(forward(context, arguments)), *outputs)
-                 : forward(context, arguments);
+od_value Block::run_eagerly(const Invocation& call) {
+  if (call.outputs == nullptr) return forward(call.context, call.arguments);
+  return deliver(call.context, OwnedValue(forward(call.context, call.arguments)), *call.outputs);
 }
 
-od_value Block::run_watched(Context& context, std::span<const od_value> arguments, Inputs leaves,
-                            std::optional<Outputs> outputs) {
+[[gnu::noinline]] od_value Block::run_watched(const Invocation& call) {
+  Context& context = call.context;
   if (context.trace != nullptr) context.trace->watch(*this);
   const bool is_hooked = hooks_.any();
   if (is_hooked) stop_tracing(context, "it calls a block that has a hook");
-  if (context.trace != nullptr) return forward(context, arguments);
+  if (context.trace != nullptr) return forward(context, call.arguments);
 
   const auto start = Profiler::Clock::now();
   OwnedValue result;
   if (is_hooked || context.summary != nullptr) {
-    result = hooks_.around(context, this, arguments, [&] {
-      return context.summary != nullptr ? forward(context, arguments)
-                                        : run(context, arguments, leaves, {});
+    result = hooks_.around(context, this, call.arguments, [&] {
+      return context.summary != nullptr ? forward(context, call.arguments)
+                                        : run({context, call.arguments, call.leaves, nullptr});
     });
     if (context.summary != nullptr) context.summary->add(*this, result.get());
-    if (outputs) result = OwnedValue(deliver(context, result, *outputs));
+    if (call.outputs != nullptr) result = OwnedValue(deliver(context, result, *call.outputs));
   } else {
-    result = OwnedValue(run(context, arguments, leaves, outputs));
+    result = OwnedValue(run(call));
   }
   if (context.profiler) context.profiler->add_block(context, start);
   return result.release();

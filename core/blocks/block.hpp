@@ -12,6 +12,14 @@ namespace opdock::core {
 class Hybrid;
 using BlockRef = Ref<Block>;
 
+// One call of a block. It borrows its parts.
+struct Invocation {
+  Context& context;
+  std::span<const od_value> arguments;
+  Inputs leaves;           // the tensors of `arguments`
+  const Outputs* outputs;  // where the result's tensors go, if the host has said
+};
+
 class Block : public od_block, public registry::Counted<Block> {
  public:
   Block(Runtime& runtime, const od_block_def& definition);
@@ -19,9 +27,11 @@ class Block : public od_block, public registry::Counted<Block> {
 
   // Gives an owned value. With `outputs`, its tensors are written there and it may be OD_NONE.
   od_value call(Context& context, std::span<const od_value> arguments,
-                std::optional<Outputs> outputs = {});
+                const Outputs* outputs = nullptr);
   // Just the callback.
   od_value forward(Context& context, std::span<const od_value> arguments);
+  // That, with the result delivered.
+  od_value run_eagerly(const Invocation& call);
   void hybridize(bool active);
   int64_t add_hook(const od_hook_def& hook);
   void remove_hook(int64_t id);
@@ -59,11 +69,10 @@ class Block : public od_block, public registry::Counted<Block> {
   BlockRef own_child(std::string_view name) const;
   void check_parameter(std::string_view path, const Tensor& tensor) const;
   void change_structure();
-  od_value run(Context& context, std::span<const od_value> arguments, Inputs leaves,
-               std::optional<Outputs> outputs);
+  od_value start(Context& context, std::span<const od_value> arguments, const Outputs* outputs);
+  od_value run(const Invocation& call);
   // For a call that is traced, hooked, summarized or profiled.
-  od_value run_watched(Context& context, std::span<const od_value> arguments, Inputs leaves,
-                       std::optional<Outputs> outputs);
+  od_value run_watched(const Invocation& call);
 
   RuntimeRef runtime_;
   od_block_def definition_;

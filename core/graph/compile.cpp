@@ -94,15 +94,10 @@ bool Compiled::is_intact(const Constants& constants) const {
   });
 }
 
-void Compiled::run(Context& context, const Constants& constants, Inputs arguments,
-                   Outputs results) const {
-  if (!results.empty() && results[0]) [[unlikely]] {
-    const StackArray<const Descriptor*> descs(result_count());
-    for (size_t i = 0; i < result_count(); ++i) descs[i] = &graph_.desc(graph_.results[i]);
-    check_outputs(descs.span(), results);
-  }
-  if (!program_) return interpret(context, constants, arguments, results);
-  core::run(context, *program_, constants, arguments, results);
+void Compiled::check_fit(Outputs outputs) const {
+  const StackArray<const Descriptor*> descs(result_count());
+  for (size_t i = 0; i < result_count(); ++i) descs[i] = &graph_.desc(graph_.results[i]);
+  check_outputs(descs.span(), outputs);
 }
 
 void Compiled::interpret(Context& context, const Constants& constants, Inputs arguments,

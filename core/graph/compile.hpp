@@ -24,11 +24,16 @@ class Compiled {
   bool is_intact(const Constants& constants) const;
 
   // Null results are made; otherwise all are written into.
-  void run(Context& context, const Constants& constants, Inputs arguments, Outputs results) const;
+  void run(Context& context, const Constants& constants, Inputs arguments, Outputs results) const {
+    if (!results.empty() && results[0]) check_fit(results);
+    program_ ? core::run(context, *program_, constants, arguments, results)
+             : interpret(context, constants, arguments, results);
+  }
 
   size_t result_count() const { return graph_.results.size(); }
 
  private:
+  void check_fit(Outputs outputs) const;
   EdgeValues fold(Context& context, std::span<const TensorRef> parameters) const;
   static std::optional<Program> plan(Context& context, Graph graph, Inputs arguments, Guard& guard);
   void interpret(Context& context, const Constants& constants, Inputs arguments,

@@ -37,26 +37,12 @@ Guard::Guard(const Context& context, std::span<const od_value> arguments, Inputs
   });
 }
 
-bool Guard::admits(const Context& context, std::span<const od_value> arguments,
-                   Inputs leaves) const {
-  const od_value& known = arguments_.get();
-  if (!is_under_policy_of(context) || training_ != context.training ||
-      known.count != std::ssize(arguments)) {
-    return false;
-  }
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!same_but_for_tensors(known.as.items[i], arguments[i])) return false;
-  }
-  for (size_t i = 0; i < leaves.size(); ++i) {
-    const Leaf& leaf = leaves_[i];
-    if (!leaf.desc->equals(leaves[i]->desc()) ||
-        (leaf.room_axis && leaf.room_axis != room_axis_of(*leaves[i])) ||
-        (!leaf.elements.empty() &&
-         std::memcmp(leaf.elements.data(), leaves[i]->data(), leaf.elements.size()) != 0)) {
-      return false;
-    }
-  }
-  return leaves.size() < 2 || admits_aliasing(leaves);
+bool Guard::admits_contents(Inputs leaves) const {
+  return std::ranges::equal(leaves_, leaves, [](const Leaf& leaf, const Tensor* tensor) {
+    return (!leaf.room_axis || leaf.room_axis == room_axis_of(*tensor)) &&
+           (leaf.elements.empty() ||
+            std::memcmp(leaf.elements.data(), tensor->data(), leaf.elements.size()) == 0);
+  });
 }
 
 bool Guard::admits_aliasing(Inputs leaves) const {
@@ -65,10 +51,12 @@ bool Guard::admits_aliasing(Inputs leaves) const {
 }
 
 void Guard::require_elements(size_t leaf, const Tensor& tensor) {
+  is_narrowed_ = true;
   leaves_[leaf].elements.assign(tensor.data(), tensor.data() + tensor.desc().span_bytes());
 }
 
 void Guard::require_room(size_t leaf, const Tensor& tensor) {
+  is_narrowed_ = true;
   leaves_[leaf].room_axis = room_axis_of(tensor);
 }
 

@@ -11,7 +11,22 @@ class Guard {
  public:
   Guard(const Context& context, std::span<const od_value> arguments, Inputs leaves);
 
-  bool admits(const Context& context, std::span<const od_value> arguments, Inputs leaves) const;
+  [[gnu::always_inline]] bool admits(const Context& context, std::span<const od_value> arguments,
+                                     Inputs leaves) const {
+    const od_value& known = arguments_.get();
+    if (!is_under_policy_of(context) || training_ != context.training ||
+        known.count != std::ssize(arguments)) {
+      return false;
+    }
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (!same_but_for_tensors(known.as.items[i], arguments[i])) return false;
+    }
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (!leaves_[i].desc->equals(leaves[i]->desc())) return false;
+    }
+    return (!is_narrowed_ || admits_contents(leaves)) &&
+           (leaves.size() < 2 || admits_aliasing(leaves));
+  }
   bool is_under_policy_of(const Context& context) const {
     return dispatcher_ == context.shared_dispatcher();
   }
@@ -32,10 +47,12 @@ class Guard {
     std::vector<std::byte> elements{};
   };
 
+  bool admits_contents(Inputs leaves) const;
   bool admits_aliasing(Inputs leaves) const;
 
   std::shared_ptr<Dispatcher> dispatcher_;
   bool training_;
+  bool is_narrowed_ = false;
   OwnedValue arguments_;  // a tuple, with null tensors
   std::vector<Leaf> leaves_;
 };

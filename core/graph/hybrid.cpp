@@ -25,41 +25,46 @@ std::vector<TensorRef> real_tensors(Context& context, Inputs tensors) {
 
 }  // namespace
 
-od_value Hybrid::call(Context& context, std::span<const od_value> arguments, Inputs leaves,
-                      std::optional<Outputs> outputs) {
-  const Invocation call{context, arguments, leaves, outputs};
-  for (const Tensor* leaf : leaves) {
+inline od_value Hybrid::run(const Invocation& call, const Entry& entry) {
+  const Traced& traced = *entry.traced;
+  if (!traced.compiled) return block_.run_eagerly(call);
+  if (call.outputs || !is_bare_tensor(traced.result.get())) return run_to_structure(call, entry);
+  TensorRef result;
+  traced.compiled->run(call.context, entry.constants, call.leaves, {&result, 1});
+  return {nullptr, OD_TENSOR, 0, {.tensor = result.detach()}};
+}
+
+od_value Hybrid::call(const Invocation& call) {
+  for (const Tensor* leaf : call.leaves) {
     if (leaf->placeholder() != nullptr) [[unlikely]]
       return call_with_real_leaves(call);
   }
-  EntryRef entry = find(call);
-  if (entry && entry->checked_at.load(std::memory_order_relaxed) != context.runtime().block_epoch())
-      [[unlikely]] {
-    entry = refresh(context, entry);
+  const Ref<const Entries> entries = entries_.get();
+  for (const EntryRef& entry : entries->list) {
+    if (!entry->traced->guard.admits(call.context, call.arguments, call.leaves)) continue;
+    const int64_t hits = hits_.load(std::memory_order_relaxed) + 1;
+    hits_.store(hits, std::memory_order_relaxed);
+    entry->used_at.store(hits, std::memory_order_relaxed);
+    const bool is_checked =
+        entry->checked_at.load(std::memory_order_relaxed) == call.context.runtime().block_epoch();
+    return is_checked ? run(call, *entry) : call_uncached(call, entry);
   }
-  if (entry) [[likely]]
-    return entry->traced->compiled ? run(call, *entry) : run_eagerly(call);
-  if (may_trace(context)) return trace(call);
-  warn(context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
-  return run_eagerly(call);
+  return call_uncached(call, nullptr);
+}
+
+[[gnu::noinline]] od_value Hybrid::call_uncached(const Invocation& call, const EntryRef& stale) {
+  if (const EntryRef entry = stale ? refresh(call.context, stale) : nullptr)
+    return run(call, *entry);
+  if (may_trace(call.context)) return trace(call);
+  warn(call.context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
+  return block_.run_eagerly(call);
 }
 
 od_value Hybrid::call_with_real_leaves(const Invocation& old) {
   std::vector<TensorRef> reals = real_tensors(old.context, old.leaves);
   const OwnedValue arguments(copy_value(tuple_of(old.arguments), reals));
-  return call(old.context, items_of(arguments), Leaves(items_of(arguments)).tensors(), old.outputs);
-}
-
-Hybrid::EntryRef Hybrid::find(const Invocation& call) {
-  const std::lock_guard lock(mutex_);
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    if ((*entry)->traced->guard.admits(call.context, call.arguments, call.leaves)) {
-      if (entry != entries_.begin()) std::rotate(entries_.begin(), entry, entry + 1);
-      credit_ += kHitCredit;
-      return entries_.front();
-    }
-  }
-  return nullptr;
+  return call(
+      {old.context, items_of(arguments), Leaves(items_of(arguments)).tensors(), old.outputs});
 }
 
 // Null if the block has changed too much for the trace.
@@ -87,32 +92,42 @@ Hybrid::EntryRef Hybrid::refresh(Context& context, const EntryRef& entry) {
 }
 
 void Hybrid::replace(const Context& context, const EntryRef& old, EntryRef fresh) {
-  std::vector<EntryRef> entries;  // the old list goes after the lock, since that may call the host
-  if (fresh) entries.push_back(std::move(fresh));
+  Ref<const Entries> previous;  // it goes after the lock, since that may call the host
+  const Ref<Entries> next = make_ref<Entries>();
   const std::lock_guard lock(mutex_);
-  for (const EntryRef& entry : entries_) {
-    if (entry != old && entry->traced->guard.is_under_policy_of(context) &&
-        entries.size() < registry::kMaxCachedTraces) {
-      entries.push_back(entry);
-    }
+  for (const EntryRef& entry : (previous = entries_.get())->list) {
+    if (entry != old && entry->traced->guard.is_under_policy_of(context))
+      next->list.push_back(entry);
   }
-  entries_.swap(entries);
+  if (fresh && next->list.size() == registry::kMaxCachedTraces) {
+    next->list.erase(std::ranges::min_element(
+        next->list, {}, [](const EntryRef& entry) { return entry->used_at.load(); }));
+  }
+  if (fresh) {
+    fresh->used_at = hits_.load();
+    next->list.insert(next->list.begin(), std::move(fresh));
+  }
+  entries_.exchange(next);
 }
 
 bool Hybrid::may_trace(const Context& context) {
-  const std::lock_guard lock(mutex_);
-  if (entries_.size() < registry::kMaxCachedTraces ||
-      !entries_.back()->traced->guard.is_under_policy_of(context))
+  const Ref<const Entries> entries = entries_.get();
+  if (entries->list.size() < registry::kMaxCachedTraces ||
+      !entries->list.back()->traced->guard.is_under_policy_of(context)) {
     return true;
-  if (++credit_ < kEvictionCost) return false;
+  }
+  const std::lock_guard lock(mutex_);
+  const int64_t hits = std::max(hits_.load(), credited_hits_);
+  credit_ += 1 + kHitCredit * (hits - std::exchange(credited_hits_, hits));
+  if (credit_ < kEvictionCost) return false;
   credit_ = std::min(credit_, kMostCredit) - kEvictionCost;
   return true;
 }
 
 void Hybrid::forget() {
-  std::vector<EntryRef> old;
+  Ref<const Entries> entries = make_ref<Entries>();
   const std::lock_guard lock(mutex_);
-  entries_.swap(old);
+  entries = entries_.exchange(entries);
   warned_ = false;
 }
 
@@ -164,7 +179,7 @@ od_value Hybrid::trace(const Invocation& call) {
   return run(call, *entry);
 }
 
-od_value Hybrid::run(const Invocation& call, const Entry& entry) {
+od_value Hybrid::run_to_structure(const Invocation& call, const Entry& entry) {
   const Compiled& compiled = *entry.traced->compiled;
   if (call.outputs) [[unlikely]] {
     if (call.outputs->empty() && compiled.result_count() > 0) {
@@ -173,20 +188,9 @@ od_value Hybrid::run(const Invocation& call, const Entry& entry) {
     compiled.run(call.context, entry.constants, call.leaves, *call.outputs);
     return {};
   }
-  const od_value& shape = entry.traced->result.get();
-  if (shape.kind == OD_TENSOR && shape.key == nullptr) {
-    TensorRef result;
-    compiled.run(call.context, entry.constants, call.leaves, {&result, 1});
-    return {nullptr, OD_TENSOR, 0, {.tensor = result.detach()}};
-  }
   const StackArray<TensorRef> results(compiled.result_count());
   compiled.run(call.context, entry.constants, call.leaves, results.span());
-  return copy_value(shape, results.span());
-}
-
-od_value Hybrid::run_eagerly(const Invocation& call) {
-  OwnedValue result(block_.forward(call.context, call.arguments));
-  return call.outputs ? deliver(call.context, result, *call.outputs) : result.release();
+  return copy_value(entry.traced->result.get(), results.span());
 }
 
 void Hybrid::warn(Context& context, std::string_view cause) {

@@ -2,16 +2,16 @@
 #pragma once
 
 #include "core/graph/compile.hpp"
+#include "core/published.hpp"
 
 namespace opdock::core {
 
 class Hybrid {
  public:
-  explicit Hybrid(Block& block) : block_(block) {}
+  explicit Hybrid(Block& block) : block_(block) { forget(); }
 
-  // As Block::call. `leaves` are the tensors of `arguments`.
-  od_value call(Context& context, std::span<const od_value> arguments, Inputs leaves,
-                std::optional<Outputs> outputs);
+  // As Block::call.
+  od_value call(const Invocation& call);
   void forget();
 
  private:
@@ -29,17 +29,16 @@ class Hybrid {
     std::vector<TensorRef> parameters;
     Compiled::Constants constants;
     std::atomic<uint64_t> checked_at{0};  // the runtime's block epoch
+    std::atomic<int64_t> used_at{0};      // see hits_
   };
   using EntryRef = Ref<Entry>;
 
-  struct Invocation {
-    Context& context;
-    std::span<const od_value> arguments;
-    Inputs leaves;
-    std::optional<Outputs> outputs;
+  // Never changed once published, so that a call searches it without a lock.
+  struct Entries : registry::Counted<Entries> {
+    std::vector<EntryRef> list;
   };
 
-  EntryRef find(const Invocation& call);
+  od_value call_uncached(const Invocation& call, const EntryRef& stale);
   EntryRef refresh(Context& context, const EntryRef& entry);
   void replace(const Context& context, const EntryRef& old, EntryRef fresh);
   bool may_trace(const Context& context);
@@ -47,13 +46,15 @@ class Hybrid {
   od_value call_with_real_leaves(const Invocation& old);
   od_value trace(const Invocation& call);
   od_value run(const Invocation& call, const Entry& entry);
-  od_value run_eagerly(const Invocation& call);
+  static od_value run_to_structure(const Invocation& call, const Entry& entry);
   void warn(Context& context, std::string_view cause);
 
   Block& block_;
-  std::mutex mutex_;
-  std::vector<EntryRef> entries_;  // the most recently used first
-  int64_t credit_ = 0;             // towards an eviction
+  Published<const Entries> entries_;
+  std::atomic<int64_t> hits_{0};  // roughly: racing calls may count as one
+  std::mutex mutex_;              // held to replace the entries, and for the two below
+  int64_t credit_ = 0;            // towards an eviction
+  int64_t credited_hits_ = 0;
   std::atomic<bool> warned_{false};
 };
 

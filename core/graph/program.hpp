@@ -77,8 +77,28 @@ Program lower(Context& context, const Graph& graph);
 std::vector<TensorRef> bind_constants(Context& context, const Program& program,
                                       const EdgeValues& constants);
 
+// The tensor at a place in an argument or a bound buffer.
+inline TensorRef given_tensor(const Program& program, const Place& place,
+                              std::span<const TensorRef> bound, Inputs arguments) {
+  const Buffer& buffer = program.buffers[place.buffer];
+  Tensor& whole =
+      buffer.kind == Buffer::Kind::kBound ? *bound[buffer.index] : *arguments[buffer.index];
+  return view_of(whole, place.desc, place.offset);
+}
+
+void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
+                 Inputs arguments, Outputs results);
+
 // Null results are made; otherwise all are written into, and have been checked.
-void run(Context& context, const Program& program, std::span<const TensorRef> bound,
-         Inputs arguments, Outputs results);
+inline void run(Context& context, const Program& program, std::span<const TensorRef> bound,
+                Inputs arguments, Outputs results) {
+  const bool only_views = program.instructions.empty() && program.result_buffers.empty();
+  if (!only_views || (!results.empty() && results[0])) {
+    return run_kernels(context, program, bound, arguments, results);
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i] = given_tensor(program, program.results[i], bound, arguments);
+  }
+}
 
 }  // namespace opdock::core

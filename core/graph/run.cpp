@@ -77,9 +77,7 @@ class Run {
   TensorRef tensor_at(const Place& place) const {
     const Buffer& buffer = program_.buffers[place.buffer];
     if (buffer.kind == Kind::kArgument || buffer.kind == Kind::kBound) {
-      Tensor& whole =
-          buffer.kind == Kind::kBound ? *bound_[buffer.index] : *arguments_[buffer.index];
-      return view_of(whole, place.desc, place.offset);
+      return given_tensor(program_, place, bound_, arguments_);
     }
     const Memory& memory = memory_[buffer.index];
     return make_ref<Tensor>(place.desc, memory.storage, memory.offset + place.offset);
@@ -232,8 +230,8 @@ std::vector<TensorRef> bind_constants(Context& context, const Program& program,
   return bound;
 }
 
-void run(Context& context, const Program& program, std::span<const TensorRef> bound,
-         Inputs arguments, Outputs results) {
+void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
+                 Inputs arguments, Outputs results) {
   Run run(context, program, bound, arguments);
   !results.empty() && results[0] ? run.into(results) : run.to_new_tensors(results);
 }
