@@ -29,7 +29,7 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   if (policy.runs(Pass::kFuse)) fuse(context, fused);
   const auto on_host = [](const Edge& edge) { return edge.desc->device()->is_host(); };
   if (std::ranges::all_of(graph_.edges, on_host)) {
-    const bool differs = fused.nodes.size() != graph_.nodes.size();
+    const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
     program_ = plan(context, std::move(fused), arguments, guard);
     // A fused kernel may turn out to need a reorder that the policy forbids.
     if (!program_ && differs) program_ = plan(context, graph_, arguments, guard);

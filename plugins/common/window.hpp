@@ -28,16 +28,15 @@ struct WindowAxis {
   }
 };
 
-// One entry for each spatial axis of a call of conv, max_pool or avg_pool.
-inline std::vector<WindowAxis> window_of(const Signature& call) {
-  const Ints taps = call.op() == "conv" ? call.input(1).shape().subspan(2) : call.ints("window");
+// One entry for each spatial axis of `x`, in a call that has the attributes of conv.
+inline std::vector<WindowAxis> window_of(const Signature& call, const DescView& x, Ints taps) {
   const Ints stride = call.ints("stride");
   const Ints dilation = call.ints("dilation");
   const Ints padding = call.ints("padding");
   const int rank = static_cast<int>(taps.size());
   std::vector<WindowAxis> window(rank);
   for (int i = 0; i < rank; ++i) {
-    window[i] = {.input = call.input(0).extent(i + 2),
+    window[i] = {.input = x.extent(i + 2),
                  .output = call.output().extent(i + 2),
                  .taps = taps[i],
                  .stride = stride[i],
@@ -46,6 +45,12 @@ inline std::vector<WindowAxis> window_of(const Signature& call) {
                  .after = padding[rank + i]};
   }
   return window;
+}
+
+// Of a call of conv, max_pool or avg_pool.
+inline std::vector<WindowAxis> window_of(const Signature& call) {
+  return window_of(call, call.input(0),
+                   call.op() == "conv" ? call.input(1).shape().subspan(2) : call.ints("window"));
 }
 
 }  // namespace opdock::common

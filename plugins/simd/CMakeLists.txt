@@ -17,4 +17,5 @@ target_compile_definitions(opdock_simd PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # Otherwise a loop that chooses between floats is not vectorized.
 set_source_files_properties(rows/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+add_subdirectory(layers)
 add_subdirectory(linear)

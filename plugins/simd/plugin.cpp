@@ -1,4 +1,5 @@
 #include "simd/kernels/kernels.hpp"
+#include "simd/layers/layers.hpp"
 #include "simd/linear/linear.hpp"
 #include "simd/rows/rows.hpp"
 
@@ -15,6 +16,7 @@ void add_all(Registrar& registrar) {
   add_reduction_kernels(registrar);
   add_softmax_kernel(registrar);
   add_linear_kernels(registrar);
+  add_layers(registrar);
 }
 
 }  // namespace

@@ -3,6 +3,63 @@
 namespace opdock::core {
 namespace {
 
+// Whether `factor` is a constant of the dtype of `x` that varies, if at all, only with its channel.
+bool is_per_channel(const Edge& factor, const Descriptor& x) {
+  const Descriptor& desc = *factor.desc;
+  // A folded 16-bit constant would be rounded once more, which shows.
+  if (!factor.is_constant || !is_float(x.dtype()) || size_of(x.dtype()) < 4 ||
+      desc.dtype() != x.dtype() || desc.rank() > x.rank()) {
+    return false;
+  }
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    const int64_t extent = desc.extent(axis);
+    if (extent != 1 && (axis + x.rank() - desc.rank() != 1 || extent != x.extent(1))) return false;
+  }
+  return true;
+}
+
+// Turns (x * a + b) * c + d into x * (a * c) + (b * c + d). Scalars are left alone: adding a large
+// one and taking it away again is a way to round.
+void merge_scales(Context& context, Graph& graph) {
+  const std::vector<int> uses = graph.uses();
+  const std::vector<int> producers = graph.producers();
+  std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  const auto chain_to = [&](int index) {
+    std::vector<Node*> chain;
+    for (const char* op : {"add", "multiply", "add", "multiply"}) {
+      if (index == kNone || nodes[index].op == nullptr || !nodes[index].is(op)) break;
+      Node& node = nodes[index];
+      const Edge& factor = graph.edges[node.inputs[1]];
+      if (factor.desc->elements() == 1 || !is_per_channel(factor, graph.desc(node.inputs[0])) ||
+          (!chain.empty() && uses[node.outputs[0]] != 1)) {
+        break;
+      }
+      chain.insert(chain.begin(), &node);
+      index = producers[node.inputs[0]];
+    }
+    return chain;
+  };
+  std::vector<std::vector<Node>> merged(nodes.size());
+  for (int index = 0; index < std::ssize(nodes); ++index) {
+    const std::vector<Node*> chain = chain_to(index);
+    if (chain.size() < 4) continue;
+    const auto emit = [&](const Node* like, EdgeId a, EdgeId b) {
+      return graph.emit(context, {like->op, {a, b}, {}, nodes[index].site});
+    };
+    const auto factor = [&](int i) { return chain[i]->inputs[1]; };
+    const EdgeId scale = emit(chain[0], factor(0), factor(2));
+    const EdgeId shift = emit(chain[1], emit(chain[0], factor(1), factor(2)), factor(3));
+    emit(chain[1], emit(chain[0], chain[0]->inputs[0], scale), shift);
+    graph.nodes.back().outputs = nodes[index].outputs;
+    merged[index] = std::exchange(graph.nodes, {});
+    for (Node* node : chain) node->op = nullptr;
+  }
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    if (nodes[index].op != nullptr) graph.nodes.push_back(std::move(nodes[index]));
+    std::ranges::move(merged[index], std::back_inserter(graph.nodes));
+  }
+}
+
 class ScaleFolder {
  public:
   ScaleFolder(Context& context, Graph& graph)
@@ -29,20 +86,8 @@ class ScaleFolder {
     const bool commutes = node.is("add") || node.is("multiply");
     if (!commutes && (side != 0 || !(node.is("subtract") || node.is("divide")))) return false;
     const EdgeId result = node.inputs[side];
-    const Descriptor& y = graph_.desc(result);
-    const Edge& other = graph_.edges[node.inputs[1 - side]];
-    // Scaled 16-bit weights would be rounded once more, which shows.
-    if (convs_[result] == kNone || uses_[result] != 1 || !other.is_constant ||
-        size_of(y.dtype()) < 4 || other.desc->dtype() != y.dtype() ||
-        other.desc->rank() > y.rank()) {
-      return false;
-    }
-    for (int axis = 0; axis < other.desc->rank(); ++axis) {
-      const int64_t extent = other.desc->extent(axis);
-      if (extent != 1 && (axis + y.rank() - other.desc->rank() != 1 || extent != y.extent(1)))
-        return false;
-    }
-    return true;
+    return convs_[result] != kNone && uses_[result] == 1 &&
+           is_per_channel(graph_.edges[node.inputs[1 - side]], graph_.desc(result));
   }
 
   // The convolution moves down to where `node` was, since its new weights are made just before.
@@ -80,6 +125,9 @@ class ScaleFolder {
 
 }  // namespace
 
-void fold_scales(Context& context, Graph& graph) { ScaleFolder(context, graph).run(); }
+void fold_scales(Context& context, Graph& graph) {
+  ScaleFolder(context, graph).run();
+  merge_scales(context, graph);
+}
 
 }  // namespace opdock::core

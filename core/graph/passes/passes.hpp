@@ -14,7 +14,7 @@ void drop_dead(Graph& graph);
 void push_slices(Context& context, Graph& graph);
 
 // Moves a constant scale and shift for each channel, such as a batch norm, into the convolution
-// before.
+// before, or else into another scale and shift.
 void fold_scales(Context& context, Graph& graph);
 
 // Moves the nodes that follow from parameters and constants alone to `graph.folded`.

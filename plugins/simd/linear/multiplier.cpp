@@ -3,26 +3,6 @@
 #include <hwy/cache_control.h>
 
 namespace opdock::simd::linear {
-namespace {
-
-// Calls body(piece) on even pieces of `whole`, as few as have at most `most` each.
-template <class Body>
-void in_pieces(Interval whole, int64_t most, const Body& body) {
-  if (whole.size() <= most) {
-    if (whole.size() > 0) body(whole);
-    return;
-  }
-  const int64_t pieces = (whole.size() + most - 1) / most;
-  const int64_t least = whole.size() / pieces;
-  const int64_t longer = whole.size() % pieces;
-  for (int64_t piece = 0, begin = whole.begin; piece < pieces; ++piece) {
-    const int64_t end = begin + least + (piece < longer ? 1 : 0);
-    body(Interval{begin, end});
-    begin = end;
-  }
-}
-
-}  // namespace
 
 // One thread's share of a run.
 template <class T>

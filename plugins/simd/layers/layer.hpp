@@ -1,0 +1,56 @@
+// One call of a layer: its geometry, the layouts that it takes, and the way to its operands.
+#pragma once
+
+#include "common/window.hpp"
+#include "opdock/cpp/kernel.hpp"
+#include "simd/layers/routines.hpp"
+
+namespace opdock::simd::layers {
+
+// Which input is which. An absent one is negative.
+struct Roles {
+  explicit Roles(const Signature& call);
+
+  int residual = -1;
+  int x = 0;
+  int weight = 1;
+  int bias = -1;
+  int scale = -1;  // the shift follows it
+};
+
+// Declines, and returns false, unless the call is one for these kernels.
+bool accept_layer(Query& query);
+
+// With these weights. The activations keep their layouts if their channels lie in vectors.
+Offer offer_layer(const Signature& call, const Desc& weights);
+
+// A 1-D layer is an image of one line.
+class Layer {
+ public:
+  struct Strides {
+    int64_t image, line, column;
+  };
+
+  explicit Layer(const Signature& call);
+
+  // The next two need the layouts of the winning offer.
+  void locate(const Signature& call);
+  Epilogue epilogue(const Frame& frame, int64_t column) const;
+
+  int64_t blocks() const { return ceil_div(channels, routines.lanes); }
+  int64_t columns() const { return ceil_div(filters, routines.column_width()); }
+
+  const Routines& routines = layers::routines();
+  Roles roles;
+  int64_t images;
+  int64_t channels;
+  int64_t filters;
+  common::WindowAxis down, across;
+  bool rectifies;
+
+  Strides x{}, y{};
+  std::vector<int64_t> x_blocks;  // the offset of each vector of channels
+  std::vector<int64_t> y_blocks;  // those of padding too
+};
+
+}  // namespace opdock::simd::layers

@@ -1,0 +1,238 @@
+#include "simd/layers/routines.hpp"
+
+#include <hwy/cache_control.h>
+
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/layers/routines.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/linear/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdock::simd::layers::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using D = linear::HWY_NAMESPACE::Whole<float>;
+using Part = linear::HWY_NAMESPACE::Part<D>;
+using V = hn::Vec<D>;
+
+constexpr int kLanes = linear::HWY_NAMESPACE::kLanesOf<D>;
+constexpr int kTileRows = HWY_ARCH_ARM_A64 || kLanes == kMostLanes ? kMostTileRows : 6;
+constexpr int kLineFloats = 16;
+
+HWY_INLINE V load(const float* source) { return hn::LoadU(D(), source); }
+HWY_INLINE void store(V value, float* target) { hn::StoreU(value, D(), target); }
+HWY_INLINE V splat(float value) { return hn::Set(D(), value); }
+// NaN stays NaN.
+HWY_INLINE V rectified(V value) { return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(D())), value); }
+
+template <int kRows>
+void multiply(const TileProduct& product) {
+  V sums[2 * kRows];
+#pragma GCC unroll 24
+  for (int i = 0; i < 2 * kRows; ++i) sums[i] = hn::Zero(D());
+  const float* rows = product.rows;
+  const float* weights = product.weights;
+  const float* ahead = product.ahead;
+  for (int64_t left = product.blocks; left > 0; --left) {
+#pragma GCC unroll 4
+    for (int line = 0; line < kMostAheadLines; ++line) hwy::Prefetch(ahead + line * kLineFloats);
+    ahead += product.ahead_step;
+#pragma GCC unroll 4
+    for (int lane = 0; lane < kLanes; ++lane, weights += 2 * kLanes) {
+      const V low = load(weights);
+      const V high = load(weights + kLanes);
+#pragma GCC unroll 12
+      for (int r = 0; r < kRows; ++r) {
+        const V term = splat(rows[r * kLanes + lane]);
+        sums[2 * r] = hn::MulAdd(term, low, sums[2 * r]);
+        sums[2 * r + 1] = hn::MulAdd(term, high, sums[2 * r + 1]);
+      }
+    }
+    rows += kRows * kLanes;
+  }
+  float* target = product.sums;
+  if (product.continues) {
+#pragma GCC unroll 24
+    for (int i = 0; i < 2 * kRows; ++i) sums[i] = hn::Add(sums[i], load(target + i * kLanes));
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < 2 * kRows; ++i) store(sums[i], target + i * kLanes);
+}
+
+template <bool kScales>
+HWY_INLINE void stage_rows(const Staging staging, V scale, V shift) {
+  for (int64_t r = 0; r < staging.rows; ++r) {
+    V value = hn::Zero(D());
+    if (const int64_t source = staging.sources[r]; source != kOutside) {
+      hwy::Prefetch(staging.x_ahead + source);
+      value = load(staging.x + source);
+      if (kScales) value = rectified(hn::MulAdd(value, scale, shift));
+    }
+    store(value, staging.panel + staging.seats[r].start + staging.block * staging.seats[r].pitch);
+  }
+}
+
+void stage(const Staging& staging) {
+  const V zero = hn::Zero(D());
+  if (staging.scale == nullptr) return stage_rows<false>(staging, zero, zero);
+  const Part real(0, staging.channels);
+  stage_rows<true>(staging, real.load(staging.scale, zero), real.load(staging.shift, zero));
+}
+
+class Finisher {
+ public:
+  HWY_INLINE Finisher(const Epilogue::Half& half, bool rectifies)
+      : y_(half.y),
+        residual_(half.residual),
+        bias_(half.bias != nullptr ? Part(0, half.filters).load(half.bias, hn::Zero(D()))
+                                   : hn::Zero(D())),
+        real_(hn::FirstN(D(), HWY_MIN(HWY_MAX(half.filters, 0), kLanes))),
+        rectifies_(rectifies) {}
+
+  HWY_INLINE void operator()(V sum, int64_t target) const {
+    sum = hn::Add(sum, bias_);
+    if (residual_ != nullptr) sum = hn::Add(sum, load(residual_ + target));
+    store(hn::IfThenElseZero(real_, rectifies_ ? rectified(sum) : sum), y_ + target);
+  }
+
+ private:
+  float* y_;
+  const float* residual_;
+  V bias_;
+  hn::Mask<D> real_;
+  bool rectifies_;
+};
+
+void finish(const Epilogue& epilogue, const float* sums, const int64_t* targets, int64_t rows) {
+  for (const Epilogue::Half& half : epilogue.halves) {
+    if (half.y == nullptr) return;
+    const Finisher finisher(half, epilogue.rectifies);
+    for (int64_t r = 0; r < rows; ++r) finisher(load(sums + r * 2 * kLanes), targets[r]);
+    sums += kLanes;
+  }
+}
+
+// Along one axis, get(i) are six inputs, and put(i, value) takes their six points.
+template <class Get, class Put>
+HWY_INLINE void to_points(const Get& get, const Put& put) {
+  constexpr float kA2 = kPointA * kPointA;
+  constexpr float kB2 = kPointB * kPointB;
+  const V d[kPatch] = {get(0), get(1), get(2), get(3), get(4), get(5)};
+  put(0, hn::MulAdd(splat(kA2 * kB2), d[0], hn::NegMulAdd(splat(kA2 + kB2), d[2], d[4])));
+  put(5, hn::MulAdd(splat(kA2 * kB2), d[1], hn::NegMulAdd(splat(kA2 + kB2), d[3], d[5])));
+  const V even_a = hn::NegMulAdd(splat(kB2), d[2], d[4]);
+  const V odd_a = hn::NegMulAdd(splat(kB2), d[1], d[3]);
+  put(1, hn::MulAdd(splat(kPointA), odd_a, even_a));
+  put(2, hn::NegMulAdd(splat(kPointA), odd_a, even_a));
+  const V even_b = hn::NegMulAdd(splat(kA2), d[2], d[4]);
+  const V odd_b = hn::NegMulAdd(splat(kA2), d[1], d[3]);
+  put(3, hn::MulAdd(splat(kPointB), odd_b, even_b));
+  put(4, hn::NegMulAdd(splat(kPointB), odd_b, even_b));
+}
+
+// The same from six points to four outputs.
+template <class Get, class Put>
+HWY_INLINE void from_points(const Get& get, const Put& put) {
+  const V even_a = hn::Add(get(1), get(2));
+  const V even_b = hn::Add(get(3), get(4));
+  const V odd_a = hn::Mul(hn::Sub(get(1), get(2)), splat(kPointA));
+  const V odd_b = hn::Mul(hn::Sub(get(3), get(4)), splat(kPointB));
+  const V a2 = splat(kPointA * kPointA);
+  const V b2 = splat(kPointB * kPointB);
+  put(0, hn::Add(get(0), hn::Add(even_a, even_b)));
+  put(1, hn::Add(odd_a, odd_b));
+  put(2, hn::MulAdd(a2, even_a, hn::Mul(b2, even_b)));
+  put(3, hn::MulAdd(a2, odd_a, hn::MulAdd(b2, odd_b, get(5))));
+}
+
+// A lambda would not be compiled for the target.
+template <bool kChecks>
+struct Gather {
+  HWY_INLINE V operator()(int i) const {
+    return kChecks && offsets[i] == kOutside ? hn::Zero(D()) : load(start + offsets[i]);
+  }
+  const float* start;
+  const int64_t* offsets;
+};
+
+template <class Float>
+struct Strided {
+  HWY_INLINE V operator()(int i) const { return load(start + i * pitch); }
+  HWY_INLINE void operator()(int i, V value) const { store(value, start + i * pitch); }
+  Float* start;
+  int64_t pitch;
+};
+
+struct Scatter {
+  HWY_INLINE void operator()(int i, V value) const {
+    if (columns[i] != kOutside) finisher(value, line + columns[i]);
+  }
+  const Finisher& finisher;
+  int64_t line;
+  const int64_t* columns;
+};
+
+void transform_patch(const float* x, const PatchPlace& place, float* points, int64_t pitch) {
+  HWY_ALIGN float lines[kPatchPoints * kLanes];
+  for (int i = 0; i < kPatch; ++i) {
+    const Strided<float> line{lines + i * kPatch * kLanes, kLanes};
+    if (place.is_whole) {
+      to_points(Gather<false>{x + place.lines[i], place.columns.data()}, line);
+    } else if (place.lines[i] != kOutside) {
+      to_points(Gather<true>{x + place.lines[i], place.columns.data()}, line);
+    } else {
+      for (int j = 0; j < kPatch; ++j) line(j, hn::Zero(D()));
+    }
+  }
+  for (int j = 0; j < kPatch; ++j) {
+    to_points(Strided<const float>{lines + j * kLanes, kPatch * kLanes},
+              Strided<float>{points + j * pitch, kPatch * pitch});
+  }
+}
+
+void finish_patch(const Epilogue& epilogue, const float* sums, int64_t pitch,
+                  const PatchPlace& place) {
+  HWY_ALIGN float lines[kPatchOutputs * kPatch * kLanes];
+  for (const Epilogue::Half& half : epilogue.halves) {
+    if (half.y == nullptr) return;
+    for (int j = 0; j < kPatch; ++j) {
+      from_points(Strided<const float>{sums + j * pitch, kPatch * pitch},
+                  Strided<float>{lines + j * kLanes, kPatch * kLanes});
+    }
+    const Finisher finisher(half, epilogue.rectifies);
+    for (int i = 0; i < kPatchOutputs && place.lines[i] != kOutside; ++i) {
+      from_points(Strided<const float>{lines + i * kPatch * kLanes, kLanes},
+                  Scatter{finisher, place.lines[i], place.columns.data()});
+    }
+    sums += kLanes;
+  }
+}
+
+template <int... kIndex>
+constexpr Routines make_routines(std::integer_sequence<int, kIndex...> /*rows*/) {
+  return {kLanes,          kTileRows,   {multiply<kIndex + 1>...}, stage, finish,
+          transform_patch, finish_patch};
+}
+
+const Routines* find_routines() {
+  static constexpr Routines kRoutines = make_routines(std::make_integer_sequence<int, kTileRows>());
+  return &kRoutines;
+}
+
+}  // namespace
+}  // namespace opdock::simd::layers::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdock::simd::layers {
+
+HWY_EXPORT(find_routines);
+
+const Routines& routines() { return *HWY_DYNAMIC_DISPATCH(find_routines)(); }
+
+}  // namespace opdock::simd::layers
+#endif

@@ -1,0 +1,92 @@
+// The inner loops of layers. A block is one vector of channels, and a column two vectors of
+// filters.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace opdock::simd::layers {
+
+inline constexpr int kMostTileRows = 12;
+inline constexpr int kMostLanes = 16;
+inline constexpr int64_t kOutside = INT64_MIN;  // the offset of what lies in the padding
+
+// Winograd's F(4x4, 3x3) takes a patch of 6x6 inputs to 4x4 outputs. Of the points 0, ±a, ±b and
+// infinity, these lose the least precision.
+inline constexpr int kPatch = 6;
+inline constexpr int kPatchOutputs = 4;
+inline constexpr int kPatchPoints = kPatch * kPatch;
+inline constexpr float kPointA = 0.625F;
+inline constexpr float kPointB = 1.5F;
+
+// A few rows times one column, in registers.
+struct TileProduct {
+  const float* rows;     // [block][row][lane]
+  const float* weights;  // [block][lane][filter]
+  int64_t blocks;
+  float* sums;     // [row][filter]
+  bool continues;  // the sums are begun
+  // With each block, the weights at `ahead` are prefetched, and it moves on.
+  const float* ahead;
+  int64_t ahead_step;
+};
+inline constexpr int64_t kMostAheadLines = 3;
+
+// Where a row of a panel lies: its first block, and the distance to each next.
+struct Seat {
+  int64_t start;
+  int64_t pitch;
+};
+
+// Copies one block of each of a panel's rows.
+struct Staging {
+  const int64_t* sources;
+  const Seat* seats;
+  int64_t rows;
+  float* panel;
+  int64_t block = 0;
+  const float* x = nullptr;
+  const float* x_ahead = nullptr;  // where a later call will read
+  // If not null, x becomes relu(x * scale + shift). They have `channels` entries left.
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  int64_t channels = 0;
+};
+
+// Where the sums of one column go, and what happens to them on the way.
+struct Epilogue {
+  struct Half {
+    float* y;  // null if the output has no such lanes
+    const float* residual;
+    const float* bias;
+    int64_t filters;  // that are left; the lanes past them become zero
+  };
+  std::array<Half, 2> halves;
+  bool rectifies;
+};
+
+// The offsets of a patch's lines and columns, which add up. Some may be kOutside.
+struct PatchPlace {
+  std::array<int64_t, kPatch> lines;
+  std::array<int64_t, kPatch> columns;
+  bool is_whole;
+};
+
+struct Routines {
+  int lanes;
+  int tile_rows;
+  std::array<void (*)(const TileProduct& product), kMostTileRows> multiply;  // from one row on
+  void (*stage)(const Staging& staging);
+  void (*finish)(const Epilogue& epilogue, const float* sums, const int64_t* targets, int64_t rows);
+  // The 36 points of a patch are `pitch` apart.
+  void (*transform_patch)(const float* x, const PatchPlace& place, float* points, int64_t pitch);
+  void (*finish_patch)(const Epilogue& epilogue, const float* sums, int64_t pitch,
+                       const PatchPlace& place);
+
+  int column_width() const { return 2 * lanes; }
+};
+
+// For the best instruction set that this CPU has.
+const Routines& routines();
+
+}  // namespace opdock::simd::layers

@@ -1,0 +1,150 @@
+// A 3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for 16 outputs, in place of 144.
+// A row is a patch, and there is one matrix product for each of its 36 points.
+#include "simd/layers/layer.hpp"
+#include "simd/layers/layers.hpp"
+#include "simd/layers/schedule.hpp"
+#include "simd/layers/winograd_weights.hpp"
+
+namespace opdock::simd::layers {
+namespace {
+
+// Keeps the points of a patch out of each other's cache sets.
+int64_t padded_pitch(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
+class Winograd {
+ public:
+  static void query(Query& query) {
+    if (!accept_layer(query)) return;
+    const Layer layer(query);
+    const auto fits = [](const common::WindowAxis& axis) {
+      return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    if (!fits(layer.down) || !fits(layer.across) || layer.roles.scale >= 0) {
+      return query.decline(
+          "it takes 3x3 filters with stride and dilation 1, and an unscaled input");
+    }
+    Offer offer = offer_layer(query, winograd_layout(query.input(layer.roles.weight)));
+    offer.cost_ns = schedule_of(layer, query.machine()).cost_ns();
+    query.offer(offer);
+  }
+
+  explicit Winograd(const Signature& call)
+      : layer_(call),
+        schedule_(schedule_of(layer_, call.machine())),
+        panel_pitch_(
+            padded_pitch(schedule_.panel_rows() * layer_.blocks() * layer_.routines.lanes)),
+        sums_pitch_(padded_pitch(schedule_.panel_rows() * layer_.routines.column_width())) {
+    layer_.locate(call);
+  }
+
+  int64_t scratch_bytes() const {
+    return sums_start(schedule_.threads()) * size_of(DType::kFloat32);
+  }
+
+  void run(const Frame& frame) const {
+    auto* scratch = frame.scratch<float>();
+    schedule_.run(
+        frame, layer_.blocks(),
+        [&](Interval rows, Interval blocks, int panel) {
+          stage(frame, rows, blocks, scratch + panel_start(panel));
+        },
+        [&](Interval rows, Interval columns, int panel, int thread) {
+          multiply(frame, rows, columns, scratch + panel_start(panel),
+                   scratch + sums_start(thread));
+        });
+  }
+
+ private:
+  using Places = std::array<PatchPlace, kMostPanelRows>;
+
+  static int64_t patches_along(const common::WindowAxis& axis) {
+    return ceil_div(axis.output, kPatchOutputs);
+  }
+
+  static Schedule schedule_of(const Layer& layer, const od_machine& machine) {
+    return {layer.routines,
+            {.rows = layer.images * patches_along(layer.down) * patches_along(layer.across),
+             .blocks = layer.blocks(),
+             .columns = layer.columns(),
+             .products = kPatchPoints,
+             .staging_cycles = 200,
+             .finishing_cycles = 300},
+            machine};
+  }
+
+  int64_t panel_start(int panel) const { return panel * kPatchPoints * panel_pitch_; }
+  int64_t sums_start(int thread) const {
+    return panel_start(schedule_.panels_at_once()) + thread * kPatchPoints * sums_pitch_;
+  }
+
+  void locate(Interval rows, bool in_input, Places& places) const {
+    const Layer::Strides& strides = in_input ? layer_.x : layer_.y;
+    const auto fill = [&](const common::WindowAxis& axis, int64_t patch, int64_t base, int64_t step,
+                          std::array<int64_t, kPatch>& offsets) {
+      const int64_t first = patch * kPatchOutputs - (in_input ? axis.before : 0);
+      const int64_t extent = in_input ? axis.input : axis.output;
+      for (int64_t i = 0; i < kPatch; ++i) {
+        offsets[i] = first + i >= 0 && first + i < extent ? base + (first + i) * step : kOutside;
+      }
+      return first >= 0 && first + kPatch <= extent;
+    };
+    const int64_t down = patches_along(layer_.down);
+    const int64_t across = patches_along(layer_.across);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      PatchPlace& place = places[row - rows.begin];
+      const bool has_lines = fill(layer_.down, row / across % down,
+                                  row / across / down * strides.image, strides.line, place.lines);
+      place.is_whole =
+          fill(layer_.across, row % across, 0, strides.column, place.columns) && has_lines;
+    }
+  }
+
+  void stage(const Frame& frame, Interval rows, Interval blocks, float* panel) const {
+    std::array<Seat, kMostPanelRows> seats;
+    Places places;
+    schedule_.seat(rows.size(), seats.data());
+    locate(rows, true, places);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const float* x = frame.input<float>(layer_.roles.x) + layer_.x_blocks[block];
+      for (int64_t r = 0; r < rows.size(); ++r) {
+        float* points = panel + seats[r].start + block * seats[r].pitch;
+        layer_.routines.transform_patch(x, places[r], points, panel_pitch_);
+      }
+    }
+  }
+
+  void multiply(const Frame& frame, Interval rows, Interval columns, const float* panel,
+                float* sums) const {
+    const int64_t width = layer_.routines.column_width();
+    const int64_t point_weights = layer_.blocks() * layer_.routines.lanes * width;
+    const auto nothing = [](Interval /*tile*/) {};
+    Places places;
+    locate(rows, false, places);
+    for (int64_t column = columns.begin; column < columns.end; ++column) {
+      const float* weights =
+          frame.input<float>(layer_.roles.weight) + column * kPatchPoints * point_weights;
+      for (int64_t point = 0; point < kPatchPoints; ++point) {
+        schedule_.multiply(panel + point * panel_pitch_, rows.size(),
+                           weights + point * point_weights, sums + point * sums_pitch_, nothing,
+                           nothing);
+      }
+      const Epilogue epilogue = layer_.epilogue(frame, column);
+      for (int64_t r = 0; r < rows.size(); ++r) {
+        layer_.routines.finish_patch(epilogue, sums + r * width, sums_pitch_, places[r]);
+      }
+    }
+  }
+
+  Layer layer_;
+  Schedule schedule_;
+  int64_t panel_pitch_;  // between the points
+  int64_t sums_pitch_;
+};
+
+}  // namespace
+
+void add_winograd(Registrar& registrar, const char* op) {
+  registrar.add_kernel<Winograd>(op, "winograd");
+}
+
+}  // namespace opdock::simd::layers

@@ -1,0 +1,160 @@
+#include "simd/layers/winograd_weights.hpp"
+
+#include "common/cost.hpp"
+#include "simd/layers/routines.hpp"
+#include "simd/linear/grid.hpp"
+
+namespace opdock::simd::layers {
+namespace {
+
+constexpr int kTaps = 3;
+// Filters are taken so many at a time, in loops that the compiler vectorizes.
+constexpr int kBatch = 8;
+
+template <size_t kRows, size_t kColumns>
+using Matrix = std::array<std::array<float, kColumns>, kRows>;
+template <size_t kSide>
+using Square = std::array<std::array<std::array<float, kBatch>, kSide>, kSide>;
+
+constexpr float kA = kPointA;
+constexpr float kB = kPointB;
+constexpr float kAtZero = kA * kA * kB * kB;
+constexpr float kAtA = 2 * kA * kA * (kA * kA - kB * kB);
+constexpr float kAtB = 2 * kB * kB * (kB * kB - kA * kA);
+
+// Each point is the taps' polynomial there, over what the other points' factors come to.
+constexpr Matrix<kPatch, kTaps> kToPoints{{{1 / kAtZero, 0, 0},
+                                           {1 / kAtA, kA / kAtA, kA* kA / kAtA},
+                                           {1 / kAtA, -kA / kAtA, kA* kA / kAtA},
+                                           {1 / kAtB, kB / kAtB, kB* kB / kAtB},
+                                           {1 / kAtB, -kB / kAtB, kB* kB / kAtB},
+                                           {0, 0, 1}}};
+constexpr Matrix<kTaps, kPatch> kToTaps{{{kAtZero, 0, 0, 0, 0, 0},
+                                         {0, kAtA / (2 * kA), -kAtA / (2 * kA), 0, 0, 0},
+                                         {0, 0, 0, 0, 0, 1}}};
+
+// matrix * square * transpose(matrix)
+template <size_t kTo, size_t kFrom>
+Square<kTo> sandwich(const Matrix<kTo, kFrom>& matrix, const Square<kFrom>& square) {
+  Square<kTo> result;
+  for (size_t i = 0; i < kTo; ++i) {
+    std::array<std::array<float, kBatch>, kFrom> line{};
+    for (size_t k = 0; k < kFrom; ++k) {
+      for (size_t j = 0; j < kFrom; ++j) {
+        for (int f = 0; f < kBatch; ++f) line[j][f] += matrix[i][k] * square[k][j][f];
+      }
+    }
+    for (size_t j = 0; j < kTo; ++j) {
+      std::array<float, kBatch> sum{};
+      for (size_t k = 0; k < kFrom; ++k) {
+        for (int f = 0; f < kBatch; ++f) sum[f] += matrix[j][k] * line[k][f];
+      }
+      result[i][j] = sum;
+    }
+  }
+  return result;
+}
+
+bool is_3x3(const DescView& weight) {
+  return weight.dtype() == DType::kFloat32 && weight.rank() == 4 && weight.extent(2) == kTaps &&
+         weight.extent(3) == kTaps;
+}
+
+class Packing {
+ public:
+  static void query(Query& query) {
+    const bool packs = query.output().is_opaque();
+    const DescView packed = packs ? query.output() : query.input(0);
+    if (!packed.is_opaque() || !is_3x3(packed) || routines().column_width() < kBatch ||
+        packed.opaque() != winograd_layout(packed).opaque()) {
+      return query.decline("it converts only weights for Winograd");
+    }
+    const Desc plain = Desc::plain(packed);
+    query.offer({.cost_ns = common::threaded_ns(query.machine(), serial_ns(packed)),
+                 .flags = OD_OFFER_REAL_TIME,
+                 .inputs = {packs ? plain : Desc(packed)},
+                 .outputs = {packs ? Desc(packed) : plain}});
+  }
+
+  explicit Packing(const Signature& call)
+      : packs_(call.output().is_opaque()),
+        filters_(call.output().extent(0)),
+        channels_(call.output().extent(1)),
+        width_(routines().column_width()),
+        point_floats_(ceil_div(channels_, routines().lanes) * routines().lanes * width_),
+        threads_(common::threads_for(call.machine(), serial_ns(call.output()))) {}
+
+  void run(const Frame& frame) const {
+    frame.parallel_for(threads_, [&](int thread) {
+      const auto mine = linear::Interval{0, ceil_div(filters_, width_)}.share(thread, threads_);
+      for (int64_t column = mine.begin; column < mine.end; ++column) {
+        for (int64_t at = 0; at < point_floats_; at += kBatch) {
+          const int64_t points = column * kPatchPoints * point_floats_ + at;
+          const int64_t filter = column * width_ + at % width_;
+          packs_
+              ? pack(frame.input<float>(0), filter, at / width_, frame.output<float>() + points)
+              : unpack(frame.input<float>(0) + points, filter, at / width_, frame.output<float>());
+        }
+      }
+    });
+  }
+
+ private:
+  static double serial_ns(const DescView& weight) {
+    return 2.0 * static_cast<double>(weight.elements());
+  }
+
+  // Calls visit(line, column, f, offset) for each tap of the batch that the plain weights have.
+  template <class Visit>
+  void for_each_tap(int64_t first, int64_t channel, const Visit& visit) const {
+    for (int f = 0; channel < channels_ && f < kBatch && first + f < filters_; ++f) {
+      const int64_t start = ((first + f) * channels_ + channel) * kTaps * kTaps;
+      for (int tap = 0; tap < kTaps * kTaps; ++tap) visit(tap / kTaps, tap % kTaps, f, start + tap);
+    }
+  }
+
+  void pack(const float* plain, int64_t filter, int64_t channel, float* target) const {
+    Square<kTaps> taps{};
+    for_each_tap(filter, channel,
+                 [&](int i, int j, int f, int64_t at) { taps[i][j][f] = plain[at]; });
+    const Square<kPatch> points = sandwich(kToPoints, taps);
+    for (int point = 0; point < kPatchPoints; ++point) {
+      std::ranges::copy(points[point / kPatch][point % kPatch], target + point * point_floats_);
+    }
+  }
+
+  void unpack(const float* source, int64_t filter, int64_t channel, float* plain) const {
+    Square<kPatch> points;
+    for (int point = 0; point < kPatchPoints; ++point) {
+      std::copy_n(source + point * point_floats_, kBatch,
+                  points[point / kPatch][point % kPatch].data());
+    }
+    const Square<kTaps> taps = sandwich(kToTaps, points);
+    for_each_tap(filter, channel,
+                 [&](int i, int j, int f, int64_t at) { plain[at] = taps[i][j][f]; });
+  }
+
+  bool packs_;
+  int64_t filters_;
+  int64_t channels_;
+  int64_t width_;
+  int64_t point_floats_;
+  int threads_;
+};
+
+}  // namespace
+
+Desc winograd_layout(const DescView& weight) {
+  const int64_t lanes = routines().lanes;
+  const int64_t width = routines().column_width();
+  const int64_t pairs = checked_product(ceil_div(weight.extent(0), width) * width,
+                                        ceil_div(weight.extent(1), lanes) * lanes);
+  return Desc::opaque_like(weight, text("simd.winograd", lanes),
+                           checked_product(pairs, kPatchPoints * size_of(DType::kFloat32)));
+}
+
+void add_winograd_packing(Registrar& registrar) {
+  registrar.add_kernel<Packing>("copy", "winograd");
+}
+
+}  // namespace opdock::simd::layers
