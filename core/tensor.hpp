@@ -66,7 +66,8 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
 };
 
 // `offset` counts bytes from the first element of `base`, which is itself the result if it fits.
-inline TensorRef view_of(Tensor& base, const DescriptorRef& desc, int64_t offset) {
+[[gnu::always_inline]] inline TensorRef view_of(Tensor& base, const DescriptorRef& desc,
+                                                int64_t offset) {
   if (offset == 0 && desc->equals(base.desc())) return &base;
   return make_ref<Tensor>(desc, &base.storage(), base.offset() + offset);
 }

@@ -76,17 +76,6 @@ od_value copy_value(const od_value& value, Outputs tensors) {
   return copy_whole(value, &next);
 }
 
-bool same_structure(const od_value& a, const od_value& b) {
-  if (a.kind != b.kind || (a.key != b.key && (a.key == nullptr || b.key == nullptr ||
-                                              std::strcmp(a.key, b.key) != 0))) {
-    return false;
-  }
-  if (a.kind == OD_TENSOR) return true;
-  if (!is_container(a.kind)) return registry::same_content(a, b);
-  return std::ranges::equal(std::span(a.as.items, a.count), std::span(b.as.items, b.count),
-                            same_but_for_tensors);
-}
-
 void clear_value(od_value& value) noexcept {
   if (value.kind == OD_TENSOR) {
     od_tensor_release(value.as.tensor);

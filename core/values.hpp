@@ -20,12 +20,6 @@ od_value copy_value(const od_value& value, Outputs tensors);
 // Checks a value that lies `depth` containers deep, but not its items, which it gives.
 std::span<const od_value> checked_items(const od_value& value, int depth);
 
-// Whether two checked values are equal but for their tensors.
-bool same_structure(const od_value& a, const od_value& b);
-inline bool same_but_for_tensors(const od_value& a, const od_value& b) {
-  return is_bare_tensor(a) ? is_bare_tensor(b) : same_structure(a, b);
-}
-
 inline bool is_container(od_kind kind) {
   return kind == OD_LIST || kind == OD_TUPLE || kind == OD_MAP;
 }

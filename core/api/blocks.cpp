@@ -1,5 +1,6 @@
 // The C functions of blocks.
 #include "core/api/boundary.hpp"
+#include "core/blocks/block_call.hpp"
 #include "core/blocks/leaves.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/blocks/summary.hpp"

@@ -38,25 +38,19 @@ inline od_value Block::run(const Invocation& call) {
   const Leaves leaves(arguments);
   context.block_frame->device = leaves.device();
   const Invocation call{context, arguments, leaves.tensors(), outputs};
-  const bool is_watched =
-      context.trace != nullptr || context.summary != nullptr || context.profiler || hooks_.any();
-  return is_watched ? run_watched(call) : run(call);
+  if (is_watched(context)) return run_watched(call);
+  if (!hybridized_.load(std::memory_order_relaxed) && outputs == nullptr)
+    return forward(context, arguments);
+  return run(call);
 }
 
-od_value Block::call(Context& context, std::span<const od_value> arguments,
-                     const Outputs* outputs) {
-  Context::BlockFrame frame{this, context.block_frame, nullptr};
-  const Override inside(context.block_frame, &frame);
-  if (frame.caller == nullptr) context.located_error.clear();
-  try {
-    if (&context.runtime() != runtime_.get()) {
-      fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
-    }
-    if (inputs_.empty()) return start(context, arguments, outputs);
-    return start(context, span_of(inputs_.bind(arguments)), outputs);
-  } catch (const Error& error) {
-    throw_located(context, error);
+od_value Block::check_and_run(Context& context, std::span<const od_value> arguments,
+                              const Outputs* outputs) {
+  if (&context.runtime() != runtime_.get()) {
+    fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
   }
+  if (inputs_.empty()) return start(context, arguments, outputs);
+  return start(context, span_of(inputs_.bind(arguments)), outputs);
 }
 
 od_value Block::run_eagerly(const Invocation& call) {
@@ -299,9 +293,9 @@ Value Block::report() {
 // An error passes through every enclosing forward, but only the innermost block adds its path.
 void throw_located(Context& context, const Error& error) {
   const std::string_view message = error.what();
-  if (context.located_error.empty() ||
-      message.find(context.located_error) == std::string_view::npos) {
+  if (!context.has_located_error || message.find(context.located_error) == std::string_view::npos) {
     context.located_error = text(block_path(context), ": ", message);
+    context.has_located_error = true;
     throw Error(error.code(), context.located_error);
   }
   throw Error(error);

@@ -26,8 +26,9 @@ class Block : public od_block, public registry::Counted<Block> {
   ~Block();
 
   // Gives an owned value. With `outputs`, its tensors are written there and it may be OD_NONE.
-  od_value call(Context& context, std::span<const od_value> arguments,
-                const Outputs* outputs = nullptr);
+  // It is defined in block_call.hpp.
+  inline od_value call(Context& context, std::span<const od_value> arguments,
+                       const Outputs* outputs = nullptr);
   // Just the callback.
   od_value forward(Context& context, std::span<const od_value> arguments);
   // That, with the result delivered.
@@ -69,6 +70,13 @@ class Block : public od_block, public registry::Counted<Block> {
   BlockRef own_child(std::string_view name) const;
   void check_parameter(std::string_view path, const Tensor& tensor) const;
   void change_structure();
+  bool is_watched(const Context& context) const {
+    return context.trace != nullptr || context.summary != nullptr || context.profiler ||
+           hooks_.any();
+  }
+  // For a call that has no plan ready.
+  od_value check_and_run(Context& context, std::span<const od_value> arguments,
+                         const Outputs* outputs);
   od_value start(Context& context, std::span<const od_value> arguments, const Outputs* outputs);
   od_value run(const Invocation& call);
   // For a call that is traced, hooked, summarized or profiled.

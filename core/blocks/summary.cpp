@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "core/blocks/block_call.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/table.hpp"
 

@@ -24,7 +24,8 @@ class Compiled {
   bool is_intact(const Constants& constants) const;
 
   // Null results are made; otherwise all are written into.
-  void run(Context& context, const Constants& constants, Inputs arguments, Outputs results) const {
+  [[gnu::always_inline]] void run(Context& context, const Constants& constants, Inputs arguments,
+                                  Outputs results) const {
     if (!results.empty() && results[0]) check_fit(results);
     program_ ? core::run(context, *program_, constants, arguments, results)
              : interpret(context, constants, arguments, results);

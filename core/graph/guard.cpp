@@ -15,11 +15,11 @@ int room_axis_of(const Tensor& tensor) {
 template <class Visit>
 bool for_each_first_same(Inputs leaves, const Visit& visit) {
   constexpr size_t kMostToSearch = 32;
-  std::unordered_map<const Tensor*, size_t> firsts;
+  std::optional<std::unordered_map<const Tensor*, size_t>> firsts;
+  if (leaves.size() > kMostToSearch) firsts.emplace();
   for (size_t i = 0; i < leaves.size(); ++i) {
-    const size_t first = leaves.size() <= kMostToSearch
-                             ? std::ranges::find(leaves, leaves[i]) - leaves.begin()
-                             : firsts.try_emplace(leaves[i], i).first->second;
+    const size_t first = firsts ? firsts->try_emplace(leaves[i], i).first->second
+                                : std::ranges::find(leaves, leaves[i]) - leaves.begin();
     if (!visit(i, first)) return false;
   }
   return true;
@@ -28,7 +28,9 @@ bool for_each_first_same(Inputs leaves, const Visit& visit) {
 }  // namespace
 
 Guard::Guard(const Context& context, std::span<const od_value> arguments, Inputs leaves)
-    : dispatcher_(context.shared_dispatcher()), training_(context.training) {
+    : dispatcher_(context.shared_dispatcher()),
+      training_(context.training),
+      has_conditions_(leaves.size() > 1) {
   std::vector<TensorRef> none(leaves.size());
   arguments_ = OwnedValue(copy_value(tuple_of(arguments), none));
   for_each_first_same(leaves, [&](size_t i, size_t first) {
@@ -37,26 +39,41 @@ Guard::Guard(const Context& context, std::span<const od_value> arguments, Inputs
   });
 }
 
+size_t Guard::match(const od_value& known, const od_value& value, Tensor** leaves,
+                    size_t found) const {
+  const bool same_key = known.key == nullptr || value.key == nullptr
+                            ? known.key == value.key
+                            : std::strcmp(known.key, value.key) == 0;
+  if (known.kind != value.kind || !same_key) return kNoMatch;
+  if (known.kind == OD_TENSOR) return admits_tensor(value, leaves, found) ? found + 1 : kNoMatch;
+  if (!is_container(known.kind)) {
+    checked_items(value, 0);
+    return registry::same_content(known, value) ? found : kNoMatch;
+  }
+  if (known.count != value.count || (known.count > 0 && value.as.items == nullptr)) return kNoMatch;
+  for (int32_t i = 0; i < known.count && found != kNoMatch; ++i) {
+    found = match(known.as.items[i], value.as.items[i], leaves, found);
+  }
+  return found;
+}
+
 bool Guard::admits_contents(Inputs leaves) const {
-  return std::ranges::equal(leaves_, leaves, [](const Leaf& leaf, const Tensor* tensor) {
-    return (!leaf.room_axis || leaf.room_axis == room_axis_of(*tensor)) &&
+  return for_each_first_same(leaves, [&](size_t i, size_t first) {
+    const Leaf& leaf = leaves_[i];
+    return leaf.first_same == first &&
+           (!leaf.room_axis || leaf.room_axis == room_axis_of(*leaves[i])) &&
            (leaf.elements.empty() ||
-            std::memcmp(leaf.elements.data(), tensor->data(), leaf.elements.size()) == 0);
+            std::memcmp(leaf.elements.data(), leaves[i]->data(), leaf.elements.size()) == 0);
   });
 }
 
-bool Guard::admits_aliasing(Inputs leaves) const {
-  return for_each_first_same(
-      leaves, [&](size_t i, size_t first) { return leaves_[i].first_same == first; });
-}
-
 void Guard::require_elements(size_t leaf, const Tensor& tensor) {
-  is_narrowed_ = true;
+  has_conditions_ = true;
   leaves_[leaf].elements.assign(tensor.data(), tensor.data() + tensor.desc().span_bytes());
 }
 
 void Guard::require_room(size_t leaf, const Tensor& tensor) {
-  is_narrowed_ = true;
+  has_conditions_ = true;
   leaves_[leaf].room_axis = room_axis_of(tensor);
 }
 

@@ -11,21 +11,27 @@ class Guard {
  public:
   Guard(const Context& context, std::span<const od_value> arguments, Inputs leaves);
 
+  size_t leaf_count() const { return leaves_.size(); }
+
+  // Fills `leaves` with the arguments' tensors on the way. The arguments need not have been
+  // checked: what it admits is like those that were.
   [[gnu::always_inline]] bool admits(const Context& context, std::span<const od_value> arguments,
-                                     Inputs leaves) const {
-    const od_value& known = arguments_.get();
+                                     Tensor** leaves) const {
     if (!is_under_policy_of(context) || training_ != context.training ||
-        known.count != std::ssize(arguments)) {
+        arguments_.get().count != std::ssize(arguments)) {
       return false;
     }
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      if (!same_but_for_tensors(known.as.items[i], arguments[i])) return false;
+    const od_value* known = arguments_.get().as.items;
+    size_t found = 0;
+    for (const od_value& argument : arguments) {
+      if (is_bare_tensor(*known) && is_bare_tensor(argument)) [[likely]] {
+        if (!admits_tensor(argument, leaves, found++)) return false;
+      } else if (found = match(*known, argument, leaves, found); found == kNoMatch) {
+        return false;
+      }
+      ++known;
     }
-    for (size_t i = 0; i < leaves.size(); ++i) {
-      if (!leaves_[i].desc->equals(leaves[i]->desc())) return false;
-    }
-    return (!is_narrowed_ || admits_contents(leaves)) &&
-           (leaves.size() < 2 || admits_aliasing(leaves));
+    return !has_conditions_ || admits_contents({leaves, found});
   }
   bool is_under_policy_of(const Context& context) const {
     return dispatcher_ == context.shared_dispatcher();
@@ -47,12 +53,21 @@ class Guard {
     std::vector<std::byte> elements{};
   };
 
+  static constexpr size_t kNoMatch = SIZE_MAX;
+
+  [[gnu::always_inline]] bool admits_tensor(const od_value& value, Tensor** leaves,
+                                            size_t index) const {
+    Tensor* tensor = leaves[index] = static_cast<Tensor*>(value.as.tensor);
+    return tensor != nullptr && tensor->placeholder() == nullptr &&
+           leaves_[index].desc->equals(tensor->desc());
+  }
+  // Gives how many leaves have been `found` after `value`.
+  size_t match(const od_value& known, const od_value& value, Tensor** leaves, size_t found) const;
   bool admits_contents(Inputs leaves) const;
-  bool admits_aliasing(Inputs leaves) const;
 
   std::shared_ptr<Dispatcher> dispatcher_;
   bool training_;
-  bool is_narrowed_ = false;
+  bool has_conditions_;   // beyond the descriptors
   OwnedValue arguments_;  // a tuple, with null tensors
   std::vector<Leaf> leaves_;
 };

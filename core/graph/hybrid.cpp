@@ -25,39 +25,30 @@ std::vector<TensorRef> real_tensors(Context& context, Inputs tensors) {
 
 }  // namespace
 
-inline od_value Hybrid::run(const Invocation& call, const Entry& entry) {
-  const Traced& traced = *entry.traced;
-  if (!traced.compiled) return block_.run_eagerly(call);
-  if (call.outputs || !is_bare_tensor(traced.result.get())) return run_to_structure(call, entry);
-  TensorRef result;
-  traced.compiled->run(call.context, entry.constants, call.leaves, {&result, 1});
-  return {nullptr, OD_TENSOR, 0, {.tensor = result.detach()}};
+od_value Hybrid::call(const Invocation& call) {
+  Context& context = call.context;
+  if (std::ranges::any_of(call.leaves, &Tensor::placeholder)) return call_with_real_leaves(call);
+  EntryRef entry = find(call);
+  if (entry && entry->checked_at != context.runtime().block_epoch())
+    entry = refresh(context, entry);
+  if (entry && entry->traced->compiled) return run(context, *entry, call.leaves, call.outputs);
+  if (!entry && may_trace(context)) return trace(call);
+  if (!entry) {
+    warn(context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
+  }
+  return block_.run_eagerly(call);
 }
 
-od_value Hybrid::call(const Invocation& call) {
-  for (const Tensor* leaf : call.leaves) {
-    if (leaf->placeholder() != nullptr) [[unlikely]]
-      return call_with_real_leaves(call);
-  }
+Hybrid::EntryRef Hybrid::find(const Invocation& call) {
   const Ref<const Entries> entries = entries_.get();
   for (const EntryRef& entry : entries->list) {
-    if (!entry->traced->guard.admits(call.context, call.arguments, call.leaves)) continue;
-    const int64_t hits = hits_.load(std::memory_order_relaxed) + 1;
-    hits_.store(hits, std::memory_order_relaxed);
-    entry->used_at.store(hits, std::memory_order_relaxed);
-    const bool is_checked =
-        entry->checked_at.load(std::memory_order_relaxed) == call.context.runtime().block_epoch();
-    return is_checked ? run(call, *entry) : call_uncached(call, entry);
+    const StackArray<Tensor*> leaves(entry->traced->guard.leaf_count());
+    if (entry->traced->guard.admits(call.context, call.arguments, &leaves[0])) {
+      count_hit(*entry);
+      return entry;
+    }
   }
-  return call_uncached(call, nullptr);
-}
-
-[[gnu::noinline]] od_value Hybrid::call_uncached(const Invocation& call, const EntryRef& stale) {
-  if (const EntryRef entry = stale ? refresh(call.context, stale) : nullptr)
-    return run(call, *entry);
-  if (may_trace(call.context)) return trace(call);
-  warn(call.context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
-  return block_.run_eagerly(call);
+  return nullptr;
 }
 
 od_value Hybrid::call_with_real_leaves(const Invocation& old) {
@@ -176,20 +167,21 @@ od_value Hybrid::trace(const Invocation& call) {
   traced->compiled.emplace(context, std::move(graph), call.leaves, entry->parameters, traced->guard,
                            entry->constants);
   replace(context, nullptr, entry);
-  return run(call, *entry);
+  return run(context, *entry, call.leaves, call.outputs);
 }
 
-od_value Hybrid::run_to_structure(const Invocation& call, const Entry& entry) {
+od_value Hybrid::run_to_structure(Context& context, const Entry& entry, Inputs leaves,
+                                  const Outputs* outputs) {
   const Compiled& compiled = *entry.traced->compiled;
-  if (call.outputs) [[unlikely]] {
-    if (call.outputs->empty() && compiled.result_count() > 0) {
+  if (outputs != nullptr) {
+    if (outputs->empty() && compiled.result_count() > 0) {
       fail(OD_INVALID_ARGUMENT, "the result has ", compiled.result_count(), " tensors, not 0");
     }
-    compiled.run(call.context, entry.constants, call.leaves, *call.outputs);
+    compiled.run(context, entry.constants, leaves, *outputs);
     return {};
   }
   const StackArray<TensorRef> results(compiled.result_count());
-  compiled.run(call.context, entry.constants, call.leaves, results.span());
+  compiled.run(context, entry.constants, leaves, results.span());
   return copy_value(entry.traced->result.get(), results.span());
 }
 

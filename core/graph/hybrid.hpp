@@ -10,7 +10,26 @@ class Hybrid {
  public:
   explicit Hybrid(Block& block) : block_(block) { forget(); }
 
-  // As Block::call.
+  // Runs the call and returns true if it has a plan that is up to date, as nearly every call has.
+  [[gnu::always_inline]] bool run_if_planned(Context& context, std::span<const od_value> arguments,
+                                             const Outputs* outputs, od_value& result) {
+    const Ref<const Entries> entries = entries_.get();
+    for (const EntryRef& entry : entries->list) {
+      const Traced& traced = *entry->traced;
+      const StackArray<Tensor*> leaves(traced.guard.leaf_count());
+      if (!traced.guard.admits(context, arguments, &leaves[0])) continue;
+      if (!traced.compiled ||
+          entry->checked_at.load(std::memory_order_relaxed) != context.runtime().block_epoch()) {
+        break;
+      }
+      count_hit(*entry);
+      result = run(context, *entry, leaves.span(), outputs);
+      return true;
+    }
+    return false;
+  }
+
+  // Any call. As Block::call.
   od_value call(const Invocation& call);
   void forget();
 
@@ -38,15 +57,31 @@ class Hybrid {
     std::vector<EntryRef> list;
   };
 
-  od_value call_uncached(const Invocation& call, const EntryRef& stale);
+  void count_hit(Entry& entry) {
+    const int64_t hits = hits_.load(std::memory_order_relaxed) + 1;
+    hits_.store(hits, std::memory_order_relaxed);
+    entry.used_at.store(hits, std::memory_order_relaxed);
+  }
+
+  [[gnu::always_inline]] static od_value run(Context& context, const Entry& entry, Inputs leaves,
+                                             const Outputs* outputs) {
+    if (outputs != nullptr || !is_bare_tensor(entry.traced->result.get())) {
+      return run_to_structure(context, entry, leaves, outputs);
+    }
+    TensorRef result;
+    entry.traced->compiled->run(context, entry.constants, leaves, {&result, 1});
+    return {nullptr, OD_TENSOR, 0, {.tensor = result.detach()}};
+  }
+  static od_value run_to_structure(Context& context, const Entry& entry, Inputs leaves,
+                                   const Outputs* outputs);
+
+  EntryRef find(const Invocation& call);
   EntryRef refresh(Context& context, const EntryRef& entry);
   void replace(const Context& context, const EntryRef& old, EntryRef fresh);
   bool may_trace(const Context& context);
 
   od_value call_with_real_leaves(const Invocation& old);
   od_value trace(const Invocation& call);
-  od_value run(const Invocation& call, const Entry& entry);
-  static od_value run_to_structure(const Invocation& call, const Entry& entry);
   void warn(Context& context, std::string_view cause);
 
   Block& block_;

@@ -63,6 +63,7 @@ struct Program {
   std::vector<int> result_buffers;
   int64_t arena_bytes = 0;
   size_t most_operands = 0;
+  bool has_only_views = false;
 
   int add_buffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));
@@ -78,8 +79,9 @@ std::vector<TensorRef> bind_constants(Context& context, const Program& program,
                                       const EdgeValues& constants);
 
 // The tensor at a place in an argument or a bound buffer.
-inline TensorRef given_tensor(const Program& program, const Place& place,
-                              std::span<const TensorRef> bound, Inputs arguments) {
+[[gnu::always_inline]] inline TensorRef given_tensor(const Program& program, const Place& place,
+                                                     std::span<const TensorRef> bound,
+                                                     Inputs arguments) {
   const Buffer& buffer = program.buffers[place.buffer];
   Tensor& whole =
       buffer.kind == Buffer::Kind::kBound ? *bound[buffer.index] : *arguments[buffer.index];
@@ -90,10 +92,10 @@ void run_kernels(Context& context, const Program& program, std::span<const Tenso
                  Inputs arguments, Outputs results);
 
 // Null results are made; otherwise all are written into, and have been checked.
-inline void run(Context& context, const Program& program, std::span<const TensorRef> bound,
-                Inputs arguments, Outputs results) {
-  const bool only_views = program.instructions.empty() && program.result_buffers.empty();
-  if (!only_views || (!results.empty() && results[0])) {
+[[gnu::always_inline]] inline void run(Context& context, const Program& program,
+                                       std::span<const TensorRef> bound, Inputs arguments,
+                                       Outputs results) {
+  if (!program.has_only_views || (!results.empty() && results[0])) {
     return run_kernels(context, program, bound, arguments, results);
   }
   for (size_t i = 0; i < results.size(); ++i) {

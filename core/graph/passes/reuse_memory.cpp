@@ -160,6 +160,7 @@ void assign_memory(Program& program, bool reuses) {
       arena.give_back(program.buffers[id].offset, Allocator::aligned(program.buffers[id].bytes));
   }
   program.arena_bytes = arena.size();
+  program.has_only_views = program.instructions.empty() && program.result_buffers.empty();
 }
 
 }  // namespace opdock::core

@@ -1,0 +1,170 @@
+// simd's layers, on every instruction set that has vectors, against the float64 model.
+#include <hwy/targets.h>
+
+#include "graph/graph.hpp"
+#include "linear/draw.hpp"
+
+namespace opdock::test {
+namespace {
+
+std::vector<int64_t> vector_targets() {
+  std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
+  std::erase_if(all, [](int64_t target) {
+    return target == HWY_SSSE3 || target == HWY_SSE4 || target == HWY_SCALAR;
+  });
+  return all;
+}
+
+// Sets each element to change(element, its channel, its index).
+void transform(Array& array, const std::function<double(double, int64_t, size_t)>& change) {
+  const int64_t plane = element_count(Ints(array.shape).subspan(2));
+  for (size_t i = 0; i < array.values.size(); ++i) {
+    array.values[i] = change(array.values[i], static_cast<int64_t>(i) / plane % array.shape[1], i);
+  }
+}
+
+Window draw_window(Draw& draw, Shape& shape, bool is_winograd) {
+  const int64_t rank = is_winograd ? 2 : draw.among({1, 2, 2});
+  Window window{.taps = {}, .stride = {}, .dilation = {}, .padding = Shape(2 * rank)};
+  for (int64_t i = 0; i < rank; ++i) {
+    window.taps.push_back(is_winograd ? 3 : draw.between(1, 3));
+    window.stride.push_back(is_winograd ? 1 : draw.among({1, 1, 2}));
+    window.dilation.push_back(is_winograd ? 1 : draw.among({1, 1, 3}));
+    window.padding[i] = draw.between(0, 3);
+    window.padding[rank + i] = draw.between(0, 3);
+    const int64_t reach = (window.taps[i] - 1) * window.dilation[i] + 1;
+    shape.push_back(std::max<int64_t>(reach - window.padding[i] - window.padding[rank + i], 1) +
+                    draw.between(0, shape[1] > 60 ? 4 : draw.among({3, 22})));
+  }
+  return window;
+}
+
+// The operands' products are exact in float32, so `panels` must be too.
+void check_a_layer(Draw& draw, bool is_winograd) {
+  const int64_t channels = draw.among({16, 19, 32, 45, 150});
+  const int64_t filters = draw.among({16, 21, 32, 40, 70});
+  Shape shape{draw.between(1, 2), channels};
+  const Window window = draw_window(draw, shape, is_winograd);
+  Shape weight_shape{filters, channels};
+  weight_shape.insert(weight_shape.end(), window.taps.begin(), window.taps.end());
+  std::vector<Tensor> inputs;
+  const auto add_input = [&](const Shape& extents) {
+    Array array = draw.array(extents);
+    const int blocked_axis = extents.size() > 1 ? 1 : 0;
+    inputs.push_back(
+        Placed(draw.desc(DType::kFloat32, extents, blocked_axis), array.values).tensor());
+    return array;
+  };
+
+  Array x = add_input(shape);
+  const Array weight = add_input(weight_shape);
+  const std::optional<Array> bias =
+      draw.one_in(2) ? std::optional(add_input({filters})) : std::nullopt;
+  if (!is_winograd && draw.one_in(2)) {
+    const Array scale = add_input({channels});
+    const Array shift = add_input({channels});
+    transform(x, [&](double value, int64_t channel, size_t /*index*/) {
+      return std::max(value * scale.values[channel] + shift.values[channel], 0.0);
+    });
+  }
+  Array expected = model_conv(x, weight, bias ? &*bias : nullptr, window);
+  const bool adds = draw.one_in(2);
+  const bool rectifies = draw.one_in(2);
+  const Array residual = adds ? add_input(expected.shape) : Array();
+  if (adds) std::rotate(inputs.begin(), inputs.end() - 1, inputs.end());
+  transform(expected, [&](double value, int64_t /*channel*/, size_t index) {
+    value += adds ? residual.values[index] : 0;
+    return rectifies ? std::max(value, 0.0) : value;
+  });
+
+  const char* op = adds ? "simd.conv_add" : "simd.conv";
+  const Attributes attributes{{"stride", window.stride},
+                              {"padding", window.padding},
+                              {"dilation", window.dilation},
+                              {"relu", rectifies}};
+  const double tolerance = is_winograd ? 1e-5 : 0;
+  const Tensor result = call(op, inputs, attributes);
+  EXPECT_TRUE(close(result, from_values(expected.values, expected.shape), tolerance));
+  EXPECT_TRUE(padding_is_zero(result));
+  const Placed target(draw.desc(DType::kFloat32, expected.shape, 1));
+  call_into({target.tensor()}, op, inputs, attributes);
+  const auto [least, most] = std::ranges::minmax(expected.values);
+  EXPECT_TRUE(target.holds(expected, tolerance * std::max(-least, most)));
+}
+
+class Layers : public ::testing::TestWithParam<int64_t> {
+ protected:
+  Layers() { hwy::SetSupportedTargetsForTest(GetParam()); }
+  ~Layers() override { hwy::SetSupportedTargetsForTest(0); }
+
+  static void check_kernel(const char* kernel) {
+    const Session session(pinned("simd.conv", "simd", kernel) +
+                          pinned("simd.conv_add", "simd", kernel));
+    for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(text("seed ", seed));
+      Draw draw(seed);
+      session.runtime.set_threads(static_cast<int>(draw.among({1, 2, 2, 3})));
+      check_a_layer(draw, kernel == std::string_view("winograd"));
+    }
+  }
+};
+
+TEST_P(Layers, PanelsMatchTheModel) { check_kernel("panels"); }
+TEST_P(Layers, WinogradMatchesTheModel) { check_kernel("winograd"); }
+
+TEST_P(Layers, PanelsKeepNaNWhereItBelongsAndOutOfThePadding) {
+  const Session session(pinned("simd.conv", "simd", "panels"));
+  std::vector<double> x(20 * 2, 1);
+  x[0] = NAN;
+  const Tensor y = call("simd.conv", {from_values(x, {1, 20, 2}), ones({19, 20, 1})},
+                        {{"stride", 1}, {"padding", Shape{0, 0}}, {"dilation", 1}, {"relu", true}});
+  EXPECT_TRUE(close(y, broadcast_to(from_values({NAN, 20}, 2), {1, 19, 2})));
+  EXPECT_TRUE(padding_is_zero(y));
+}
+
+TEST_P(Layers, TakeADenseBlockWithoutCopyingItsFeatures) {
+  Session session("[plugins]\ndisable = ['onednn']");
+  const auto weights = [](const Shape& shape) { return random(shape, shape[1]) * 0.1; };
+  const auto dense_block = [&](const Tensor& image) {
+    Tensor x = conv(image, weights({32, 32, 1, 1}));
+    for (int layer = 0; layer < 2; ++layer) {
+      const int64_t channels = x.extent(1);
+      const auto factor = [&](int seed) { return random({channels, 1, 1}, seed); };
+      const Tensor scaled = relu((x * factor(1) + factor(2)) * factor(3) + factor(4));
+      const Tensor narrow = relu(conv(scaled, weights({64, channels, 1, 1}), random(64, 5)));
+      x = concat({x, conv(narrow, weights({32, 64, 3, 3}), {}, {.padding = {1}})}, 1);
+    }
+    return x;
+  };
+  const Tensor x = random({1, 32, 24, 24}, 1).to_layout("nChw16c");
+  const Block net = hybrid(dense_block);
+  EXPECT_TRUE(close(net(x).tensor(), dense_block(x), 1e-5));
+  session.mark();
+  std::string kernels;
+  for (const Value& record : explain([&] { net(x); })) kernels += record["kernel"].string() + ',';
+  EXPECT_EQ(kernels, "panels,panels,winograd,,panels,winograd,,");
+  EXPECT_EQ(session.counted("bytes_copied"), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Layers, ::testing::ValuesIn(vector_targets()), [](const auto& target) {
+  return std::string(hwy::TargetName(target.param));
+});
+
+TEST(LayerRule, RefusesOperandsThatDoNotAgree) {
+  const Session session;
+  const Tensor x = ones({1, 16, 4});
+  const Tensor weight = ones({16, 16, 3});
+  const Shape no_padding{0, 0};
+  const Attributes attributes{{"stride", 1}, {"padding", no_padding}, {"dilation", 1}};
+  const auto refuses = [&](const char* op, const std::vector<Tensor>& inputs) {
+    return fails([&] { call(op, inputs, attributes); }, OD_INVALID_ARGUMENT, {op});
+  };
+  EXPECT_TRUE(refuses("simd.conv", {x, ones({16, 17, 3})}));
+  EXPECT_TRUE(refuses("simd.conv", {x, ones({16, 16, 5})}));
+  EXPECT_TRUE(refuses("simd.conv", {x, weight, ones(15)}));
+  EXPECT_TRUE(refuses("simd.conv", {x, weight, ones(16), ones(15)}));
+  EXPECT_TRUE(refuses("simd.conv_add", {x, x, weight}));
+}
+
+}  // namespace
+}  // namespace opdock::test
