@@ -102,7 +102,6 @@ class Context : public od_context {
   };
   BlockFrame* block_frame = nullptr;
   std::string located_error;
-  bool has_located_error = false;
   // While nodes of a graph run, the path of the block that each was traced in.
   const std::string* traced_path = nullptr;
   Trace* trace = nullptr;

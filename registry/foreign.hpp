@@ -9,19 +9,23 @@
 
 namespace opdock::registry {
 
+// By value, unlike `fail`, so that a check that passes stores nothing.
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_argument(const char* before,
+                                                                   const char* what,
+                                                                   const char* after) {
+  fail(OD_INVALID_ARGUMENT, before, what, after);
+}
+
 template <class T>
 T* given(T* pointer, const char* what) {
-  if (pointer == nullptr) [[unlikely]]
-    fail(OD_INVALID_ARGUMENT, what, " is null");
+  if (pointer == nullptr) refuse_argument("", what, " is null");
   return pointer;
 }
 
 template <class T>
 std::span<T> given(T* array, int64_t count, const char* what) {
-  if (count < 0) [[unlikely]]
-    fail(OD_INVALID_ARGUMENT, "the count of ", what, " is negative");
-  if (count > 0 && array == nullptr) [[unlikely]]
-    fail(OD_INVALID_ARGUMENT, what, " are null");
+  if (count < 0) refuse_argument("the count of ", what, " is negative");
+  if (array == nullptr && count > 0) refuse_argument("", what, " are null");
   return {array, static_cast<size_t>(count)};
 }
 

@@ -28,6 +28,13 @@ Result ask_layout(const od_desc* desc, const Ask& ask) noexcept {
   }
 }
 
+[[gnu::noinline]] od_error* copy_any_value(const od_value* value, od_value* copy) {
+  return core::guarded([&] {
+    od_value& slot = core::result_slot(copy);
+    slot = core::copy_value(*core::given(value, "the value"));
+  });
+}
+
 }  // namespace
 
 const od_api* od_get_api() {
@@ -67,10 +74,7 @@ od_error* od_value_copy(const od_value* value, od_value* copy) {
     *copy = {nullptr, OD_TENSOR, 0, value->as};
     return nullptr;
   }
-  return core::guarded([&] {
-    od_value& slot = core::result_slot(copy);
-    slot = core::copy_value(*core::given(value, "the value"));
-  });
+  return copy_any_value(value, copy);
 }
 
 void od_value_clear(od_value* value) {

@@ -293,9 +293,9 @@ Value Block::report() {
 // An error passes through every enclosing forward, but only the innermost block adds its path.
 void throw_located(Context& context, const Error& error) {
   const std::string_view message = error.what();
-  if (!context.has_located_error || message.find(context.located_error) == std::string_view::npos) {
+  if (context.located_error.empty() ||
+      message.find(context.located_error) == std::string_view::npos) {
     context.located_error = text(block_path(context), ": ", message);
-    context.has_located_error = true;
     throw Error(error.code(), context.located_error);
   }
   throw Error(error);

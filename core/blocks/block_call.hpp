@@ -10,7 +10,6 @@ namespace opdock::core {
                                                    const Outputs* outputs) {
   Context::BlockFrame frame{this, context.block_frame, nullptr};
   const Override inside(context.block_frame, &frame);
-  if (frame.caller == nullptr) context.has_located_error = false;
   try {
     od_value result;
     if (hybridized_.load(std::memory_order_relaxed) && !is_watched(context) &&

@@ -29,6 +29,7 @@ bool for_each_first_same(Inputs leaves, const Visit& visit) {
 
 Guard::Guard(const Context& context, std::span<const od_value> arguments, Inputs leaves)
     : dispatcher_(context.shared_dispatcher()),
+      leaf_count_(leaves.size()),
       training_(context.training),
       has_conditions_(leaves.size() > 1) {
   std::vector<TensorRef> none(leaves.size());

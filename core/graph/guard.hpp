@@ -11,7 +11,7 @@ class Guard {
  public:
   Guard(const Context& context, std::span<const od_value> arguments, Inputs leaves);
 
-  size_t leaf_count() const { return leaves_.size(); }
+  size_t leaf_count() const { return leaf_count_; }
 
   // Fills `leaves` with the arguments' tensors on the way. The arguments need not have been
   // checked: what it admits is like those that were.
@@ -66,6 +66,7 @@ class Guard {
   bool admits_contents(Inputs leaves) const;
 
   std::shared_ptr<Dispatcher> dispatcher_;
+  size_t leaf_count_;
   bool training_;
   bool has_conditions_;   // beyond the descriptors
   OwnedValue arguments_;  // a tuple, with null tensors

@@ -16,14 +16,16 @@ class Hybrid {
     const Ref<const Entries> entries = entries_.get();
     for (const EntryRef& entry : entries->list) {
       const Traced& traced = *entry->traced;
-      const StackArray<Tensor*> leaves(traced.guard.leaf_count());
-      if (!traced.guard.admits(context, arguments, &leaves[0])) continue;
+      const size_t count = traced.guard.leaf_count();
+      std::array<Tensor*, 32> leaves;
+      if (count > leaves.size() || !traced.guard.admits(context, arguments, leaves.data()))
+        continue;
       if (!traced.compiled ||
           entry->checked_at.load(std::memory_order_relaxed) != context.runtime().block_epoch()) {
         break;
       }
       count_hit(*entry);
-      result = run(context, *entry, leaves.span(), outputs);
+      result = run(context, *entry, {leaves.data(), count}, outputs);
       return true;
     }
     return false;

@@ -140,9 +140,7 @@ TEST_P(Layers, TakeADenseBlockWithoutCopyingItsFeatures) {
   const Block net = hybrid(dense_block);
   EXPECT_TRUE(close(net(x).tensor(), dense_block(x), 1e-5));
   session.mark();
-  std::string kernels;
-  for (const Value& record : explain([&] { net(x); })) kernels += record["kernel"].string() + ',';
-  EXPECT_EQ(kernels, "panels,panels,winograd,,panels,winograd,,");
+  EXPECT_EQ(kernels_of(net, x), "conv simd.conv simd.conv concat simd.conv simd.conv concat");
   EXPECT_EQ(session.counted("bytes_copied"), 0);
 }
 

@@ -42,7 +42,12 @@ Assembly fill_output(const Signature& call, const View& from) {
 }
 
 struct CopyKernel : Assembly {
-  static void query(Query& query) { offer_like(query, query.input(0)); }
+  static void query(Query& query) {
+    if (query.input(0).is_opaque() || query.output().is_opaque()) {
+      return query.decline("it takes no opaque layout");
+    }
+    offer_like(query, query.input(0));
+  }
   explicit CopyKernel(const Signature& call)
       : Assembly(fill_output(call, View::whole(call.input(0)))) {}
 };
