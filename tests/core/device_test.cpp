@@ -107,9 +107,9 @@ TEST_F(Device, HostSpacesMixAndGivePlainCpuResults) {
 }
 
 TEST_F(Device, ALateFailureSurfacesAtTheNextWaitAndNamesTheOperator) {
-  const Tensor bad = sqrt(x + -1);
+  const Tensor bad = sqrt(x + late::kPoison);
   EXPECT_TRUE(
-      fails([&] { session.context.wait(); }, OD_FAILED, {"sqrt failed on late:0", "negative"}));
+      fails([&] { session.context.wait(); }, OD_FAILED, {"sqrt failed on late:0", "poison"}));
   EXPECT_EQ(values(x), (Numbers{0, 1, 2, 3}));
   EXPECT_TRUE(fails([&] { values(bad); }, OD_FAILED, {"sqrt"}));
 }

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fixtures.hpp"
+#include "plugins/late/probe.hpp"
 
 namespace opdock::test {
 namespace {
@@ -70,7 +71,7 @@ TEST_F(Profiler, WaitsForADeviceAndShowsTransfers) {
   EXPECT_EQ(line_of(report, "add")["backend"].string(), "late");
   EXPECT_EQ(line_of(report, "transfer")["count"].integer(), 2);
   EXPECT_EQ(line_of(report, "transfer")["bytes"].integer(), 16);
-  const auto failing = [&] { values(sqrt(x.to_device("late") + -2)); };
+  const auto failing = [&] { values(sqrt(full(2, late::kPoison).to_device("late"))); };
   EXPECT_TRUE(fails([&] { profile(failing); }, OD_FAILED, {"sqrt failed on late:0"}));
 }
 

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "core/fixtures.hpp"
+#include "plugins/late/probe.hpp"
 
 namespace opdock::test {
 namespace {
@@ -160,7 +161,7 @@ TEST_F(Safetensors, AFailedWriteLeavesTheOldFileAndNoOther) {
   std::signal(SIGXFSZ, handler);
   EXPECT_TRUE(outcome);
 
-  const Value failed = Value::map({named("x", sqrt(iota(2).to_device("late") + -1))});
+  const Value failed = Value::map({named("x", sqrt(full(2, late::kPoison).to_device("late")))});
   EXPECT_TRUE(fails([&] { save_tensors(path, failed); }, OD_FAILED, {"sqrt"}));
   EXPECT_TRUE(fails([&] { save_tensors(folder / "no/file", big); }, OD_FAILED, {"no/file"}));
   EXPECT_TRUE(fails([&] { save_tensors(folder.path(), big); }, OD_FAILED, {"not a file"}));

@@ -57,10 +57,10 @@ void add(const Arrays& inputs, const Array& output, int64_t /*axis*/) {
   output.for_each([&](const Shape& at) { output[at] = inputs[0][at] + inputs[1][at]; });
 }
 
-// It fails on a negative number, long after its run has returned.
+// It fails on one number, long after its run has returned.
 void square_root(const Arrays& inputs, const Array& output, int64_t /*axis*/) {
   output.for_each([&](const Shape& at) {
-    if (inputs[0][at] < 0) fail(OD_FAILED, "a number is negative");
+    if (inputs[0][at] == kPoison) fail(OD_FAILED, "a number is poison");
     output[at] = std::sqrt(inputs[0][at]);
   });
 }

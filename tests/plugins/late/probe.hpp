@@ -7,6 +7,8 @@ namespace late {
 
 inline constexpr const char* kProbeName = "late.probe";
 inline constexpr int64_t kDeviceBytes = int64_t{8} << 20U;
+// The one number on which its sqrt fails.
+inline constexpr float kPoison = -1234;
 
 struct Probe {
   int64_t pending_tasks = 0;
