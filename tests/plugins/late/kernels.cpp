@@ -23,6 +23,7 @@ class Array {
   float& operator[](const Shape& index) const {
     int64_t element = 0;
     for (int axis = 0; axis < desc_.rank(); ++axis) {
+      if (desc_.extent(axis) == 1) continue;  // even a blocked one, whose other lanes are padding
       element += desc_.offset(axis, index[index.size() - desc_.rank() + axis]);
     }
     return *reinterpret_cast<float*>(machine_->at(buffer_, offset_ + element * 4, 4));
