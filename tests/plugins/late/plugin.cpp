@@ -66,15 +66,16 @@ void add_queues(od_space_def& space) {
 }
 
 // Memory of the plugin's own that the CPU can address, as pinned memory is.
-od_space_def host_space() {
+od_space_def host_space(Machine& machine) {
   auto space = opdock::sized<od_space_def>();
   space.flags = OD_DEVICE_HOST;
   space.name = "late_host";
   space.device_count = 1;
-  space.allocate = [](void* /*state*/, int64_t /*device*/, int64_t bytes,
-                      void** buffer) -> od_error* {
-    *buffer = std::malloc(bytes);
-    return nullptr;
+  space.state = &machine;
+  space.allocate = [](void* state, int64_t /*device*/, int64_t bytes, void** buffer) -> od_error* {
+    *buffer = bytes <= kDeviceBytes ? std::malloc(bytes) : nullptr;
+    if (*buffer != nullptr) return nullptr;
+    return machine_of(state).api->error_create(OD_OUT_OF_MEMORY, "the host's memory is full");
   };
   space.deallocate = [](void* /*state*/, int64_t /*device*/, void* buffer, int64_t /*bytes*/) {
     std::free(buffer);
@@ -91,7 +92,7 @@ void add_all(opdock::Registrar& registrar) {
   space.state = &machine;
   add_memory(space);
   add_queues(space);
-  const od_space_def host = host_space();
+  const od_space_def host = host_space(machine);
   registrar.api()->register_space(registrar.get(), &space);
   registrar.api()->register_space(registrar.get(), &host);
   registrar.api()->register_extension(registrar.get(), kProbeName, 1, &machine.probe);
