@@ -12,6 +12,21 @@ constexpr std::array<int, 3> kInputIds{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_
 // Making the stream and the memory objects, and oneDNN's own bookkeeping.
 constexpr double kCallNs = 1500;
 
+// oneDNN leaves the padding of a last block of channels to the zeros in its weights, which an
+// infinity or a NaN in the source turns into NaN.
+void zero_channel_padding(const DescView& desc, float* data) {
+  if (desc.tiles().size() != 1 || desc.tiles()[0].axis != 1 || !desc.has_padding()) return;
+  const int64_t block = desc.block(1);
+  const int64_t used = desc.extent(1) % block;
+  const int64_t positions = element_count(desc.shape().subspan(2));
+  for (int64_t sample = 0; sample < desc.extent(0); ++sample) {
+    float* last = data + desc.offset(0, sample) + desc.offset(1, desc.extent(1) - used);
+    for (int64_t position = 0; position < positions; ++position, last += block) {
+      std::fill(last + used, last + block, 0.0F);
+    }
+  }
+}
+
 }  // namespace
 
 bool accept_operands(Query& query) {
@@ -100,6 +115,7 @@ void Primitive::run(const Frame& frame, int first) const {
       dnnl_primitive_execute(primitive_.get(), stream.get(), count, arguments.data()),
       "oneDNN could not run a primitive");
   stream.wait();
+  if (inputs_.size() > 1) zero_channel_padding(frame.output_desc(), frame.output<float>());
 }
 
 }  // namespace opdock::onednn
