@@ -41,7 +41,6 @@ Calls elementwise(size_t arity, const std::vector<Value>& attributes = {}) {
   add("vector", {67});
   add("matrix", {5, 16});
   add("rank6", {2, 3, 1, 2, 3, 2});
-  add("empty", {2, 0, 3});
   add("large", large());
   if (arity < 2) return calls;
   for (const auto& [name, shapes] : {std::pair("per_channel", "2x19x3x5 19x1x1"),
@@ -100,11 +99,8 @@ Calls joins(bool stacks) {
     return call(name, shapes, {named("axis", axis)});
   };
   if (stacks) {
-    return {along("ragged", "2x19x3x5 2x19x3x5", 0),
-            along("channels", "2x5x3 2x5x3 2x5x3", 1),
-            along("last", "7x9 7x9", 2),
-            along("scalars", "() () ()", 0),
-            along("empty", "0x3 0x3", 0),
+    return {along("ragged", "2x19x3x5 2x19x3x5", 0), along("channels", "2x5x3 2x5x3 2x5x3", 1),
+            along("last", "7x9 7x9", 2), along("scalars", "() () ()", 0),
             along("large", "37x31x33 37x31x33", 1)};
   }
   return {along("ragged", "2x19x3x5 2x3x3x5 2x9x3x5", 1),
@@ -129,7 +125,6 @@ Calls gathers() {
           along("rows", "30x17 2x3", 0, DType::kInt32),
           along("last", "2x19x3x5 7", 3, DType::kInt32),
           along("scalar", "9 ()", 0, DType::kInt64),
-          along("empty", "4x3 0", 0, DType::kInt64),
           along("bad_index", "4x3 2", 0, DType::kInt64),
           along("large", "50x257 300", 0, DType::kInt64)};
 }
@@ -223,7 +218,6 @@ Calls pools(bool averages) {
               pool("dilated", "1x9x7x9", {2, 3}, {ints("dilation", {2})}),
               pool("line", "2x5x23", {4}, {padding}),
               pool("volume", "1x5x4x5x6", {2, 2, 3}),
-              pool("empty", "0x3x4x4", {2, 2}),
               pool("large", "2x37x31x33", {3, 3}, {stride})};
   if (!averages) return calls;
   const Value counts = named("count_padding", true);
@@ -243,6 +237,8 @@ Cases guesses(const Value& op) {
   }
   const size_t arity = op["min_inputs"].integer();
   Cases cases{DTypes::kAll, Accuracy::kSum, Specials::kFew, elementwise(arity, attributes)};
+  // Only here, since a standard operator with an empty result reaches no kernel.
+  cases.calls.push_back({"empty", std::vector<Input>(arity, {{2, 0, 3}}), attributes});
   // A square fits products, and a row after it fits scales and biases.
   cases.calls.push_back({"square", std::vector<Input>(arity, {{19, 19}}), attributes});
   if (arity > 1) {

@@ -73,10 +73,10 @@ Desc desc_of(const Array& array, const Form& form) {
 
 }  // namespace
 
-Random random_for(std::string_view name, uint64_t seed) {
+uint64_t hash_of(std::string_view name, uint64_t seed) {
   uint64_t hash = seed ^ 0xcbf29ce484222325U;  // FNV-1a
   for (const unsigned char c : name) hash = (hash ^ c) * 0x100000001b3U;
-  return Random(hash);
+  return hash ^ hash >> 32U;
 }
 
 Array Array::of(const Tensor& tensor) {
@@ -199,7 +199,7 @@ std::string difference(const Array& got, const Array& expected, Tolerance tolera
     return text("it is ", name_of(got.dtype), ' ', Ints(got.shape), ", but should be ",
                 name_of(expected.dtype), ' ', Ints(expected.shape));
   }
-  if (got.bytes == expected.bytes) return "";
+  if (same(got.bytes, expected.bytes)) return "";
   const DType dtype = got.dtype;
   const int64_t count = element_count(got.shape);
   const int64_t size = size_of(dtype);

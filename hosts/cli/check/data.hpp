@@ -1,6 +1,7 @@
 // Test data that belongs to no runtime: drawing it, laying it out in memory, and comparing it.
 #pragma once
 
+#include <cstring>
 #include <random>
 
 #include "opdock/cpp/tensor.hpp"
@@ -10,11 +11,19 @@ namespace opdock::cli::checker {
 using Bytes = std::vector<std::byte>;
 using Random = std::mt19937_64;
 
+// Much faster than ==, which goes byte by byte.
+inline bool same(const Bytes& a, const Bytes& b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
+}
+
 // NaN in every float dtype, so that a kernel that reads it gives itself away.
 inline constexpr std::byte kGarbage{0xff};
 
 // The same numbers for the same name and seed, on every platform.
-Random random_for(std::string_view name, uint64_t seed);
+uint64_t hash_of(std::string_view name, uint64_t seed);
+inline Random random_for(std::string_view name, uint64_t seed) {
+  return Random(hash_of(name, seed));
+}
 
 // Elements in plain order.
 struct Array {

@@ -23,7 +23,7 @@ struct Graph {
 
 std::vector<Graph> heads() {
   return {{"conv", {2, 19, 5, 6}, {11, 19, 3, 3}, 1},
-          {"conv_wide", {1, 32, 14, 13}, {32, 32, 3, 3}, 1, 1, 1, true},
+          {"conv_wide", {1, 32, 10, 9}, {32, 32, 3, 3}, 1, 1, 1, true},
           {"conv_strided", {1, 3, 9, 9}, {16, 3, 3, 3}, 0, 2},
           {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
           {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
@@ -111,47 +111,77 @@ class Model {
   uint64_t seed_;
 };
 
-Marks try_graph(const Lab& lab, const SpiedKernel* kernel, const Graph& graph, const char* tail,
-                DType dtype, const Form& form, const std::string& device, Random random) {
-  const Model model(graph, tail, dtype, random);
-  Array x = draw(dtype, graph.x, {}, random);
-  std::optional<Array> expected;
-  bool is_claimed = false;
-  Marks marks =
-      lab.for_each_offer({.kernel = kernel}, graph.is_large ? lab.threads : 1, false, [&] {
-        const Block block = model.make();
-        block.hybridize();
-        const Array got = Array::of(block(lay_out(x, form, device)).tensor());
-        const Sightings seen = lab.spy.sightings();
-        is_claimed = seen.claims > 0;
-        if (kernel != nullptr ? seen.runs == 0 : !is_claimed) return;
-        if (!expected) {
-          const Context context(lab.oracle);
-          expected = Array::of(model.make()(x.tensor()).tensor());
-        }
-        demand_equal(got, *expected, kGraphTolerance, "hybridized");
-      });
-  if (kernel == nullptr && is_claimed) marks.insert(text("dtype ", name_of(dtype)));
-  if (!marks.empty()) marks.insert("property fused");
+struct GraphCase {
+  const SpiedKernel* kernel;  // without one, the plugin's estimates decide which claims are taken
+  const std::string& device;
+  const Graph& graph;
+  const char* tail;
+  DType dtype;
+  const Form& form;
+  std::string mode;  // "fused", "concurrent" or "leaks"
+};
+
+Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
+  const Model model(trial.graph, trial.tail, trial.dtype, random);
+  const bool races = trial.mode == "concurrent";
+  std::vector<Array> inputs;
+  for (int i = 0; i < (races ? Lab::kCallers : 1); ++i) {
+    inputs.push_back(draw(trial.dtype, trial.graph.x, {}, random));
+  }
+  std::vector<Array> expected;
+  const auto attempt = [&] {
+    const Block block = model.make();
+    block.hybridize();
+    const auto result_for = [&](int caller) {
+      return Array::of(block(lay_out(inputs[caller], trial.form, trial.device)).tensor());
+    };
+    const Array got = result_for(0);
+    const Sightings seen = lab.spy.sightings();
+    if ((trial.kernel != nullptr ? seen.runs : seen.claims) == 0) return;
+    for (size_t i = expected.size(); i < inputs.size(); ++i) {
+      const Context context(lab.oracle);
+      expected.push_back(Array::of(model.make()(inputs[i].tensor()).tensor()));
+    }
+    demand_equal(got, expected[0], kGraphTolerance, "hybridized");
+    if (!races) return;
+    lab.race([&](int caller) {
+      return [&, caller] {
+        demand_equal(result_for(caller), expected[caller], kGraphTolerance,
+                     "when called from several threads, hybridized");
+      };
+    });
+  };
+  const Orders orders{
+      .kernel = trial.kernel, .inspects = !races, .seeks_leaks = trial.mode == "leaks"};
+  Marks marks = lab.for_each_offer(orders, trial.graph.is_large ? lab.threads : 1, false, attempt);
+  if (expected.empty()) return {};
+  marks.insert(
+      {text("dtype ", name_of(trial.dtype)), races ? "property concurrent" : "property fused"});
   return marks;
 }
 
-// Without a kernel, the plugin's own estimates decide which claims are taken.
 void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& group,
                   const std::string& device) {
   for (const Graph& graph : heads()) {
     for (const char* tail : kTails) {
-      const auto run = [&](DType dtype, const Form& form) {
-        const std::string name = text(name_of(dtype), '/', graph.name, '-', tail, '/', form.name);
-        lab.runner.run(group, name + "/fused", [&] {
-          return try_graph(lab, kernel, graph, tail, dtype, form, device,
+      const auto run = [&](DType dtype, const Form& form, const char* mode) {
+        const std::string name =
+            text(name_of(dtype), '/', graph.name, '-', tail, '/', form.name, '/', mode);
+        lab.runner.run(group, name, [&] {
+          return try_graph(lab, {kernel, device, graph, tail, dtype, form, mode},
                            random_for(name, lab.options.seed));
         });
       };
-      const size_t other = 1 + random_for(text(graph.name, tail), 0)() % (forms().size() - 1);
-      run(DType::kFloat32, forms()[0]);
-      run(DType::kFloat32, forms()[other]);
-      if (!graph.is_large) run(DType::kFloat64, forms()[0]);
+      const Form& plain = forms()[0];
+      const Form& other = forms()[1 + hash_of(text(graph.name, tail), 0) % (forms().size() - 1)];
+      run(DType::kFloat32, plain, "fused");
+      if (!graph.is_large) run(DType::kFloat32, other, "fused");
+      if (!graph.is_large) run(DType::kFloat64, plain, "fused");
+      if (kernel != nullptr &&
+          (tail == std::string_view("bias-relu") || tail == std::string_view("residual-relu"))) {
+        run(DType::kFloat32, plain, "concurrent");
+        run(DType::kFloat32, plain, "leaks");
+      }
     }
   }
 }

@@ -95,7 +95,8 @@ class Inspection {
     od_frame frame = frame_;
     for (size_t i = 0; i < arenas_.size(); ++i) {
       Arena& arena = arenas_[i];
-      if (i >= inputs_) std::ranges::fill(arena.before, garbage);
+      if (i >= inputs_)
+        std::memset(arena.before.data(), std::to_integer<int>(garbage), arena.before.size());
       lane_.upload(arena.buffer.get(), 0, arena.before);
       if (i < operands.size()) {
         operands[i] = {operands[i].desc, arena.buffer.get(), arena.start + arena.first};
@@ -117,7 +118,8 @@ class Inspection {
       if (in_place && (i == 0 || i == inputs_)) {
         if (i == 0) check_lanes(arenas_[0], operands_[inputs_].desc);
       } else if (i < inputs_) {
-        if (arenas_[i].after != arenas_[i].before) throw Breach("it changed " + arenas_[i].name);
+        if (!same(arenas_[i].after, arenas_[i].before))
+          throw Breach("it changed " + arenas_[i].name);
       } else if (i < operands_.size()) {
         check_lanes(arenas_[i], operands_[i].desc);
       }
@@ -160,11 +162,11 @@ class Inspection {
       }
       std::memcpy(lane.data(), &arena.before[first + offset * size], size);
     }
-    if (image != arena.before) throw Breach("it wrote in a gap of " + arena.name);
+    if (!same(image, arena.before)) throw Breach("it wrote in a gap of " + arena.name);
   }
 
   static void check_written(const std::string& name, const Array& earlier, const Array& later) {
-    if (earlier.bytes == later.bytes) return;
+    if (same(earlier.bytes, later.bytes)) return;
     const int64_t size = size_of(later.dtype);
     for (int64_t i = 0; i < element_count(later.shape); ++i) {
       if (std::ranges::count(std::span(earlier.bytes).subspan(i * size, size), kOtherGarbage) ==

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <barrier>
 #include <latch>
 #include <thread>
 
@@ -127,6 +128,24 @@ Marks Lab::for_each_offer(Orders orders, int thread_count, bool is_only_choice,
   return marks;
 }
 
+void Lab::race(const std::function<std::function<void()>(int caller)>& work_of) const {
+  constexpr int kRounds = 6;
+  std::barrier together(kCallers);
+  in_parallel(kCallers, [&](int caller) {
+    try {
+      const Context context(subject);
+      const std::function<void()> work = work_of(caller);
+      for (int round = 0; round < kRounds; ++round) {
+        together.arrive_and_wait();
+        work();
+      }
+    } catch (...) {
+      together.arrive_and_drop();
+      throw;
+    }
+  });
+}
+
 void in_parallel(int count, const std::function<void(int)>& body) {
   std::vector<std::exception_ptr> failures(count);
   std::latch start(count);
@@ -155,6 +174,8 @@ void demand_equal(const Array& got, const Array& expected, Tolerance tolerance,
 }
 
 void check_plugin(const Options& options, Runner& runner) {
+  // Idle workers that spin would take the cores from the oracle.
+  setenv("OMP_WAIT_POLICY", "passive", 0);
   std::unique_ptr<Lab> lab;
   runner.run_always("load", [&] { lab = std::make_unique<Lab>(set_up(options, runner)); });
   for (const auto suite :

@@ -27,6 +27,11 @@ struct Lab {
   // just once if there is none. Returns the marks of those in which that kernel ran.
   Marks for_each_offer(Orders orders, int thread_count, bool is_only_choice,
                        const std::function<void()>& attempt) const;
+
+  // Each of several threads gets a context of the subject and its work, and all then do that
+  // together, several times over.
+  static constexpr int kCallers = 3;
+  void race(const std::function<std::function<void()>(int caller)>& work_of) const;
 };
 
 // Runs body(i) on `count` threads at once, and throws again what any of them threw.

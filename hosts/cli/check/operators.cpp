@@ -1,6 +1,4 @@
 // Each kernel against the oracle, and each of the plugin's operators that only decomposes.
-#include <barrier>
-
 #include "cli/check/cases.hpp"
 #include "cli/check/lab.hpp"
 #include "opdock/cpp/call.hpp"
@@ -8,8 +6,6 @@
 namespace opdock::cli::checker {
 namespace {
 
-constexpr int kConcurrentCallers = 3;
-constexpr int kConcurrentRounds = 8;
 constexpr int kMostResults = 8;
 
 enum class Mode { kFinite, kSpecial, kInto, kMixed, kConcurrent, kLeaks };
@@ -43,7 +39,7 @@ class Trial {
         attributes_(call.attributes) {}
 
   Marks run() {
-    std::vector<Sample> samples(mode_ == Mode::kConcurrent ? kConcurrentCallers : 1);
+    std::vector<Sample> samples(mode_ == Mode::kConcurrent ? Lab::kCallers : 1);
     for (Sample& sample : samples) draw_inputs(sample);
     // Last, since most cases of a narrow kernel are declined and need no answer.
     const auto solve = [&] {
@@ -177,20 +173,11 @@ class Trial {
   // The callers have equal descriptors, so they share one prepared kernel, but other data.
   void race(std::vector<Sample>& samples) const {
     compare(compute(samples[0], operands_of(samples[0]), false), samples[0], "");
-    std::barrier together(kConcurrentCallers);
-    in_parallel(kConcurrentCallers, [&](int caller) {
+    lab_.race([&](int caller) {
       Sample& sample = samples[caller];
-      try {
-        const Context context(lab_.subject);
-        const std::vector<Tensor> operands = operands_of(sample);
-        for (int round = 0; round < kConcurrentRounds; ++round) {
-          together.arrive_and_wait();
-          compare(compute(sample, operands, false), sample, "when called from several threads, ");
-        }
-      } catch (...) {
-        together.arrive_and_drop();
-        throw;
-      }
+      return [this, &sample, operands = operands_of(sample)] {
+        compare(compute(sample, operands, false), sample, "when called from several threads, ");
+      };
     });
   }
 
@@ -206,53 +193,57 @@ class Trial {
   int result_count_ = 1;
 };
 
-// float32 gets every call in every form. Other dtypes get the first call in every form, and the
-// other calls plain and in one more.
-void check_dtype(const Target& target, DType dtype) {
-  const auto run = [&](const Call& call, const Form& form, Mode mode) {
-    const std::string name = text(name_of(dtype), '/', call.name, '/', form.name, '/',
-                                  kModeNames.at(static_cast<size_t>(mode)));
-    target.lab.runner.run(target.group, name,
-                          [&] { return Trial(target, call, dtype, form, mode, name).run(); });
+// Which cases there are. The main dtype, float32, gets every call in every form. The others get the
+// first call in every form, and each other call in two.
+bool is_case(const Cases& cases, DType dtype, const Call& call, const Form& form, Mode mode) {
+  const bool is_main = dtype == DType::kFloat32 || cases.dtypes == Cases::DTypes::kBool;
+  const bool is_first = &call == cases.calls.data();
+  const bool is_dense = form.view == Form::View::kDense;
+  const bool is_plain = &form == forms().data();
+  const bool is_blocked = is_dense && form.block == 8;
+  if (call.is_large() || call.must_fail()) {
+    return mode == Mode::kFinite && (is_plain ? is_float(dtype) || is_main : is_blocked && is_main);
+  }
+  const auto is_drawn = [&] {
+    return &form == &forms()[1 + hash_of(call.name, raw(dtype)) % (forms().size() - 1)];
   };
-  const bool is_main = dtype == DType::kFloat32 || target.cases.dtypes == Cases::DTypes::kBool;
-  const Form& plain = forms()[0];
-  const Form& blocked = *std::ranges::find(forms(), 8, &Form::block);
-  for (const Call& call : target.cases.calls) {
-    const bool is_first = &call == target.cases.calls.data();
-    if (call.is_large() || call.must_fail()) {
-      if (is_main || size_of(dtype) == 2) run(call, plain, Mode::kFinite);
-      if (is_main) run(call, blocked, Mode::kFinite);
-      continue;
-    }
-    const size_t other = 1 + random_for(call.name, raw(dtype))() % (forms().size() - 1);
-    for (const Form& form : forms()) {
-      const bool is_chosen = &form == &plain || &form == &forms()[other];
-      if (!is_main && !is_first && !is_chosen) continue;
-      const bool is_blocked = &form == &blocked;
-      if (is_main || is_first || &form != &plain) run(call, form, Mode::kFinite);
-      if (&form == &plain || is_blocked || (is_main && is_first)) run(call, form, Mode::kSpecial);
-      if (is_main ? is_first || is_chosen : is_first && is_chosen) {
-        run(call, form, Mode::kInto);
-        if (call.inputs.size() > 1) run(call, form, Mode::kMixed);
-      }
-    }
-    // A narrow kernel may take only one of the calls.
-    if (is_first ? is_main || is_float(dtype) : is_main) {
-      const Form& form = is_first || target.op != "slice" ? plain : blocked;
-      if (is_first || target.cases.accuracy == Cases::Accuracy::kSum || &form == &blocked) {
-        run(call, form, Mode::kConcurrent);
-        run(call, form, Mode::kLeaks);
-      }
-      if (is_first && is_main) run(call, blocked, Mode::kConcurrent);
-      if (is_first && is_main) run(call, blocked, Mode::kLeaks);
+  switch (mode) {
+    case Mode::kFinite:
+      return is_main || is_first || is_drawn();
+    case Mode::kSpecial:
+      return is_plain || (is_main ? is_first || is_blocked : is_first && is_blocked);
+    case Mode::kMixed:
+      if (call.inputs.size() < 2) return false;
+      [[fallthrough]];
+    case Mode::kInto:
+      return is_main ? is_first || is_drawn() : is_first && is_drawn();
+    case Mode::kConcurrent:
+    case Mode::kLeaks:
+      // Kernels for sums are often narrow, and take only some of the calls.
+      return is_main
+                 ? (is_first && is_dense) || (is_plain && cases.accuracy == Cases::Accuracy::kSum)
+                 : is_first && is_plain && is_float(dtype);
+  }
+  return false;
+}
+
+void check_call(const Target& target, DType dtype, const Call& call) {
+  for (const Form& form : forms()) {
+    for (size_t index = 0; index < kModeNames.size(); ++index) {
+      const auto mode = static_cast<Mode>(index);
+      if (!is_case(target.cases, dtype, call, form, mode)) continue;
+      const std::string name =
+          text(name_of(dtype), '/', call.name, '/', form.name, '/', kModeNames[index]);
+      target.lab.runner.run(target.group, name,
+                            [&] { return Trial(target, call, dtype, form, mode, name).run(); });
     }
   }
 }
 
 void check_target(const Target& target) {
   for (const NamedDType& entry : kDTypes) {
-    if (target.cases.takes(entry.dtype)) check_dtype(target, entry.dtype);
+    if (!target.cases.takes(entry.dtype)) continue;
+    for (const Call& call : target.cases.calls) check_call(target, entry.dtype, call);
   }
 }
 

@@ -124,14 +124,13 @@ void read_after_writes(const Lane& home, Random& random, bool across) {
     const Lane& reader = across ? other : writer;
     reader.download(buffer.get(), 0, seen);
     const std::shared_ptr<void> read = reader.record();
-    if (space.event_happened(space.state, read.get()) != 0 && seen != fresh) {
-      fail(OD_FAILED, "an event is said to have happened before the work that precedes it");
-    }
+    const bool is_early = space.event_happened(space.state, read.get()) != 0 && seen != fresh;
     must(space.event_wait(space.state, read.get()));
     if (seen != fresh) {
       fail(OD_FAILED, across ? "queue_wait does not hold work back until the event"
                              : "work on a queue runs out of order, or event_wait returns early");
     }
+    if (is_early) fail(OD_FAILED, "event_happened says yes before the work is done");
   }
   must(space.event_wait(space.state, written.get()));
   if (space.event_happened(space.state, written.get()) == 0) {

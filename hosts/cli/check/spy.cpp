@@ -215,7 +215,8 @@ od_error* Spy::run(const void* prepared, const od_frame* frame) {
       must(own.definition->run(own.object, frame));
     }
     if (!is_ordered) return;
-    marks.insert(text("dtype ", name_of(lead.dtype())));
+    const DescView typed = own.kernel->op == "where" ? frame->outputs[0].desc : lead;
+    marks.insert(text("dtype ", name_of(typed.dtype())));
     marks.insert(text("layout ", lead.tag(), lead.is_opaque() || lead.is_dense() ? "" : " view"));
     const std::lock_guard lock(spy.mutex_);
     spy.sightings_.marks.merge(marks);
