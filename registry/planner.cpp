@@ -67,7 +67,11 @@ class Planner {
     std::vector<Option> options;
     for (const Candidate& candidate : candidates_on(home_)) {
       if (!options.empty() && candidate.standing != options[0].standing) break;
-      options.push_back({{}, candidate.cost_ns, candidate.offer.cost_ns, candidate.standing});
+      options.push_back({{},
+                         candidate.cost_ns,
+                         candidate.offer.cost_ns,
+                         candidate.standing,
+                         candidate.kernel->plugin->name});
       for (size_t i = 0; i < plan_.results.size(); ++i) {
         options.back().results.push_back(delivered(i, candidate.offer.outputs[i]));
       }

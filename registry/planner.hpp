@@ -13,6 +13,7 @@ struct Option {
   double cost_ns = 0;    // with conversions
   double kernel_ns = 0;  // without
   size_t standing = 0;   // under the policy: lower is better
+  std::string_view backend{};
 };
 
 // The offers on the operands' device that have the best standing, cheapest first. It prepares and

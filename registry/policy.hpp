@@ -45,6 +45,8 @@ struct Rule {
 
   // `first` is the call's first operand, or null if it has none.
   bool matches(std::string_view called, const Descriptor* first) const;
+  // The same while the operand's layout is still open.
+  bool may_match(std::string_view called, const Descriptor* first) const;
 };
 
 struct Policy {
@@ -62,6 +64,9 @@ struct Policy {
   bool runs(Pass pass) const { return !disabled_passes[static_cast<size_t>(pass)]; }
   // Whether a rule might match some call of `op`.
   bool has_rule_for(std::string_view op) const;
+  // Whether `backend` may make a call part of a fused one: any rule that may come to decide the
+  // call names that backend, and asks for nothing more.
+  bool lets_fuse(std::string_view backend, std::string_view op, const Descriptor* first) const;
   bool disables(std::string_view plugin) const;
 };
 

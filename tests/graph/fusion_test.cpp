@@ -88,6 +88,23 @@ TEST_F(Fusing, ThePolicyHasTheLastWord) {
   }
 }
 
+TEST_F(Fusing, ARuleThatMissesTheCallOrNamesOnlyTheFuserLetsItFuse) {
+  session.runtime.add_plugin(plugin_def<add_acme<1000>>("acme", ""));
+  const auto under = [&](const std::string& policy) {
+    session.runtime.configure_text(only_reference() + policy);
+    return kernels_of(pair, x);
+  };
+  const std::string fuser = pinned("abs", "acme");
+  const std::string other = pinned("abs", "reference");
+  EXPECT_EQ(under(other + "shape = [3, 16, 4, 4]"), "acme.pair");
+  EXPECT_EQ(under(fuser + other), "acme.pair");
+  EXPECT_EQ(
+      under("[dispatch]\nprefer = ['reference', 'acme']\n" + fuser + pinned("negative", "acme")),
+      "acme.pair");
+  EXPECT_EQ(under(fuser + "use_layout = 'nChw8c'"), "abs negative");
+  EXPECT_EQ(under(fuser + "layout = 'nhwc'\n" + other), "abs negative");
+}
+
 TEST_F(Fusing, AClaimThatWouldLoseAResultIsAnError) {
   session.runtime.add_plugin(plugin_def<add_acme<1000, false>>("acme", ""));
   EXPECT_TRUE(fails([&] { shared(x); }, OD_FAILED, {"acme/pairs", "abs is used outside"}));

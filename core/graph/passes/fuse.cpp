@@ -22,8 +22,11 @@ class Estimates {
     double saving = -(fused->*time);
     for (const int index : claim.nodes) {
       const Node& node = graph_.nodes[index];
-      const Option* alone = policy_.has_rule_for(node.op->name) ? nullptr : quickest(node, time);
-      if (alone == nullptr || alone->standing < fused->standing) return 0;
+      const Descriptor* first = node.inputs.empty() ? nullptr : &graph_.desc(node.inputs[0]);
+      if (!policy_.lets_fuse(fused->backend, node.op->name, first)) return 0;
+      const Option* alone = quickest(node, time);
+      if (alone == nullptr) return 0;
+      if (alone->standing < fused->standing && alone->backend != fused->backend) return 0;
       saving += alone->*time;
     }
     return saving;
