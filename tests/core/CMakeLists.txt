@@ -13,6 +13,7 @@ opdock_add_tests(core
   parameter_test.cpp
   policy_test.cpp
   profiler_test.cpp
+  reload_test.cpp
   safetensors_test.cpp
   tensor_test.cpp
   view_test.cpp)
