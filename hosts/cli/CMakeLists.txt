@@ -17,3 +17,8 @@ target_compile_definitions(opdock_cli PRIVATE OPDOCK_VERSION="${PROJECT_VERSION}
 set_target_properties(opdock_cli PROPERTIES OUTPUT_NAME opdock BUILD_RPATH_USE_ORIGIN ON)
 # These are mostly their libraries' templates, and run once.
 set_source_files_properties(main.cpp json.cpp PROPERTIES COMPILE_OPTIONS -Og)
+
+find_package(tomlplusplus CONFIG REQUIRED)
+target_sources(opdock_cli PRIVATE
+  tune/contender.cpp tune/proposals.cpp tune/rules.cpp tune/search.cpp tune/tune.cpp)
+target_link_libraries(opdock_cli PRIVATE tomlplusplus::tomlplusplus)

@@ -19,10 +19,16 @@ struct Arguments {
   std::string graph;
   std::string trace;
   double seconds = 1;
+  std::string policy;
+  std::string output;
+  double budget = 60;  // tune's --seconds
 };
 
 Value plugins_report(const Runtime& runtime, const Arguments& arguments);
 void print_plugins(const Value& report);
+
+Value tune_report(const Runtime& runtime, const Arguments& arguments);
+void print_tune(const Value& report);
 
 Value run_report(const Runtime& runtime, const Arguments& arguments);
 void print_run(const Value& report);

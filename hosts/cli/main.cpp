@@ -31,6 +31,16 @@ class CommandLine {
     add_file(explain, "--graph", "FILE.dot", arguments_.graph,
              "Also draw the plan; a .svg, .png or .pdf needs Graphviz");
 
+    CLI::App& tune =
+        add("tune", "Write a policy that runs a model faster", tune_report, print_tune);
+    add_model(tune);
+    add_made_up_inputs(tune);
+    tune.add_option("--output", arguments_.output, "Where to write the policy")
+        ->type_name("POLICY.toml")
+        ->required();
+    tune.add_option("--seconds", arguments_.budget, "How long to search for (default: 60)")
+        ->type_name("S");
+
     CLI::App& bench =
         add("bench", "Time a model, and show where the time goes", bench_report, print_bench);
     add_model(bench);
@@ -80,6 +90,7 @@ class CommandLine {
     command.callback([this, report, print] {
       report_ = report;
       print_ = print;
+      arguments_.policy = policy_;
     });
     return command;
   }

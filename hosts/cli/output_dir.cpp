@@ -99,7 +99,8 @@ void OutputDir::commit() {
     if (fs::is_directory(present)) {
       check_write(std::make_error_code(std::errc::is_a_directory), target);
     }
-    if (fs::exists(present)) {
+    // Nothing can fail after the last file, so one rename replaces it, and readers never miss it.
+    if (fs::exists(present) && &file != &files_.back()) {
       fs::rename(target, staging_ / "old" / file.name, error);
       check_write(error, target);
       file.displaced_another = true;
