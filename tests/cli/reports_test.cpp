@@ -66,8 +66,8 @@ TEST_F(Reports, EditingThePolicyMovesAnOperator) {
   for (const std::string backend : {"reference", "simd", "onednn"}) {
     if (!is_loaded(backend)) continue;
     policy = pinned("conv", backend);
-    const Json conv = record_of("conv");
-    EXPECT_EQ(conv["label"], "a_node");
+    const Json conv = find_by(explain_json()["operators"], "label", "a_node");
+    EXPECT_TRUE(conv["op"] == "conv" || conv["op"] == backend + ".conv") << conv["op"];  // if fused
     EXPECT_EQ(conv["backend"], backend);
     EXPECT_TRUE(
         explain_model().is(0, {text("runs on   ", backend, '/', conv.value("kernel", ""))}));
