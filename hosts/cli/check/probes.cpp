@@ -167,8 +167,9 @@ std::string first_real_time_breach(const std::function<void()>& work) {
 }
 
 int64_t bytes_leaked_by(const std::function<void()>& cycle) {
-  // A cache or another thread grows the heap in some rounds; a leak does in all.
-  constexpr int kRounds = 4;
+  // A cache or another thread grows the heap in some rounds; a leak does in all. The threads of a
+  // device's driver can take several to fill their malloc caches.
+  constexpr int kRounds = 16;
   constexpr int kCycles = 32;
   int64_t least = INT64_MAX;
   for (int round = 0; round < kRounds && least > 0; ++round) {
