@@ -36,7 +36,8 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   } else {
     graph_ = std::move(fused);
   }
-  constants = program_ ? bind_constants(context, *program_, values) : std::move(values);
+  constants =
+      program_ ? bind_constants(context, *program_, std::move(values), true) : std::move(values);
 }
 
 EdgeValues Compiled::fold(Context& context, std::span<const TensorRef> parameters) const {
@@ -77,7 +78,7 @@ std::optional<Compiled::Constants> Compiled::constants_for(
   for (const Binding& binding : program_->bindings) {
     if (!values[binding.edge]->desc().equals(graph_.desc(binding.edge))) return std::nullopt;
   }
-  return bind_constants(context, *program_, values);
+  return bind_constants(context, *program_, std::move(values), false);
 }
 
 bool Compiled::is_intact(const Constants& constants) const {

@@ -74,9 +74,11 @@ struct Program {
 // Turns a graph whose layouts are chosen into instructions. Views become offsets.
 Program lower(Context& context, const Graph& graph);
 
-// The tensors of the program's bindings. `constants` has every constant edge that it uses.
+// The tensors of the program's bindings. `constants` has every constant edge that it uses, and
+// each goes as soon as it is packed. With `trims`, so does its memory, which nothing will want
+// again.
 std::vector<TensorRef> bind_constants(Context& context, const Program& program,
-                                      const EdgeValues& constants);
+                                      EdgeValues constants, bool trims);
 
 // The tensor at a place in an argument or a bound buffer.
 [[gnu::always_inline]] inline TensorRef given_tensor(const Program& program, const Place& place,

@@ -34,18 +34,21 @@ Window draw_window(Draw& draw, Shape& shape, bool is_winograd) {
     window.padding[rank + i] = draw.between(0, 3);
     const int64_t reach = (window.taps[i] - 1) * window.dilation[i] + 1;
     shape.push_back(std::max<int64_t>(reach - window.padding[i] - window.padding[rank + i], 1) +
+                    (is_winograd ? 8 : 0) +
                     draw.between(0, shape[1] > 60 ? 4 : draw.among({3, 22})));
   }
   return window;
 }
 
-// The operands' products are exact in float32, so `panels` must be too.
-void check_a_layer(Draw& draw, bool is_winograd) {
+// The operands' products are exact in float32, so all but Winograd must be too.
+void check_a_layer(Draw& draw, std::string_view kernel) {
+  const bool is_winograd = kernel == "winograd";
   const int64_t channels = draw.among({16, 19, 32, 45, 150});
   const int64_t filters = draw.among({16, 21, 32, 40, 70});
   Shape shape{draw.between(1, 2), channels};
-  const Window window = draw_window(draw, shape, is_winograd);
-  Shape weight_shape{filters, channels};
+  Window window = draw_window(draw, shape, is_winograd);
+  if (kernel == "direct" && draw.one_in(2)) window.groups = std::gcd(channels, filters);
+  Shape weight_shape{filters, channels / window.groups};
   weight_shape.insert(weight_shape.end(), window.taps.begin(), window.taps.end());
   std::vector<Tensor> inputs;
   const auto add_input = [&](const Shape& extents) {
@@ -60,7 +63,7 @@ void check_a_layer(Draw& draw, bool is_winograd) {
   const Array weight = add_input(weight_shape);
   const std::optional<Array> bias =
       draw.one_in(2) ? std::optional(add_input({filters})) : std::nullopt;
-  if (!is_winograd && draw.one_in(2)) {
+  if (kernel == "panels" && draw.one_in(2)) {
     const Array scale = add_input({channels});
     const Array shift = add_input({channels});
     transform(x, [&](double value, int64_t channel, size_t /*index*/) {
@@ -81,6 +84,7 @@ void check_a_layer(Draw& draw, bool is_winograd) {
   const Attributes attributes{{"stride", window.stride},
                               {"padding", window.padding},
                               {"dilation", window.dilation},
+                              {"groups", window.groups},
                               {"relu", rectifies}};
   const double tolerance = is_winograd ? 1e-5 : 0;
   const Tensor result = call(op, inputs, attributes);
@@ -104,11 +108,12 @@ class Layers : public ::testing::TestWithParam<int64_t> {
       SCOPED_TRACE(text("seed ", seed));
       Draw draw(seed);
       session.runtime.set_threads(static_cast<int>(draw.among({1, 2, 2, 3})));
-      check_a_layer(draw, kernel == std::string_view("winograd"));
+      check_a_layer(draw, kernel);
     }
   }
 };
 
+TEST_P(Layers, DirectMatchesTheModel) { check_kernel("direct"); }
 TEST_P(Layers, PanelsMatchTheModel) { check_kernel("panels"); }
 TEST_P(Layers, WinogradMatchesTheModel) { check_kernel("winograd"); }
 

@@ -27,11 +27,12 @@ class Finder {
 
   void claim_around(int32_t index) {
     const GraphNode conv = fusion_.node(index);
-    if (!is(conv, "conv") || conv.integer("groups") != 1) return;
+    if (!is(conv, "conv")) return;
     Claim claim{{index}, "simd.conv", {conv.input_edges().begin(), conv.input_edges().end()}};
     for (const char* name : {"stride", "padding", "dilation"}) {
       claim.attributes.push_back(named(name, conv.ints(name)));
     }
+    claim.attributes.push_back(named("groups", conv.integer("groups")));
     claim_with_tails(claim);
     if (take_head(claim, conv.input(0))) claim_with_tails(claim);
   }

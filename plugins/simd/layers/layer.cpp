@@ -27,20 +27,10 @@ std::vector<int64_t> blocks_of(const DescView& desc, int lanes) {
 
 }  // namespace
 
-Roles::Roles(const Signature& call) {
-  if (call.op().ends_with("_add")) residual = 0;
-  x = residual + 1;
-  weight = x + 1;
-  const int rest = call.input_count() - weight - 1;
-  if (rest % 2 == 1) bias = weight + 1;
-  if (rest >= 2) scale = call.input_count() - 2;
-}
-
 bool accept_layer(Query& query) {
   const DescView x = query.input(Roles(query).x);
   const int lanes = routines().lanes;
-  if (x.dtype() != DType::kFloat32 || x.rank() > 4 ||
-      (query.op() == "conv" && query.integer("groups") != 1)) {
+  if (x.dtype() != DType::kFloat32 || x.rank() > 4 || query.integer("groups") != 1) {
     query.decline("it takes float32, 1 or 2 spatial axes, and one group");
   } else if (lanes < 4) {
     query.decline("it needs vector instructions");
@@ -79,8 +69,7 @@ Layer::Layer(const Signature& call)
     : roles(call),
       images(call.output().extent(0)),
       channels(call.input(roles.x).extent(1)),
-      filters(call.output().extent(1)),
-      rectifies(call.op() != "conv" && call.flag("relu")) {
+      filters(call.output().extent(1)) {
   const std::vector<common::WindowAxis> window =
       common::window_of(call, call.input(roles.x), call.input(roles.weight).shape().subspan(2));
   if (window.size() == 2) down = window[0];
@@ -95,7 +84,7 @@ void Layer::locate(const Signature& call) {
 }
 
 Epilogue Layer::epilogue(const Frame& frame, int64_t column) const {
-  Epilogue epilogue{{}, rectifies};
+  Epilogue epilogue{{}, roles.rectifies};
   for (int64_t block = 2 * column; block < std::min(2 * column + 2, std::ssize(y_blocks));
        ++block) {
     const int64_t first = block * routines.lanes;

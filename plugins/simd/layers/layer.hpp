@@ -4,19 +4,11 @@
 #include "common/window.hpp"
 #include "opdock/cpp/kernel.hpp"
 #include "simd/layers/routines.hpp"
+#include "simd/linear/roles.hpp"
 
 namespace opdock::simd::layers {
 
-// Which input is which. An absent one is negative.
-struct Roles {
-  explicit Roles(const Signature& call);
-
-  int residual = -1;
-  int x = 0;
-  int weight = 1;
-  int bias = -1;
-  int scale = -1;  // the shift follows it
-};
+using linear::Roles;
 
 // Declines, and returns false, unless the call is one for these kernels.
 bool accept_layer(Query& query);
@@ -46,7 +38,6 @@ class Layer {
   int64_t channels;
   int64_t filters;
   common::WindowAxis down, across;
-  bool rectifies;
 
   Strides x{}, y{};
   std::vector<int64_t> x_blocks;  // the offset of each vector of channels

@@ -2,6 +2,7 @@
 
 #include "simd/layers/layer.hpp"
 #include "simd/layers/winograd_weights.hpp"
+#include "simd/linear/conv.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -22,7 +23,10 @@ void infer_layer(Inference& call) {
            std::ranges::max(values) <= INT32_MAX;
   };
   for (int i = 0; i < call.input_count(); ++i) demand(call.input(i).dtype() == DType::kFloat32);
-  demand(x.rank() >= 3 && weight.rank() == x.rank() && weight.extent(1) == x.extent(1));
+  demand(x.rank() >= 3 && x.rank() <= 5 && weight.rank() == x.rank());
+  const int64_t groups = call.integer("groups");
+  demand(groups > 0 && weight.extent(0) % groups == 0 &&
+         checked_product(weight.extent(1), groups) == x.extent(1));
   const size_t spatial = x.rank() - 2;
   demand(within(stride, spatial, 1) && within(dilation, spatial, 1) &&
          within(padding, 2 * spatial, 0) && within(weight.shape().subspan(2), spatial, 1));
@@ -54,9 +58,11 @@ void add_layers(Registrar& registrar) {
                              .attributes = {AttributeDef::required("stride", OD_INTS),
                                             AttributeDef::required("padding", OD_INTS),
                                             AttributeDef::required("dilation", OD_INTS),
+                                            {"groups", OD_INT, 1},
                                             {"relu", OD_FLAG, false}},
                              .weights = uint64_t{0b11110} << residuals,
                              .infer = infer_layer});
+    registrar.add_kernel<linear::DirectConv>(name, "direct");
     layers::add_panel_conv(registrar, name);
     // It rounds otherwise than conv, and spreads a NaN over its patch, so only plans get it.
     layers::add_winograd(registrar, name);

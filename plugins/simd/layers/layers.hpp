@@ -1,4 +1,4 @@
-// The layers of image networks: float32 convolutions with many channels, which lie in vectors.
+// The layers of networks: float32 convolutions, with what comes before and after them.
 //
 // simd.conv takes x, the weights, then optionally a bias, then optionally a scale and a shift for
 // each channel of x, which a relu follows. simd.conv_add takes a residual before all of those.

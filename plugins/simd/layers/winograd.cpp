@@ -8,6 +8,8 @@
 namespace opdock::simd::layers {
 namespace {
 
+constexpr int64_t kFewestPatches = 6;
+
 // Keeps the points of a patch out of each other's cache sets.
 int64_t padded_pitch(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
 
@@ -22,6 +24,9 @@ class Winograd {
     if (!fits(layer.down) || !fits(layer.across) || layer.roles.scale >= 0) {
       return query.decline(
           "it takes 3x3 filters with stride and dilation 1, and an unscaled input");
+    }
+    if (patches_of(layer) < kFewestPatches) {
+      return query.decline("so few outputs do not repay weights four times as large");
     }
     Offer offer = offer_layer(query, winograd_layout(query.input(layer.roles.weight)));
     offer.cost_ns = schedule_of(layer, query.machine()).cost_ns();
@@ -61,9 +66,13 @@ class Winograd {
     return ceil_div(axis.output, kPatchOutputs);
   }
 
+  static int64_t patches_of(const Layer& layer) {
+    return layer.images * patches_along(layer.down) * patches_along(layer.across);
+  }
+
   static Schedule schedule_of(const Layer& layer, const od_machine& machine) {
     return {layer.routines,
-            {.rows = layer.images * patches_along(layer.down) * patches_along(layer.across),
+            {.rows = patches_of(layer),
              .blocks = layer.blocks(),
              .columns = layer.columns(),
              .products = kPatchPoints,

@@ -7,7 +7,7 @@ Product product_of(const Signature& call, const DescView& x, const DescView& w, 
   Grid images;
   images.add(y.extent(0), {.x = x.stride(0), .y = y.stride(0)});
   return {.batch = {},
-          .windows = cut_windows(common::window_of(call), images, x, w, y),
+          .windows = cut_windows(common::window_of(call, x, w.shape().subspan(2)), images, x, w, y),
           .groups = call.integer("groups"),
           .x_channel = {x, 1},
           .w_channel = {w, 1},
@@ -19,15 +19,20 @@ Product product_of(const Signature& call, const DescView& x, const DescView& w, 
 
 void DirectConv::query(Query& query) {
   if (!accept_dtype(query)) return;
-  const Desc x = or_plain(query.input(0), 1);
-  const DescView w = query.input(1);
+  const Roles roles(query);
+  if (roles.scale >= 0) return query.decline("it does not scale its input");
+  const Desc x = or_plain(query.input(roles.x), 1);
+  const DescView w = query.input(roles.weight);
   const Desc y = window_output(query, x);
   const auto offer = [&](const Desc& weights) {
-    const Product product = product_of(query, x, weights, y);
-    query.offer({.cost_ns = choose_strategy(product, query.machine()).cost_ns,
-                 .flags = OD_OFFER_REAL_TIME,
-                 .inputs = {x, weights, dense_bias(query)},
-                 .outputs = {y}});
+    Offer made{
+        .cost_ns = choose_strategy(product_of(query, x, weights, y), query.machine()).cost_ns,
+        .flags = OD_OFFER_REAL_TIME | (roles.residual >= 0 ? OD_OFFER_IN_PLACE : 0),
+        .inputs = {x, weights},
+        .outputs = {y}};
+    if (roles.residual >= 0) made.inputs.insert(made.inputs.begin(), y);
+    if (roles.bias >= 0) made.inputs.emplace_back(Desc::plain(query.input(roles.bias)));
+    query.offer(made);
   };
   if (blocked_only_on(w, 0)) offer(Desc(w));
   offer(packed_filters(w));
@@ -39,7 +44,9 @@ void DirectConv::query(Query& query) {
 }
 
 DirectConv::DirectConv(const Signature& call)
-    : multiplier_(product_of(call, call.input(0), call.input(1), call.output()), call.machine()),
+    : multiplier_(product_of(call, call.input(Roles(call).x), call.input(Roles(call).weight),
+                             call.output()),
+                  call),
       padding_(call.output()) {}
 
 }  // namespace opdock::simd::linear

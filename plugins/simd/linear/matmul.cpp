@@ -54,6 +54,6 @@ void Matmul::query(Query& query) {
 }
 
 Matmul::Matmul(const Signature& call)
-    : multiplier_(product_of(call.input(0), call.input(1), call.output()), call.machine()) {}
+    : multiplier_(product_of(call.input(0), call.input(1), call.output()), call) {}
 
 }  // namespace opdock::simd::linear

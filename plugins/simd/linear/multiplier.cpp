@@ -11,7 +11,10 @@ class Multiplier::Task {
   Task(const Multiplier& plan, const Frame& frame, int index)
       : plan_(plan),
         strategy_(plan.strategy_),
-        data_(operands_of<T>(frame)),
+        data_{frame.input<T>(plan.roles_.x), frame.input<T>(plan.roles_.weight), frame.output<T>(),
+              plan.roles_.bias >= 0 ? frame.input<T>(plan.roles_.bias) : nullptr},
+        finish_{data_.y, plan.roles_.residual >= 0 ? frame.input<T>(plan.roles_.residual) : nullptr,
+                plan.roles_.rectifies},
         scratch_(frame.scratch<T>() + index * plan.task_scratch_bytes_ / sizeof(T)),
         position_part_(index % strategy_.position_parts),
         filter_part_(index / strategy_.position_parts % strategy_.filter_parts),
@@ -153,7 +156,7 @@ class Multiplier::Task {
         add(part, piece.end == length);
       });
     }
-    tiles.store(results);
+    tiles.store(results, finish_);
   }
 
   // Lets the output's cache misses pass while a tile computes.
@@ -193,6 +196,7 @@ class Multiplier::Task {
   const Multiplier& plan_;
   const Strategy& strategy_;
   const Operands<T> data_;
+  const Finish<T> finish_;
   T* const scratch_;
   const int position_part_;
   const int filter_part_;
@@ -205,9 +209,10 @@ class Multiplier::Task {
   alignas(kCacheLine) T sums_[kBlockRows * kMaxTileColumns / 2 * kMaxLanes];
 };
 
-Multiplier::Multiplier(const Product& product, const od_machine& machine)
-    : dtype_(product.dtype()),
-      strategy_(choose_strategy(product, machine)),
+Multiplier::Multiplier(const Product& product, const Signature& call)
+    : roles_(call),
+      dtype_(product.dtype()),
+      strategy_(choose_strategy(product, call.machine())),
       batch_(product.batch),
       windows_(product.windows),
       vectors_(windows_.regions.size()),

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "simd/linear/product.hpp"
+#include "simd/linear/roles.hpp"
 
 namespace opdock::simd::linear {
 
 class Multiplier {
  public:
-  Multiplier(const Product& product, const od_machine& machine);
+  Multiplier(const Product& product, const Signature& call);
 
   int64_t scratch_bytes() const { return strategy_.tasks() * task_scratch_bytes_; }
   void run(const Frame& frame) const;
@@ -37,6 +38,7 @@ class Multiplier {
   template <class T>
   void run_as(const Frame& frame) const;
 
+  Roles roles_;
   DType dtype_;
   Strategy strategy_;
   Grid batch_;

@@ -104,7 +104,8 @@ void dot_tile(const Terms& terms, const T* const* rows, const T* const* columns,
 
 // Every result of a product or a direct convolution leaves through here.
 template <class D, class Lanes, class T>
-HWY_INLINE void store_run(const Results<T>& results, const Run& run, const Lanes& lanes) {
+HWY_INLINE void store_run(const Results<T>& results, const Finish<T> finish, const Run& run,
+                          const Lanes& lanes) {
   const auto zero = hn::Zero(D());
   const auto lane_bias =
       results.lane_bias != nullptr ? lanes.load(results.lane_bias + run.filter, zero) : zero;
@@ -114,22 +115,27 @@ HWY_INLINE void store_run(const Results<T>& results, const Run& run, const Lanes
   const int64_t target = run.target;
   for (T* row : results.rows) {
     const auto bias = row_bias != nullptr ? hn::Set(D(), *row_bias++) : lane_bias;
-    lanes.store(hn::Add(lanes.load(sums, zero), bias), row + target);
+    auto value = hn::Add(lanes.load(sums, zero), bias);
+    if (finish.residual != nullptr) {
+      value = hn::Add(value, lanes.load(finish.residual + (row - finish.y) + target, zero));
+    }
+    if (finish.rectifies) value = hn::IfThenZeroElse(hn::Lt(value, zero), value);
+    lanes.store(value, row + target);
     sums += width;
   }
 }
 
 template <class T>
-void store(const Results<T>& results) {
+void store(const Results<T>& results, const Finish<T>& finish) {
   for (const Run& run : results.runs) {
     if (run.count == kLanesOf<Whole<T>>) {
-      store_run<Whole<T>>(results, run, All<Whole<T>>());
+      store_run<Whole<T>>(results, finish, run, All<Whole<T>>());
     } else if (run.count == kLanesOf<Half<T>>) {
-      store_run<Half<T>>(results, run, All<Half<T>>());
+      store_run<Half<T>>(results, finish, run, All<Half<T>>());
     } else if (run.count == 1) {
-      store_run<Single<T>>(results, run, All<Single<T>>());
+      store_run<Single<T>>(results, finish, run, All<Single<T>>());
     } else {
-      store_run<Whole<T>>(results, run, Part<Whole<T>>(0, run.count));
+      store_run<Whole<T>>(results, finish, run, Part<Whole<T>>(0, run.count));
     }
   }
 }

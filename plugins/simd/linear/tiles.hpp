@@ -54,6 +54,14 @@ struct Results {
   const T* row_bias = nullptr;
 };
 
+// What follows the bias in a fused call.
+template <class T>
+struct Finish {
+  const T* y;
+  const T* residual;  // laid out like `y`; may be null
+  bool rectifies;
+};
+
 // A family of tiles, in which a column is `lanes` adjacent elements.
 struct TileShapes {
   int lanes;
@@ -76,7 +84,7 @@ struct Tiles {
 
   TileShapes shapes;
   std::array<std::array<Multiply, kMaxTileColumns>, kMaxTileRows> multiply;  // from 1 by 1
-  void (*store)(const Results<T>& results);
+  void (*store)(const Results<T>& results, const Finish<T>& finish);
 };
 
 enum class TileKind {
