@@ -13,7 +13,7 @@ struct Site {
   std::string dtype;
   Shape shape;
 
-  auto operator<=>(const Site&) const = default;
+  auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // A rule's action. All but the backend may be empty.
@@ -22,7 +22,7 @@ struct Choice {
   std::string kernel{};
   std::string layout{};
 
-  auto operator<=>(const Choice&) const = default;
+  auto operator<=>(const Choice&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Rule {
