@@ -113,6 +113,8 @@ class CommandLine {
     check.add_option("--skip", check_.skip, "Leave out the cases that match")
         ->type_name("PATTERN")
         ->allow_extra_args(false);
+    add_pairs(check, "--set", "OWNER:NAME=VALUE", check_.settings,
+              "An option of a block type, or an attribute of an operator");
     check.add_option("--seed", check_.seed, "Draw other data (default: 0)")->type_name("N");
     check.add_option("--timeout", check_.timeout_seconds, "When a case has hung (default: 60)")
         ->type_name("S")

@@ -161,6 +161,18 @@ TEST_F(Check, FiltersAndSeedsChooseTheCases) {
   EXPECT_NE(failure("7")["repeat"].get<std::string>().find("--seed 7"), std::string::npos);
 }
 
+TEST_F(Check, SettingsReachBlockTypesAndOperators) {
+  const std::string nn = path_of("nn");
+  report_on(nn, 1, {"--only", "block/nn.MaxPool"});
+  report_on(nn, 0, {"--only", "block/nn.MaxPool", "--set", "nn.MaxPool:kernel_size=2x3"});
+  EXPECT_TRUE(opdock({"check", nn, "--set", "nn.Pool:size=2"}).is(1, {"nn.Pool", "block types"}));
+  if (const std::string simd = path_of("simd"); !simd.empty()) {
+    const char* chain = "kernel/simd.chain/map/float32/ragged";
+    report_on(simd, 1, {"--only", chain});
+    report_on(simd, 0, {"--only", chain, "--set", "simd.chain:steps=exp 0;abs 1"});
+  }
+}
+
 TEST_F(Check, PrintsATableAndTheFailures) {
   const Outcome outcome = opdock({"check", faulty("gap"), "--only", kRagged});
   EXPECT_EQ(outcome.status, 1);

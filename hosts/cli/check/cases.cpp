@@ -226,10 +226,12 @@ Calls pools(bool averages) {
   return calls;
 }
 
-Cases guesses(const Value& op) {
-  std::vector<Value> attributes;
+Cases guesses(const Value& op, std::vector<Value> attributes) {
   for (const Value& attribute : op["attributes"].items()) {
-    if (!attribute["required"].flag()) continue;
+    if (!attribute["required"].flag() ||
+        std::ranges::count(attributes, attribute["name"].string(), &Value::key) > 0) {
+      continue;
+    }
     const std::string& kind = attribute["kind"].string();
     attributes.push_back(named(attribute["name"].string(), kind == "float"  ? Value(0.75)
                                                            : kind == "ints" ? Value(Shape{1})
@@ -256,9 +258,9 @@ bool Cases::takes(DType dtype) const {
   return dtypes == DTypes::kAll || (dtype == DType::kBool) == (dtypes == DTypes::kBool);
 }
 
-Cases cases_for(const Value& op) {
+Cases cases_for(const Value& op, std::vector<Value> attributes) {
   const std::string& name = op["name"].string();
-  if (name.find('.') != std::string::npos) return guesses(op);
+  if (name.find('.') != std::string::npos) return guesses(op, std::move(attributes));
   const auto is = [&](std::string_view names) {
     return text(' ', names, ' ').find(text(' ', name, ' ')) != std::string::npos;
   };

@@ -42,8 +42,9 @@ struct Cases {
   }
 };
 
-// `op` is from the "operators" report. For a plugin's operator the calls are guesses, which its
-// shape rule may refuse. A standard operator that reaches no kernel has none.
-Cases cases_for(const Value& op);
+// `op` is from the "operators" report. For a plugin's operator the calls are guesses with
+// `attributes`, which its shape rule may refuse. A standard operator that reaches no kernel has
+// none.
+Cases cases_for(const Value& op, std::vector<Value> attributes);
 
 }  // namespace opdock::cli::checker

@@ -10,6 +10,7 @@ struct Options {
   std::string policy;
   std::vector<std::string> only;  // patterns of case names
   std::vector<std::string> skip;
+  std::vector<std::string> settings;  // OWNER:NAME=VALUE, for a block type or an operator
   uint64_t seed = 0;
   double timeout_seconds = 60;  // for each case
 };

@@ -125,7 +125,7 @@ Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
   const Model model(trial.graph, trial.tail, trial.dtype, random);
   const bool races = trial.mode == "concurrent";
   std::vector<Array> inputs;
-  for (int i = 0; i < (races ? Lab::kCallers : 1); ++i) {
+  while (std::ssize(inputs) < (races ? Lab::kCallers : 1)) {
     inputs.push_back(draw(trial.dtype, trial.graph.x, {}, random));
   }
   std::vector<Array> expected;
@@ -192,9 +192,10 @@ void append_tensors(const Value& result, std::vector<Array>& arrays) {
   for (const Value& item : result.items()) append_tensors(item, arrays);
 }
 
-// Only a type that needs no options and takes one float32 tensor can be tried.
+// Only a type that takes one float32 tensor can be tried.
 Marks try_block(const Lab& lab, const std::string& type, const Shape& shape, Random random) {
   const Array x = draw(DType::kFloat32, shape, {}, random);
+  const std::vector<Value> options = lab.settings_of(type);
   const auto results_of = [](const Value& result) {
     std::vector<Array> arrays;
     append_tensors(result, arrays);
@@ -204,7 +205,7 @@ Marks try_block(const Lab& lab, const std::string& type, const Shape& shape, Ran
   std::vector<std::pair<std::string, Array>> parameters;
   try {
     const Context context(lab.oracle);
-    const Block block = Block::make(type);
+    const Block block = Block::make(type, options);
     expected = results_of(block(x.tensor()));
     const Value all = block.parameters();
     for (const Value& one : all.items())
@@ -214,7 +215,7 @@ Marks try_block(const Lab& lab, const std::string& type, const Shape& shape, Ran
     return {};
   }
   lab.for_each_offer({}, 1, false, [&] {
-    const Block block = Block::make(type);
+    const Block block = Block::make(type, options);
     Value map = Value::map();
     for (const auto& [name, array] : parameters) map.push_back(named(name, array.tensor()));
     block.set_parameters(map);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <barrier>
+#include <charconv>
 #include <latch>
 #include <thread>
 
@@ -37,6 +38,40 @@ bool builds_on(const Value& plugin, const char* key, const Value& other, const c
   });
 }
 
+template <class Number>
+bool read_number(std::string_view words, Number& number) {
+  const auto [end, error] = std::from_chars(words.begin(), words.end(), number);
+  return error == std::errc() && end == words.end();
+}
+
+// A flag, a number, integers as in "3x3", or else a string.
+Value value_of(std::string_view words) {
+  if (words == "true" || words == "false") return words == "true";
+  if (int64_t integer = 0; read_number(words, integer)) return integer;
+  if (double real = 0; read_number(words, real)) return real;
+  Shape integers;
+  for (size_t at = 0, end = 0; at <= words.size(); at = end + 1) {
+    end = std::min(words.find('x', at), words.size());
+    if (!read_number(words.substr(at, end - at), integers.emplace_back())) return words;
+  }
+  return integers;
+}
+
+void check_settings(const Options& options, const Value& plugin) {
+  for (const std::string& setting : options.settings) {
+    const size_t colon = setting.find(':');
+    const auto owns = [&](const char* things) {
+      return std::ranges::count(plugin[things].items(), setting.substr(0, colon), &Value::string) >
+             0;
+    };
+    if (colon > setting.find('=') || (!owns("block_types") && !owns("operators"))) {
+      fail(OD_INVALID_ARGUMENT, "--set ", setting,
+           " must start with one of the block types or operators of ", plugin["name"].string(),
+           " and a colon");
+    }
+  }
+}
+
 // Of the plugins that the user's policy finds, other backends are left out: a failure must be the
 // plugin's own.
 Lab set_up(const Options& options, Runner& runner) {
@@ -48,6 +83,7 @@ Lab set_up(const Options& options, Runner& runner) {
           empty_runtime(),
           empty_runtime(),
           std::max(2, static_cast<int>(usual.report("machine")["threads"].integer()))};
+  check_settings(options, lab.plugin);
   bool has_reference = false;
   const Value others = usual.report("plugins");
   for (const Value& other : others.items()) {
@@ -81,6 +117,18 @@ Lab set_up(const Options& options, Runner& runner) {
 }
 
 }  // namespace
+
+std::vector<Value> Lab::settings_of(const std::string& owner) const {
+  std::vector<Value> found;
+  for (std::string_view setting : options.settings) {
+    if (!setting.starts_with(owner + ':')) continue;
+    setting.remove_prefix(owner.size() + 1);
+    const size_t equals = setting.find('=');
+    found.push_back(
+        named(std::string(setting.substr(0, equals)), value_of(setting.substr(equals + 1))));
+  }
+  return found;
+}
 
 std::vector<std::string> Lab::devices_of(const std::string& space) const {
   std::vector<std::string> found;

@@ -16,6 +16,8 @@ struct Lab {
   int threads;      // for large cases; the others have one
 
   const std::string& name() const { return plugin["name"].string(); }
+  // The user's options for a block type, or attributes for an operator.
+  std::vector<Value> settings_of(const std::string& owner) const;
   // The names of the devices of a space.
   std::vector<std::string> devices_of(const std::string& space) const;
 

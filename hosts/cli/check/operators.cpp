@@ -256,14 +256,14 @@ void check_operators(const Lab& lab) {
     const bool is_own =
         std::ranges::count(lab.plugin["operators"].items(), name, &Value::string) > 0;
     const bool has_oracle = !is_own || op["decomposes"].flag();
+    const Cases cases = cases_for(op, lab.settings_of(name));
     if (is_own && op["backends"].items().empty()) {
-      check_target({lab, "operator/" + name, name, nullptr, {"cpu"}, cases_for(op), true});
+      check_target({lab, "operator/" + name, name, nullptr, {"cpu"}, cases, true});
     }
     for (const SpiedKernel& kernel : lab.spy.kernels) {
       if (kernel.op != name) continue;
-      const Target target{
-          lab,           group_of(kernel), name, &kernel, lab.devices_of(kernel.space),
-          cases_for(op), has_oracle};
+      const Target target{lab,   group_of(kernel), name, &kernel, lab.devices_of(kernel.space),
+                          cases, has_oracle};
       if (target.devices.empty() || target.cases.calls.empty()) {
         lab.runner.run(target.group, "none", [] { return Marks(); });
         lab.runner.note(text(target.group, target.devices.empty() ? ": its space has no device"

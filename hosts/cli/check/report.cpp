@@ -31,7 +31,7 @@ struct Group {
 
 std::string for_shell(const std::string& word) {
   const auto is_safe = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("/._-@:+").find(c) != std::string_view::npos;
+    return std::isalnum(c) != 0 || std::string_view("/._-@:+=").find(c) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_safe)) return word;
   std::string quoted = "'";
@@ -43,6 +43,7 @@ std::string for_shell(const std::string& word) {
 std::string command_for(const Options& options, const Outcome& failure) {
   std::string command = "opdock check " + for_shell(options.plugin);
   if (!options.policy.empty()) command += " --policy " + for_shell(options.policy);
+  for (const std::string& setting : options.settings) command += " --set " + for_shell(setting);
   if (options.seed != 0) command += text(" --seed ", options.seed);
   if (options.timeout_seconds != Options().timeout_seconds) {
     command += fmt::format(" --timeout {}", options.timeout_seconds);
@@ -88,7 +89,11 @@ class Tally {
       passed += group.passed;
       has_kernels = has_kernels || group.name.starts_with("kernel/");
       ran_kernels = ran_kernels || (group.name.starts_with("kernel/") && group.passed > 0);
-      if (group.passed + group.failed == 0) notes_.insert(group.name + ": it took no case");
+      if (group.passed + group.failed == 0) {
+        const bool is_guess =
+            group.name.starts_with("block/") || group.name.starts_with("operator/");
+        notes_.insert(text(group.name, ": it took no case", is_guess ? "; it may need --set" : ""));
+      }
       coverage.push_back(Value::map(
           {named("group", group.name), named("passed", group.passed),
            named("declined", group.declined), named("failed", group.failed),
