@@ -58,7 +58,14 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
                          static_cast<double>(call.input(1).bytes());
   const bool by_products = is_by_products(desc);
   const bool narrow = machine.vector_bytes > 32 && !is_named(desc, "avx512") && !by_products;
-  const double efficiency = is_named(desc, "dw") ? 0.7 : narrow ? 0.85 : by_products ? 0.9 : 0.97;
+  // With groups, a 1x1 window gets the general kernel, whose loops over taps then do nothing.
+  const bool idles =
+      call.integer("groups") > 1 && element_count(call.input(1).shape().subspan(2)) == 1;
+  const double efficiency = is_named(desc, "dw") ? 0.7
+                            : by_products        ? 0.9
+                            : idles              ? 0.45
+                            : narrow             ? 0.85
+                                                 : 0.97;
   constexpr double kSetUpNs = 5000;
   return kSetUpNs + common::compute_ns(machine, flops_of(call) * padding, efficiency) +
          traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) : 0);

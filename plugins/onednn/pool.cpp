@@ -20,7 +20,7 @@ double pool_ns(const Signature& call, const DescView& x) {
       common::traffic_ns(call.machine(), static_cast<double>(x.bytes() + call.output().bytes()));
   // Without channels side by side, oneDNN transposes them in its scratchpad.
   const double transposing = x.is_blocked() || x.stride(1) == 1 ? 0 : 3 * traffic;
-  return std::max(common::compute_ns(call.machine(), 2 * taps, 0.4), traffic) + transposing;
+  return std::max(common::compute_ns(call.machine(), 2 * taps, 0.1), traffic) + transposing;
 }
 
 PrimitiveDesc describe_pool(const Signature& call, const dnnl::engine& engine, const DescView& x) {
