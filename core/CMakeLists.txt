@@ -13,6 +13,7 @@ add_library(opdock SHARED
   profiler.cpp
   queue.cpp
   record.cpp
+  replays.cpp
   report.cpp
   room.cpp
   runtime.cpp
@@ -41,6 +42,7 @@ add_library(opdock SHARED
   graph/guard.cpp
   graph/hybrid.cpp
   graph/lower.cpp
+  graph/placement.cpp
   graph/run.cpp
   graph/trace.cpp
   graph/passes/choose_layouts.cpp

@@ -46,12 +46,12 @@ StorageRef Context::allocate_or_drain(const Device& device, int64_t bytes) {
   return Storage::allocate(*runtime_, device, bytes);
 }
 
-std::byte* Context::at_least(StorageRef& kept, int64_t bytes) {
+Storage& Context::at_least(StorageRef& kept, const Device& device, int64_t bytes) {
   if (!kept || kept->bytes() < bytes) {
     kept.reset();
-    kept = allocate_storage(runtime_->cpu(), bytes);
+    kept = allocate_storage(device, bytes);
   }
-  return static_cast<std::byte*>(kept->buffer());
+  return *kept;
 }
 
 Queue& Context::queue(const Device& device) {

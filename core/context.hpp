@@ -76,10 +76,14 @@ class Context : public od_context {
   TensorRef allocate(const DescriptorRef& desc) {
     return Tensor::seated(desc, allocate_storage(*desc->device(), desc->span_bytes()));
   }
-  // For one kernel, and for the temporaries of one planned call. Both are on the CPU, and hold
-  // until the next request.
-  std::byte* scratch(int64_t bytes) { return at_least(scratch_, bytes); }
-  std::byte* arena(int64_t bytes) { return at_least(arena_, bytes); }
+  // For kernels, and for the temporaries of a planned call. Both hold until the next request; on a
+  // device, the context's one queue keeps their uses in order.
+  Storage& scratch(const Device& device, int64_t bytes) {
+    return at_least(workspace(device).scratch, device, bytes);
+  }
+  Storage& arena(const Device& device, int64_t bytes) {
+    return at_least(workspace(device).arena, device, bytes);
+  }
 
   Queue& queue(const Device& device);
   void set_queue(const Device& device, void* native);
@@ -111,7 +115,15 @@ class Context : public od_context {
  private:
   void prepare_entry();
   StorageRef allocate_or_drain(const Device& device, int64_t bytes);
-  std::byte* at_least(StorageRef& kept, int64_t bytes);
+
+  struct Workspace {
+    StorageRef scratch;
+    StorageRef arena;
+  };
+  Workspace& workspace(const Device& device) {
+    return device.is_host() ? host_workspace_ : device_workspaces_[&device];
+  }
+  Storage& at_least(StorageRef& kept, const Device& device, int64_t bytes);
 
   RuntimeRef runtime_;
   uint64_t epoch_ = 0;
@@ -119,8 +131,8 @@ class Context : public od_context {
   std::shared_ptr<Dispatcher> dispatcher_;
   std::array<PlanRef, 512> recent_plans_;
   std::array<DescriptorRef, 64> recent_descriptors_;
-  StorageRef scratch_;
-  StorageRef arena_;
+  Workspace host_workspace_;
+  std::unordered_map<const Device*, Workspace> device_workspaces_;
   std::vector<std::unique_ptr<Queue>> queues_;
 };
 

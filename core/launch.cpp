@@ -40,22 +40,27 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
 }
 
 [[gnu::always_inline]] inline od_frame next_frame(Context& context, const Plan& plan,
-                                                  std::span<const od_operand> operands) {
+                                                  std::span<const od_operand> operands,
+                                                  void* scratch, void* queue) {
   const Dispatcher& dispatcher = context.dispatcher();
   const size_t inputs = operands.size() - plan.outputs.size();
-  const bool host_scratch = plan.scratch_bytes > 0 && plan.device->is_host();
   return {sizeof(od_frame),
           dispatcher.machine().threads,
           static_cast<int32_t>(inputs),
           static_cast<int32_t>(plan.outputs.size()),
           operands.data(),
           operands.data() + inputs,
-          host_scratch ? context.scratch(plan.scratch_bytes) : nullptr,
-          nullptr,
+          scratch,
+          queue,
           &dispatcher.pool(),
           context.random_seed,
           plan.op().has_flag(OD_OP_RANDOM) ? context.random_counter++ : context.random_counter,
           allocate_dynamic_output};
+}
+
+[[gnu::always_inline]] inline void* host_scratch(Context& context, const Plan& plan) {
+  const bool is_needed = plan.scratch_bytes > 0 && plan.device->is_host();
+  return is_needed ? context.scratch(*plan.device, plan.scratch_bytes).buffer() : nullptr;
 }
 
 [[gnu::always_inline]] inline void count_run(Context& context, const Plan& plan) {
@@ -127,7 +132,9 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
     next[i] = outputs[i] ? outputs[i]->operand() : od_operand{desc->get(), nullptr, 0};
   }
 
-  KernelFrame frame{next_frame(context, plan, operands.span()), context, plan, outputs, next};
+  KernelFrame frame{
+      next_frame(context, plan, operands.span(), host_scratch(context, plan), nullptr), context,
+      plan, outputs, next};
   if (context.profiler) [[unlikely]] {
     run_timed(frame, inputs);
   } else {
@@ -137,8 +144,18 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
 }
 
 void launch(Context& context, const Plan& plan, std::span<const od_operand> operands) {
-  const KernelFrame frame{next_frame(context, plan, operands), context, plan, {}, nullptr};
+  const KernelFrame frame{next_frame(context, plan, operands, host_scratch(context, plan), nullptr),
+                          context,
+                          plan,
+                          {},
+                          nullptr};
   context.profiler ? run_timed(frame, {}) : run(frame);
+  count_run(context, plan);
+}
+
+void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
+                    void* scratch, void* queue) {
+  run({next_frame(context, plan, operands, scratch, queue), context, plan, {}, nullptr});
   count_run(context, plan);
 }
 

@@ -11,6 +11,10 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
 // The same for a CPU kernel whose operands, inputs and then outputs, all have their memory.
 void launch(Context& context, const Plan& plan, std::span<const od_operand> operands);
 
+// The same on any device, for a caller that sees to scratch, the order of work and the profiler.
+void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
+                    void* scratch, void* queue);
+
 // Between the host and a device, in either direction; the two have the same format. It carries the
 // whole range that `source` spans. A copy to the host has finished when it returns.
 void transfer(Context& context, const Tensor& source, const Tensor& target);

@@ -36,6 +36,8 @@ Queue::Queue(const Device& device, uint64_t id, void* native)
 Queue::~Queue() {
   // Only a lack of memory for a failure's message throws here, and nobody is left to tell.
   od_error_release(guard(od_get_api(), [&] { drain(); }));
+  in_flight_.clear();
+  replays_.clear();
   space_.queue_destroy(space_.state, raw_);
 }
 

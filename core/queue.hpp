@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "core/replays.hpp"
 #include "core/tensor.hpp"
 
 namespace opdock::core {
@@ -49,6 +50,8 @@ class Queue {
   ~Queue();
 
   const Device& device() const { return device_; }
+  void* raw() const { return raw_; }
+  Replays& replays() { return replays_; }
 
   // Calls enqueue(queue), ordered after whatever other queues still do with that storage.
   template <class Enqueue>
@@ -85,6 +88,7 @@ class Queue {
   void* raw_ = nullptr;
   std::deque<InFlight> in_flight_;
   std::optional<Error> failure_;
+  Replays replays_;
 };
 
 // Blocks until `storage` is written, on whichever queue, and throws if that work failed.

@@ -97,6 +97,7 @@ Value describe_counters(Runtime& runtime, const Catalog& catalog) {
   add("fallbacks", counters.fallbacks);
   add("dispatches", counters.dispatches);
   add("traces", counters.traces);
+  add("replays", counters.replays);
   add("allocations", counters.allocations);
   add("bytes_in_use", counters.bytes_in_use);
   add("peak_bytes", counters.peak_bytes);

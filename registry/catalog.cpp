@@ -128,4 +128,16 @@ const Extension& Catalog::extension(std::string_view name, uint32_t version) con
   return found;
 }
 
+std::optional<od_replay_def> Catalog::replay_of(const Device& device) const {
+  const std::string name = text(device.space, ".replay");
+  if (!claims_.contains(text("extension \"", name, '"'))) return std::nullopt;
+  const od_replay_def table =
+      read_sized(static_cast<const od_replay_def*>(extension(name, 1).table), name.c_str());
+  if (table.begin == nullptr || table.end == nullptr || table.launch == nullptr ||
+      table.destroy == nullptr) {
+    fail(OD_FAILED, "extension \"", name, "\" lacks a callback");
+  }
+  return table;
+}
+
 }  // namespace opdock::registry

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "opdock/replay.h"
 #include "registry/plugin.hpp"
 
 namespace opdock::registry {
@@ -44,6 +45,7 @@ class Catalog {
   const od_block_type_def& block_type(std::string_view name) const;
   const od_format_def& format_for(std::string_view path) const;
   const Extension& extension(std::string_view name, uint32_t version) const;
+  std::optional<od_replay_def> replay_of(const Device& device) const;
 
  private:
   void index(const Plugin& plugin);

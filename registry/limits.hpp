@@ -18,5 +18,6 @@ inline constexpr size_t kMaxHeaderBytes = 16U << 20U;
 inline constexpr size_t kMaxProfileEvents = 1U << 20U;
 inline constexpr size_t kMaxCachedPlans = 4096;
 inline constexpr size_t kMaxCachedTraces = 32;
+inline constexpr size_t kMaxRecordings = 64;
 
 }  // namespace opdock::registry

@@ -59,6 +59,7 @@ struct Policy {
   int threads = 0;  // the pool's default
   int64_t cache_bytes = int64_t{1} << 30U;
   std::bitset<kPassNames.size()> disabled_passes;
+  bool replay = false;
   std::vector<Rule> rules;
 
   bool runs(Pass pass) const { return !disabled_passes[static_cast<size_t>(pass)]; }

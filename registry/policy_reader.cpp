@@ -231,7 +231,11 @@ class Reader {
   }
 
   void read_planner(const toml::table& table) {
-    check_keys(table, "in [planner]", {"disable"});
+    check_keys(table, "in [planner]", {"disable", "replay"});
+    if (const toml::node* replay = table.get("replay")) {
+      if (!replay->is_boolean()) refuse(*replay, "\"replay\" must be true or false");
+      policy_.replay = replay->as_boolean()->get();
+    }
     const Names passes(kPassNames.begin(), kPassNames.end());
     for (const std::string& name : lowercase_strings(table, "disable")) {
       const auto found = std::ranges::find(passes, name);

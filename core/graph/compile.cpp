@@ -7,6 +7,22 @@ namespace opdock::core {
 
 using registry::Pass;
 
+namespace {
+
+// Where all the nodes and results are; null if they are on several devices.
+const Device* sole_device(const Graph& graph, const Device& cpu) {
+  EdgeIds edges = graph.results;
+  for (const Node& node : graph.nodes) {
+    for (const EdgeIds* some : {&node.inputs, &node.outputs})
+      edges.insert(edges.end(), some->begin(), some->end());
+  }
+  const auto device_of = [&](EdgeId edge) { return graph.desc(edge).device()->processor(); };
+  const Device* first = edges.empty() ? &cpu : device_of(edges[0]);
+  return std::ranges::count(edges, first, device_of) == std::ssize(edges) ? first : nullptr;
+}
+
+}  // namespace
+
 Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
                    std::span<const TensorRef> parameters, Guard& guard, Constants& constants)
     : graph_(std::move(graph)) {
@@ -27,15 +43,10 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   }
   Graph fused = graph_;
   if (policy.runs(Pass::kFuse)) fuse(context, fused);
-  const auto on_host = [](const Edge& edge) { return edge.desc->device()->is_host(); };
-  if (std::ranges::all_of(graph_.edges, on_host)) {
-    const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
-    program_ = plan(context, std::move(fused), arguments, guard);
-    // A fused kernel may turn out to need a reorder that the policy forbids.
-    if (!program_ && differs) program_ = plan(context, graph_, arguments, guard);
-  } else {
-    graph_ = std::move(fused);
-  }
+  const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
+  program_ = plan(context, std::move(fused), arguments, guard);
+  // A fused kernel may turn out to need a reorder that the policy forbids.
+  if (!program_ && differs) program_ = plan(context, graph_, arguments, guard);
   constants =
       program_ ? bind_constants(context, *program_, std::move(values), true) : std::move(values);
 }
@@ -54,20 +65,27 @@ EdgeValues Compiled::fold(Context& context, std::span<const TensorRef> parameter
   return values;
 }
 
-std::optional<Program> Compiled::plan(Context& context, Graph graph, Inputs arguments,
-                                      Guard& guard) {
+std::shared_ptr<const Program> Compiled::plan(Context& context, Graph graph, Inputs arguments,
+                                              Guard& guard) {
   const registry::Policy& policy = context.dispatcher().policy();
+  const Device* device = sole_device(graph, context.runtime().cpu());
   try {
-    if (!choose_layouts(context, graph, arguments, guard, policy.runs(Pass::kChooseLayouts)))
-      return std::nullopt;
-    Program program = lower(context, graph);
-    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, program);
-    assign_memory(program, policy.runs(Pass::kReuseMemory));
+    if (device == nullptr ||
+        !choose_layouts(context, graph, arguments, guard, policy.runs(Pass::kChooseLayouts))) {
+      return nullptr;
+    }
+    auto program = std::make_shared<Program>(lower(context, graph, *device));
+    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *program);
+    assign_memory(*program, policy.runs(Pass::kReuseMemory));
+    // A recording would repeat the random numbers too.
+    if (policy.replay && device->has_queues() && std::ranges::all_of(graph.nodes, &Node::is_pure)) {
+      program->replay = context.dispatcher().catalog().replay_of(*device);
+    }
     return program;
   } catch (const Error& error) {
     // Eager calls may find a way, and otherwise they give the error that a caller would expect.
     if (error.code() != OD_UNSUPPORTED) throw;
-    return std::nullopt;
+    return nullptr;
   }
 }
 

@@ -36,13 +36,14 @@ class Compiled {
  private:
   void check_fit(Outputs outputs) const;
   EdgeValues fold(Context& context, std::span<const TensorRef> parameters) const;
-  static std::optional<Program> plan(Context& context, Graph graph, Inputs arguments, Guard& guard);
+  static std::shared_ptr<const Program> plan(Context& context, Graph graph, Inputs arguments,
+                                             Guard& guard);
   void interpret(Context& context, const Constants& constants, Inputs arguments,
                  Outputs results) const;
 
   Graph graph_;
-  // Without one, the nodes run as eager calls: on other devices, or where a call decomposes.
-  std::optional<Program> program_;
+  // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
+  std::shared_ptr<const Program> program_;
 };
 
 }  // namespace opdock::core

@@ -11,10 +11,16 @@ namespace {
 using registry::Route;
 using registry::Step;
 
+bool is_direct(const Plan& plan) {
+  return plan.how == Plan::How::kKernel && plan.before.empty() && plan.after.empty();
+}
+
 class Lowering {
  public:
-  Lowering(Context& context, const Graph& graph)
-      : context_(context), graph_(graph), places_(graph.edges.size()) {}
+  Lowering(Context& context, const Graph& graph, const Device& device)
+      : context_(context), graph_(graph), places_(graph.edges.size()) {
+    program_.device = &device;
+  }
 
   Program run() {
     for (const Node& node : graph_.nodes) {
@@ -80,14 +86,22 @@ class Lowering {
         place = same->second;
         continue;
       }
+      if (step.kind == Step::Kind::kTransfer)
+        fail(OD_UNSUPPORTED, node.op->name, ": it leaves its device");
       const Place source = std::exchange(place, add_temporary(step.to));
       place.origin = source.origin;
       known.emplace_back(step.from, place);
       if (step.plan->how != Plan::How::kKernel) continue;
+      check_stays(*step.plan);
       program_.instructions.push_back({step.plan, {source, place}, node.site, nullptr, step.kind});
       made.push_back({step, about.of_output, about.operand});
     }
     return place;
+  }
+
+  void check_stays(const Plan& plan) const {
+    if (plan.device != program_.device)
+      fail(OD_UNSUPPORTED, plan.op().name, ": it leaves its device");
   }
 
   bool lower_as_view(const Node& node, const NodeCall& call, const Place& base) {
@@ -102,7 +116,7 @@ class Lowering {
   void lower_view_after_reorder(const Node& node, NodeCall& call, const Place& base) {
     context_.dispatcher().permit_reorder(*node.op, *base.desc, "to plain");
     Route route = registry::sketch_route(
-        base.desc, Descriptor::make(Desc::plain(*base.desc), &context_.runtime().cpu()), false);
+        base.desc, Descriptor::make(Desc::plain(*base.desc), program_.device), false);
     registry::complete_route(route, context_.dispatcher());
     const size_t first = program_.instructions.size();
     std::vector<Conversion> made;
@@ -137,6 +151,7 @@ class Lowering {
         places_[output] = add_temporary(graph_.edges[output].desc);
       return;
     }
+    check_stays(*plan);
     Instruction instruction{plan, {}, node.site};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Place place = place_of(node.inputs[i]);
@@ -178,8 +193,8 @@ class Lowering {
     const DescriptorRef tail =
         window_desc(*node.room, node.room->mark - graph_.desc(node.inputs[0]).extent(axis));
     call.require(*tail);
-    const PlanRef tail_plan = plan.is_simple ? context_.plan_if_any(call.get()) : nullptr;
-    if (!tail_plan || !tail_plan->is_simple) return;
+    const PlanRef tail_plan = is_direct(plan) ? context_.plan_if_any(call.get()) : nullptr;
+    if (!tail_plan || !is_direct(*tail_plan)) return;
     instruction.tail = tail_plan;
     buffer = {.kind = Buffer::Kind::kAppended,
               .bytes = node.room->whole->span_bytes(),
@@ -196,6 +211,8 @@ class Lowering {
 
 }  // namespace
 
-Program lower(Context& context, const Graph& graph) { return Lowering(context, graph).run(); }
+Program lower(Context& context, const Graph& graph, const Device& device) {
+  return Lowering(context, graph, device).run();
+}
 
 }  // namespace opdock::core

@@ -1,4 +1,4 @@
-// A planned graph for the CPU: a flat list of prepared kernels, whose operands have fixed places.
+// A planned graph on one device: a flat list of prepared kernels, whose operands have fixed places.
 #pragma once
 
 #include "core/graph/evaluate.hpp"
@@ -53,7 +53,9 @@ struct Instruction {
   size_t input_count() const { return operands.size() - plan->outputs.size(); }
 };
 
-struct Program {
+struct Program : std::enable_shared_from_this<Program> {
+  const Device* device = nullptr;
+  std::optional<od_replay_def> replay;  // if its calls may be recorded
   std::vector<Buffer> buffers;
   std::vector<Binding> bindings;
   std::vector<Instruction> instructions;
@@ -61,7 +63,9 @@ struct Program {
 
   // Once memory is assigned, places name only buffers that have no parent.
   std::vector<int> result_buffers;
+  std::vector<int> appends;  // the instructions that have a tail
   int64_t arena_bytes = 0;
+  int64_t scratch_bytes = 0;
   size_t most_operands = 0;
   bool has_only_views = false;
 
@@ -71,8 +75,9 @@ struct Program {
   }
 };
 
-// Turns a graph whose layouts are chosen into instructions. Views become offsets.
-Program lower(Context& context, const Graph& graph);
+// Turns a graph whose layouts are chosen into instructions. Views become offsets. Throws
+// OD_UNSUPPORTED if a node decomposes or leaves `device`.
+Program lower(Context& context, const Graph& graph, const Device& device);
 
 // The tensors of the program's bindings. `constants` has every constant edge that it uses, and
 // each goes as soon as it is packed. With `trims`, so does its memory, which nothing will want

@@ -1,173 +1,117 @@
-#include "core/graph/program.hpp"
+#include "core/graph/placement.hpp"
 #include "core/launch.hpp"
-#include "core/room.hpp"
+#include "core/profiler.hpp"
 
 namespace opdock::core {
 namespace {
 
 using Kind = Buffer::Kind;
 
-// Where a result buffer is during one call. Its storage is null if it is not the call's to give.
-struct Memory {
-  StorageRef storage;
-  int64_t offset = 0;
-  std::byte* data = nullptr;
-};
-
 class Run {
  public:
-  Run(Context& context, const Program& program, std::span<const TensorRef> bound, Inputs arguments)
+  Run(Context& context, const Program& program, const Placement& placement)
       : context_(context),
         program_(program),
-        bound_(bound),
-        arguments_(arguments),
-        memory_(program.result_buffers.size()) {}
+        placement_(placement),
+        operands_(program.most_operands),
+        scratch_(program.scratch_bytes > 0
+                     ? &context.scratch(*program.device, program.scratch_bytes)
+                     : nullptr) {}
 
-  void to_new_tensors(Outputs results) {
-    for (const int id : program_.result_buffers) {
-      if (program_.buffers[id].kind == Kind::kResult) allocate(program_.buffers[id]);
+  void run() {
+    if (context_.is_observed() || context_.profiler) {
+      for (const Instruction& instruction : program_.instructions) run_watched(instruction);
+      return;
     }
-    run_instructions(program_.arena_bytes);
-    for (size_t i = 0; i < results.size(); ++i) results[i] = tensor_at(program_.results[i]);
-  }
-
-  // A result that is all of its buffer, in the host's layout, is computed in the host's memory. The
-  // others are computed behind the arena, and copied.
-  void into(Outputs outputs) {
-    // An exposed parameter might be the very memory of an output.
-    const bool is_safe = std::ranges::none_of(
-        bound_, [](const TensorRef& tensor) { return tensor->storage().is_exposed(); });
-    for (size_t i = 0; is_safe && i < outputs.size(); ++i) {
-      const Place& place = program_.results[i];
-      const Buffer& buffer = program_.buffers[place.buffer];
-      if (buffer.kind == Kind::kResult && place.desc->same_format(outputs[i]->desc()) &&
-          place.desc->span_bytes() == buffer.bytes && place.desc->is_dense()) {
-        memory_[buffer.index].data = outputs[i]->data();
-      }
+    if (!program_.device->has_queues()) return enqueue_all(nullptr);
+    Queue& queue = context_.queue(*program_.device);
+    const std::shared_ptr<void> recording = program_.replay ? recording_on(queue) : nullptr;
+    if (!recording) {
+      return queue.submit(work("a planned call", program_.shared_from_this()),
+                          [&](void* raw) { enqueue_all(raw); });
     }
-    int64_t end = program_.arena_bytes;
-    for (const int id : program_.result_buffers) {
-      Memory& memory = memory_[program_.buffers[id].index];
-      if (memory.data == nullptr)
-        memory.offset = std::exchange(end, Allocator::end_of(end, program_.buffers[id].bytes));
-    }
-    std::byte* arena = end > 0 ? context_.arena(end) : nullptr;
-    for (Memory& memory : memory_.span()) {
-      if (memory.data == nullptr) memory.data = arena + memory.offset;
-    }
-    run_instructions(end);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Place& place = program_.results[i];
-      if (base(place) + place.offset == outputs[i]->data() &&
-          place.desc->same_format(outputs[i]->desc()))
-        continue;
-      Tensor source(place.desc, Storage::wrap(context_.runtime(), base(place)), place.offset);
-      copy_into(context_, source, outputs[i], registry::Origin::kReadout);
-    }
+    queue.submit(work("a replayed call", recording), [&](void* raw) {
+      check(od_get_api(), program_.replay->launch(program_.replay->state, raw, recording.get()));
+    });
+    count(context_.counters().replays);
   }
 
  private:
-  std::byte* base(const Place& place) const {
-    const Buffer& buffer = program_.buffers[place.buffer];
-    if (buffer.kind == Kind::kTemporary) return arena_ + buffer.offset;
-    if (buffer.kind == Kind::kArgument) return arguments_[buffer.index]->data();
-    return buffer.kind == Kind::kBound ? bound_[buffer.index]->data() : memory_[buffer.index].data;
+  Queue::Work work(const char* name, std::shared_ptr<const void> kept) const {
+    Queue::Work work{.name = name, .prepared = std::move(kept)};
+    placement_.for_each_spot([&](const Placement::Spot& spot, bool is_written) {
+      (is_written ? work.writes : work.reads).push_back(spot.storage);
+    });
+    if (scratch_ != nullptr) work.writes.push_back(scratch_);
+    return work;
   }
 
-  TensorRef tensor_at(const Place& place) const {
-    const Buffer& buffer = program_.buffers[place.buffer];
-    if (buffer.kind == Kind::kArgument || buffer.kind == Kind::kBound) {
-      return given_tensor(program_, place, bound_, arguments_);
+  std::shared_ptr<void> recording_on(Queue& queue) {
+    Replays::Key key{program_.shared_from_this(), {{scratch_buffer(), 0}}};
+    placement_.for_each_spot([&](const Placement::Spot& spot, bool /*is_written*/) {
+      key.addresses.emplace_back(spot.storage->buffer(), spot.offset);
+    });
+    for (const int index : program_.appends) {
+      key.addresses.emplace_back(nullptr, placement_.appends(program_.instructions[index]));
     }
-    const Memory& memory = memory_[buffer.index];
-    return make_ref<Tensor>(place.desc, memory.storage, memory.offset + place.offset);
+    return queue.replays().find(*program_.replay, queue.raw(), std::move(key),
+                                [&] { enqueue_all(queue.raw()); });
   }
 
-  void adopt(const Buffer& buffer, StorageRef storage, int64_t offset) {
-    std::byte* data = static_cast<std::byte*>(storage->buffer()) + offset;
-    memory_[buffer.index] = {std::move(storage), offset, data};
+  void* scratch_buffer() const { return scratch_ != nullptr ? scratch_->buffer() : nullptr; }
+
+  const Plan& plan_of(const Instruction& instruction) const {
+    return *(placement_.appends(instruction) ? instruction.tail : instruction.plan);
   }
 
-  void allocate(const Buffer& buffer) {
-    StorageRef storage = context_.allocate_storage(context_.runtime().cpu(), buffer.bytes);
-    if (buffer.room) storage->annex().room = *buffer.room;
-    adopt(buffer, std::move(storage), 0);
+  // Valid until the next call.
+  std::span<const od_operand> operands_of(const Instruction& instruction) const {
+    const auto operands = operands_.span().first(instruction.operands.size());
+    for (size_t i = 0; i < operands.size(); ++i)
+      operands[i] = placement_.operand(instruction.operands[i]);
+    if (!placement_.appends(instruction)) return operands;
+    const Descriptor& output = *instruction.operands.back().desc;
+    const int axis = program_.buffers[instruction.operands.back().buffer].room->axis;
+    operands.back().desc = instruction.tail->outputs[0]->get();
+    operands.back().offset +=
+        output.offset(axis, instruction.operands[0].desc->extent(axis)) * size_of(output.dtype());
+    return operands.subspan(1);
   }
 
-  // Finds the memory of an append's result, and says whether it is claimed room.
-  bool claim_room(const Instruction& instruction) {
-    const Place& output = instruction.operands.back();
-    const Buffer& buffer = program_.buffers[output.buffer];
-    if (memory_[buffer.index].data != nullptr) return false;  // the host gave the results' memory
-    if (program_.buffers[instruction.operands[0].buffer].kind != Kind::kArgument) {
-      allocate(buffer);  // what was traced as a view of the argument has become a copy
-      return false;
-    }
-    const TensorRef first = tensor_at(instruction.operands[0]);
-    const Room* room = room_of(*first);
-    const int axis = buffer.room->axis;
-    const int64_t added = output.desc->extent(axis) - first->desc().extent(axis);
-    // Later kernels were prepared for the planned strides.
-    if (room != nullptr && room->axis == axis &&
-        std::ranges::equal(room->whole->strides(), output.desc->strides())) {
-      const std::optional<int64_t> end = appendable_end(*first, *room, added);
-      if (const TensorRef result = end ? claim(*first, *end, added, output.desc) : nullptr) {
-        adopt(buffer, &result->storage(), result->offset());
-        count(context_.counters().appends);
-        return true;
-      }
-      if (const TensorRef result = wrap_around(*first, output.desc)) {
-        adopt(buffer, &result->storage(), 0);
-        return false;
-      }
-    }
-    allocate(buffer);
-    return false;
+  void enqueue_all(void* queue) const {
+    for (const Instruction& instruction : program_.instructions) enqueue(instruction, queue);
   }
 
-  void run_instructions(int64_t arena_bytes) {
-    if (arena_bytes > 0) arena_ = context_.arena(arena_bytes);
-    const StackArray<od_operand> operands(program_.most_operands);
-    const bool is_watched = context_.is_observed() || context_.profiler;
-    for (const Instruction& instruction : program_.instructions) {
-      try {
-        const auto own = operands.span().first(instruction.operands.size());
-        is_watched ? run_watched(instruction, own) : void(run(instruction, own));
-      } catch (const Error& error) {
-        AtSite(context_, *instruction.site).rethrow(error);
-      }
+  void enqueue(const Instruction& instruction, void* queue) const {
+    try {
+      launch_planned(context_, plan_of(instruction), operands_of(instruction), scratch_buffer(),
+                     queue);
+    } catch (const Error& error) {
+      AtSite(context_, *instruction.site).rethrow(error);
     }
-  }
-
-  // Says whether it appended.
-  bool run(const Instruction& instruction, std::span<od_operand> operands) {
-    const bool appends = instruction.tail && claim_room(instruction);
-    for (size_t i = 0; i < operands.size(); ++i) {
-      const Place& place = instruction.operands[i];
-      operands[i] = {place.desc->get(), base(place), place.offset};
-    }
-    if (appends) {
-      const Descriptor& output = *instruction.operands.back().desc;
-      const int axis = program_.buffers[instruction.operands.back().buffer].room->axis;
-      operands.back().desc = instruction.tail->outputs[0]->get();
-      operands.back().offset +=
-          output.offset(axis, instruction.operands[0].desc->extent(axis)) * size_of(output.dtype());
-    }
-    launch(context_, *(appends ? instruction.tail : instruction.plan),
-           operands.subspan(appends ? 1 : 0));
     if (instruction.conversion == registry::Step::Kind::kReorder)
       count_reorder(context_, *instruction.operands[0].desc);
     if (instruction.conversion == registry::Step::Kind::kPack) count(context_.counters().packs);
-    return appends;
   }
 
-  void run_watched(const Instruction& instruction, std::span<od_operand> operands) {
+  // On a device it is a piece of work of its own, so that it can be timed, and named if it fails.
+  void run_watched(const Instruction& instruction) const {
     const AtSite at(context_, *instruction.site);
-    const bool appends = run(instruction, operands);
+    const Plan& plan = plan_of(instruction);
+    const auto start = Profiler::Clock::now();
+    if (program_.device->has_queues()) {
+      Queue& queue = context_.queue(*program_.device);
+      queue.submit(work(plan.op().name, plan.prepared),
+                   [&](void* raw) { enqueue(instruction, raw); });
+      if (context_.profiler) queue.drain();
+    } else {
+      enqueue(instruction, nullptr);
+    }
+    if (context_.profiler)
+      context_.profiler->add_kernel(context_, plan, operands_of(instruction), start);
     if (!context_.is_observed()) return;
     if (!instruction.conversion || !instruction.conversions.empty()) {
-      record(instruction, *(appends ? instruction.tail : instruction.plan),
-             appends ? "append" : "kernel");
+      record(instruction, plan, placement_.appends(instruction) ? "append" : "kernel");
     }
     for (const Instruction& concat : instruction.placed) {
       const AtSite there(context_, *concat.site);
@@ -175,7 +119,7 @@ class Run {
     }
   }
 
-  // A tensor outside the call is known by its storage, as in eager records.
+  // A tensor outside the arena is known by its storage, as in eager records.
   RecordedOperand recorded(const Place& place, const Descriptor* desc) const {
     int known = place.origin;
     const bool is_temporary = program_.buffers[known].kind == Kind::kTemporary;
@@ -183,20 +127,13 @@ class Run {
       if (result.origin == place.origin && (is_temporary || result.buffer == place.buffer))
         known = result.buffer;
     }
-    const Buffer& buffer = program_.buffers[known];
-    const Storage* storage = nullptr;
-    if (buffer.kind == Kind::kArgument) {
-      storage = &arguments_[buffer.index]->storage();
-    } else if (buffer.kind == Kind::kBound) {
-      storage = &bound_[buffer.index]->storage();
-    } else if (buffer.kind != Kind::kTemporary) {
-      storage = memory_[buffer.index].storage.get();
-    }
-    return {desc, storage != nullptr ? static_cast<int64_t>(storage->id()) : -1 - place.origin,
-            buffer.kind == Kind::kBound};
+    const Storage* storage = placement_.spot(known).storage;
+    return {desc,
+            placement_.is_arena(storage) ? -1 - place.origin : static_cast<int64_t>(storage->id()),
+            program_.buffers[known].kind == Kind::kBound};
   }
 
-  void record(const Instruction& instruction, const Plan& plan, const char* how) {
+  void record(const Instruction& instruction, const Plan& plan, const char* how) const {
     const Call& call = instruction.plan->key.call();
     std::vector<RecordedOperand> all;
     for (const registry::Descriptors descs : {call.inputs, call.outputs}) {
@@ -209,10 +146,9 @@ class Run {
 
   Context& context_;
   const Program& program_;
-  std::span<const TensorRef> bound_;
-  Inputs arguments_;
-  StackArray<Memory, 2> memory_;
-  std::byte* arena_ = nullptr;
+  const Placement& placement_;
+  StackArray<od_operand> operands_;
+  Storage* scratch_;  // the context's
 };
 
 }  // namespace
@@ -239,8 +175,21 @@ std::vector<TensorRef> bind_constants(Context& context, const Program& program,
 
 void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
                  Inputs arguments, Outputs results) {
-  Run run(context, program, bound, arguments);
-  !results.empty() && results[0] ? run.into(results) : run.to_new_tensors(results);
+  const bool is_given = !results.empty() && results[0];
+  const Placement placement(context, program, bound, arguments, is_given ? results : Outputs());
+  Run(context, program, placement).run();
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Place& place = program.results[i];
+    if (!is_given) {
+      results[i] = placement.tensor(place);
+      continue;
+    }
+    const auto [storage, offset] = placement.spot(place.buffer);
+    if (storage != &results[i]->storage() || offset + place.offset != results[i]->offset() ||
+        !place.desc->same_format(results[i]->desc())) {
+      copy_into(context, *placement.tensor(place), results[i], registry::Origin::kReadout);
+    }
+  }
 }
 
 }  // namespace opdock::core

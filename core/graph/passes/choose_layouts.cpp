@@ -40,8 +40,10 @@ Room planned_room(const Descriptor& first, int axis, int64_t extent) {
   Shape shape(first.shape().begin(), first.shape().end());
   shape[axis] = first.stride(axis) > 0 ? outer_stride / first.stride(axis) * first.block(axis) : 0;
   if (2 * shape[axis] >= 3 * extent && shape[axis] <= 2 * extent + first.block(axis)) {
-    return {axis, Descriptor::make(Desc::dense(first.dtype(), shape, layout), first.device()->cpu),
-            extent};
+    return {
+        axis,
+        Descriptor::make(Desc::dense(first.dtype(), shape, layout), first.device()->processor()),
+        extent};
   }
   return room_for(first, layout, axis, extent);
 }
@@ -109,7 +111,7 @@ class Search {
     const DescriptorRef input = call.get().inputs[0];
     if (input->is_plain() || context_.dispatcher().policy().reorder == registry::Permission::kError)
       return {};
-    const DescriptorRef plain = Descriptor::make(Desc::plain(*input), input->device()->cpu);
+    const DescriptorRef plain = Descriptor::make(Desc::plain(*input), input->device()->processor());
     call.set_input(0, *plain);
     return view_options(
         node, call,

@@ -160,6 +160,12 @@ void assign_memory(Program& program, bool reuses) {
       arena.give_back(program.buffers[id].offset, Allocator::aligned(program.buffers[id].bytes));
   }
   program.arena_bytes = arena.size();
+  for (int i = 0; i < std::ssize(program.instructions); ++i) {
+    const Instruction& instruction = program.instructions[i];
+    if (instruction.tail) program.appends.push_back(i);
+    program.scratch_bytes = std::max({program.scratch_bytes, instruction.plan->scratch_bytes,
+                                      instruction.tail ? instruction.tail->scratch_bytes : 0});
+  }
   program.has_only_views = program.instructions.empty() && program.result_buffers.empty();
 }
 

@@ -13,7 +13,10 @@
 
 namespace late {
 
+using Tasks = std::vector<std::function<void()>>;
+
 struct Line {
+  std::optional<Tasks> recording;
   std::deque<std::function<void()>> tasks;
   int64_t done = 0;
   std::map<int64_t, std::string> failures;  // by the task's number, from 1
@@ -59,8 +62,10 @@ class Machine {
 
   void enqueue(void* queue, std::function<void()> task) {
     const std::lock_guard lock(mutex_);
+    Line& line = **static_cast<Queue*>(queue);
+    if (line.recording) return line.recording->push_back(std::move(task));
     ++probe.pending_tasks;
-    (*static_cast<Queue*>(queue))->tasks.push_back(std::move(task));
+    line.tasks.push_back(std::move(task));
   }
 
   Event record(void* queue) {

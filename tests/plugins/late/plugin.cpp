@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "machine.hpp"
+#include "opdock/replay.h"
 
 namespace late {
 namespace {
@@ -83,6 +84,31 @@ od_space_def host_space(Machine& machine) {
   return space;
 }
 
+od_replay_def replay_table(Machine& machine) {
+  auto table = opdock::sized<od_replay_def>();
+  table.state = &machine;
+  table.begin = [](void* state, void* queue) {
+    return guard(machine_of(state).api, [&] {
+      if (machine_of(state).probe.refuses_to_record) opdock::fail(OD_FAILED, "it cannot record");
+      (*static_cast<Queue*>(queue))->recording.emplace();
+    });
+  };
+  table.end = [](void* state, void* queue, void** recording) {
+    return guard(machine_of(state).api, [&] {
+      std::optional<Tasks>& tasks = (*static_cast<Queue*>(queue))->recording;
+      *recording = std::make_unique<Tasks>(*std::exchange(tasks, std::nullopt)).release();
+    });
+  };
+  table.launch = [](void* state, void* queue, void* recording) {
+    const auto run = [recording] {
+      for (const auto& task : *static_cast<Tasks*>(recording)) task();
+    };
+    return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, run); });
+  };
+  table.destroy = discard<Tasks>;
+  return table;
+}
+
 void add_all(opdock::Registrar& registrar) {
   auto& machine = registrar.keep<Machine>(registrar.api());
   auto space = opdock::sized<od_space_def>();
@@ -96,6 +122,8 @@ void add_all(opdock::Registrar& registrar) {
   registrar.api()->register_space(registrar.get(), &space);
   registrar.api()->register_space(registrar.get(), &host);
   registrar.api()->register_extension(registrar.get(), kProbeName, 1, &machine.probe);
+  registrar.api()->register_extension(registrar.get(), "late.replay", 1,
+                                      &registrar.keep<od_replay_def>(replay_table(machine)));
   add_kernels(registrar, machine);
 }
 

@@ -14,6 +14,7 @@ struct Probe {
   int64_t pending_tasks = 0;
   int64_t live_bytes = 0;
   void* last_native_queue = nullptr;
+  mutable bool refuses_to_record = false;
 };
 
 }  // namespace late
