@@ -119,6 +119,7 @@ struct GraphCase {
   DType dtype;
   const Form& form;
   std::string mode;  // "fused", "concurrent" or "leaks"
+  const SpiedKernel* companion = nullptr;
 };
 
 Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
@@ -151,8 +152,10 @@ Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
       };
     });
   };
-  const Orders orders{
-      .kernel = trial.kernel, .inspects = !races, .seeks_leaks = trial.mode == "leaks"};
+  const Orders orders{.kernel = trial.kernel,
+                      .inspects = !races,
+                      .seeks_leaks = trial.mode == "leaks",
+                      .companion = trial.companion};
   Marks marks = lab.for_each_offer(orders, trial.graph.is_large ? lab.threads : 1, false, attempt);
   if (expected.empty()) return {};
   marks.insert(
@@ -182,6 +185,24 @@ void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& 
         run(DType::kFloat32, plain, "concurrent");
         run(DType::kFloat32, plain, "leaks");
       }
+    }
+  }
+}
+
+// A copy to an opaque layout is asked for only by the kernel that reads it, which then shows
+// whether the copy was right.
+void check_packer(const Lab& lab, const SpiedKernel& packer, const std::string& device) {
+  for (const SpiedKernel& reader : lab.spy.kernels) {
+    if (reader.op.find('.') == std::string::npos || reader.space != packer.space) continue;
+    for (const Graph& graph : heads()) {
+      if (graph.weight.empty()) continue;
+      const std::string name =
+          text("float32/", graph.name, "-relu/", reader.op, '-', reader.name, "/packs");
+      lab.runner.run(group_of(packer), name, [&] {
+        return try_graph(
+            lab, {&packer, device, graph, "relu", DType::kFloat32, forms()[0], "fused", &reader},
+            random_for(name, lab.options.seed));
+      });
     }
   }
 }
@@ -245,6 +266,7 @@ void check_fusions(const Lab& lab) {
     if (kernel.op.find('.') != std::string::npos) {
       check_graphs(lab, &kernel, group_of(kernel), devices[0]);
     }
+    if (kernel.op == "copy") check_packer(lab, kernel, devices[0]);
   }
   if (spaces.empty()) spaces.insert("cpu");
   for (const std::string& space : spaces) {

@@ -152,9 +152,10 @@ void Spy::take_offer(od_query* answers, const od_offer* offer) {
   if (asking.kept && *asking.kept != index) return;
   if (offer == nullptr || !(offer->cost_ns >= 0)) return od_query_offer(answers, offer);  // refused
   od_offer own = resized(offer);
-  if (const SpiedKernel* ordered = spy.orders_.kernel;
-      ordered != nullptr && asking.kernel != nullptr && ordered->op == asking.kernel->op) {
-    own.cost_ns = ordered == asking.kernel ? 0 : kProhibitiveNs;
+  for (const SpiedKernel* ordered : {spy.orders_.kernel, spy.orders_.companion}) {
+    if (ordered != nullptr && asking.kernel != nullptr && ordered->op == asking.kernel->op) {
+      own.cost_ns = ordered == asking.kernel ? 0 : kProhibitiveNs;
+    }
   }
   const std::lock_guard lock(spy.mutex_);
   const std::pair variant(own.variant, own.flags);

@@ -27,6 +27,7 @@ struct Orders {
   int offer = 0;                        // ...with this offer
   bool inspects = true;                 // otherwise kernels run on the runtime's own frames
   bool seeks_leaks = false;
+  const SpiedKernel* companion = nullptr;  // it wins its calls too, so that `kernel` gets work
 };
 
 // What it has seen since.
