@@ -37,9 +37,8 @@ void Placement::use(Outputs outputs) {
   for (size_t i = 0; is_safe && i < outputs.size(); ++i) {
     const Place& place = program_.results[i];
     const Buffer& buffer = program_.buffers[place.buffer];
-    if (buffer.kind == Kind::kResult && outputs[i]->device().processor() == program_.device &&
-        place.desc->same_format(outputs[i]->desc()) && place.desc->span_bytes() == buffer.bytes &&
-        place.desc->is_dense()) {
+    if (buffer.kind == Kind::kResult && place.desc->same_format(outputs[i]->desc()) &&
+        place.desc->span_bytes() == buffer.bytes && place.desc->is_dense()) {
       results_[buffer.index] = {&outputs[i]->storage(), outputs[i]->offset()};
     }
   }

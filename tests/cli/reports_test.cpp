@@ -76,6 +76,7 @@ TEST_F(Reports, EditingThePolicyMovesAnOperator) {
 
 TEST_F(Reports, ExplainSaysWhyTheOthersLost) {
   if (!is_loaded("simd")) GTEST_SKIP() << "the simd plugin is not built";
+  policy = "[planner]\ndisable = ['fuse']\n";
   const Json relu = record_of("relu");
   const std::string why = find_by(relu["candidates"], "backend", "reference")["why"];
   EXPECT_TRUE(explain_model().is(0, {"b_node", relu["reason"], "not       reference", why}));

@@ -43,14 +43,17 @@ TEST(DevicePlan, AllocatesOnlyItsResultAndLooksNothingUp) {
   EXPECT_EQ(values(first), (Numbers{5, 1}));
 }
 
-TEST(DevicePlan, WritesIntoTheHostsBufferOnEitherSide) {
+TEST(DevicePlan, WritesIntoTheHostsBufferOnThatDevice) {
   const Session session(kLoadLate);
   const Block net = quadruple();
-  for (const Tensor& out : {pair(0), zeros(2)}) {
-    out.expose();
-    net.call_into({out}, std::array{Value(pair(2))});
-    EXPECT_EQ(values(out), (Numbers{9, 1}));
-  }
+  const std::array arguments{Value(pair(2))};
+  const Tensor out = pair(0);
+  out.expose();
+  net.call_into({out}, arguments);
+  EXPECT_EQ(values(out), (Numbers{9, 1}));
+  const Tensor on_host = zeros(2);
+  on_host.expose();
+  EXPECT_TRUE(fails([&] { net.call_into({on_host}, arguments); }, OD_INVALID_ARGUMENT, {"late:0"}));
 }
 
 TEST(DevicePlan, AppendsInPlaceFromCallToCall) {
