@@ -32,10 +32,27 @@ class Lowering {
       }
     }
     for (const EdgeId result : graph_.results) program_.results.push_back(place_of(result));
+    drop_unused_bindings();
     return std::move(program_);
   }
 
  private:
+  // A constant that is only ever read in a packed form need not be kept.
+  void drop_unused_bindings() {
+    std::vector<bool> is_used(program_.buffers.size());
+    for (const Instruction& instruction : program_.instructions) {
+      for (const Place& place : instruction.operands) is_used[place.buffer] = true;
+    }
+    for (const Place& place : program_.results) is_used[place.buffer] = true;
+    std::vector<Binding> all = std::exchange(program_.bindings, {});
+    for (size_t id = 0; id < is_used.size(); ++id) {
+      Buffer& buffer = program_.buffers[id];
+      if (buffer.kind != Buffer::Kind::kBound || !is_used[id]) continue;
+      program_.bindings.push_back(std::move(all[buffer.index]));
+      buffer.index = static_cast<int>(program_.bindings.size() - 1);
+    }
+  }
+
   // An edge that no node here makes is an argument or is bound.
   Place place_of(EdgeId id) {
     const Edge& edge = graph_.edges[id];

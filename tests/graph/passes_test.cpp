@@ -120,5 +120,16 @@ TEST_F(Passes, AnUnknownOneIsAMistakeInThePolicy) {
                     {"policy:2", "mean \"fold_constants\""}));
 }
 
+TEST(Folding, KeepsScaledWeightsOnlyInTheirPackedForm) {
+  Session session;
+  const Tensor weight = random({256, 256, 1, 1}, 1);
+  const Tensor scale = random({256, 1, 1}, 2);
+  const Block net = hybrid([&](const Tensor& in) { return conv(in, weight) * scale; });
+  const Tensor x = random({1, 256, 4, 4}, 3).to_layout("nChw16c");
+  session.mark();
+  net(x);
+  EXPECT_LT(session.counted("bytes_in_use"), weight.desc().bytes() * 3 / 2);
+}
+
 }  // namespace
 }  // namespace opdock::test
