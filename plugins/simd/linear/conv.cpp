@@ -23,7 +23,7 @@ void DirectConv::query(Query& query) {
   if (roles.scale >= 0) return query.decline("it does not scale its input");
   const Desc x = or_plain(query.input(roles.x), 1);
   const DescView w = query.input(roles.weight);
-  const Desc y = window_output(query, x);
+  Desc y = window_output(query, x);
   const auto offer = [&](const Desc& weights) {
     Offer made{
         .cost_ns = choose_strategy(product_of(query, x, weights, y), query.machine()).cost_ns,
@@ -40,6 +40,12 @@ void DirectConv::query(Query& query) {
   const int lanes = lanes_of(w.dtype());
   if (w.extent(0) / query.integer("groups") < lanes && w.extent(1) >= lanes) {
     offer(Desc::dense(w, Layout::channels_last(w.rank())));
+  }
+  // A plan may do better with filters side by side, since whole vectors are then stored.
+  if (query.op() != "conv" && !query.output().has_layout() && !y.is_blocked() && lanes > 1 &&
+      w.extent(0) / query.integer("groups") % lanes == 0) {
+    y = Desc::dense(y, Layout::channel_blocked(y.rank(), lanes));
+    offer(packed_filters(w));
   }
 }
 
