@@ -143,16 +143,6 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
   count_run(context, plan);
 }
 
-void launch(Context& context, const Plan& plan, std::span<const od_operand> operands) {
-  const KernelFrame frame{next_frame(context, plan, operands, host_scratch(context, plan), nullptr),
-                          context,
-                          plan,
-                          {},
-                          nullptr};
-  context.profiler ? run_timed(frame, {}) : run(frame);
-  count_run(context, plan);
-}
-
 void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
                     void* scratch, void* queue) {
   run({next_frame(context, plan, operands, scratch, queue), context, plan, {}, nullptr});

@@ -8,10 +8,8 @@ namespace opdock::core {
 // The inputs are as the kernel takes them. Null outputs are allocated.
 void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
 
-// The same for a CPU kernel whose operands, inputs and then outputs, all have their memory.
-void launch(Context& context, const Plan& plan, std::span<const od_operand> operands);
-
-// The same on any device, for a caller that sees to scratch, the order of work and the profiler.
+// The same where the operands, inputs and then outputs, all have their memory. The caller sees to
+// scratch, the order of work and the profiler.
 void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
                     void* scratch, void* queue);
 

@@ -7,11 +7,12 @@
 namespace opdock::core {
 
 // Runs an elementwise call without attributes, if the context has lately planned the same one and
-// it needs no conversion. Otherwise it does nothing and gives null, and `call` does the same work.
+// it needs no conversion or scratch. Otherwise it does nothing and gives null, and `call` does the
+// same work.
 template <size_t kInputs>
 TensorRef quick_call(Context& context, const Operator& op, od_tensor* const* inputs) {
   if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || context.trace != nullptr ||
-      context.is_observed()) {
+      context.is_observed() || context.profiler) {
     return nullptr;
   }
   std::array<const Descriptor*, kInputs> descs;
@@ -23,11 +24,11 @@ TensorRef quick_call(Context& context, const Operator& op, od_tensor* const* inp
     operands[i] = input->operand();
   }
   const Plan* plan = context.recent_plan({&op, descs});
-  if (plan == nullptr || !plan->is_simple) return nullptr;
+  if (plan == nullptr || !plan->is_simple || plan->scratch_bytes > 0) return nullptr;
 
   TensorRef result = context.allocate(plan->outputs[0]);
   operands[kInputs] = result->operand();
-  launch(context, *plan, operands);
+  launch_planned(context, *plan, operands, nullptr, nullptr);
   return result;
 }
 
