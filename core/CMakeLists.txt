@@ -38,6 +38,7 @@ add_library(opdock SHARED
   files/safetensors.cpp
   graph/compile.cpp
   graph/evaluate.cpp
+  graph/folds.cpp
   graph/graph.cpp
   graph/guard.cpp
   graph/hybrid.cpp

@@ -9,6 +9,20 @@ using registry::Pass;
 
 namespace {
 
+// The parameters, literals and folds that the nodes and results use.
+EdgeIds given_edges(const Graph& graph) {
+  const std::vector<int> uses = graph.uses();
+  const std::vector<int> producers = graph.producers();
+  EdgeIds given;
+  for (EdgeId edge = 0; edge < std::ssize(uses); ++edge) {
+    if (uses[edge] > 0 && producers[edge] == kNone &&
+        graph.edges[edge].source != Edge::Source::kArgument) {
+      given.push_back(edge);
+    }
+  }
+  return given;
+}
+
 // Where all the nodes and results are; null if they are on several devices.
 const Device* sole_device(const Graph& graph, const Device& cpu) {
   EdgeIds edges = graph.results;
@@ -24,7 +38,8 @@ const Device* sole_device(const Graph& graph, const Device& cpu) {
 }  // namespace
 
 Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
-                   std::span<const TensorRef> parameters, Guard& guard, Constants& constants)
+                   std::span<const TensorRef> parameters, Guard& guard, Folds& folds,
+                   Constants& constants)
     : graph_(std::move(graph)) {
   const registry::Policy& policy = context.dispatcher().policy();
   if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
@@ -37,9 +52,12 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
     for (const EdgeId output : node.outputs) graph_.edges[output].is_constant = false;
   }
 
-  EdgeValues values = fold(context, parameters);
-  for (size_t edge = 0; edge < values.size(); ++edge) {
-    if (values[edge]) graph_.edges[edge].desc = &values[edge]->desc();
+  Folding folding(context, folds, graph_, parameters);
+  const EdgeIds given = given_edges(graph_);
+  const std::vector<DescriptorRef> descs = folding.describe(given);
+  for (size_t i = 0; i < given.size(); ++i) {
+    graph_.edges[given[i]].desc = descs[i];
+    given_.push_back({given[i]});
   }
   Graph fused = graph_;
   if (policy.runs(Pass::kFuse)) fuse(context, fused);
@@ -47,22 +65,7 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   program_ = plan(context, std::move(fused), arguments, guard);
   // A fused kernel may turn out to need a reorder that the policy forbids.
   if (!program_ && differs) program_ = plan(context, graph_, arguments, guard);
-  constants =
-      program_ ? bind_constants(context, *program_, std::move(values), true) : std::move(values);
-}
-
-EdgeValues Compiled::fold(Context& context, std::span<const TensorRef> parameters) const {
-  EdgeIds used = graph_.results;
-  for (const Node& node : graph_.nodes)
-    used.insert(used.end(), node.inputs.begin(), node.inputs.end());
-  EdgeValues values = source_values(graph_, {}, parameters);
-  // Folding is no part of any one call, so the observer is not told of it.
-  const Override unobserved(context.observer, nullptr);
-  evaluate(context, graph_.folded, values, used);
-  for (const EdgeId edge : used) {
-    if (values[edge] && graph_.edges[edge].is_constant) values[edge]->storage().mark_constant();
-  }
-  return values;
+  constants = folding.bind(bindings(), true);
 }
 
 std::shared_ptr<const Program> Compiled::plan(Context& context, Graph graph, Inputs arguments,
@@ -89,23 +92,11 @@ std::shared_ptr<const Program> Compiled::plan(Context& context, Graph graph, Inp
   }
 }
 
-std::optional<Compiled::Constants> Compiled::constants_for(
-    Context& context, std::span<const TensorRef> parameters) const {
-  EdgeValues values = fold(context, parameters);
-  if (!program_) return values;
-  for (const Binding& binding : program_->bindings) {
-    if (!values[binding.edge]->desc().equals(graph_.desc(binding.edge))) return std::nullopt;
-  }
-  return bind_constants(context, *program_, std::move(values), false);
-}
-
 bool Compiled::is_intact(const Constants& constants) const {
-  const auto is_exposed = [](const TensorRef& tensor) {
-    return tensor && tensor->storage().is_exposed();
-  };
-  for (size_t i = 0; i < constants.size(); ++i) {
-    const size_t edge = program_ ? program_->bindings[i].edge : i;
-    if (graph_.edges[edge].is_constant && is_exposed(constants[i])) return false;
+  const auto is_exposed = [](const TensorRef& tensor) { return tensor->storage().is_exposed(); };
+  for (size_t i = 0; i < constants.tensors.size(); ++i) {
+    if (graph_.edges[bindings()[i].edge].is_constant && is_exposed(constants.tensors[i]))
+      return false;
   }
   return std::ranges::none_of(graph_.edges, [&](const Edge& edge) {
     return edge.source == Edge::Source::kLiteral && edge.is_constant &&
@@ -121,7 +112,8 @@ void Compiled::check_fit(Outputs outputs) const {
 
 void Compiled::interpret(Context& context, const Constants& constants, Inputs arguments,
                          Outputs results) const {
-  EdgeValues values = constants;
+  EdgeValues values(graph_.edges.size());
+  for (size_t i = 0; i < given_.size(); ++i) values[given_[i].edge] = constants.tensors[i];
   for (size_t i = 0; i < values.size(); ++i) {
     if (graph_.edges[i].source == Edge::Source::kArgument)
       values[i] = arguments[graph_.edges[i].index];

@@ -1,24 +1,23 @@
 // From a traced graph to something that runs.
 #pragma once
 
+#include "core/graph/folds.hpp"
 #include "core/graph/guard.hpp"
-#include "core/graph/program.hpp"
 
 namespace opdock::core {
 
 // Immutable, and shared by threads.
 class Compiled {
  public:
-  // What follows from the parameters: a program's bound buffers, or else the constant edges.
-  using Constants = std::vector<TensorRef>;
-
   // Plans the graph for arguments like these, and narrows `guard` to what the plan relies on.
   Compiled(Context& context, Graph graph, Inputs arguments, std::span<const TensorRef> parameters,
-           Guard& guard, Constants& constants);
+           Guard& guard, Folds& folds, Constants& constants);
 
-  // For other parameters with the same descriptors; none if the plan does not fit them after all.
-  std::optional<Constants> constants_for(Context& context,
-                                         std::span<const TensorRef> parameters) const;
+  // For other parameters with the same descriptors.
+  Constants constants_for(Context& context, std::span<const TensorRef> parameters,
+                          Folds& folds) const {
+    return Folding(context, folds, graph_, parameters).bind(bindings(), false);
+  }
 
   // False once the host has the address of a constant, such as one that it got as a result.
   bool is_intact(const Constants& constants) const;
@@ -27,7 +26,7 @@ class Compiled {
   [[gnu::always_inline]] void run(Context& context, const Constants& constants, Inputs arguments,
                                   Outputs results) const {
     if (!results.empty() && results[0]) check_fit(results);
-    program_ ? core::run(context, *program_, constants, arguments, results)
+    program_ ? core::run(context, *program_, constants.tensors, arguments, results)
              : interpret(context, constants, arguments, results);
   }
 
@@ -35,7 +34,7 @@ class Compiled {
 
  private:
   void check_fit(Outputs outputs) const;
-  EdgeValues fold(Context& context, std::span<const TensorRef> parameters) const;
+  std::span<const Binding> bindings() const { return program_ ? program_->bindings : given_; }
   static std::shared_ptr<const Program> plan(Context& context, Graph graph, Inputs arguments,
                                              Guard& guard);
   void interpret(Context& context, const Constants& constants, Inputs arguments,
@@ -44,6 +43,7 @@ class Compiled {
   Graph graph_;
   // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
   std::shared_ptr<const Program> program_;
+  std::vector<Binding> given_;  // what those calls read besides the arguments
 };
 
 }  // namespace opdock::core

@@ -70,12 +70,11 @@ Hybrid::EntryRef Hybrid::refresh(Context& context, const EntryRef& entry) {
     return entry;
   }
   EntryRef fresh;
-  if (auto constants =
-          parameters ? traced.compiled->constants_for(context, *parameters) : std::nullopt) {
+  if (parameters) {
     fresh = make_ref<Entry>();
     fresh->traced = entry->traced;
+    fresh->constants = traced.compiled->constants_for(context, *parameters, folds_);
     fresh->parameters = std::move(*parameters);
-    fresh->constants = std::move(*constants);
     fresh->checked_at = epoch;
   }
   replace(context, entry, fresh);
@@ -165,7 +164,7 @@ od_value Hybrid::trace(const Invocation& call) {
   entry->parameters = trace->parameters();
   trace.reset();
   traced->compiled.emplace(context, std::move(graph), call.leaves, entry->parameters, traced->guard,
-                           entry->constants);
+                           folds_, entry->constants);
   replace(context, nullptr, entry);
   return run(context, *entry, call.leaves, call.outputs);
 }

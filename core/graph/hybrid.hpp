@@ -48,7 +48,7 @@ class Hybrid {
   struct Entry : registry::Counted<Entry> {
     std::shared_ptr<const Traced> traced;
     std::vector<TensorRef> parameters;
-    Compiled::Constants constants;
+    Constants constants;
     std::atomic<uint64_t> checked_at{0};  // the runtime's block epoch
     std::atomic<int64_t> used_at{0};      // see hits_
   };
@@ -87,6 +87,7 @@ class Hybrid {
   void warn(Context& context, std::string_view cause);
 
   Block& block_;
+  Folds folds_;
   Published<const Entries> entries_;
   std::atomic<int64_t> hits_{0};  // roughly: racing calls may count as one
   std::mutex mutex_;              // held to replace the entries, and for the two below

@@ -79,12 +79,6 @@ struct Program : std::enable_shared_from_this<Program> {
 // OD_UNSUPPORTED if a node decomposes or leaves `device`.
 Program lower(Context& context, const Graph& graph, const Device& device);
 
-// The tensors of the program's bindings. `constants` has every constant edge that it uses, and
-// each goes as soon as it is packed. With `trims`, so does its memory, which nothing will want
-// again.
-std::vector<TensorRef> bind_constants(Context& context, const Program& program,
-                                      EdgeValues constants, bool trims);
-
 // The tensor at a place in an argument or a bound buffer.
 [[gnu::always_inline]] inline TensorRef given_tensor(const Program& program, const Place& place,
                                                      std::span<const TensorRef> bound,

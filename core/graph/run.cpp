@@ -153,26 +153,6 @@ class Run {
 
 }  // namespace
 
-std::vector<TensorRef> bind_constants(Context& context, const Program& program,
-                                      EdgeValues constants, bool trims) {
-  constexpr int64_t kLeastToTrim = 1 << 18;
-  std::vector<int> uses(constants.size());
-  for (const Binding& binding : program.bindings) ++uses[binding.edge];
-  std::vector<TensorRef> bound;
-  for (const Binding& binding : program.bindings) {
-    TensorRef& whole = constants[binding.edge];
-    bound.push_back(binding.route.empty()
-                        ? whole
-                        : convert_weight(context, binding.route,
-                                         *view_of(*whole, binding.route[0].from, binding.offset)));
-    if (--uses[binding.edge] > 0) continue;
-    const bool frees_much = whole->is_writable() && whole->storage().bytes() >= kLeastToTrim;
-    whole.reset();
-    if (trims && frees_much) context.runtime().allocator().trim();
-  }
-  return bound;
-}
-
 void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
                  Inputs arguments, Outputs results) {
   const bool is_given = !results.empty() && results[0];

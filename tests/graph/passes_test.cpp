@@ -131,5 +131,35 @@ TEST(Folding, KeepsScaledWeightsOnlyInTheirPackedForm) {
   EXPECT_LT(session.counted("bytes_in_use"), weight.desc().bytes() * 3 / 2);
 }
 
+TEST(Folding, IsSharedBySignaturesAndRedoneOnlyWhereAParameterChanges) {
+  Session session(pinned("conv", "simd", "direct") + without("'fuse'"));
+  const Block net = hybrid([](const Block& self, const Value& in) {
+    Tensor x = in[0].tensor();
+    for (const char* name : {"first", "second"}) {
+      x = relu(conv(x, self.parameter(name)) * (self.parameter("scale") + 0.5));
+    }
+    return x;
+  });
+  net.set_parameter("first", ones({64, 64, 3}));
+  net.set_parameter("second", ones({64, 64, 3}));
+  net.set_parameter("scale", full({64, 1}, 0.5));
+  const auto result_for = [&](int64_t batch) {
+    return values(net(ones({batch, 64, 5}).to_layout("channels_last")).tensor())[0];
+  };
+  EXPECT_EQ(result_for(4), 192 * 192);
+  session.mark();
+  EXPECT_EQ(result_for(5), 192 * 192);
+  EXPECT_EQ(session.counted("traces"), 1);
+  EXPECT_EQ(session.counted("packs"), 0);
+
+  net.set_parameter("second", full({64, 64, 3}, 2.0));
+  EXPECT_EQ(result_for(4), 2 * 192 * 192);
+  EXPECT_EQ(result_for(5), 2 * 192 * 192);
+  EXPECT_EQ(session.counted("packs"), 1);
+  net.set_parameter("scale", full({64, 1}, 1.5));
+  EXPECT_EQ(result_for(5), 8 * 192 * 192);
+  EXPECT_EQ(session.counted("traces"), 1);
+}
+
 }  // namespace
 }  // namespace opdock::test
