@@ -21,12 +21,12 @@ if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 17)
 
 add_library(opdock_cuda_kernels OBJECT
   device/direct.cu device/map.cu device/move.cu device/random.cu device/reduce.cu)
 target_link_libraries(opdock_cuda_kernels PRIVATE opdock::abi)
 set_target_properties(opdock_cuda_kernels PROPERTIES
-  CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden
   CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}"
   COMPILE_OPTIONS "-Xfatbin=-compress-all")  # in the place of the tree's, which nvcc does not take
