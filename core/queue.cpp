@@ -12,8 +12,8 @@ void check_device(const Device& device, od_error* error) {
 
 }  // namespace
 
-Fence::Fence(const Device& device, void* queue, uint64_t queue_id, const char* work)
-    : device_(device), space_(*device.driver), queue_id_(queue_id), work_(work) {
+Fence::Fence(const Device& device, void* queue, uint64_t queue_id, std::string work)
+    : device_(device), space_(*device.driver), queue_id_(queue_id), work_(std::move(work)) {
   check_device(device, space_.event_record(space_.state, queue, &event_));
 }
 
@@ -69,7 +69,7 @@ void Queue::follow(const FenceRef& fence) {
 
 void Queue::end() {
   InFlight& entry = in_flight_.back();
-  entry.fence = std::make_shared<Fence>(device_, raw_, id_, entry.work.name);
+  entry.fence = std::make_shared<Fence>(device_, raw_, id_, std::move(entry.work.name));
   for (Storage* storage : entry.work.reads) {
     Annex& annex = storage->annex();
     const std::lock_guard lock(annex.mutex);

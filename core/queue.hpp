@@ -11,7 +11,7 @@ namespace opdock::core {
 // The end of one piece of enqueued work. Thread-safe.
 class Fence {
  public:
-  Fence(const Device& device, void* queue, uint64_t queue_id, const char* work);
+  Fence(const Device& device, void* queue, uint64_t queue_id, std::string work);
   Fence(const Fence&) = delete;
   Fence& operator=(const Fence&) = delete;
   ~Fence() { space_.event_destroy(space_.state, event_); }
@@ -26,7 +26,7 @@ class Fence {
   const Device& device_;
   const od_space_def& space_;
   uint64_t queue_id_;
-  const char* work_;
+  std::string work_;
   void* event_ = nullptr;
   std::once_flag waited_;
   std::optional<Error> failure_;
@@ -37,7 +37,7 @@ class Queue {
  public:
   // What a piece of work touches.
   struct Work {
-    const char* name;
+    std::string name;
     std::vector<Storage*> reads{};
     std::vector<Storage*> writes{};
     std::shared_ptr<const void> prepared{};

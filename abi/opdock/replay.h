@@ -2,7 +2,8 @@
  *
  * A plugin registers this table as the extension "SPACE.replay", version 1. The runtime uses it if
  * the policy has `replay = true`, and launches a recording only on the queue that it was made on,
- * with every buffer where it was then. */
+ * with the same buffer handles and offsets as then. A handle may have been freed and given out
+ * again meanwhile, so a recording must use what its handles mean at each launch. */
 #ifndef OPDOCK_REPLAY_H
 #define OPDOCK_REPLAY_H
 
@@ -15,7 +16,8 @@ typedef struct od_replay_def {
   void* state;
 
   /* Between these two only kernels run on `queue`, and what they enqueue is recorded, not done. If
-   * begin succeeds, end is called. After any error the runtime runs that call without a recording. */
+   * begin succeeds, end is called. After any error the runtime runs that call without a recording.
+   */
   od_error* (*begin)(void* state, void* queue);
   od_error* (*end)(void* state, void* queue, void** recording);
 

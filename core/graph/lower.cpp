@@ -41,7 +41,8 @@ class Lowering {
   void drop_unused_bindings() {
     std::vector<bool> is_used(program_.buffers.size());
     for (const Instruction& instruction : program_.instructions) {
-      for (const Place& place : instruction.operands) is_used[place.buffer] = true;
+      for (const Place& place : instruction.operands)
+        is_used[place.buffer] = is_used[place.origin] = true;
     }
     for (const Place& place : program_.results) is_used[place.buffer] = true;
     std::vector<Binding> all = std::exchange(program_.bindings, {});

@@ -1,3 +1,4 @@
+#include "core/blocks/block.hpp"
 #include "core/graph/placement.hpp"
 #include "core/launch.hpp"
 #include "core/profiler.hpp"
@@ -27,18 +28,18 @@ class Run {
     Queue& queue = context_.queue(*program_.device);
     const std::shared_ptr<void> recording = program_.replay ? recording_on(queue) : nullptr;
     if (!recording) {
-      return queue.submit(work("a planned call", program_.shared_from_this()),
+      return queue.submit(work(block_path(context_), program_.shared_from_this()),
                           [&](void* raw) { enqueue_all(raw); });
     }
-    queue.submit(work("a replayed call", recording), [&](void* raw) {
+    queue.submit(work(block_path(context_), recording), [&](void* raw) {
       check(od_get_api(), program_.replay->launch(program_.replay->state, raw, recording.get()));
     });
     count(context_.counters().replays);
   }
 
  private:
-  Queue::Work work(const char* name, std::shared_ptr<const void> kept) const {
-    Queue::Work work{.name = name, .prepared = std::move(kept)};
+  Queue::Work work(std::string name, std::shared_ptr<const void> kept) const {
+    Queue::Work work{.name = std::move(name), .prepared = std::move(kept)};
     placement_.for_each_spot([&](const Placement::Spot& spot, bool is_written) {
       (is_written ? work.writes : work.reads).push_back(spot.storage);
     });
@@ -101,7 +102,7 @@ class Run {
     const auto start = Profiler::Clock::now();
     if (program_.device->has_queues()) {
       Queue& queue = context_.queue(*program_.device);
-      queue.submit(work(plan.op().name, plan.prepared),
+      queue.submit(work(text(block_path(context_), ": ", plan.op().name), plan.prepared),
                    [&](void* raw) { enqueue(instruction, raw); });
       if (context_.profiler) queue.drain();
     } else {

@@ -70,14 +70,15 @@ TEST(DevicePlan, AppendsInPlaceFromCallToCall) {
   EXPECT_GT(session.counted("replays"), 0);
 }
 
-TEST(DevicePlan, ALateFailureNamesTheOperatorWhenObserved) {
+TEST(DevicePlan, ALateFailureNamesTheBlockAndIfObservedTheOperator) {
   const Session session(kLoadLate);
   const Block net = hybrid([](const Tensor& x) { return sqrt(x) + x; });
   const Tensor x = pair(late::kPoison);
   net(x);
-  EXPECT_TRUE(fails([&] { session.context.wait(); }, OD_FAILED, {"a planned call", "poison"}));
+  EXPECT_TRUE(
+      fails([&] { session.context.wait(); }, OD_FAILED, {"Net failed on late:0", "poison"}));
   explain([&] { net(x); });
-  EXPECT_TRUE(fails([&] { session.context.wait(); }, OD_FAILED, {"sqrt", "poison"}));
+  EXPECT_TRUE(fails([&] { session.context.wait(); }, OD_FAILED, {"Net: sqrt failed", "poison"}));
 }
 
 // How many of ten calls are replayed. Each has other values, and the last five another bias.

@@ -161,5 +161,15 @@ TEST(Folding, IsSharedBySignaturesAndRedoneOnlyWhereAParameterChanges) {
   EXPECT_EQ(session.counted("traces"), 1);
 }
 
+TEST(Folding, LeavesScalesAloneWhereNoLayerFollows) {
+  const Session session;
+  const auto factor = [](double value) { return full({2, 1}, value); };
+  const auto centred = [&](const Tensor& in) {
+    return (in * factor(1) + factor(-1e6)) * factor(1000.1) + factor(0.5);
+  };
+  const Tensor x = full({1, 2, 3}, 1000000.25);
+  EXPECT_TRUE(close(hybrid(centred)(x).tensor(), centred(x)));
+}
+
 }  // namespace
 }  // namespace opdock::test

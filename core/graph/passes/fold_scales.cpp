@@ -18,8 +18,8 @@ bool is_per_channel(const Edge& factor, const Descriptor& x) {
   return true;
 }
 
-// Turns (x * a + b) * c + d into x * (a * c) + (b * c + d). Scalars are left alone: adding a large
-// one and taking it away again is a way to round.
+// Turns (x * a + b) * c + d into x * (a * c) + (b * c + d), where a relu and a convolution follow.
+// That rounds otherwise, which matters little in such a layer but may be the point elsewhere.
 void merge_scales(Context& context, Graph& graph) {
   const std::vector<int> uses = graph.uses();
   const std::vector<int> producers = graph.producers();
@@ -40,7 +40,10 @@ void merge_scales(Context& context, Graph& graph) {
     return chain;
   };
   std::vector<std::vector<Node>> merged(nodes.size());
-  for (int index = 0; index < std::ssize(nodes); ++index) {
+  for (const Node& conv : nodes) {
+    const int relu = conv.op != nullptr && conv.is("conv") ? producers[conv.inputs[0]] : kNone;
+    if (relu == kNone || nodes[relu].op == nullptr || !nodes[relu].is("relu")) continue;
+    const int index = producers[nodes[relu].inputs[0]];
     const std::vector<Node*> chain = chain_to(index);
     if (chain.size() < 4) continue;
     const auto emit = [&](const Node* like, EdgeId a, EdgeId b) {
