@@ -82,16 +82,16 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
 
 void run_on_device(KernelFrame& frame, Inputs inputs) {
   const Plan& plan = frame.plan;
-  StorageRef scratch;
+  Storage* scratch = nullptr;
   if (plan.scratch_bytes > 0) {
-    scratch = frame.context.allocate_storage(*plan.device, plan.scratch_bytes);
+    scratch = &frame.context.scratch(*plan.device, plan.scratch_bytes);
     frame.scratch = scratch->buffer();
   }
   if (!plan.device->has_queues()) return run(frame);
 
   Queue::Work work{.name = plan.op().name, .prepared = plan.prepared};
   for (const Tensor* input : inputs) work.reads.push_back(&input->storage());
-  if (scratch) work.writes.push_back(scratch.get());
+  if (scratch != nullptr) work.writes.push_back(scratch);
   bool dynamic = false;
   for (const TensorRef& output : frame.tensors) {
     if (output) work.writes.push_back(&output->storage());

@@ -9,6 +9,7 @@ namespace {
 constexpr double kStepNs = 200;
 constexpr double kTransferNs = 5000;
 // A change of layout reads and writes each byte, and less efficiently than a plain copy does.
+constexpr double kDeviceOverLink = 40;  // how much faster a device's own memory is, nominally
 constexpr double kPassesPerReorder = 3;
 
 DescriptorRef plain_like(const Descriptor& desc) {
@@ -58,6 +59,12 @@ double estimate_ns(const Route& route, const od_machine& machine) {
     if (step.kind == Step::Kind::kTransfer) {
       const Device* remote = (step.to->device()->is_host() ? step.from : step.to)->device();
       total += kTransferNs + bytes / std::max(remote->driver->transfer_bytes_per_ns, 1.0);
+      continue;
+    }
+    if (const Device& device = *step.to->device(); !device.is_host()) {
+      total +=
+          kTransferNs + kPassesPerReorder * bytes /
+                            (kDeviceOverLink * std::max(device.driver->transfer_bytes_per_ns, 1.0));
       continue;
     }
     const bool cached = 4 * bytes <= static_cast<double>(machine.l3_bytes);
