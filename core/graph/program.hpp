@@ -24,8 +24,8 @@ struct Buffer {
 };
 
 struct Place {
-  int buffer;
-  int64_t offset;
+  int buffer = kNone;
+  int64_t offset = 0;
   DescriptorRef desc;
   int origin = buffer;  // where its values were first written, before conversions and nesting
 };
