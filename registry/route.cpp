@@ -9,8 +9,8 @@ namespace {
 constexpr double kStepNs = 200;
 constexpr double kTransferNs = 5000;
 // A change of layout reads and writes each byte, and less efficiently than a plain copy does.
-constexpr double kDeviceOverLink = 40;  // how much faster a device's own memory is, nominally
 constexpr double kPassesPerReorder = 3;
+constexpr double kDeviceOverLink = 40;  // how much faster a device's own memory is, nominally
 
 DescriptorRef plain_like(const Descriptor& desc) {
   return Descriptor::make(Desc::plain(desc), desc.device()->processor());
