@@ -5,8 +5,6 @@
 namespace opdock::onednn {
 namespace {
 
-enum Variant : int64_t { kOwnLayout, kPreferredLayout };
-
 double flops_of(const Signature& call) {
   const DescView w = call.input(1);
   return 2.0 * static_cast<double>(call.output().elements()) *
@@ -20,14 +18,8 @@ int conv_threads(const Signature& call) {
 // oneDNN always chooses the layout of the weights.
 PrimitiveDesc describe_conv(const Signature& call, const dnnl::engine& engine, Variant variant,
                             const Epilogue& epilogue) {
-  const DescView x = call.input(0);
   const std::optional<Window> window = window_of(call);
-  std::optional<MemoryDesc> source = any_layout(dims_of(x));
-  std::optional<MemoryDesc> target = any_layout(dims_of(call.output()));
-  if (variant == kOwnLayout) {
-    source = to_onednn(x);
-    if (source) target = to_onednn(Desc::dense(call.output(), x.layout()));
-  }
+  const auto [source, target] = activations_of(call, variant);
   if (!window || !source || !target) return {};
   const MemoryDesc weights = any_layout(grouped(dims_of(call.input(1)), call.integer("groups")));
   const MemoryDesc bias =

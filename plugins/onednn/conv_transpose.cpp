@@ -5,8 +5,6 @@
 namespace opdock::onednn {
 namespace {
 
-enum Variant : int64_t { kOwnLayout, kPreferredLayout };
-
 double flops_of(const Signature& call) {
   return 2.0 * static_cast<double>(call.input(0).elements()) *
          static_cast<double>(element_count(call.input(1).shape().subspan(1)));
@@ -47,14 +45,8 @@ List swap_channels_and_filters(List list, const Signature& call) {
 }
 
 PrimitiveDesc describe(const Signature& call, const dnnl::engine& engine, Variant variant) {
-  const DescView x = call.input(0);
   const std::optional<Window> window = transposed_window(call);
-  std::optional<MemoryDesc> source = any_layout(dims_of(x));
-  std::optional<MemoryDesc> target = any_layout(dims_of(call.output()));
-  if (variant == kOwnLayout) {
-    source = to_onednn(x);
-    if (source) target = to_onednn(Desc::dense(call.output(), x.layout()));
-  }
+  const auto [source, target] = activations_of(call, variant);
   if (!window || !source || !target) return {};
   const MemoryDesc weights = any_layout(
       swap_channels_and_filters(grouped(dims_of(call.input(1)), call.integer("groups")), call));

@@ -61,6 +61,15 @@ std::optional<Window> window_of(const Signature& call) {
   return window;
 }
 
+std::array<std::optional<MemoryDesc>, 2> activations_of(const Signature& call, Variant variant) {
+  const DescView x = call.input(0);
+  if (variant == kPreferredLayout) {
+    return {any_layout(dims_of(x)), any_layout(dims_of(call.output()))};
+  }
+  const std::optional<MemoryDesc> source = to_onednn(x);
+  return {source, source ? to_onednn(Desc::dense(call.output(), x.layout())) : std::nullopt};
+}
+
 bool is_named(const PrimitiveDesc& desc, std::string_view part) {
   return std::string_view(desc.impl_info_str()).find(part) != std::string_view::npos;
 }

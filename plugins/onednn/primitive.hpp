@@ -20,6 +20,11 @@ bool accept_operands(Query& query);
 // The window of a conv, max_pool or avg_pool; none if it overflows oneDNN's 32-bit arithmetic.
 std::optional<Window> window_of(const Signature& call);
 
+// A convolution's source and result: in the layout of its input, or in the one that oneDNN prefers.
+// Either is missing if oneDNN does not know that layout.
+enum Variant : int64_t { kOwnLayout, kPreferredLayout };
+std::array<std::optional<MemoryDesc>, 2> activations_of(const Signature& call, Variant variant);
+
 // Whether there is an implementation, other than the reference ones: they are hundreds of times
 // slower than the rest.
 bool is_tuned(const PrimitiveDesc& desc);
