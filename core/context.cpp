@@ -75,6 +75,7 @@ void Context::set_queue(const Device& device, void* native) {
 }
 
 void Context::wait() {
+  if (!queues_.empty()) announce_long_work();
   for (const auto& queue : queues_) queue->drain();
   for (const auto& queue : queues_) queue->finish();
 }

@@ -52,6 +52,7 @@ class Context : public od_context {
     const uint64_t hash = call.hash();
     PlanRef& recent = recent_plans_[hash % recent_plans_.size()];
     if (!recent || !recent->key.matches(call, hash)) [[unlikely]] {
+      announce_long_work();
       recent = dispatcher_->plan(call);
     }
     return recent;
@@ -91,6 +92,17 @@ class Context : public od_context {
 
   bool is_observed() const { return observer != nullptr; }
 
+  // See od_context_on_long_work.
+  void announce_long_work() const {
+    if (long_work_notice != nullptr) long_work_notice(long_work_state);
+  }
+  void announce_copy(int64_t bytes) const {
+    constexpr int64_t kMostBriefBytes = 256 << 10;
+    if (bytes > kMostBriefBytes) announce_long_work();
+  }
+
+  void (*long_work_notice)(void* state) = nullptr;
+  void* long_work_state = nullptr;
   void (*observer)(void* state, const od_value* record) = nullptr;
   void* observer_state = nullptr;
   const char* label = nullptr;

@@ -98,6 +98,7 @@ TensorRef create(Context& context, const DescriptorRef& desc,
                  const std::function<void(std::span<std::byte>)>& fill) {
   TensorRef tensor = context.allocate(context.intern(desc));
   const std::span<std::byte> bytes(tensor->data(), desc->bytes());
+  context.announce_copy(desc->bytes());
   fill(bytes);
   if (desc->dtype() == DType::kBool) {  // kernels rely on 0 and 1
     for (std::byte& byte : bytes) byte = std::byte{byte != std::byte{0}};
@@ -156,6 +157,7 @@ void read(Context& context, Tensor& tensor, std::span<std::byte> target) {
          " bytes, but there is room for ", target.size());
   }
   if (target.empty()) return;
+  context.announce_copy(std::ssize(target));
   const DescriptorRef plain = Descriptor::make(Desc::plain(tensor.desc()), &cpu);
   const TensorRef outside =
       make_ref<Tensor>(plain, Storage::wrap(context.runtime(), target.data()), 0);

@@ -123,6 +123,7 @@ void run_on_device(KernelFrame& frame, Inputs inputs) {
 }  // namespace
 
 void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
+  if (!plan.is_brief()) context.announce_long_work();
   const StackArray<od_operand> operands(inputs.size() + outputs.size());
   od_operand* next = &operands[0];
   for (const Tensor* input : inputs) *next++ = input->operand();
@@ -153,6 +154,7 @@ void transfer(Context& context, const Tensor& source, const Tensor& target) {
   const int64_t begin = source.desc().span_begin();
   const int64_t bytes = source.desc().span_bytes();
   if (bytes == 0) return;
+  context.announce_long_work();
   const bool uploads = source.device().is_host();
   const Tensor& remote = uploads ? target : source;
   const Device& device = remote.device();

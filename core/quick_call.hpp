@@ -24,7 +24,9 @@ TensorRef quick_call(Context& context, const Operator& op, od_tensor* const* inp
     operands[i] = input->operand();
   }
   const Plan* plan = context.recent_plan({&op, descs});
-  if (plan == nullptr || !plan->is_simple || plan->scratch_bytes > 0) return nullptr;
+  if (plan == nullptr || !plan->is_simple || plan->scratch_bytes > 0 ||
+      plan->cost_ns >= Plan::kBriefNs)
+    return nullptr;
 
   TensorRef result = context.allocate(plan->outputs[0]);
   operands[kInputs] = result->operand();

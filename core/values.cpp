@@ -58,7 +58,7 @@ std::span<const od_value> checked_items(const od_value& value, int depth) {
   if (depth > registry::kMaxValueNesting) {
     fail(OD_INVALID_ARGUMENT, "a value is nested more than ", registry::kMaxValueNesting, " deep");
   }
-  if (value.kind > OD_MAP) fail(OD_WRONG_TYPE, "a value has the unknown kind ", value.kind);
+  if (value.kind > OD_OBJECT) fail(OD_WRONG_TYPE, "a value has the unknown kind ", value.kind);
   if (value.kind == OD_STRING) given(value.as.string, "a string");
   if (value.kind == OD_INTS) given(value.as.integers, value.count, "a value's integers");
   if (!is_container(value.kind)) return {};
@@ -67,6 +67,13 @@ std::span<const od_value> checked_items(const od_value& value, int depth) {
     if (value.kind == OD_MAP) given(item.key, "the key of a map's entry");
   }
   return items;
+}
+
+bool holds_object(std::span<const od_value> values) {
+  return std::ranges::any_of(values, [](const od_value& value) {
+    return is_container(value.kind) ? holds_object(std::span(value.as.items, value.count))
+                                    : value.kind == OD_OBJECT;
+  });
 }
 
 od_value copy_value(const od_value& value) { return copy_whole(value, nullptr); }

@@ -24,6 +24,9 @@ inline bool is_container(od_kind kind) {
   return kind == OD_LIST || kind == OD_TUPLE || kind == OD_MAP;
 }
 
+// Whether there is an OD_OBJECT in these checked values.
+bool holds_object(std::span<const od_value> values);
+
 inline od_value tuple_of(std::span<const od_value> items) {
   return {nullptr, OD_TUPLE, static_cast<int32_t>(items.size()), {.items = items.data()}};
 }

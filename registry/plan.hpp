@@ -34,6 +34,10 @@ struct Plan {
 
   const Operator& op() const { return *key.call().op; }
 
+  // Work for a device may have to wait for its queue.
+  bool is_brief() const { return cost_ns < kBriefNs && device->is_host(); }
+  static constexpr double kBriefNs = 20e3;
+
   Key key;
   Inference inference;
   How how = How::kKernel;

@@ -74,6 +74,13 @@ OD_FUNCTION(void, context_seed, (od_context* context, uint64_t seed))
 OD_FUNCTION(uint64_t, context_random, (od_context* context))
 OD_FUNCTION(void, context_set_training, (od_context* context, int32_t training))
 OD_FUNCTION(int32_t, context_training, (const od_context* context))
+/* 1 while a hybridized block's forward is being traced through the context. */
+OD_FUNCTION(int32_t, context_is_tracing, (const od_context* context))
+/* `notice` is called, on the calling thread, before a call does what may take more than some tens of
+ * microseconds, and perhaps again. An interpreter lets go of its lock there, and so spares brief
+ * calls that cost. It must not use the runtime. Null stops this. */
+OD_FUNCTION(void, context_on_long_work, (od_context* context, void (*notice)(void* state),
+                                         void* state))
 /* After each operator, `observer` is lent a map that says how it ran and why. It must not use the
  * context. Null stops this. */
 OD_FUNCTION(void, context_observe, (od_context* context,
@@ -136,6 +143,11 @@ OD_FUNCTION(od_error*, call, (od_context* context, const od_operator* op,
                               od_tensor* const* inputs, int32_t input_count,
                               const od_value* attributes, int32_t attribute_count,
                               od_tensor** outputs, int32_t output_count))
+/* That number. It runs only the shape rule. */
+OD_FUNCTION(od_error*, call_result_count, (od_context* context, const od_operator* op,
+                                           od_tensor* const* inputs, int32_t input_count,
+                                           const od_value* attributes, int32_t attribute_count,
+                                           int32_t* count))
 /* Writes the results into `outputs`: exposed tensors of the right shapes and dtypes, which overlap
  * neither an input nor each other. */
 OD_FUNCTION(od_error*, call_into, (od_context* context, const od_operator* op,
@@ -165,6 +177,9 @@ OD_FUNCTION(od_error*, block_call_into, (od_context* context, od_block* block,
 /* While it is active, forward is traced once for each signature, and calls run the planned graph.
  * Either way, this forgets the block's traces. */
 OD_FUNCTION(od_error*, block_hybridize, (od_block* block, int32_t active))
+/* Says that forward has changed by some means of the host's: every block that has traced it will
+ * trace again. */
+OD_FUNCTION(od_error*, block_invalidate, (od_block* block))
 /* A name may be a path through children, as in "encoder.dense.weight". Setting null removes. A
  * child's own name has no dot, and no block may contain itself. */
 OD_FUNCTION(od_error*, block_set_parameter, (od_block* block, const char* name, od_tensor* tensor))
@@ -191,6 +206,7 @@ OD_FUNCTION(od_error*, block_save_parameters, (od_context* context, od_block* bl
                                                const char* path))
 OD_FUNCTION(od_error*, block_set_child, (od_block* block, const char* name, od_block* child))
 OD_FUNCTION(od_error*, block_child, (od_block* block, const char* name, od_block** child))
+OD_FUNCTION(int32_t, block_child_count, (const od_block* block))
 /* Hooks run in the order of adding. A hybridized block that calls a hooked one runs eagerly. After
  * an error from adding, the hook's destroy is not called. */
 OD_FUNCTION(od_error*, block_add_hook, (od_block* block, const od_hook_def* hook, int64_t* id))

@@ -102,6 +102,10 @@ typedef uint32_t od_kind;
 #define OD_LIST 7U   /* as.items[count] */
 #define OD_TUPLE 8U  /* as.items[count] */
 #define OD_MAP 9U    /* as.items[count], each with a key */
+/* as.object: anything else of the host's, which the runtime passes on and neither reads nor owns.
+ * The host keeps it alive until its outermost call returns. A call that takes or gives one is
+ * eager. */
+#define OD_OBJECT 10U
 
 /* An attribute, an argument or result of a block, or a report.
  *
@@ -118,6 +122,7 @@ typedef struct od_value {
     const int64_t* integers;
     od_tensor* tensor;
     const struct od_value* items;
+    void* object;
   } as;
 } od_value;
 

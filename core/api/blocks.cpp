@@ -48,6 +48,7 @@ od_error* od_block_make(od_context* context, const char* type, const od_value* o
 od_error* od_block_load(od_context* context, const char* path, od_block** block) {
   return entering(context, [&](Context& own) {
     const od_format_def& format = own.dispatcher().catalog().format_for(given(path, "the path"));
+    own.announce_long_work();
     make_block(block,
                [&](od_block** made) { return format.load(format.state, context, path, made); });
   });
@@ -88,6 +89,10 @@ od_error* od_block_call_into(od_context* context, od_block* block, const od_valu
 
 od_error* od_block_hybridize(od_block* block, int32_t active) {
   return guarded([&] { unwrap(block).hybridize(active != 0); });
+}
+
+od_error* od_block_invalidate(od_block* block) {
+  return guarded([&] { unwrap(block).change_structure(); });
 }
 
 od_error* od_block_set_parameter(od_block* block, const char* name, od_tensor* tensor) {
@@ -141,6 +146,10 @@ od_error* od_block_child(od_block* block, const char* name, od_block** child) {
     od_block*& slot = result_slot(child);
     slot = unwrap(block).child(given(name, "the name")).detach();
   });
+}
+
+int32_t od_block_child_count(const od_block* block) {
+  return block != nullptr ? static_cast<const Block*>(block)->child_count() : 0;
 }
 
 od_error* od_block_report(od_block* block, od_value* report) {

@@ -13,6 +13,7 @@ template <class Body>
 od_error* with_file(od_context* context, const char* path, const Body& body) {
   return entering(context, [&](Context& own) {
     stop_tracing(own, "it reads or writes a file");
+    own.announce_long_work();
     body(own, std::string(given(path, "the path")));
   });
 }

@@ -117,6 +117,17 @@ int32_t od_context_training(const od_context* context) {
   return context != nullptr && static_cast<const Context*>(context)->training ? 1 : 0;
 }
 
+int32_t od_context_is_tracing(const od_context* context) {
+  return context != nullptr && static_cast<const Context*>(context)->trace != nullptr ? 1 : 0;
+}
+
+void od_context_on_long_work(od_context* context, void (*notice)(void* state), void* state) {
+  if (auto* own = static_cast<Context*>(context)) {
+    own->long_work_notice = notice;
+    own->long_work_state = state;
+  }
+}
+
 void od_context_observe(od_context* context, void (*observer)(void* state, const od_value* record),
                         void* state) {
   if (auto* own = static_cast<Context*>(context)) {

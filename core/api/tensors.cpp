@@ -36,6 +36,7 @@ class Arguments {
            context.trace->record(op, tensors_.span(), attributes, outputs);
   }
 
+  Inputs inputs() const { return tensors_.span(); }
   Inputs real_inputs(Context& context) const {
     for (Tensor*& tensor : tensors_.span()) tensor = &real(context, *tensor);
     return tensors_.span();
@@ -64,6 +65,7 @@ const Tensor& addressed(Context& context, od_tensor* tensor) {
 const Tensor& expose(Context& context, const Tensor& tensor) {
   // A transfer to a device may still be reading host memory.
   if (own_device(context, &tensor.device()).is_host()) context.wait();
+  if (!tensor.device().is_host()) context.announce_long_work();
   wait_for(tensor.storage());
   tensor.storage().expose();
   context.runtime().raise_block_epoch();
@@ -182,6 +184,19 @@ od_error* od_call(od_context* context, const od_operator* op, od_tensor* const* 
       }
     }
     any_call(own, op, inputs, input_count, attributes, attribute_count, outputs, output_count);
+  });
+}
+
+od_error* od_call_result_count(od_context* context, const od_operator* op, od_tensor* const* inputs,
+                               int32_t input_count, const od_value* attributes,
+                               int32_t attribute_count, int32_t* count) {
+  return entering(context, [&](Context& own) {
+    int32_t& slot = result_slot(count);
+    const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
+    const Request request(arguments.op, arguments.inputs(), arguments.attributes);
+    const opdock::registry::Inference inference(od_get_api(), request.call, own.runtime().cpu(),
+                                                own.dispatcher().machine());
+    slot = static_cast<int32_t>(inference.results().size());
   });
 }
 

@@ -256,6 +256,11 @@ std::vector<NamedList<BlockRef>::Entry> Block::children() const {
   return {children_.entries().begin(), children_.entries().end()};
 }
 
+int32_t Block::child_count() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<int32_t>(children_.entries().size());
+}
+
 bool Block::contains(const Block& block, int depth) const {
   if (depth >= registry::kMaxCallNesting) {
     fail(OD_INVALID_ARGUMENT, "blocks are nested more than ", registry::kMaxCallNesting, " deep");

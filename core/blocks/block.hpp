@@ -52,7 +52,9 @@ class Block : public od_block, public registry::Counted<Block> {
 
   // Changes when a child is set, or a parameter or hook added or removed; not for a descendant's.
   uint64_t structure() const { return structure_.load(std::memory_order_acquire); }
+  void change_structure();
   std::vector<NamedList<BlockRef>::Entry> children() const;
+  int32_t child_count() const;
   // Whether `block` is this one or a descendant.
   bool contains(const Block& block, int depth = 0) const;
   // Of its first parameter, depth first; null if it has none.
@@ -69,7 +71,6 @@ class Block : public od_block, public registry::Counted<Block> {
   BlockRef owner_of(std::string_view& path);
   BlockRef own_child(std::string_view name) const;
   void check_parameter(std::string_view path, const Tensor& tensor) const;
-  void change_structure();
   bool is_watched(const Context& context) const {
     return context.trace != nullptr || context.summary != nullptr || context.profiler ||
            hooks_.any();

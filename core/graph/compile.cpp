@@ -80,6 +80,10 @@ std::shared_ptr<const Program> Compiled::plan(Context& context, Graph graph, Inp
     auto program = std::make_shared<Program>(lower(context, graph, *device));
     if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *program);
     assign_memory(*program, policy.runs(Pass::kReuseMemory));
+    double cost_ns = 0;
+    for (const Instruction& instruction : program->instructions)
+      cost_ns += (instruction.tail ? instruction.tail : instruction.plan)->cost_ns;
+    program->is_brief = cost_ns < Plan::kBriefNs && device->is_host();
     // A recording would repeat the random numbers too.
     if (policy.replay && device->has_queues() && std::ranges::all_of(graph.nodes, &Node::is_pure)) {
       program->replay = context.dispatcher().catalog().replay_of(*device);

@@ -28,6 +28,10 @@ std::vector<TensorRef> real_tensors(Context& context, Inputs tensors) {
 od_value Hybrid::call(const Invocation& call) {
   Context& context = call.context;
   if (std::ranges::any_of(call.leaves, &Tensor::placeholder)) return call_with_real_leaves(call);
+  if (holds_object(call.arguments)) {
+    warn(context, "an argument is of a type that a trace cannot hold");
+    return block_.run_eagerly(call);
+  }
   EntryRef entry = find(call);
   if (entry && entry->checked_at != context.runtime().block_epoch())
     entry = refresh(context, entry);
@@ -146,6 +150,8 @@ od_value Hybrid::trace(const Invocation& call) {
   const Leaves leaves({&result.get(), 1});
   std::vector<TensorRef> tensors(leaves.tensors().size());
   traced->result = OwnedValue(copy_value(result.get(), tensors));
+  if (holds_object({&result.get(), 1}))
+    stop_tracing(context, "its result is of a type that a trace cannot hold");
   if (trace->is_abandoned()) {
     tensors = real_tensors(context, leaves.tensors());
   } else {
@@ -160,6 +166,7 @@ od_value Hybrid::trace(const Invocation& call) {
     result = OwnedValue(copy_value(traced->result.get(), tensors));
     return call.outputs ? deliver(context, result, *call.outputs) : result.release();
   }
+  context.announce_long_work();
   Graph graph = std::move(trace->graph());
   entry->parameters = trace->parameters();
   trace.reset();

@@ -68,6 +68,7 @@ struct Program : std::enable_shared_from_this<Program> {
   int64_t scratch_bytes = 0;
   size_t most_operands = 0;
   bool has_only_views = false;
+  bool is_brief = false;  // as a Plan
 
   int add_buffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));

@@ -156,6 +156,7 @@ class Run {
 
 void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
                  Inputs arguments, Outputs results) {
+  if (!program.is_brief) context.announce_long_work();
   const bool is_given = !results.empty() && results[0];
   const Placement placement(context, program, bound, arguments, is_given ? results : Outputs());
   Run(context, program, placement).run();

@@ -1,46 +1,32 @@
 // Blocks that compute nothing themselves: Sequential, Flatten and Identity.
-#include <atomic>
-
 #include "nn/layer.hpp"
 #include "opdock/cpp/movement.hpp"
 
 namespace opdock::nn {
 namespace {
 
-// The children "0", "1", ..., up to the first that is missing.
-std::vector<Block> steps_of(const Block& self) {
-  std::vector<Block> steps;
-  for (;;) {
-    Block step(self.api(), nullptr);
-    od_error* error = self.api()->block_child(self.get(), text(steps.size()).c_str(), step.slot());
-    if (error != nullptr && self.api()->error_code(error) == OD_NOT_FOUND) {
-      self.api()->error_release(error);
-      return steps;
-    }
-    check(self.api(), error);
-    steps.push_back(std::move(step));
-  }
-}
-
-void refuse_stray_children(const Block& self, size_t steps) {
+[[noreturn]] void refuse_stray_children(const Block& self) {
   const Value report = self.report();
-  const std::vector<Value>& children = report["children"].items();
-  if (children.size() == steps) return;
   Names names;
-  for (const Value& name : children) names.emplace_back(name.string());
+  for (const Value& name : report["children"].items()) names.emplace_back(name.string());
   fail(OD_INVALID_ARGUMENT, "the children are named ", listed(names),
        ", but must be numbered from 0 without a gap");
 }
 
+std::vector<Block> steps_of(const Block& self) {
+  std::vector<Block> steps(self.child_count());
+  try {
+    for (size_t i = 0; i < steps.size(); ++i) steps[i] = self.child(text(i));
+  } catch (const Error& error) {
+    if (error.code() == OD_NOT_FOUND) refuse_stray_children(self);
+    throw;
+  }
+  return steps;
+}
+
 Block sequential(const Options& options) {
-  // A report lists every parameter, so the names are checked only when the length changes.
-  const auto checked_length = std::make_shared<std::atomic<size_t>>(SIZE_MAX);
-  return Block::define(options.type(), [=](const Block& self, const Value& arguments) {
+  return Block::define(options.type(), [](const Block& self, const Value& arguments) {
     const std::vector<Block> steps = steps_of(self);
-    if (steps.size() != *checked_length) {
-      refuse_stray_children(self, steps.size());
-      *checked_length = steps.size();
-    }
     if (steps.empty()) return arguments.items().size() == 1 ? arguments[0] : arguments;
     Value result = steps[0].call(arguments.items());
     for (const Block& step : std::span(steps).subspan(1)) result = step(std::move(result));

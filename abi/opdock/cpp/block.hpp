@@ -102,6 +102,9 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     check(api(), table()->block_hybridize(get(), active ? 1 : 0));
   }
 
+  // See od_block_invalidate.
+  void invalidate() const { check(api(), table()->block_invalidate(get())); }
+
   Tensor parameter(const std::string& name) const {
     Tensor tensor(table(), nullptr);
     const ContextScope* scope = ContextScope::current_if_any();
@@ -150,6 +153,7 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     check(api(), api()->block_child(get(), name.c_str(), block.slot()));
     return block;
   }
+  int child_count() const { return table()->block_child_count(get()); }
   void set_child(const std::string& name, const Block& child) const {
     check(api(), table()->block_set_child(get(), name.c_str(), child.get()));
   }

@@ -29,6 +29,7 @@ class Value {
     if (kind_ == OD_FLOAT) real_ = raw.as.real;
     if (kind_ == OD_STRING) string_ = raw.as.string;
     if (kind_ == OD_INTS) ints_.assign(raw.as.integers, raw.as.integers + raw.count);
+    if (kind_ == OD_OBJECT) object_ = raw.as.object;
     if (kind_ == OD_TENSOR) tensor_ = Tensor::share(api, raw.as.tensor);
     for (int i = 0; is_container() && i < raw.count; ++i) items_.emplace_back(api, raw.as.items[i]);
   }
@@ -64,6 +65,7 @@ class Value {
   const std::string& string() const { return as(OD_STRING).string_; }
   const Shape& ints() const { return as(OD_INTS).ints_; }
   const Tensor& tensor() const { return as(OD_TENSOR).tensor_; }
+  void* object() const { return as(OD_OBJECT).object_; }
   const std::vector<Value>& items() const { return is_container() ? items_ : as(OD_LIST).items_; }
 
   const Value* find(std::string_view key) const {
@@ -88,9 +90,17 @@ class Value {
   }
 
   static std::string_view name_of_kind(od_kind kind) {
-    constexpr std::array<std::string_view, 10> kNames{
-        "none",     "a flag", "an integer", "a float", "a string", "a list of integers",
-        "a tensor", "a list", "a tuple",    "a map"};
+    constexpr std::array<std::string_view, 11> kNames{"none",
+                                                      "a flag",
+                                                      "an integer",
+                                                      "a float",
+                                                      "a string",
+                                                      "a list of integers",
+                                                      "a tensor",
+                                                      "a list",
+                                                      "a tuple",
+                                                      "a map",
+                                                      "an object of the host's"};
     return kind < kNames.size() ? kNames[kind] : "a value of an unknown kind";
   }
 
@@ -115,6 +125,7 @@ class Value {
   od_kind kind_ = OD_NONE;
   int64_t integer_ = 0;
   double real_ = 0;
+  void* object_ = nullptr;
   std::string key_;
   std::string string_;
   Shape ints_;
@@ -150,6 +161,7 @@ class LentValues {
       if (raw.kind == OD_FLOAT) raw.as.real = value.real();
       if (raw.kind == OD_STRING) raw.as.string = value.string().c_str();
       if (raw.kind == OD_TENSOR) raw.as.tensor = value.tensor().get();
+      if (raw.kind == OD_OBJECT) raw.as.object = value.object();
       if (raw.kind == OD_INTS) {
         raw.count = static_cast<int32_t>(value.ints().size());
         raw.as.integers = value.ints().data();
