@@ -1,6 +1,6 @@
 # Each folder here is a project of its own, which tests/kit builds against the installed package.
 # These targets only put their sources in compile_commands.json, for editors and linters.
-add_library(sample_plugins OBJECT EXCLUDE_FROM_ALL tiny/tiny.c acme/acme.cpp)
+add_library(sample_plugins OBJECT EXCLUDE_FROM_ALL tiny/tiny.c)
 target_link_libraries(sample_plugins PRIVATE opdock::abi)
 
 find_package(OpenCL QUIET)

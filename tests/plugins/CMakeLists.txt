@@ -3,6 +3,7 @@ set(OPDOCK_PLUGIN_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
 
 opdock_add_plugin(late late/kernels.cpp late/plugin.cpp)
 opdock_add_plugin(future future.c)
+opdock_add_plugin(acme ${PROJECT_SOURCE_DIR}/samples/plugins/acme/acme.cpp)
 
 add_library(opdock_foreign MODULE foreign.c)
 set_target_properties(opdock_foreign PROPERTIES

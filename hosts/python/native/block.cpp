@@ -1,0 +1,250 @@
+#include "native/block.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "native/exchange.hpp"
+
+namespace opdock::python {
+namespace {
+
+struct Parts {
+  Block block;  // made on first use, unless a plugin's block takes its place
+  Self self;
+  nb::set parameter_names;
+};
+
+struct BlockObject {
+  PyObject base;
+  Parts* parts;
+};
+
+PyTypeObject* block_type = nullptr;
+
+Parts& parts_of(PyObject* self) { return *reinterpret_cast<BlockObject*>(self)->parts; }
+
+Parts& checked_parts(nb::handle object) {
+  if (PyObject_TypeCheck(object.ptr(), block_type) == 0) {
+    fail(OD_WRONG_TYPE, "expected a block, but got ", Py_TYPE(object.ptr())->tp_name);
+  }
+  return parts_of(object.ptr());
+}
+
+const Block& own_block(PyObject* self) {
+  Parts& parts = parts_of(self);
+  if (!parts.block) [[unlikely]] {
+    parts.block = define_block(Py_TYPE(self)->tp_name, parts.self);
+  }
+  return parts.block;
+}
+
+PyObject* create(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keywords*/) {
+  return slot([&] {
+    nb::object self = checked(type->tp_alloc(type, 0));
+    reinterpret_cast<BlockObject*>(self.ptr())->parts =
+        std::make_unique<Parts>(Parts{{}, std::make_shared<PyObject*>(self.ptr()), {}}).release();
+    return self;
+  });
+}
+
+void deallocate(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  if (const std::unique_ptr<Parts> parts{reinterpret_cast<BlockObject*>(self)->parts}) {
+    *parts->self = nullptr;
+  }
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+// Lets go of the objects that the forwards of one call have returned.
+class Keeping {
+ public:
+  explicit Keeping(Thread& thread) : thread_(thread), count_(thread.kept.size()) {}
+  Keeping(const Keeping&) = delete;
+  Keeping& operator=(const Keeping&) = delete;
+  ~Keeping() {
+    // One at a time, since a finalizer may call a block.
+    while (thread_.kept.size() > count_) {
+      const nb::object last = std::move(thread_.kept.back());
+      thread_.kept.pop_back();
+    }
+  }
+
+ private:
+  Thread& thread_;
+  size_t count_;
+};
+
+PyObject* call(PyObject* self, PyObject* positional, PyObject* keywords) {
+  return slot([&] {
+    Thread& thread = Thread::current();
+    const Keeping keeping(thread);
+    Lent arguments(Lent::Arrays::kBorrow);
+    arguments.add_arguments(positional, keywords);
+    OwnedValue result;
+    thread.check(od_block_call(thread.get(), own_block(self).get(), arguments.data(),
+                               arguments.count(), &result));
+    if (result.kind != OD_TENSOR || result.key != nullptr) {
+      return to_python(result, arguments.loans());
+    }
+    result.kind = OD_NONE;
+    return arguments.loans().result(result.as.tensor);
+  });
+}
+
+void call_into(nb::handle self, const nb::list& targets, const nb::tuple& positional,
+               const nb::dict& keywords) {
+  Thread& thread = Thread::current();
+  const Keeping keeping(thread);
+  Handles outputs;
+  for (const nb::handle target : targets) outputs.add(destination(target));
+  Lent arguments(Lent::Arrays::kBorrow);
+  arguments.add_arguments(positional.ptr(), keywords.ptr());
+  thread.check(od_block_call_into(thread.get(), block_of(self).get(), arguments.data(),
+                                  arguments.count(), outputs.data(), outputs.count()));
+}
+
+nb::object summary(nb::handle self, const nb::tuple& positional, const nb::dict& keywords) {
+  Thread& thread = Thread::current();
+  const Keeping keeping(thread);
+  Lent arguments(Lent::Arrays::kBorrow);
+  arguments.add_arguments(positional.ptr(), keywords.ptr());
+  OwnedValue text;
+  thread.check(od_block_summary(thread.get(), block_of(self).get(),
+                                arguments.count() > 0 ? arguments.data() : nullptr,
+                                arguments.count(), &text));
+  return to_python(text);
+}
+
+// A write through it sets the parameter too.
+nb::object parameter(nb::handle self, const nb::str& name) {
+  const Block& block = block_of(self);
+  const std::string path = name.c_str();
+  nb::object tensor = to_python(in_runtime([&] { return block.parameter(path); }));
+  as_tensor_object(tensor).owner = Block(block).release();
+  as_tensor_object(tensor).name = Py_NewRef(name.ptr());
+  return tensor;
+}
+
+PyObject* get_attribute(PyObject* self, PyObject* name) {
+  const int is_parameter = PySet_Contains(parts_of(self).parameter_names.ptr(), name);
+  if (is_parameter <= 0) return is_parameter == 0 ? PyObject_GenericGetAttr(self, name) : nullptr;
+  return slot([&] { return parameter(self, nb::borrow<nb::str>(name)); });
+}
+
+void take_over(nb::handle self, Block block) {
+  Parts& parts = checked_parts(self);
+  if (parts.block) {
+    fail(OD_WRONG_TYPE, Py_TYPE(self.ptr())->tp_name,
+         " must call super().__init__ once, before it sets parameters or children");
+  }
+  parts.block = std::move(block);
+}
+
+void make(nb::handle self, const std::string& type, const nb::dict& options) {
+  Thread& thread = Thread::current();
+  Lent lent(Lent::Arrays::kCopy);
+  lent.add_keywords(options);
+  Block block(thread.api(), nullptr);
+  thread.check(od_block_make(thread.get(), type.c_str(), lent.data(), lent.count(), block.slot()));
+  take_over(self, std::move(block));
+}
+
+void set_parameters(nb::handle self, const nb::dict& map, uint32_t flags) {
+  Thread& thread = Thread::current();
+  Lent lent(Lent::Arrays::kCopy);
+  lent.add(map);
+  thread.check(od_block_set_parameters(thread.get(), block_of(self).get(), lent.data(), flags));
+}
+
+template <class Function, class... Extra>
+void add_method(const char* name, Function function, const Extra&... extra) {
+  nb::cpp_function_def(function, nb::scope(reinterpret_cast<PyObject*>(block_type)), nb::name(name),
+                       nb::is_method(), extra...);
+}
+
+void add_parameter_methods() {
+  add_method("_parameter_names",
+             [](nb::handle self) { return checked_parts(self).parameter_names; });
+  add_method("_parameter", parameter);
+  add_method(
+      "_set_parameter",
+      [](nb::handle self, const std::string& name, const std::optional<Tensor>& tensor) {
+        block_of(self).set_parameter(name, tensor.value_or(Tensor()));
+      },
+      nb::arg(), nb::arg().none());
+  add_method(
+      "_defer_parameter",
+      [](nb::handle self, const std::string& name, const std::optional<Shape>& shape,
+         od_dtype dtype) {
+        block_of(self).defer_parameter(
+            {name, dtype != 0 ? std::optional(static_cast<DType>(dtype)) : std::nullopt, shape});
+      },
+      nb::arg(), nb::arg().none(), nb::arg());
+  add_method("_init_parameter", [](nb::handle self, const char* name, const Tensor& tensor) {
+    Thread& thread = Thread::current();
+    thread.check(od_block_init_parameter(thread.get(), block_of(self).get(), name, tensor.get()));
+  });
+  add_method("_set_parameters", set_parameters);
+  add_method("_load_parameters", [](nb::handle self, const nb::bytes& path, uint32_t flags) {
+    Thread& thread = Thread::current();
+    thread.check(od_block_load_parameters(thread.get(), block_of(self).get(), path.c_str(), flags));
+  });
+  add_method("_save_parameters", [](nb::handle self, const nb::bytes& path) {
+    Thread& thread = Thread::current();
+    thread.check(od_block_save_parameters(thread.get(), block_of(self).get(), path.c_str()));
+  });
+}
+
+void add_structure_methods() {
+  add_method("_make", make);
+  add_method("_load", [](nb::handle self, const nb::bytes& path) {
+    const std::string file = path.c_str();
+    take_over(self, in_runtime([&] { return load(file); }));
+  });
+  add_method("_become_child", [](nb::handle self, nb::handle parent, const std::string& name) {
+    take_over(self, block_of(parent).child(name));
+  });
+  add_method(
+      "_set_child",
+      [](nb::handle self, const std::string& name, nb::handle child) {
+        block_of(self).set_child(name, child.is_none() ? Block() : block_of(child));
+      },
+      nb::arg(), nb::arg().none());
+  add_method("_report", [](nb::handle self) { return to_python(block_of(self).report()); });
+  add_method("_hybridize", [](nb::handle self, bool active) { block_of(self).hybridize(active); });
+  // A forward that counts its calls must not undo its own trace.
+  add_method("_invalidate", [](nb::handle self) {
+    const Block& block = checked_parts(self).block;
+    if (block && Thread::current().callback_depth == 0) block.invalidate();
+  });
+  add_method("_add_hook", [](nb::handle self, int64_t key, bool before, bool after) {
+    return add_hook(block_of(self), checked_parts(self).self, key, before, after);
+  });
+  add_method("_remove_hook", [](nb::handle self, int64_t id) { block_of(self).remove_hook(id); });
+}
+
+}  // namespace
+
+const Block& block_of(nb::handle object) {
+  checked_parts(object);
+  return own_block(object.ptr());
+}
+
+void add_block_type(nb::module_& module) {
+  std::array<PyType_Slot, 5> slots{
+      {type_slot(Py_tp_new, create), type_slot(Py_tp_dealloc, deallocate),
+       type_slot(Py_tp_call, call), type_slot(Py_tp_getattro, get_attribute)}};
+  PyType_Spec spec{"opdock._native.BlockBase", sizeof(BlockObject), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots.data()};
+  const nb::handle type = checked(PyType_FromSpec(&spec)).release();
+  block_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  module.attr("BlockBase") = type;
+  add_method("_call_into", call_into);
+  add_method("_summary", summary);
+  add_parameter_methods();
+  add_structure_methods();
+}
+
+}  // namespace opdock::python

@@ -1,0 +1,13 @@
+// BlockBase, which holds a block's handle and calls it. opdock._block builds Block on it.
+#pragma once
+
+#include "native/callbacks.hpp"
+
+namespace opdock::python {
+
+// Throws TypeError for any other object.
+const Block& block_of(nb::handle object);
+
+void add_block_type(nb::module_& module);
+
+}  // namespace opdock::python

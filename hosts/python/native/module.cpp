@@ -1,0 +1,28 @@
+// opdock._native: a thin host over the C ABI. The package's Python files give it its manners.
+#include "native/block.hpp"
+#include "native/exchange.hpp"
+#include "native/operator.hpp"
+#include "native/runtime.hpp"
+
+using namespace opdock::python;
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  // Its types live as long as the process, and so do their methods.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator([](const std::exception_ptr& exception, void* /*state*/) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const opdock::Error& error) {
+      raise(error);
+    }
+  });
+  // A daemon thread must not be in a kernel when the libraries' static objects go.
+  Py_AtExit(Thread::wait_for_others);
+
+  add_tensor_type(module);
+  add_operator_type(module);
+  add_block_type(module);
+  add_operands(module);
+  add_exchange(module);
+  add_runtime(module);
+}

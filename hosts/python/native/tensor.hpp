@@ -1,0 +1,48 @@
+// The Tensor type. It is a bare CPython type, because a nanobind class costs more to make and to
+// call than a small operator takes.
+#pragma once
+
+#include "native/errors.hpp"
+
+namespace opdock::python {
+
+struct TensorObject {
+  PyObject base;
+  od_tensor* handle;  // null while a thread writes through it
+  // For a block's attribute: the parameter that a write also sets.
+  od_block* owner;
+  PyObject* name;
+  PyObject* weak_references;
+};
+
+inline PyTypeObject* tensor_type = nullptr;
+
+inline bool is_tensor(nb::handle object) { return Py_TYPE(object.ptr()) == tensor_type; }
+inline TensorObject& as_tensor_object(nb::handle object) {
+  return *reinterpret_cast<TensorObject*>(object.ptr());
+}
+
+od_tensor* wait_for_writer(const TensorObject& tensor);
+
+// Borrowed, until Python code runs or the lock is let go.
+inline od_tensor* handle_of(nb::handle object) {
+  const TensorObject& tensor = as_tensor_object(object);
+  return tensor.handle != nullptr ? tensor.handle : wait_for_writer(tensor);
+}
+inline Tensor tensor_of(nb::handle object) {
+  return Tensor::share(od_get_api(), handle_of(object));
+}
+
+// Takes over the reference, even if it throws.
+nb::object adopt(od_tensor* handle);
+inline nb::object to_python(Tensor tensor) { return adopt(tensor.release()); }
+
+// Runs change(tensor) on the object's own handle, so that it may write in place.
+void modify(nb::handle object, const std::function<void(Tensor&)>& change);
+
+// Gives the code of one of the package's DType objects; 0 for anything else.
+od_dtype dtype_code(nb::handle object);
+
+void add_tensor_type(nb::module_& module);
+
+}  // namespace opdock::python

@@ -1,0 +1,374 @@
+"""Blocks: a forward function with parameters and children."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from opdock import _native
+from opdock._dtypes import DType, DTypeLike, as_dtype
+from opdock._exchange import TensorLike
+from opdock._files import Path, existing, writable
+from opdock._native import Tensor
+
+BeforeHook = Callable[["Block", tuple[Any, ...], dict[str, Any]], object]
+AfterHook = Callable[["Block", tuple[Any, ...], dict[str, Any], Any], Any]
+
+_hook_keys = itertools.count()
+
+
+class Port(NamedTuple):
+    """A tensor that a block takes or gives. None stands for any dtype, rank or extent."""
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | None, ...] | None
+
+
+class Hook(NamedTuple):
+    """What `Block.add_hook` gives. In a `with` statement, it is removed at the end."""
+
+    remove: Callable[[], None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+def _port(report: Mapping[str, Any]) -> Port:
+    dtype, shape = report["dtype"], report["shape"]
+    extents = None if shape is None else tuple(None if extent < 0 else extent for extent in shape)
+    return Port(report["name"], dtype and as_dtype(dtype), extents)
+
+
+def _flags(allow_missing: bool, allow_extra: bool) -> int:
+    return bool(allow_missing) | bool(allow_extra) << 1
+
+
+def _is_tensor_like(value: object) -> bool:
+    kind = getattr(getattr(value, "dtype", None), "kind", "f")
+    return hasattr(type(value), "__dlpack__") and kind in "biuf"
+
+
+def _grouped(value: Any) -> Any:
+    """A list, tuple or dict of blocks becomes a block."""
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    if not items or not all(isinstance(item, Block) for item in items):
+        return value
+    from opdock._containers import BlockDict, BlockList
+
+    return BlockDict(value) if type(value) is dict else BlockList(value)
+
+
+class Block(_native.BlockBase):
+    """Subclass it, define `forward`, and call the instance.
+
+    A tensor or an array that is assigned to an attribute is a parameter, and a block is a child; so
+    is a list or dict of blocks. `forward` gets its arguments as values: changing a tensor, list or
+    dict there does not change the caller's.
+    """
+
+    __children: dict[str, Block]
+    __hooks: dict[int, tuple[BeforeHook | None, AfterHook | None]]
+    __hybridized: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self).update(_Block__children={}, _Block__hooks={}, _Block__hybridized=False)
+        return self
+
+    def __init__(self) -> None:
+        pass
+
+    # Any signature will do, and a subclass's own then holds for the type checker.
+    forward: Callable[..., Any]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[no-redef]
+        """Computes the result. Call the block itself, not this."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    def hybridize(self, active: bool = True) -> Self:
+        """Has `forward` traced once for each signature, and calls run a planned graph."""
+        self._hybridize(bool(active))
+        vars(self)["_Block__hybridized"] = bool(active)
+        return self
+
+    def call_into(
+        self, out: TensorLike | Sequence[TensorLike], /, *args: Any, **kwargs: Any
+    ) -> None:
+        """Calls the block, and writes the tensors of its result, depth first, into these arrays."""
+        self._call_into(list(out) if isinstance(out, list | tuple) else [out], args, kwargs)
+
+    def summary(self, *args: Any, **kwargs: Any) -> str:
+        """A table of the block and its descendants. With arguments, it shows what each gave."""
+        return self._summary(args, kwargs)
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        """The inputs that a loaded model declares."""
+        return [_port(port) for port in self._report()["inputs"]]
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        """The outputs that a loaded model declares."""
+        return [_port(port) for port in self._report()["outputs"]]
+
+    # Attributes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(getattr(type(self), name, None), "__set__"):
+            return object.__setattr__(self, name, value)
+        value = _grouped(value)
+        if isinstance(value, Block):
+            self.set_child(name, value)
+            vars(self)[name] = value
+            return
+        if _is_tensor_like(value):
+            return self.set_parameter(name, value)
+        if value is not None and (name in self.__children or name in self._parameter_names()):
+            kind = "child takes a block" if name in self.__children else "parameter takes a tensor"
+            raise TypeError(f"{name}: this {kind} or None, not {type(value).__name__}")
+        self.__forget(name)
+        vars(self)[name] = value
+        self._invalidate()
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self.__children and name not in self._parameter_names():
+            object.__delattr__(self, name)
+        self.__forget(name)
+        self._invalidate()
+
+    def __forget(self, name: str, keep: str = "") -> None:
+        if name in self._parameter_names() and keep != "parameter":
+            self._set_parameter(name, None)
+            self._parameter_names().discard(name)
+        if name in self.__children and keep != "child":
+            self._set_child(name, None)
+            del self.__children[name]
+        vars(self).pop(name, None)
+
+    def __dir__(self) -> Iterable[str]:
+        return [*super().__dir__(), *self._parameter_names()]
+
+    def __repr__(self) -> str:
+        lines = [f"{name}: {child!r}" for name, child in self.__children.items()]
+        nested = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ")
+        return f"{type(self).__name__}({self._described()}{nested}{nested and chr(10)})"
+
+    def _described(self) -> str:
+        return ""
+
+    # Children
+
+    def children(self) -> dict[str, Block]:
+        """The block's own children, by name."""
+        return dict(self.__children)
+
+    def child(self, path: str) -> Block:
+        """A descendant, such as "encoder.0"."""
+        block: Block = self
+        for name in path.split("."):
+            if name not in block.__children:
+                known = ", ".join(block.__children) or "none"
+                raise ValueError(f'{type(block).__name__} has no child "{name}"; it has {known}')
+            block = block.__children[name]
+        return block
+
+    def set_child(self, path: str, block: Block | None) -> None:
+        """Adds or replaces a descendant. None removes it."""
+        owner, name = self.__owner_of(path)
+        if block is not None:
+            owner._set_child(name, block)
+        owner.__forget(name, keep="" if block is None else "child")
+        if block is not None:
+            owner.__hold(name, block)
+
+    def __hold(self, name: str, child: Block) -> None:
+        self.__children[name] = child
+        # A child that is named like a method of ours is reached by `child`, unless it is assigned.
+        if not callable(getattr(type(self), name, None)):
+            vars(self)[name] = child
+
+    def __owner_of(self, path: str) -> tuple[Block, str]:
+        parent, _, name = path.rpartition(".")
+        return self.child(parent) if parent else self, name
+
+    def _take_stock(self) -> None:
+        """Learns the parameters and children that a plugin has given the block."""
+        report = self._report()
+        paths = [*report["parameters"], *(port["name"] for port in report["deferred"])]
+        self._parameter_names().update(path for path in paths if "." not in path)
+        for name in report["children"]:
+            part = _Part()
+            part._become_child(self, name)
+            part._take_stock()
+            self.__hold(name, part)
+
+    # Parameters
+
+    def parameters(self) -> dict[str, Tensor]:
+        """All that have a value, the descendants' too, by path. A write to one sets it."""
+        self._warn_of_strays()
+        return {path: self._parameter(path) for path in self._report()["parameters"]}
+
+    def parameter(self, path: str, make: Callable[[], TensorLike] | None = None) -> Tensor:
+        """One parameter. If it is deferred, `make` gives its first value."""
+        try:
+            return self._parameter(path)
+        except ValueError:
+            if make is None:
+                raise
+        self._init_parameter(path, _native.as_tensor(make()))
+        return self._parameter(path)
+
+    def set_parameter(self, path: str, value: TensorLike | None) -> None:
+        """Adds or replaces a parameter, with the value's shape and dtype. None removes it."""
+        owner, name = self.__owner_of(path)
+        if value is not None:
+            owner._set_parameter(name, _native.as_tensor(value))
+            owner._parameter_names().add(name)
+        owner.__forget(name, keep="" if value is None else "parameter")
+
+    def defer_parameter(
+        self, name: str, shape: Sequence[int | None] | None = None, dtype: DTypeLike | None = None
+    ) -> None:
+        """Declares a parameter whose shape `forward` will infer; see `parameter`."""
+        extents = None if shape is None else [-1 if extent is None else extent for extent in shape]
+        self._defer_parameter(name, extents, 0 if dtype is None else as_dtype(dtype).code)
+        self._parameter_names().add(name)
+
+    def set_parameters(
+        self,
+        values: Mapping[str, TensorLike],
+        *,
+        allow_missing: bool = False,
+        allow_extra: bool = False,
+    ) -> None:
+        """Sets all parameters by path, or none if any does not fit. Each keeps its dtype."""
+        tensors = {path: _native.as_tensor(value) for path, value in values.items()}
+        self._set_parameters(tensors, _flags(allow_missing, allow_extra))
+
+    def load_parameters(
+        self, path: Path, *, allow_missing: bool = False, allow_extra: bool = False
+    ) -> None:
+        """As `set_parameters`, from a safetensors file."""
+        self._load_parameters(existing(path), _flags(allow_missing, allow_extra))
+
+    def save_parameters(self, path: Path) -> None:
+        """Writes a safetensors file, whole or not at all."""
+        self._warn_of_strays()
+        self._save_parameters(writable(path))
+
+    def _warn_of_strays(self) -> None:
+        for name, value in vars(self).items():
+            if name.startswith("_Block__") or not isinstance(value, list | tuple | dict):
+                continue
+            for item in value.values() if isinstance(value, dict) else value:
+                if isinstance(item, Block) and not any(item is b for b in self.__descendants()):
+                    warnings.warn(
+                        f"{type(self).__name__}.{name} holds blocks that are not children, so "
+                        "their parameters are left out; use BlockList or BlockDict",
+                        RuntimeWarning,
+                        stacklevel=3,
+                    )
+                    break
+        for child in self.__children.values():
+            child._warn_of_strays()
+
+    def __descendants(self) -> Iterator[Block]:
+        for child in self.__children.values():
+            yield child
+            yield from child.__descendants()
+
+    # Hooks
+
+    def add_hook(self, *, before: BeforeHook | None = None, after: AfterHook | None = None) -> Hook:
+        """Runs `before(block, args, kwargs)` and `after(block, args, kwargs, result)` on each call.
+
+        What `after` returns replaces the result, unless it is None.
+        """
+        key = next(_hook_keys)
+        self.__hooks[key] = before, after
+        native = self._add_hook(key, before is not None, after is not None)
+
+        def remove() -> None:
+            if self.__hooks.pop(key, None):
+                self._remove_hook(native)
+
+        return Hook(remove)
+
+    def _before(self, key: int) -> Callable[..., object]:
+        hook = self.__hooks.get(key, (None, None))[0]
+        return lambda *args, **kwargs: hook and hook(self, args, kwargs)
+
+    def _after(self, key: int, result: Any) -> Callable[..., object]:
+        hook = self.__hooks.get(key, (None, None))[1]
+        return lambda *args, **kwargs: hook and hook(self, args, kwargs, result)
+
+    # Pickling and copying. Hooks and traces stay behind.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        children = {n: c for n, c in self.__children.items() if not isinstance(c, _Part)}
+        report = self._report()
+        state = {
+            "attributes": {
+                name: value
+                for name, value in vars(self).items()
+                if not name.startswith("_Block__") and name not in self.__children
+            },
+            "children": children,
+            "parameters": {
+                path: value
+                for path, value in report["parameters"].items()
+                if path.partition(".")[0] not in children
+            },
+            "deferred": [_port(port) for port in report["deferred"] if "." not in port["name"]],
+            "hybridized": self.__hybridized,
+        }
+        return Block.__new__, (type(self),), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["attributes"])
+        self._restore()
+        for name, child in state["children"].items():
+            self.set_child(name, child)
+        for path, value in state["parameters"].items():
+            self.set_parameter(path, value)
+        for name, dtype, shape in state["deferred"]:
+            if name not in self._parameter_names():
+                self.defer_parameter(name, shape, dtype)
+        self.hybridize(state["hybridized"])
+
+    def _restore(self) -> None:
+        """Makes again what is not Python's, from the attributes."""
+
+
+class NativeBlock(Block):
+    """A block whose forward is a plugin's."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.forward is not NativeBlock.forward:
+            raise TypeError(
+                f"{cls.__name__} cannot replace the forward of a plugin's block; "
+                "subclass Block, and make that one its child"
+            )
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The same as calling the block."""
+        return self(*args, **kwargs)
+
+
+class _Part(NativeBlock):
+    """A child that a plugin made."""
+
+    def _described(self) -> str:
+        return str(self._report()["type"])
+
+    def _restore(self) -> None:
+        raise TypeError("a part of a plugin's block can be copied only with that block")

@@ -1,0 +1,45 @@
+"""Paths, and files of tensors."""
+
+import errno
+import os
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from opdock import _native
+from opdock._exchange import TensorLike
+from opdock._native import Tensor
+
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def encoded(path: Path) -> bytes:
+    raw = os.fsencode(path)
+    if b"\0" in raw:
+        raise ValueError(f"the path {path!r} holds a null byte")
+    return raw
+
+
+def existing(path: Path) -> bytes:
+    """The path of a file to read. It raises the OSError that `open` would."""
+    raw = encoded(path)
+    os.stat(path)
+    if os.path.isdir(raw):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    return raw
+
+
+def writable(path: Path) -> bytes:
+    """The path of a file to write. It raises FileNotFoundError if the folder is missing."""
+    raw = encoded(path)
+    os.stat(os.fsdecode(os.path.dirname(raw)) or os.curdir)
+    return raw
+
+
+def save_tensors(path: Path, tensors: Mapping[str, TensorLike | str]) -> None:
+    """Writes a safetensors file, whole or not at all. Strings become its metadata."""
+    _native.save_tensors(writable(path), dict(tensors))
+
+
+def load_tensors(path: Path) -> dict[str, Tensor | str]:
+    """Reads the tensors and the metadata of a safetensors file."""
+    return _native.load_tensors(existing(path))
