@@ -259,6 +259,7 @@ def test_hooks_see_and_replace():
 
 
 def test_a_cycle_through_children_and_hooks_is_collected(hybridized):
+    Scale(np.ones(1 << 16, np.float32)).hybridize(hybridized)(od.array([1.0]))  # scratch stays
     gc.collect()
     before = od.counters()["bytes_in_use"]
     net = od.blocks.nn.Sequential()
