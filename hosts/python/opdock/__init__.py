@@ -1,6 +1,7 @@
 """Opdock: a tensor operator runtime that never moves data, or repeats work, that need not be."""
 
 from opdock import _pickling  # noqa: F401
+from opdock import nn as nn
 from opdock._block import Block as Block
 from opdock._catalog import Model as Model
 from opdock._catalog import PluginBlock as PluginBlock
