@@ -301,3 +301,18 @@ def test_a_model_runs_on_numpy_arrays(models):
         model(Input=x)
     with pytest.raises(TypeError, match="float64"):
         model(x.astype(np.float64))
+
+
+def test_forward_is_found_as_any_method_is():
+    class Static(od.Block):
+        @staticmethod
+        def forward(x):
+            return x + 1
+
+    class Plain(od.Block):
+        def forward(self, x):
+            return x + 2
+
+    patched = Plain()
+    patched.forward = lambda x: x + 3
+    assert [block(0) for block in (Static(), Plain(), patched)] == [1, 2, 3]

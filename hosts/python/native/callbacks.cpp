@@ -29,13 +29,29 @@ class Arguments {
   }
 
   nb::object pass_to(nb::handle function) {
-    return checked(unless_ended([&] {
-      return PyObject_Vectorcall(function.ptr(), reinterpret_cast<PyObject**>(objects_.data() + 1),
-                                 positional_ | PY_VECTORCALL_ARGUMENTS_OFFSET, names_.ptr());
-    }));
+    return pass(function, 1, positional_ | PY_VECTORCALL_ARGUMENTS_OFFSET);
+  }
+
+  // Making a bound method would be a tenth of an eager call, so a plain one is called unbound.
+  nb::object pass_to_method(const nb::object& self, nb::handle name) {
+    const nb::object attributes = checked(PyObject_GenericGetDict(self.ptr(), nullptr));
+    const nb::object function = nb::borrow(_PyType_Lookup(Py_TYPE(self.ptr()), name.ptr()));
+    if (!function.is_valid() || !PyFunction_Check(function.ptr()) ||
+        PyDict_Contains(attributes.ptr(), name.ptr()) != 0) {
+      return pass_to(checked(PyObject_GenericGetAttr(self.ptr(), name.ptr())));
+    }
+    objects_.front() = self;
+    return pass(function, 0, positional_ + 1);
   }
 
  private:
+  nb::object pass(nb::handle function, size_t first, size_t count) {
+    return checked(unless_ended([&] {
+      auto* objects = reinterpret_cast<PyObject**>(objects_.data());
+      return PyObject_Vectorcall(function.ptr(), objects + first, count, names_.ptr());
+    }));
+  }
+
   boost::container::small_vector<nb::object, 4> objects_;
   size_t positional_ = 0;
   nb::object names_;
@@ -64,8 +80,7 @@ od_error* forward(void* raw, od_context* context, od_block* /*block*/, const od_
   return enter(raw, context, [&](Thread& thread, const nb::object& self, int64_t /*key*/) {
     static const nb::handle name = PyUnicode_InternFromString("forward");
     if (!self.is_valid()) fail(OD_FAILED, "the Python object of this block is gone");
-    const nb::object method = checked(PyObject_GenericGetAttr(self.ptr(), name.ptr()));
-    store(thread, Arguments(std::span(arguments, count)).pass_to(method), result);
+    store(thread, Arguments(std::span(arguments, count)).pass_to_method(self, name), result);
   });
 }
 
