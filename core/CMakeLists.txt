@@ -56,8 +56,11 @@ add_library(opdock SHARED
   graph/passes/push_slices.cpp
   graph/passes/reuse_memory.cpp
   ops/elementwise.cpp
+  ops/indexing.cpp
   ops/linear.cpp
   ops/movement.cpp
+  ops/parts.cpp
+  ops/patterns.cpp
   ops/random.cpp
   ops/reduce.cpp
   ops/rules.cpp

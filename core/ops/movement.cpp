@@ -55,23 +55,7 @@ Results decompose_stack(const Signature& call, const Results& inputs) {
   return {concat(parts, call.integer("axis"))};
 }
 
-void infer_gather(Inference& call) {
-  const DescView x = call.input(0);
-  const DescView indices = call.input(1);
-  if (!is_integer(indices.dtype())) {
-    fail(OD_WRONG_TYPE, "operand 1 holds the indices, so it must be an integer, not ",
-         name_of(indices.dtype()));
-  }
-  if (indices.dtype() != DType::kInt32) call.cast_input(1, DType::kInt64);
-  const int axis = resolve_axis(call.integer("axis"), x.shape());
-  if (x.extent(axis) == 0 && indices.elements() > 0) {
-    fail(OD_OUT_OF_RANGE, "axis ", axis, " of shape ", x.shape(), " has no index to take");
-  }
-  Shape shape = copy_of(x.shape());
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  call.canonicalize({"axis", axis});
-  call.add_output(x.dtype(), shape);
-}
+void infer_gather(Inference& call) { call.add_output(call.input(0).dtype(), gathered_shape(call)); }
 
 void infer_pad(Inference& call) {
   const DescView x = call.input(0);

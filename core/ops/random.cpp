@@ -1,7 +1,11 @@
 // Random numbers. docs/operators.md defines their bits, which every backend must give.
+#include <numbers>
+
+#include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/elementwise.hpp"
 
 namespace opdock::ops {
 namespace {
@@ -14,6 +18,14 @@ void infer_random_like(Inference& call) {
   call.add_output(x.dtype(), x.shape());
 }
 
+// Box and Muller's transform. 1 - u is never 0, so every result is finite.
+Results decompose_normal_like(const Signature& call, const Results& inputs) {
+  const Tensor x = widened(inputs[0]);
+  const Tensor radius = sqrt(-2 * log(1 - random_like(x)));
+  const Tensor angle = 2 * std::numbers::pi * random_like(x);
+  return {cast(radius * cos(angle), call.output().dtype())};
+}
+
 }  // namespace
 
 void add_random(Registrar& registrar) {
@@ -21,6 +33,11 @@ void add_random(Registrar& registrar) {
                            .summary = "Fresh numbers from [0, 1), in the shape and dtype of x",
                            .flags = OD_OP_RANDOM,
                            .infer = infer_random_like});
+  add_operator(registrar, {.name = "normal_like",
+                           .summary = "Fresh standard normal numbers, in the shape and dtype of x",
+                           .flags = OD_OP_RANDOM,
+                           .infer = infer_random_like,
+                           .decompose = decompose_normal_like});
 }
 
 }  // namespace opdock::ops

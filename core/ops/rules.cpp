@@ -42,6 +42,51 @@ Shape resolve_axes(Ints axes, int rank, Ints shape) {
   return resolved;
 }
 
+Shape first_axes(int count) {
+  Shape axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+int canonical_axis(Inference& call) {
+  const int axis = resolve_axis(call.integer("axis"), call.input(0).shape());
+  call.canonicalize({"axis", axis});
+  return axis;
+}
+
+Shape canonical_axes(Inference& call) {
+  const DescView x = call.input(0);
+  Shape axes = call.has("axes") ? resolve_axes(call.ints("axes"), x.rank(), x.shape())
+                                : first_axes(x.rank());
+  std::ranges::sort(axes);
+  call.canonicalize({"axes", axes});
+  return axes;
+}
+
+void require_indices(const Signature& call, int operand) {
+  if (!is_integer(call.input(operand).dtype())) {
+    fail(OD_WRONG_TYPE, "operand ", operand, " holds the indices, so it must be an integer, not ",
+         name_of(call.input(operand).dtype()));
+  }
+}
+
+void require_choice(const DescView& x, int axis, Ints indices) {
+  if (x.extent(axis) == 0 && element_count(indices) > 0) {
+    fail(OD_OUT_OF_RANGE, "axis ", axis, " of shape ", x.shape(), " has no index to take");
+  }
+}
+
+Shape gathered_shape(Inference& call) {
+  const DescView indices = call.input(1);
+  require_indices(call, 1);
+  if (indices.dtype() != DType::kInt32) call.cast_input(1, DType::kInt64);
+  const int axis = canonical_axis(call);
+  require_choice(call.input(0), axis, indices.shape());
+  Shape shape = copy_of(call.input(0).shape());
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  return shape;
+}
+
 int64_t checked_sum(int64_t a, int64_t b) {
   int64_t sum = 0;
   if (__builtin_add_overflow(a, b, &sum)) {
@@ -74,6 +119,10 @@ DType unify(Inference& call, Domain domain, int first) {
   if (domain == Domain::kFloats && !is_float(dtype)) dtype = DType::kFloat32;
   if (domain == Domain::kNumbers && dtype == DType::kBool) {
     fail(OD_WRONG_TYPE, "it takes numbers, not only bool; cast an operand");
+  }
+  if ((domain == Domain::kIntegers && !is_integer(dtype)) ||
+      (domain == Domain::kIntegersOrBool && is_float(dtype))) {
+    fail(OD_WRONG_TYPE, "it takes integers, not ", name_of(dtype), "; cast the operands");
   }
   for (int i = first; i < call.input_count(); ++i) call.cast_input(i, dtype);
   return dtype;

@@ -9,8 +9,10 @@ namespace {
 void add_all(Registrar& registrar) {
   core::add_host_spaces(registrar);
   ops::add_elementwise(registrar);
+  ops::add_indexing(registrar);
   ops::add_linear(registrar);
   ops::add_movement(registrar);
+  ops::add_patterns(registrar);
   ops::add_random(registrar);
   ops::add_reductions(registrar);
   ops::add_slices(registrar);

@@ -13,7 +13,7 @@ using Unary = T (*)(T);
 template <class T>
 using Binary = T (*)(T, T);
 
-// One operator for each wide type. Those for integers are null if it takes only floats.
+// One operator for each wide type. Those that it does not take are null.
 template <template <class> class Function>
 using Overloads = std::tuple<Function<double>, Function<int64_t>, Function<uint64_t>>;
 
@@ -32,7 +32,7 @@ void add_overloads(Registrar& registrar, std::string_view op, Overloads<Function
   add_loop(registrar, op, kElementwise, [overloads](Inputs in, const Operand& out) {
     with_wide_type(in[0].dtype(), [&]<class T>(T) {
       const auto function = std::get<Function<T>>(overloads);
-      if (function == nullptr) fail(OD_WRONG_TYPE, "expected floats, not ", name_of(in[0].dtype()));
+      if (function == nullptr) fail(OD_WRONG_TYPE, "it does not take ", name_of(in[0].dtype()));
       for_each_index(out.shape(),
                      [&](Ints index) { out.set(index, evaluate(function, in, index)); });
     });
@@ -109,6 +109,10 @@ void add_unary(Registrar& registrar) {
   floats("sqrt", [](double x) { return std::sqrt(x); });
   floats("exp", [](double x) { return std::exp(x); });
   floats("log", [](double x) { return std::log(x); });
+  floats("expm1", [](double x) { return std::expm1(x); });
+  floats("log1p", [](double x) { return std::log1p(x); });
+  floats("log2", [](double x) { return std::log2(x); });
+  floats("log10", [](double x) { return std::log10(x); });
   floats("tanh", [](double x) { return std::tanh(x); });
   floats("sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); });
   floats("erf", [](double x) { return std::erf(x); });
@@ -143,7 +147,25 @@ void add_binary(Registrar& registrar) {
     add_overloads<Binary>(registrar, op, {function, nullptr, nullptr});
   };
   floats("divide", [](double a, double b) { return a / b; });
+  floats("atan2", [](double a, double b) { return std::atan2(a, b); });
   floats("prelu", [](double x, double slope) { return x < 0 ? x * slope : x; });
+}
+
+void add_bitwise(Registrar& registrar) {
+  const auto invert = []<class T>(T x) -> T { return ~x; };
+  add_overloads<Unary>(registrar, "bitwise_invert", {nullptr, invert, invert});
+
+  const auto integers = [&](std::string_view op, auto function) {
+    add_overloads<Binary>(registrar, op, {nullptr, function, function});
+  };
+  integers("bitwise_and", []<class T>(T a, T b) -> T { return a & b; });
+  integers("bitwise_or", []<class T>(T a, T b) -> T { return a | b; });
+  integers("bitwise_xor", []<class T>(T a, T b) -> T { return a ^ b; });
+  integers("bitwise_left_shift",
+           []<class T>(T a, T b) -> T { return wrapping(b) < 64 ? a << b : 0; });
+  integers("bitwise_right_shift", []<class T>(T a, T b) -> T {
+    return wrapping(b) < 64 ? a >> b : is_negative(a) ? negate(T{1}) : 0;
+  });
 }
 
 void where(Inputs in, const Operand& out) {
@@ -157,6 +179,7 @@ void where(Inputs in, const Operand& out) {
 void add_elementwise(Registrar& registrar) {
   add_unary(registrar);
   add_binary(registrar);
+  add_bitwise(registrar);
   add_loop(registrar, "where", {.follow = Follow::kLargestInput}, where);
 }
 

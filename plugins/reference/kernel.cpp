@@ -5,8 +5,6 @@
 namespace opdock::reference {
 namespace {
 
-constexpr double kNsPerElement = 10;
-
 using Prepare = std::function<Loop(const Signature&)>;
 
 Layout output_layout(const Signature& call, Follow follow) {

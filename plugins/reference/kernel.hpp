@@ -12,6 +12,8 @@ class Registrar;
 
 namespace opdock::reference {
 
+inline constexpr double kNsPerElement = 10;
+
 using Inputs = std::span<const Operand>;
 
 // Writes every element of the output. Its padding is seen to afterwards.
@@ -40,7 +42,18 @@ inline Shape list(const Signature& call, std::string_view name) {
   return {values.begin(), values.end()};
 }
 
+// An index into `axis` of `x`, counted from its start.
+inline int64_t position_of(int64_t index, const Operand& x, int64_t axis) {
+  const int64_t extent = x.extent(axis);
+  if (index < -extent || index >= extent) {
+    fail(OD_OUT_OF_RANGE, "index ", index, " is out of range for axis ", axis, " of shape ",
+         x.shape());
+  }
+  return index < 0 ? index + extent : index;
+}
+
 void add_elementwise(Registrar& registrar);
+void add_indexing(Registrar& registrar);
 void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);
 void add_random(Registrar& registrar);

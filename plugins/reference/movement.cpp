@@ -94,16 +94,11 @@ Loop gather(const Signature& call) {
   return [axis = call.integer("axis")](Inputs in, const Operand& out) {
     const Operand& x = in[0];
     const Operand& indices = in[1];
-    const int64_t extent = x.extent(axis);
     Index source(x.rank());
     for_each_index(out.shape(), [&](Ints index) {
       const auto chosen = indices.get<int64_t>(index.subspan(axis, indices.rank()));
-      if (chosen < -extent || chosen >= extent) {
-        fail(OD_OUT_OF_RANGE, "index ", chosen, " is out of range for axis ", axis, " of shape ",
-             x.shape());
-      }
       std::ranges::copy(index.first(axis), source.begin());
-      source[axis] = chosen < 0 ? chosen + extent : chosen;
+      source[axis] = position_of(chosen, x, axis);
       std::ranges::copy(index.subspan(axis + indices.rank()), source.begin() + axis + 1);
       out.set(index, x, source);
     });

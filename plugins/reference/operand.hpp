@@ -35,6 +35,14 @@ void for_each_index(Ints shape, const Visit& visit) {
   for_each_along(first_axes(shape.size()), shape, index, [&] { visit(std::as_const(index)); });
 }
 
+// Calls visit(index) with the first index of each line along `axis`.
+template <class Visit>
+void for_each_line(Ints shape, int64_t axis, const Visit& visit) {
+  Shape firsts(shape.begin(), shape.end());
+  firsts[axis] = 1;
+  for_each_index(firsts, visit);
+}
+
 // Calls body(T{}), where T is the type that `dtype` is computed in: double, uint64_t or int64_t.
 template <class Body>
 void with_wide_type(DType dtype, const Body& body) {

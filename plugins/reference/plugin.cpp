@@ -8,6 +8,7 @@ namespace {
 
 void add_all(Registrar& registrar) {
   add_elementwise(registrar);
+  add_indexing(registrar);
   add_movement(registrar);
   add_random(registrar);
   add_reductions(registrar);

@@ -1,4 +1,4 @@
-// Reductions, and softmax. An accumulator takes the values of one group through add().
+// Reductions, cumsum and softmax. An accumulator takes the values of one group through add().
 #include "reference/kernel.hpp"
 
 namespace opdock::reference {
@@ -130,6 +130,23 @@ Loop softmax(const Signature& call) {
   };
 }
 
+Loop cumsum(const Signature& call) {
+  return [axis = call.integer("axis")](Inputs in, const Operand& out) {
+    const Operand& x = in[0];
+    with_wide_type(x.dtype(), [&]<class T>(T) {
+      for_each_line(x.shape(), axis, [&](Ints first) {
+        const int64_t from = x.offset(first);
+        const int64_t to = out.offset(first);
+        Sum<T> total;
+        for (int64_t i = 0; i < x.extent(axis); ++i) {
+          total.add(x.get<T>(from + x.offset(axis, i)));
+          out.set(to + out.offset(axis, i), total.result());
+        }
+      });
+    });
+  };
+}
+
 }  // namespace
 
 void add_reductions(Registrar& registrar) {
@@ -140,6 +157,7 @@ void add_reductions(Registrar& registrar) {
   add_kernel(registrar, "min", {}, reduce<Min>);
   add_kernel(registrar, "argmax", {}, reduce<ArgMax>);
   add_kernel(registrar, "argmin", {}, reduce<ArgMin>);
+  add_kernel(registrar, "cumsum", {}, cumsum);
   add_kernel(registrar, "softmax", {}, softmax);
 }
 

@@ -8,9 +8,9 @@ opdock_add_plugin(simd plugin.cpp
   engine/assembly.cpp engine/copy.cpp engine/map.cpp engine/nest.cpp engine/program.cpp
   engine/reduction.cpp engine/walk.cpp
   kernels/elementwise.cpp kernels/gather.cpp kernels/movement.cpp kernels/reductions.cpp
-  kernels/chain.cpp kernels/random.cpp kernels/softmax.cpp
+  kernels/chain.cpp kernels/nonzero.cpp kernels/random.cpp kernels/scatter.cpp kernels/softmax.cpp
   rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/philox.cpp rows/tile_copy.cpp
-  rows/transcendental.cpp)
+  rows/plain.cpp rows/transcendental.cpp)
 target_link_libraries(opdock_simd PRIVATE hwy::hwy)
 # That leaves AVX-512, AVX2 and the baseline; on Arm, NEON.
 target_compile_definitions(opdock_simd PRIVATE

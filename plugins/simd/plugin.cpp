@@ -1,3 +1,4 @@
+#include "simd/kernels/indexing.hpp"
 #include "simd/kernels/kernels.hpp"
 #include "simd/layers/layers.hpp"
 #include "simd/linear/linear.hpp"
@@ -12,6 +13,8 @@ void add_all(Registrar& registrar) {
   add_chains(registrar);
   add_movement_kernels(registrar);
   add_gather_kernel(registrar);
+  add_scatter_kernel(registrar);
+  add_nonzero_kernel(registrar);
   add_random_kernel(registrar);
   add_reduction_kernels(registrar);
   add_softmax_kernel(registrar);

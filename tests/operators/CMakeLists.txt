@@ -3,9 +3,11 @@ opdock_add_tests(operators
   cases_test.cpp
   elementwise_steps.cpp
   errors_test.cpp
+  indexing_test.cpp
   integers_test.cpp
   model.cpp
   movement_steps.cpp
+  numeric_test.cpp
   program.cpp
   promotion_test.cpp
   property_test.cpp

@@ -129,6 +129,56 @@ Calls gathers() {
           along("large", "50x257 300", 0, DType::kInt64)};
 }
 
+// Those of gather, with updates in the shape that it gives.
+Calls scatters() {
+  Calls calls = gathers();
+  for (Call& each : calls) {
+    Shape shape = each.inputs[0].shape;
+    const Shape& indices = each.inputs[1].shape;
+    shape.insert(shape.erase(shape.begin() + each.attributes[0].integer()), indices.begin(),
+                 indices.end());
+    each.inputs.push_back({shape});
+  }
+  const auto vary = [&](Call made, const char* name, const char* reduction) {
+    made.name = name;
+    made.attributes.push_back(named("reduction", reduction));
+    calls.push_back(std::move(made));
+  };
+  vary(calls[5], "large_add", "add");
+  vary(calls[0], "add", "add");
+  vary(calls[1], "multiply", "multiply");
+  vary(calls[2], "max", "max");
+  vary(calls[0], "min", "min");
+  calls.back().inputs[2].shape = {11, 1, 1};
+  return calls;
+}
+
+Calls lines(const std::vector<Value>& variant = {}) {
+  const auto along = [](const char* name, const char* x, int axis) {
+    Call made = call(name, x, {named("axis", axis)});
+    made.terms = made.inputs[0].shape[axis];
+    return made;
+  };
+  Calls calls{along("ragged", "2x19x3x5", 1), along("rows", "5x67", 1),
+              along("columns", "67x16", 0), along("single", "3x1", 1),
+              along("large", "131x257", 1)};
+  calls[2].attributes.insert(calls[2].attributes.end(), variant.begin(), variant.end());
+  return calls;
+}
+
+Calls masks() {
+  Calls calls = elementwise(1);
+  std::erase_if(calls, [](const Call& each) { return each.inputs[0].shape.empty(); });
+  calls.push_back(call("empty", "2x0x3"));
+  return calls;
+}
+
+Calls shifts() {
+  Calls calls = elementwise(2);
+  for (Call& each : calls) each.inputs[1].range = Range{0, 70};
+  return calls;
+}
+
 Calls pads() {
   const auto by = [](const char* name, const char* x, const Shape& before, const Shape& after) {
     return call(name, text(x, " ()"), {ints("before", before), ints("after", after)});
@@ -255,6 +305,7 @@ Cases guesses(const Value& op, std::vector<Value> attributes) {
 
 bool Cases::takes(DType dtype) const {
   if (dtypes == DTypes::kFloats) return is_float(dtype);
+  if (dtypes == DTypes::kIntegers) return is_integer(dtype);
   return dtypes == DTypes::kAll || (dtype == DType::kBool) == (dtypes == DTypes::kBool);
 }
 
@@ -275,25 +326,32 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   using enum Cases::Specials;
 
   if (is("negative abs sign relu floor ceil round")) return exact(kNumbers, elementwise(1));
-  if (is("exp tanh sigmoid erf sin cos")) return rounded(kFloats, elementwise(1), {-5, 5});
-  if (is("sqrt log")) return rounded(kFloats, elementwise(1), {0.01, 9});
+  if (is("exp tanh sigmoid erf sin cos expm1")) return rounded(kFloats, elementwise(1), {-5, 5});
+  if (is("sqrt log log1p log2 log10")) return rounded(kFloats, elementwise(1), {0.01, 9});
   if (is("isnan random_like")) return exact(kFloats, elementwise(1));
   if (is("add subtract multiply floor_divide remainder pow")) {
     return rounded(kNumbers, elementwise(2));
   }
-  if (is("divide prelu")) return rounded(kFloats, elementwise(2));
+  if (is("divide prelu atan2")) return rounded(kFloats, elementwise(2));
   if (is("maximum minimum")) return exact(kNumbers, elementwise(2));
   if (is("equal not_equal less less_equal greater greater_equal")) {
     return exact(kAll, elementwise(2));
   }
   if (is("logical_not")) return exact(kBool, elementwise(1));
   if (is("logical_and logical_or logical_xor")) return exact(kBool, elementwise(2));
+  if (is("bitwise_invert")) return exact(kIntegers, elementwise(1));
+  if (is("bitwise_and bitwise_or bitwise_xor")) return exact(kIntegers, elementwise(2));
+  if (is("bitwise_left_shift bitwise_right_shift")) return exact(kIntegers, shifts());
   if (is("where")) return exact(kAll, selections());
   if (is("cast")) return exact(kAll, casts());
   if (is("copy")) return exact(kAll, copies());
   if (is("slice slice_update")) return exact(kAll, slices(is("slice_update")));
   if (is("concat stack")) return exact(kAll, joins(is("stack")));
   if (is("gather")) return exact(kAll, gathers());
+  if (is("scatter")) return exact(kAll, scatters());
+  if (is("nonzero")) return {kBool, kExact, kMany, masks(), {}, false};
+  if (is("argsort")) return exact(kAll, lines({named("descending", true)}));
+  if (is("cumsum")) return {kAll, kSum, kFew, lines()};
   if (is("pad")) return exact(kAll, pads());
   if (is("sum mean")) return {is("sum") ? kAll : kFloats, kSum, kFew, reductions(name)};
   if (is("prod")) return {kAll, kRelative, kFew, reductions(name), {-1.02, -0.98}};

@@ -24,7 +24,7 @@ struct Call {
 };
 
 struct Cases {
-  enum class DTypes { kAll, kNumbers, kFloats, kBool };
+  enum class DTypes { kAll, kNumbers, kFloats, kIntegers, kBool };
   enum class Accuracy { kExact, kRelative, kSum };
   // Where NaN and infinity go: in every input, or a few in the first, so that some results stay
   // finite.
@@ -35,6 +35,7 @@ struct Cases {
   Specials specials = Specials::kMany;
   std::vector<Call> calls{};  // the first has ragged channels, and is tried most widely
   Range range{};
+  bool takes_destination = true;  // not if the result's shape depends on data
 
   bool takes(DType dtype) const;
   Tolerance tolerance(const Call& call) const {

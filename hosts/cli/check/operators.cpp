@@ -196,7 +196,8 @@ class Trial {
 // Which cases there are. The main dtype, float32, gets every call in every form. The others get the
 // first call in every form, and each other call in two.
 bool is_case(const Cases& cases, DType dtype, const Call& call, const Form& form, Mode mode) {
-  const bool is_main = dtype == DType::kFloat32 || cases.dtypes == Cases::DTypes::kBool;
+  const bool is_main = dtype == DType::kFloat32 || cases.dtypes == Cases::DTypes::kBool ||
+                       (dtype == DType::kInt32 && cases.dtypes == Cases::DTypes::kIntegers);
   const bool is_first = &call == cases.calls.data();
   const bool is_dense = form.view == Form::View::kDense;
   const bool is_plain = &form == forms().data();
@@ -204,6 +205,7 @@ bool is_case(const Cases& cases, DType dtype, const Call& call, const Form& form
   if (call.is_large() || call.must_fail()) {
     return mode == Mode::kFinite && (is_plain ? is_float(dtype) || is_main : is_blocked && is_main);
   }
+  if (mode == Mode::kInto && !cases.takes_destination) return false;
   const auto is_drawn = [&] {
     return &form == &forms()[1 + hash_of(call.name, raw(dtype)) % (forms().size() - 1)];
   };

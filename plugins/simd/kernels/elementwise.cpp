@@ -2,6 +2,7 @@
 
 #include "simd/engine/map.hpp"
 #include "simd/kernels/kernels.hpp"
+#include "simd/rows/plain.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -65,6 +66,7 @@ Program compile(const Signature& call) {
     const DType working = working_dtype(dtype);
     RowFunction function = find_arithmetic(op, working);
     if (function == nullptr) function = find_transcendental(op, working);
+    if (function == nullptr) function = find_plain(op, working);
     if (function == nullptr) fail(OD_UNSUPPORTED, op, " is not defined for ", name_of(dtype));
     for (Program::Value& argument : arguments) argument = program.convert(argument, working);
     program.convert(program.apply(function, arguments, result == DType::kBool ? result : working),
@@ -105,6 +107,14 @@ void add_elementwise_kernels(Registrar& registrar) {
   for_each_function([&](const char* op, double instructions) {
     registrar.add_kernel<Elementwise>(op, "map", instructions);
   });
+  // These join no chain.
+  for (const char* op : {"bitwise_invert", "bitwise_and", "bitwise_or", "bitwise_xor",
+                         "bitwise_left_shift", "bitwise_right_shift"}) {
+    registrar.add_kernel<Elementwise>(op, "map", kCheap);
+  }
+  for (const char* op : {"expm1", "log1p", "log2", "log10", "atan2"}) {
+    registrar.add_kernel<Elementwise>(op, "map", kScalar);
+  }
 }
 
 }  // namespace opdock::simd

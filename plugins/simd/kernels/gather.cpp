@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "simd/engine/copy.hpp"
-#include "simd/kernels/kernels.hpp"
+#include "simd/kernels/indexing.hpp"
 #include "simd/rows/rows.hpp"
 
 namespace opdock::simd {
@@ -91,18 +91,13 @@ class Gather {
   }
 
   void resolve(const std::byte* indices, const Walk& walk, const Tile& tile, Pick* picks) const {
-    const int64_t extent = source_.extent(axis_);
     for (int64_t row = 0; row < tile.rows; ++row) {
       Offsets at = tile.at;
       at.add(walk.row_strides(), row);
       for (int64_t column = 0; column < tile.columns; ++column, at.add(walk.column_strides())) {
-        const int64_t index = wide_indices_ ? *reinterpret_cast<const int64_t*>(indices + at[1])
-                                            : *reinterpret_cast<const int32_t*>(indices + at[1]);
-        if (index < -extent || index >= extent) {
-          fail(OD_OUT_OF_RANGE, "index ", index, " is out of range for axis ", axis_, " of shape ",
-               source_.shape());
-        }
-        *picks++ = {at[0], source_.offset(axis_, index < 0 ? index + extent : index) * size_};
+        const int64_t position =
+            read_position(indices + at[1], wide_indices_, axis_, source_.shape());
+        *picks++ = {at[0], source_.offset(axis_, position) * size_};
       }
     }
   }

@@ -1,0 +1,221 @@
+// Operators that find indices, or read and write at them. gather itself is in movement.cpp.
+#include "opdock/cpp/indexing.hpp"
+
+#include "core/ops/parts.hpp"
+#include "core/ops/rules.hpp"
+#include "core/ops/standard.hpp"
+#include "opdock/cpp/definitions.hpp"
+
+namespace opdock::ops {
+namespace {
+
+void infer_nonzero(Inference& call) {
+  const int rank = call.input(0).rank();
+  if (rank == 0) fail(OD_INVALID_ARGUMENT, "shape () has no axis to give indices of; reshape it");
+  call.cast_input(0, DType::kBool);
+  call.add_output(DType::kInt64, Shape{rank, OD_UNKNOWN});
+}
+
+void infer_sorting(Inference& call, DType dtype) {
+  canonical_axis(call);
+  call.add_output(dtype, call.input(0).shape());
+}
+
+Results decompose_sort(const Signature& call, const Results& inputs) {
+  const int64_t axis = call.integer("axis");
+  return {take_along_axis(inputs[0], argsort(inputs[0], axis, call.flag("descending")), axis)};
+}
+
+// The updates are the last operand, and go to a selection of shape `selected`.
+void add_updated(Inference& call, const Shape& selected) {
+  const std::string_view reduction = call.string("reduction");
+  if (reduction != "none" && reduction != "add" && reduction != "multiply" && reduction != "max" &&
+      reduction != "min") {
+    fail(OD_INVALID_ARGUMENT, "reduction \"", reduction,
+         "\" is not none, add, multiply, max or min");
+  }
+  const int last = call.input_count() - 1;
+  if (!broadcasts_to(call.input(last).shape(), selected)) {
+    fail(OD_INVALID_ARGUMENT, "the updates have shape ", call.input(last).shape(),
+         ", which does not broadcast to the selection's, ", selected);
+  }
+  call.cast_input(last, call.input(0).dtype());
+  call.add_output(call.input(0).dtype(), call.input(0).shape());
+}
+
+// What the index tensors of `index` and `index_update` select. They follow operand 0.
+struct Selection {
+  Selection(const Signature& call, int count) : axes(first_axes(count)) {
+    const DescView x = call.input(0);
+    if (count > x.rank()) {
+      fail(OD_OUT_OF_RANGE, "there are ", count, " indices, but the shape is ", x.shape());
+    }
+    if (call.has("axes")) axes = resolve_axes(call.ints("axes"), x.rank(), x.shape());
+    if (std::ssize(axes) != count) {
+      fail(OD_INVALID_ARGUMENT, "axes ", axes, " must have one entry for each of ", count,
+           " indices");
+    }
+    for (int i = 1; i <= count; ++i) {
+      require_indices(call, i);
+      std::optional<Shape> both = broadcast(picks, call.input(i).shape());
+      if (!both) {
+        fail(OD_OUT_OF_RANGE, "indices of shape ", call.input(i).shape(),
+             " do not broadcast with those before them, of shape ", picks);
+      }
+      picks = std::move(*both);
+    }
+    for (const int64_t axis : axes) require_choice(x, static_cast<int>(axis), picks);
+
+    const auto [lowest, highest] = std::ranges::minmax(axes);
+    place = highest - lowest + 1 == count && !call.flag("leading") ? lowest : 0;
+    for (const int64_t axis : first_axes(x.rank())) {
+      if (std::ranges::count(axes, axis) > 0) continue;
+      order.push_back(axis);
+      others.push_back(x.extent(axis));
+    }
+    order.insert(order.begin() + place, axes.begin(), axes.end());
+  }
+
+  Shape shape_with(const Shape& middle) const {
+    Shape shape = others;
+    shape.insert(shape.begin() + place, middle.begin(), middle.end());
+    return shape;
+  }
+
+  // `x` with the indexed axes as one, at `place`.
+  Tensor merged(const Tensor& x) const {
+    int64_t extent = 1;
+    for (const int64_t axis : axes) extent *= x.extent(axis);
+    return reshape(transpose(x, order), shape_with({extent}));
+  }
+
+  // Into that axis. Looking each index up in a table of its own axis is what checks its range.
+  Tensor merged_indices(const Results& inputs) const {
+    if (axes.size() == 1) return inputs[1];
+    const Tensor& x = inputs[0];
+    Tensor total;
+    int64_t step = 1;
+    for (size_t i = axes.size(); i-- > 0; step *= x.extent(axes[i])) {
+      const Tensor& indices = inputs[i + 1];
+      const Tensor table = along(counting(x, x.extent(axes[i]), step), axes[i], x.rank());
+      const Tensor offsets = reshape(gather(table, indices, axes[i]), indices.shape());
+      total = total ? total + offsets : offsets;
+    }
+    return total;
+  }
+
+  Shape axes;
+  Shape picks;        // the shape that the indices broadcast to
+  Shape others;       // the extents of the axes that are not indexed
+  Shape order;        // all axes, with the indexed ones together
+  int64_t place = 0;  // where those then start
+};
+
+void infer_index(Inference& call) {
+  const Selection selection(call, call.input_count() - 1);
+  call.add_output(call.input(0).dtype(), selection.shape_with(selection.picks));
+}
+
+Results decompose_index(const Signature& call, const Results& inputs) {
+  if (call.output().elements() == 0) return {filled(call, inputs[0], 0)};
+  const Selection selection(call, call.input_count() - 1);
+  return {gather(selection.merged(inputs[0]), selection.merged_indices(inputs), selection.place)};
+}
+
+void infer_index_update(Inference& call) {
+  const Selection selection(call, call.input_count() - 2);
+  add_updated(call, selection.shape_with(selection.picks));
+}
+
+Results decompose_index_update(const Signature& call, const Results& inputs) {
+  const Tensor& x = inputs[0];
+  const Selection selection(call, call.input_count() - 2);
+  if (element_count(selection.shape_with(selection.picks)) == 0) return {x};
+  const Tensor updated =
+      scatter(selection.merged(x), selection.merged_indices(inputs), inputs.back(), selection.place,
+              std::string(call.string("reduction")).c_str());
+  Shape shape(x.rank());
+  Shape back(x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    shape[axis] = x.extent(selection.order[axis]);
+    back[selection.order[axis]] = axis;
+  }
+  return {transpose(reshape(updated, shape), back)};
+}
+
+void infer_take_along_axis(Inference& call) {
+  const DescView x = call.input(0);
+  const Ints indices = call.input(1).shape();
+  const int axis = canonical_axis(call);
+  require_indices(call, 1);
+  Shape others = copy_of(x.shape());
+  others[axis] = 1;
+  const std::optional<Shape> shape = broadcast(others, indices);
+  if (!shape || indices.size() != others.size()) {
+    fail(OD_INVALID_ARGUMENT, "the indices have shape ", indices, ", but must have the rank of ",
+         x.shape(), " and broadcast with it, apart from axis ", axis);
+  }
+  require_choice(x, axis, *shape);
+  call.add_output(x.dtype(), *shape);
+}
+
+Results decompose_take_along_axis(const Signature& call, const Results& inputs) {
+  const Tensor& x = inputs[0];
+  Results indices(x.rank(), inputs[1]);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis == call.integer("axis")) continue;
+    indices[axis] = along(counting(x, x.extent(axis)), axis, x.rank());
+  }
+  return {index(x, std::move(indices))};
+}
+
+}  // namespace
+
+void add_indexing(Registrar& registrar) {
+  const AttributeDef last_axis{"axis", OD_INT, -1};
+  const AttributeDef descending{"descending", OD_FLAG, false};
+  const AttributeDef reduction{"reduction", OD_STRING, "none"};
+  const AttributeDef axes{"axes", OD_INTS};
+  const AttributeDef leading{"leading", OD_FLAG, false};
+  add_operator(registrar, {.name = "nonzero",
+                           .summary = "The indices of the elements that are not zero",
+                           .infer = infer_nonzero});
+  add_operator(registrar, {.name = "argsort",
+                           .summary = "The indices that sort an axis, stably and with NaN last",
+                           .attributes = {last_axis, descending},
+                           .infer = [](Inference& call) { infer_sorting(call, DType::kInt64); }});
+  add_operator(registrar,
+               {.name = "sort",
+                .summary = "Sorts along an axis, with NaN last",
+                .attributes = {last_axis, descending},
+                .infer = [](Inference& call) { infer_sorting(call, call.input(0).dtype()); },
+                .decompose = decompose_sort});
+  add_operator(registrar,
+               {.name = "scatter",
+                .summary = "x with updates written at the given indices of an axis",
+                .min_inputs = 3,
+                .attributes = {{"axis", OD_INT, 0}, reduction},
+                .infer = [](Inference& call) { add_updated(call, gathered_shape(call)); }});
+  add_operator(registrar, {.name = "index",
+                           .summary = "Takes the elements that several tensors of indices name",
+                           .min_inputs = 2,
+                           .max_inputs = OD_VARIADIC,
+                           .attributes = {axes, leading},
+                           .infer = infer_index,
+                           .decompose = decompose_index});
+  add_operator(registrar, {.name = "index_update",
+                           .summary = "x with updates written where index would read",
+                           .min_inputs = 3,
+                           .max_inputs = OD_VARIADIC,
+                           .attributes = {axes, leading, reduction},
+                           .infer = infer_index_update,
+                           .decompose = decompose_index_update});
+  add_operator(registrar, {.name = "take_along_axis",
+                           .summary = "Takes its own indices from each line along an axis",
+                           .min_inputs = 2,
+                           .attributes = {last_axis},
+                           .infer = infer_take_along_axis,
+                           .decompose = decompose_take_along_axis});
+}
+
+}  // namespace opdock::ops

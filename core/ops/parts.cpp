@@ -1,0 +1,32 @@
+#include "core/ops/parts.hpp"
+
+#include "opdock/cpp/movement.hpp"
+
+namespace opdock::ops {
+
+Tensor widened(const Tensor& x) {
+  return cast(x, x.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32);
+}
+
+Tensor beside(const Tensor& x, const Tensor& constant) {
+  const bool is_host = (x.desc().device()->flags & OD_DEVICE_HOST) != 0;
+  return is_host ? constant : constant.to_device(x.device());
+}
+
+Tensor counting(const Tensor& x, int64_t count, int64_t step) {
+  Shape values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = i * step;
+  return beside(x, array(values));
+}
+
+Tensor along(const Tensor& vector, int64_t axis, int rank) {
+  Shape shape(rank, 1);
+  shape[axis] = vector.elements();
+  return reshape(vector, shape);
+}
+
+Tensor filled(const Signature& call, const Tensor& x, double value) {
+  return beside(x, full(call.output().shape(), value, call.output().dtype()));
+}
+
+}  // namespace opdock::ops
