@@ -1,7 +1,11 @@
 """Opdock: a tensor operator runtime that never moves data, or repeats work, that need not be."""
 
-from opdock import _pickling  # noqa: F401
+from opdock import (
+    _pickling,  # noqa: F401
+    _tensor_methods,  # noqa: F401
+)
 from opdock import nn as nn
+from opdock import random as random
 from opdock._block import Block as Block
 from opdock._catalog import Model as Model
 from opdock._catalog import PluginBlock as PluginBlock
@@ -10,6 +14,18 @@ from opdock._catalog import load as load
 from opdock._catalog import ops as ops
 from opdock._containers import BlockDict as BlockDict
 from opdock._containers import BlockList as BlockList
+from opdock._creation import arange as arange
+from opdock._creation import asarray as asarray
+from opdock._creation import empty as empty
+from opdock._creation import empty_like as empty_like
+from opdock._creation import eye as eye
+from opdock._creation import full as full
+from opdock._creation import full_like as full_like
+from opdock._creation import linspace as linspace
+from opdock._creation import ones as ones
+from opdock._creation import ones_like as ones_like
+from opdock._creation import zeros as zeros
+from opdock._creation import zeros_like as zeros_like
 from opdock._dtypes import DType as DType
 from opdock._dtypes import bfloat16 as bfloat16
 from opdock._dtypes import bool_
@@ -24,10 +40,114 @@ from opdock._dtypes import uint8 as uint8
 from opdock._dtypes import uint16 as uint16
 from opdock._dtypes import uint32 as uint32
 from opdock._dtypes import uint64 as uint64
+from opdock._elementwise import abs as abs
+from opdock._elementwise import absolute as absolute
+from opdock._elementwise import acos as acos
+from opdock._elementwise import add as add
+from opdock._elementwise import arccos as arccos
+from opdock._elementwise import arcsin as arcsin
+from opdock._elementwise import arctan as arctan
+from opdock._elementwise import arctan2 as arctan2
+from opdock._elementwise import asin as asin
+from opdock._elementwise import astype as astype
+from opdock._elementwise import atan as atan
+from opdock._elementwise import atan2 as atan2
+from opdock._elementwise import bitwise_and as bitwise_and
+from opdock._elementwise import bitwise_invert as bitwise_invert
+from opdock._elementwise import bitwise_left_shift as bitwise_left_shift
+from opdock._elementwise import bitwise_or as bitwise_or
+from opdock._elementwise import bitwise_right_shift as bitwise_right_shift
+from opdock._elementwise import bitwise_xor as bitwise_xor
+from opdock._elementwise import ceil as ceil
+from opdock._elementwise import clip as clip
+from opdock._elementwise import cos as cos
+from opdock._elementwise import cosh as cosh
+from opdock._elementwise import divide as divide
+from opdock._elementwise import equal as equal
+from opdock._elementwise import erf as erf
+from opdock._elementwise import exp as exp
+from opdock._elementwise import expm1 as expm1
+from opdock._elementwise import floor as floor
+from opdock._elementwise import floor_divide as floor_divide
+from opdock._elementwise import greater as greater
+from opdock._elementwise import greater_equal as greater_equal
+from opdock._elementwise import invert as invert
+from opdock._elementwise import isfinite as isfinite
+from opdock._elementwise import isinf as isinf
+from opdock._elementwise import isnan as isnan
+from opdock._elementwise import left_shift as left_shift
+from opdock._elementwise import less as less
+from opdock._elementwise import less_equal as less_equal
+from opdock._elementwise import log as log
+from opdock._elementwise import log1p as log1p
+from opdock._elementwise import log2 as log2
+from opdock._elementwise import log10 as log10
+from opdock._elementwise import logaddexp as logaddexp
+from opdock._elementwise import logical_and as logical_and
+from opdock._elementwise import logical_not as logical_not
+from opdock._elementwise import logical_or as logical_or
+from opdock._elementwise import logical_xor as logical_xor
+from opdock._elementwise import maximum as maximum
+from opdock._elementwise import minimum as minimum
+from opdock._elementwise import mod as mod
+from opdock._elementwise import multiply as multiply
+from opdock._elementwise import negative as negative
+from opdock._elementwise import not_equal as not_equal
+from opdock._elementwise import pow as pow
+from opdock._elementwise import power as power
+from opdock._elementwise import prelu as prelu
+from opdock._elementwise import reciprocal as reciprocal
+from opdock._elementwise import relu as relu
+from opdock._elementwise import remainder as remainder
+from opdock._elementwise import right_shift as right_shift
+from opdock._elementwise import round as round
+from opdock._elementwise import sigmoid as sigmoid
+from opdock._elementwise import sign as sign
+from opdock._elementwise import sin as sin
+from opdock._elementwise import sinh as sinh
+from opdock._elementwise import sqrt as sqrt
+from opdock._elementwise import square as square
+from opdock._elementwise import subtract as subtract
+from opdock._elementwise import tan as tan
+from opdock._elementwise import tanh as tanh
+from opdock._elementwise import trunc as trunc
+from opdock._elementwise import where as where
 from opdock._exchange import array as array
 from opdock._exchange import from_dlpack as from_dlpack
 from opdock._files import load_tensors as load_tensors
 from opdock._files import save_tensors as save_tensors
+from opdock._linear import avg_pool as avg_pool
+from opdock._linear import conv as conv
+from opdock._linear import conv_transpose as conv_transpose
+from opdock._linear import matmul as matmul
+from opdock._linear import max_pool as max_pool
+from opdock._manipulation import broadcast_to as broadcast_to
+from opdock._manipulation import concat as concat
+from opdock._manipulation import concatenate as concatenate
+from opdock._manipulation import copy as copy
+from opdock._manipulation import expand_dims as expand_dims
+from opdock._manipulation import flip as flip
+from opdock._manipulation import matrix_transpose as matrix_transpose
+from opdock._manipulation import moveaxis as moveaxis
+from opdock._manipulation import pad as pad
+from opdock._manipulation import permute_dims as permute_dims
+from opdock._manipulation import ravel as ravel
+from opdock._manipulation import repeat as repeat
+from opdock._manipulation import reshape as reshape
+from opdock._manipulation import roll as roll
+from opdock._manipulation import scatter as scatter
+from opdock._manipulation import slice_axis as slice_axis
+from opdock._manipulation import split as split
+from opdock._manipulation import squeeze as squeeze
+from opdock._manipulation import stack as stack
+from opdock._manipulation import swapaxes as swapaxes
+from opdock._manipulation import take as take
+from opdock._manipulation import take_along_axis as take_along_axis
+from opdock._manipulation import tile as tile
+from opdock._manipulation import transpose as transpose
+from opdock._manipulation import tril as tril
+from opdock._manipulation import triu as triu
+from opdock._manipulation import unstack as unstack
 from opdock._native import Tensor as Tensor
 from opdock._runtime import configure as configure
 from opdock._runtime import counters as counters
@@ -43,5 +163,33 @@ from opdock._runtime import set_threads as set_threads
 from opdock._runtime import training as training
 from opdock._runtime import trim as trim
 from opdock._runtime import wait as wait
+from opdock._statistics import all as all
+from opdock._statistics import any as any
+from opdock._statistics import argmax as argmax
+from opdock._statistics import argmin as argmin
+from opdock._statistics import argsort as argsort
+from opdock._statistics import count_nonzero as count_nonzero
+from opdock._statistics import cumsum as cumsum
+from opdock._statistics import cumulative_sum as cumulative_sum
+from opdock._statistics import log_softmax as log_softmax
+from opdock._statistics import logsumexp as logsumexp
+from opdock._statistics import max as max
+from opdock._statistics import mean as mean
+from opdock._statistics import min as min
+from opdock._statistics import nonzero as nonzero
+from opdock._statistics import prod as prod
+from opdock._statistics import softmax as softmax
+from opdock._statistics import sort as sort
+from opdock._statistics import std as std
+from opdock._statistics import sum as sum
+from opdock._statistics import sum_to_shape as sum_to_shape
+from opdock._statistics import var as var
 
 bool = bool_
+
+# The array API's constants.
+e = 2.718281828459045
+inf = float("inf")
+nan = float("nan")
+newaxis = None
+pi = 3.141592653589793

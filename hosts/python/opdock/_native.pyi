@@ -3,6 +3,7 @@ from typing import Any, ClassVar, Self, final
 
 from numpy.typing import NDArray
 
+from opdock import _elementwise, _manipulation, _statistics
 from opdock._dtypes import DType, DTypeLike
 from opdock._exchange import TensorLike
 
@@ -100,6 +101,48 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor: ...
+
+    # From _tensor_methods.py. Most are the functions of the same name.
+    astype = _elementwise.astype
+    clip = _elementwise.clip
+    copy = _manipulation.copy
+    ravel = _manipulation.ravel
+    repeat = _manipulation.repeat
+    squeeze = _manipulation.squeeze
+    swapaxes = _manipulation.swapaxes
+    take = _manipulation.take
+    all = _statistics.all
+    any = _statistics.any
+    argmax = _statistics.argmax
+    argmin = _statistics.argmin
+    argsort = _statistics.argsort
+    cumsum = _statistics.cumsum
+    max = _statistics.max
+    mean = _statistics.mean
+    min = _statistics.min
+    nonzero = _statistics.nonzero
+    prod = _statistics.prod
+    std = _statistics.std
+    sum = _statistics.sum
+    var = _statistics.var
+    flatten = _manipulation.ravel
+    @property
+    def T(self) -> Tensor: ...
+    @property
+    def mT(self) -> Tensor: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor: ...
+    def transpose(self, *axes: int | Sequence[int] | None) -> Tensor: ...
+    def item(self) -> Any: ...
+    def tolist(self) -> Any: ...
+    def __bool__(self) -> bool: ...
+    def __int__(self) -> int: ...
+    def __float__(self) -> float: ...
+    def __index__(self) -> int: ...
+    def __contains__(self, value: TensorLike, /) -> bool: ...
 
 @final
 class Operator:
