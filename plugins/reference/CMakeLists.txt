@@ -18,5 +18,6 @@ endif()
 
 set_property(SOURCE matmul.cpp PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_OPENBLAS)
 target_include_directories(opdock_reference SYSTEM PRIVATE ${OPDOCK_OPENBLAS_INCLUDE_DIR})
-target_link_libraries(opdock_reference PRIVATE ${OPDOCK_OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX)
+target_link_libraries(opdock_reference PRIVATE
+  ${OPDOCK_OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 set_property(TARGET opdock_reference PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)

@@ -3,6 +3,7 @@
 
 #ifdef OPDOCK_HAS_OPENBLAS
 #include <cblas.h>
+#include <dlfcn.h>
 
 #include "common/openmp.hpp"
 #endif
@@ -64,6 +65,21 @@ struct Loops {
 };
 
 #ifdef OPDOCK_HAS_OPENBLAS
+using Dgemm = decltype(&cblas_dgemm);
+
+// A plain call would go to any BLAS that the host has loaded globally, as PyTorch does MKL, and
+// that one would not heed our thread count. This plugin's own handle leads to the one it was linked
+// with.
+Dgemm linked_dgemm() {
+  Dl_info self{};
+  if (dladdr(reinterpret_cast<void*>(&linked_dgemm), &self) == 0) return cblas_dgemm;
+  void* plugin = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+  if (plugin == nullptr) return cblas_dgemm;
+  void* found = dlsym(plugin, "cblas_dgemm");
+  dlclose(plugin);
+  return found != nullptr ? reinterpret_cast<Dgemm>(found) : cblas_dgemm;
+}
+
 class Blas {
  public:
   explicit Blas(const Signature& call) : threads_(common::openmp_threads(call)) {}
@@ -74,9 +90,10 @@ class Blas {
     if (least == 0 || most > std::numeric_limits<blasint>::max()) return Loops::multiply(a, b);
     Matrix<double> product(a.rows, b.columns);
     const common::OpenMpScope scope(threads_);
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, a.rows, b.columns, a.columns, 1,
-                a.values.data(), a.columns, b.values.data(), b.columns, 0, product.values.data(),
-                b.columns);
+    static const Dgemm dgemm = linked_dgemm();
+    dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, a.rows, b.columns, a.columns, 1,
+          a.values.data(), a.columns, b.values.data(), b.columns, 0, product.values.data(),
+          b.columns);
     return product;
   }
 
