@@ -36,12 +36,22 @@ def test_arrays_come_back_as_they_were(dtype, view):
         np.testing.assert_array_equal(np.from_dlpack(tensor), array, strict=True)
 
 
-@pytest.mark.parametrize("name", ["whole", "transposed", "stepped", "reversed"])
+@pytest.mark.parametrize("name", ["whole", "transposed", "stepped"])
 def test_dlpack_shares_in_both_directions(name, counted):
     array = VIEWS[name](grid())
     back = np.from_dlpack(od.from_dlpack(array))
     assert (back.ctypes.data, back.strides) == (array.ctypes.data, array.strides)
     assert counted("bytes_copied") == counted("allocations") == 0
+
+
+def test_a_reversed_array_is_shared_coming_in_but_copied_going_out():
+    array = grid()[::-1, ::-1]
+    tensor = od.from_dlpack(array)
+    array[0, 0] = 70
+    back = np.from_dlpack(tensor)
+    assert back.tolist() == array.tolist() and back.flags.c_contiguous
+    with pytest.raises(BufferError, match="reversed"):
+        np.from_dlpack(tensor, copy=False)
 
 
 def test_only_outside_writes_show_through_shared_memory():

@@ -137,10 +137,12 @@ nb::object export_as(const Tensor& tensor, const od_operand& memory, int device_
       .cast(nb::rv_policy::reference);
 }
 
-// None for a layout that strides cannot describe.
+// None for a layout that strides cannot describe, and for negative strides, on which PyTorch
+// aborts.
 nb::object export_tensor(const Tensor& tensor, int device_type) {
   const DescView desc = tensor.desc();
   if (desc.is_blocked() || desc.is_opaque()) return nb::none();
+  if (std::ranges::any_of(desc.strides(), [](int64_t step) { return step < 0; })) return nb::none();
   const od_operand memory = in_runtime([&] { return tensor.expose(); });
   bool repeats = false;
   for (int axis = 0; axis < desc.rank() && desc.elements() > 0; ++axis) {

@@ -145,7 +145,10 @@ def _dlpack(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """Shares the tensor's memory, once all work on it is done. A blocked tensor is converted."""
+    """Shares the tensor's memory, once all work on it is done.
+
+    A tensor that is blocked, or has a negative stride, is copied.
+    """
     source = self
     if dl_device is not None and tuple(dl_device) != _dlpack_device(self):
         if dl_device[0] != _DLPACK_CPU or copy is False:
@@ -156,7 +159,9 @@ def _dlpack(
     kind = _dlpack_device(source)[0]
     exported = _native.export(source, kind)
     if exported is None and copy is False:
-        raise BufferError(f"a tensor in the layout {self.layout} cannot be shared without a copy")
+        raise BufferError(
+            f"a blocked or reversed tensor cannot be shared without a copy (layout {self.layout})"
+        )
     if exported is None:
         exported = _native.export(_copy(source, layout="plain"), kind)
     return exported.__dlpack__(max_version=max_version)
