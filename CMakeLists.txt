@@ -1,9 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  # Under pip there may be no checkout to run this in, and project() stops without a compiler.
+  execute_process(COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/cmake/install-deps --list python)
+endif()
 project(opdock VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "A tensor operator runtime whose backends are plugins")
 
 option(OPDOCK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPDOCK_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
+option(OPDOCK_BUILD_PYTHON "Build the Python package, where there is nanobind" ${PROJECT_IS_TOP_LEVEL})
 option(OPDOCK_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(OPDOCK_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(OPDOCK_REQUIRE_ALL "Fail, rather than leave a plugin out, when its library is missing" OFF)

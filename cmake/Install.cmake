@@ -7,7 +7,15 @@ set(generated ${PROJECT_BINARY_DIR}/package)
 install(DIRECTORY abi/opdock TYPE INCLUDE)
 set_target_properties(opdock_abi PROPERTIES EXPORT_NAME abi)
 target_compile_features(opdock_abi INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
-install(TARGETS opdock_abi opdock EXPORT opdock INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(SKBUILD)
+  # A wheel cannot hold a symbolic link, so a linker script stands for libopdock.so.
+  set(namelink NAMELINK_SKIP)
+  file(GENERATE OUTPUT ${generated}/libopdock.so CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:opdock>)\n")
+  install(FILES ${generated}/libopdock.so TYPE LIB)
+endif()
+install(TARGETS opdock_abi opdock EXPORT opdock
+  LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} ${namelink}
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(opdock_cli PROPERTIES

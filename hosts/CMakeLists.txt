@@ -1,2 +1,4 @@
 add_subdirectory(cli)
-add_subdirectory(python)
+if(OPDOCK_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,3 +1,7 @@
+set(venv_python ${PROJECT_SOURCE_DIR}/build/venv/bin/python)  # made by cmake/python-env
+if(NOT Python_EXECUTABLE AND EXISTS ${venv_python})
+  set(Python_EXECUTABLE ${venv_python})
+endif()
 find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
@@ -5,6 +9,9 @@ if(Python_FOUND)
   find_package(nanobind CONFIG QUIET)
 endif()
 if(NOT nanobind_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The Python package needs Python's headers (python3-dev) and nanobind")
+  endif()
   message(STATUS "Leaving out the Python package: it needs Python 3.11 with nanobind")
   return()
 endif()
@@ -26,6 +33,15 @@ target_include_directories(opdock_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_python PRIVATE opdock::opdock)
 target_compile_options(opdock_python PRIVATE -fno-plt)
 target_compile_options(nanobind-static PRIVATE -w)
+set_property(SOURCE native/module.cpp PROPERTY COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
+# A RUNPATH, unlike an RPATH, hides the interpreter's own. Under conda the system's libstdc++ would
+# then be loaded, which is too old for a PyTorch imported later.
+target_link_options(opdock_python PRIVATE LINKER:--disable-new-dtags)
+
+if(SKBUILD)
+  set_target_properties(opdock_python PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS opdock_python DESTINATION .)
+endif()
 
 # The build tree has a package that can be imported: the module, beside links to the sources.
 set(package ${PROJECT_BINARY_DIR}/python/opdock)
@@ -38,3 +54,5 @@ foreach(source IN LISTS sources)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/abi ${package}/include SYMBOLIC)
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)

@@ -7,6 +7,7 @@
 using namespace opdock::python;
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  module.attr("__version__") = OPDOCK_VERSION;
   // Its types live as long as the process, and so do their methods.
   nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& exception, void* /*state*/) {

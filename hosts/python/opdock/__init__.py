@@ -149,6 +149,9 @@ from opdock._manipulation import tril as tril
 from opdock._manipulation import triu as triu
 from opdock._manipulation import unstack as unstack
 from opdock._native import Tensor as Tensor
+from opdock._native import __version__ as __version__
+from opdock._paths import get_cmake_dir as get_cmake_dir
+from opdock._paths import get_include as get_include
 from opdock._runtime import configure as configure
 from opdock._runtime import counters as counters
 from opdock._runtime import devices as devices

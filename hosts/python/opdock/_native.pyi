@@ -7,6 +7,8 @@ from opdock import _elementwise, _manipulation, _statistics
 from opdock._dtypes import DType, DTypeLike
 from opdock._exchange import TensorLike
 
+__version__: str
+
 @final
 class Tensor:
     __array_priority__: ClassVar[int]

@@ -1,0 +1,23 @@
+"""The `opdock` command, also run as `python -m opdock`."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from opdock._paths import COMMAND
+
+
+def main() -> NoReturn:
+    """Replaces this process with the native command."""
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(COMMAND, [COMMAND, *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"opdock: cannot run {COMMAND}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main()
