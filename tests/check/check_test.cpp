@@ -194,14 +194,14 @@ TEST_F(Check, RefusesWhatItCannotUse) {
 }
 
 TEST_F(Check, HasCasesForEveryStandardOperatorAndReferencePassesThem) {
-  const Names reach_no_kernel{"broadcast_to", "expand_dims", "reshape",      "slice_axis",
-                              "split",        "squeeze",     "sum_to_shape", "transpose"};
+  const Names only_views{"broadcast_to", "expand_dims", "reshape", "squeeze", "transpose"};
   const Json report = report_on(path_of("reference"), 0);
   const Value operators = session.runtime.report("operators");
   for (const Value& op : operators.items()) {
     const std::string& name = op["name"].string();
     if (name.find('.') != std::string::npos) continue;
-    if (op["backends"].items().empty() && std::ranges::count(reach_no_kernel, name) > 0) continue;
+    const bool needs_none = op["decomposes"].flag() || std::ranges::count(only_views, name) > 0;
+    if (needs_none && op["backends"].items().empty()) continue;
     EXPECT_GT(row_of(report, text("kernel/", name, "/loop"))["passed"], 0)
         << name << " needs cases in hosts/cli/check/cases.cpp, and a reference kernel";
   }
