@@ -4,8 +4,9 @@ import sys
 import textwrap
 from pathlib import Path
 
-import opdock as od
 import pytest
+
+import opdock as od
 
 
 @pytest.fixture(params=[False, True], ids=["eager", "hybridized"])

@@ -7,8 +7,9 @@ import warnings
 import weakref
 
 import numpy as np
-import opdock as od
 import pytest
+
+import opdock as od
 
 
 class Lambda(od.Block):

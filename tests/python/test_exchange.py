@@ -4,8 +4,9 @@ import pickle
 import weakref
 
 import numpy as np
-import opdock as od
 import pytest
+
+import opdock as od
 
 DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
 VIEWS = {

@@ -7,8 +7,9 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import opdock as od
 import pytest
+
+import opdock as od
 
 
 class Square(od.Block):

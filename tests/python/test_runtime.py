@@ -1,8 +1,9 @@
 import json
 
 import numpy as np
-import opdock as od
 import pytest
+
+import opdock as od
 
 
 def test_errors_are_pythons_own_kinds():

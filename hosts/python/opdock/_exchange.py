@@ -37,11 +37,11 @@ def _plain_numpy(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     import numpy
 
     if dtype is not None and as_dtype(dtype) is not bfloat16:
-        return numpy.require(data, as_dtype(dtype).dtype, "CA")
+        return numpy.require(data, as_dtype(dtype).dtype, ["C", "A"])
     values = numpy.asarray(data)
     if values.dtype == numpy.float64 and type(_first_item(data)) in (float, int, bool, list, tuple):
         values = values.astype(numpy.float32)
-    return numpy.require(values, values.dtype.newbyteorder("="), "CA")
+    return numpy.require(values, values.dtype.newbyteorder("="), ["C", "A"])
 
 
 def _first_item(data: Any) -> Any:
