@@ -33,14 +33,19 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def build(folder: Path) -> Path:
-    """Returns the folder of programs."""
-    if not (folder / "build.ninja").exists():
-        options = ["-DOPDOCK_BUILD_BENCHMARKS=ON", "-DOPDOCK_BUILD_TESTS=OFF"]
-        configure = ["cmake", "--preset", "default", "-B", str(folder), *options]
-        subprocess.run(configure, cwd=ROOT, check=True)
-    subprocess.run(["cmake", "--build", str(folder), "--target", "benchmarks"], check=True)
-    return folder / "bin"
+def build(folder: Path, peers: Path) -> Folders:
+    cache = folder / "CMakeCache.txt"
+    configured = cache.read_text() if (folder / "build.ninja").exists() else ""
+    chosen = re.search(r"^Python_EXECUTABLE:\w+=(.+)$", configured, re.MULTILINE)
+    python = Path(chosen[1]) if chosen else ROOT / "build/venv/bin/python"
+    if not chosen:
+        subprocess.run([ROOT / "cmake/python-env"], check=True)
+        fresh = ["--preset", "default", "-DOPDOCK_BUILD_BENCHMARKS=ON", "-DOPDOCK_BUILD_TESTS=OFF"]
+        options = ["-B", str(folder), f"-DPython_EXECUTABLE={python}"]
+        subprocess.run(["cmake", *([] if configured else fresh), *options], cwd=ROOT, check=True)
+    targets = ["--target", "benchmarks", "opdock_python"]
+    subprocess.run(["cmake", "--build", str(folder), *targets], check=True)
+    return Folders(folder, peers, python)
 
 
 def describe_hardware() -> str:
@@ -90,7 +95,7 @@ def publish() -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    folders = Folders(build(arguments.build.resolve()), arguments.peers.resolve())
+    folders = build(arguments.build.resolve(), arguments.peers.resolve())
     # Every contender inherits the same cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
     failed = False

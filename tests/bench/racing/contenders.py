@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from racing.environments import BIND_THREADS, PEERS, Absent
-from racing.row import THREADS, Parameters, Turn
+from racing.row import THREADS, Folders, Parameters, Turn
 
 REPETITIONS = 3
 SECONDS_PER_REPETITION = 0.01
@@ -43,6 +43,22 @@ def run_program(program: Path, parameters: Parameters, benchmarks: Iterable[str]
         return [Turn(name, error=f"exit status {finished.returncode}") for name in names]
     runs = json.loads(finished.stdout)["benchmarks"]
     return [turn_of(run) for run in runs if run["run_type"] == "iteration"]
+
+
+def run_python(folders: Folders, row: str, parameters: Parameters, names: list[str]) -> list[Turn]:
+    """Runs those of `names` that our Python side has, in a new process."""
+    environment = os.environ | BIND_THREADS
+    environment["PYTHONPATH"] += f"{os.pathsep}{folders.build / 'python'}"
+    # An import is timed with its bytecode at hand, as it is once a package is installed.
+    environment["PYTHONPYCACHEPREFIX"] = str(folders.build / "bytecode")
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    # NumPy only checks results here, and its idle threads would spin.
+    environment["OPENBLAS_NUM_THREADS"] = "1"
+    command = [str(folders.python), "-m", "racing.ours", row, json.dumps(parameters), *names]
+    finished = subprocess.run(command, stdout=subprocess.PIPE, check=False, env=environment)
+    if finished.returncode != 0:
+        return [Turn(name, error=f"exit status {finished.returncode}") for name in names]
+    return [Turn(**turn) for turn in json.loads(finished.stdout)]
 
 
 def turn_of(run: dict[str, Any]) -> Turn:

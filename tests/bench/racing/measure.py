@@ -3,29 +3,41 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
-from racing.contenders import PeerProcess, run_program
+from racing.contenders import PeerProcess, run_program, run_python
 from racing.results import Comparison, Line, Timing
-from racing.row import FASTEST_PEER, Case, Folders, Goal, Row, Turn
+from racing.row import FASTEST_PEER, FROM_CPP, Case, Folders, Goal, Row, Turn
 
 ROUNDS = 3
 
 
+def take_our_turn(row: Row, case: Case, folders: Folders, names: list[str]) -> list[Turn]:
+    turns = run_python(folders, row.name, case.parameters, names) if row.from_python else []
+    done = {turn.name for turn in turns}
+    by_contender = defaultdict(list)
+    for name in names:
+        if name not in done:
+            by_contender[contender_of(name)].append(name)
+    run = partial(run_program, folders.programs / f"{row.name}_bench", case.parameters)
+    if by_contender.pop(FROM_CPP, None):
+        turns += [replace(turn, name=FROM_CPP) for turn in run(["opdock"])]
+    for benchmarks in by_contender.values():
+        turns += run(benchmarks)
+    return turns
+
+
 def take_turns(
-    row: Row, case: Case, programs: Path, peers: Mapping[str, PeerProcess]
+    row: Row, case: Case, folders: Folders, peers: Mapping[str, PeerProcess]
 ) -> list[Turn]:
     turns = []
     for round_number in range(ROUNDS):
         goals = [goal for goal in case.goals if round_number == 0 or not goal.once]
         names = {goal.benchmark for goal in goals} | set(case.beside)
         names |= {target.against for goal in goals for target in goal.targets} - {FASTEST_PEER}
-        by_contender = defaultdict(list)
-        for name in sorted(names):
-            if contender_of(name) not in case.peers:
-                by_contender[contender_of(name)].append(name)
-        for benchmarks in by_contender.values():
-            turns += run_program(programs / f"{row.name}_bench", case.parameters, benchmarks)
+        ours = sorted(name for name in names if contender_of(name) not in case.peers)
+        turns += take_our_turn(row, case, folders, ours)
         for name in case.peers:
             if name in peers:
                 turns += peers[name].take_turn(row.name, case.parameters)
@@ -108,7 +120,7 @@ def run_case(
 ) -> list[Line]:
     if case.prepare:
         case.prepare(folders)
-    turns = take_turns(row, case, folders.programs, peers)
+    turns = take_turns(row, case, folders, peers)
     if case.probe:
         turns += case.probe(folders)
     return [judge(case, goal, turns) for goal in case.goals]

@@ -13,12 +13,18 @@ ROOT = Path(__file__).resolve().parents[3]
 WORK = ROOT / "build/race"
 THREADS = 2
 FASTEST_PEER = "fastest peer"
+FROM_CPP = "from C++"  # beside our Python side: the benchmark "opdock" of the row's program
 
 
 @dataclass(frozen=True)
 class Folders:
-    programs: Path
+    build: Path
     peers: Path
+    python: Path  # the interpreter that our package was built for
+
+    @property
+    def programs(self) -> Path:
+        return self.build / "bin"
 
 
 @dataclass
@@ -70,10 +76,15 @@ class Case:
 
 @dataclass(frozen=True)
 class Row:
-    """NAME.cpp has its benchmarks, and each of its peers a function NAME."""
+    """Each of its peers has a function NAME.
+
+    Its benchmarks are those of `racing.ours.benchmarks.NAME`, if it is `from_python`, and then
+    those of NAME.cpp.
+    """
 
     name: str
     cases: Sequence[Case]
+    from_python: bool = False
 
 
 def with_nearby(shape: Shape) -> list[tuple[Shape, bool]]:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-not-found"
 """Serves one peer: for each line [row, parameters] that it reads, it takes a turn and replies."""
 
 import importlib
@@ -6,37 +5,20 @@ import json
 import os
 import statistics
 import sys
-import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from racing.peers import work
+from racing.peers.timing import Timer
 
-BATCHES = 5
-SECONDS_PER_BATCH = 0.005
-SECONDS_PER_TURN = 0.1
 HOPELESS = 1.5  # a setting this much slower than the peer's best takes no further turn
 
 
 @dataclass
 class Entrant:
     trial: work.Trial  # its `read` keeps alive the buffers that a peer only points to
-    timer: timeit.Timer
-    calls: int = 1
-
-    def take_turn(self) -> list[float]:
-        seconds = self.timer.timeit(self.calls)
-        if seconds > SECONDS_PER_TURN:
-            return [seconds / self.calls]
-        # That batch only warmed the caches.
-        while seconds < SECONDS_PER_BATCH:
-            self.calls *= 2
-            seconds = self.timer.timeit(self.calls)
-        batches = max(1, min(BATCHES, int(SECONDS_PER_TURN / seconds)))
-        return [each / self.calls for each in self.timer.repeat(batches, self.calls)]
+    timer: Timer
 
 
 def enter(
@@ -47,14 +29,10 @@ def enter(
     failures = []
     for trial in row(job):
         try:
-            got = trial.read(trial.run())
-            if got.shape != job.expected.shape or not np.all(
-                abs(got - job.expected) <= job.tolerance
-            ):
-                raise ValueError("wrong result")
-            entrants.append(Entrant(trial, timeit.Timer(trial.run)))
+            job.check(trial.read(trial.run()))
+            entrants.append(Entrant(trial, Timer(trial.run)))
         except Exception as error:  # noqa: BLE001 - whatever a peer raises is its result
-            failures.append({"setting": trial.setting, "error": str(error).strip().split("\n")[0]})
+            failures.append({"setting": trial.setting, "error": work.first_line(error)})
     return entrants, failures
 
 
@@ -71,10 +49,8 @@ def main() -> None:
         if request != entered:
             entered, entrants = request, []
             row, parameters = json.loads(request)
-            given = {k: tuple(v) if isinstance(v, list) else v for k, v in parameters.items()}
-            job = getattr(work, row)(**given)
-            entrants, turns = enter(getattr(peer, row), job)
-        samples = [entrant.take_turn() for entrant in entrants]
+            entrants, turns = enter(getattr(peer, row), work.of(row, parameters))
+        samples = [entrant.timer.take_turn() for entrant in entrants]
         turns += [
             {"setting": e.trial.setting, "seconds": s}
             for e, s in zip(entrants, samples, strict=True)

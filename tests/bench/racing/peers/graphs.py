@@ -37,6 +37,10 @@ def ring(work: Work) -> bytes:
     return model(nodes, [x.shape], weight=weight, bias=bias, begin=[1], end=[1 << 30], axis=[3])
 
 
+def identity(work: Work) -> bytes:
+    return model([helper.make_node("Identity", ["x0"], ["y"])], [work.inputs[0].shape])
+
+
 def stack(work: Work) -> bytes:
     """Samples lie end to end in a batch, so one Concat does it, without an Unsqueeze for each."""
     nodes = [

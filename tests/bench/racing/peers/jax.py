@@ -29,6 +29,10 @@ def ring(work: Work) -> Trials:
         yield Trial(name, partial(lambda run: run().block_until_ready(), run))
 
 
+def identity(work: Work) -> Trials:
+    return jitted(lambda x: x, work.inputs[0])
+
+
 def stack(work: Work) -> Trials:
     return jitted(jnp.stack, work.inputs)
 

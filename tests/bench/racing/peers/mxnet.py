@@ -3,8 +3,9 @@ from collections.abc import Callable
 from functools import partial
 
 import mxnet
-from mxnet import nd
+from mxnet import gluon, nd
 
+from racing.peers.timing import Statement
 from racing.peers.work import Array, Trial, Trials, Work, fed_back
 
 VERSION = mxnet.__version__
@@ -29,6 +30,17 @@ def ring(work: Work) -> Trials:
         return nd.slice_axis(nd.concat(x, column, dim=3), axis=3, begin=1, end=None)
 
     return awaited(fed_back(step, x))
+
+
+class Identity(gluon.Block):  # type: ignore[misc]
+    def forward(self, x: Array) -> Array:
+        return x
+
+
+def identity(work: Work) -> Trials:
+    """A plain Block is Gluon's fastest: a HybridBlock costs more, and most when hybridized."""
+    call = Statement("block(x)", block=Identity(), x=nd.array(work.inputs[0]))
+    yield Trial("Block", call, nd.NDArray.asnumpy)
 
 
 def stack(work: Work) -> Trials:

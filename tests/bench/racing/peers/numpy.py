@@ -3,6 +3,7 @@ from functools import partial
 
 import numpy as np
 
+from racing.peers.timing import Statement
 from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
 
 VERSION = np.__version__
@@ -44,4 +45,7 @@ def append(work: Work) -> Trials:
     yield Trial("", partial(grow, np.concatenate, work.inputs))
 
 
-tiny = broadcast
+def tiny(work: Work) -> Trials:
+    a, b = work.inputs
+    yield from broadcast(work)
+    yield Trial("a + b", Statement("a + b", a=a, b=b))

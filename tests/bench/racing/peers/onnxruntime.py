@@ -50,12 +50,13 @@ def ring(work: Work) -> Trials:
 def append(work: Work) -> Trials:
     session = open_session(graphs.append(work))
 
-    def concat(parts: tuple[Array, Array], _axis: int) -> Array:
+    def concat(parts: tuple[Array, Array], axis: int) -> Array:
         return session.run(["y"], {"x0": parts[0], "x1": parts[1]})[0]
 
     yield Trial("", partial(grow, concat, work.inputs))
 
 
+identity = partial(settings, graphs.identity)
 stack = partial(settings, graphs.stack)
 broadcast = tiny = partial(settings, graphs.add)
 reduce = partial(settings, graphs.reduce)

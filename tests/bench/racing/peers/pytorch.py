@@ -3,6 +3,7 @@ from functools import partial
 
 import torch
 
+from racing.peers.timing import Statement
 from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
 
 VERSION = torch.__version__
@@ -38,6 +39,18 @@ def ring(work: Work) -> Trials:
     yield Trial("channels last", fed_back(partial(step, weight=weight), x))
 
 
+class Identity(torch.nn.Module):  # type: ignore[misc]
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+
+def identity(work: Work) -> Trials:
+    x = tensors(work)[0]
+    traced = torch.jit.trace(Identity(), x)
+    for name, block in (("nn.Module", Identity()), ("TorchScript", traced)):
+        yield Trial(name, Statement("block(x)", block=block, x=x))
+
+
 def stack(work: Work) -> Trials:
     return settings(work, torch.stack, tensors(work))
 
@@ -54,4 +67,7 @@ def append(work: Work) -> Trials:
     yield Trial("eager", partial(grow, torch.cat, tensors(work)))
 
 
-tiny = broadcast
+def tiny(work: Work) -> Trials:
+    a, b = tensors(work)
+    yield from broadcast(work)
+    yield Trial("a + b", Statement("a + b", a=a, b=b))

@@ -22,6 +22,12 @@ class Work:
     model: str = ""  # an ONNX file
     threads: int = THREADS
 
+    def check(self, got: Array) -> None:
+        if got.shape != self.expected.shape or not np.all(
+            abs(got - self.expected) <= self.tolerance
+        ):
+            raise ValueError("wrong result")
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -31,6 +37,16 @@ class Trial:
 
 
 Trials = Iterator[Trial]
+
+
+def of(row: str, parameters: dict[str, Any]) -> Work:
+    """The work of a case, whose parameters have been through JSON."""
+    make: Callable[..., Work] = globals()[row]
+    return make(**{k: tuple(v) if isinstance(v, list) else v for k, v in parameters.items()})
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().split("\n")[0] or type(error).__name__
 
 
 def fed_back(step: Callable[[Array], Array], state: Array) -> Callable[[], Array]:
@@ -47,7 +63,7 @@ def fed_back(step: Callable[[Array], Array], state: Array) -> Callable[[], Array
 def grow(concat: Callable[..., Array], rows: Sequence[Array]) -> Array:
     cache = rows[0]
     for row in rows[1:]:
-        cache = concat((cache, row), 2)
+        cache = concat((cache, row), axis=2)
     return cache
 
 
@@ -55,13 +71,27 @@ def noise(shape: Shape, seed: int = 0) -> Array:
     return np.random.default_rng(seed).random(shape, dtype=np.float32) * 2 - 1
 
 
+def ring_column(taps: Array, weight: Array, bias: Array) -> Array:
+    return (np.einsum("ncht,fcht->nf", taps, weight) + bias)[..., None, None]
+
+
 def ring(batch: Shape, channels: Shape, dilation: Shape) -> Work:
     x = noise((*batch, *channels, 1, 2 * dilation[0] + 1), 1)
     weight = noise((*channels, *channels, 1, 3), 2) / (3 * channels[0]) ** 0.5
     bias = noise(channels, 3)
-    column = np.einsum("ncht,fcht->nf", x[..., :: dilation[0]], weight) + bias
-    expected = np.concatenate((x[..., 1:], column[..., None, None]), 3)
+    expected = np.concatenate((x[..., 1:], ring_column(x[..., :: dilation[0]], weight, bias)), 3)
     return Work([x, weight, bias], expected, 1e-4, dilation=dilation[0])
+
+
+def identity(parameters: Shape) -> Work:
+    """The input, and then the parameters."""
+    x = noise((16,))
+    return Work([x, *(noise((16,), 1 + i) for i in range(parameters[0]))], x)
+
+
+def mixed(shape: Shape) -> Work:
+    a, b = noise(shape, 1), noise(shape, 2)
+    return Work([a, b], np.stack((a + 2, a + b, a + b)))
 
 
 def stack(shape: Shape) -> Work:
@@ -89,6 +119,11 @@ def append(shape: Shape) -> Work:
 def tiny(shape: Shape) -> Work:
     a, b = noise(shape, 1), noise(shape, 2)
     return Work([a, b], a + b)
+
+
+def start() -> Work:
+    """The answer is a process's exit status."""
+    return Work([], np.array(0))
 
 
 def models(model: str, threads: Shape) -> Work:

@@ -11,8 +11,9 @@ from racing.rows import (
     reduce,
     ring,
     stack,
+    start,
     tiny,
 )
 
-MODULES = (ring, identity, mixed, broadcast, stack, tiny, reduce, append, cut, models, plan)
+MODULES = (ring, identity, mixed, broadcast, stack, tiny, reduce, append, cut, models, plan, start)
 ROWS = {module.ROW.name: module.ROW for module in MODULES}

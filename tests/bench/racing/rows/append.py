@@ -1,4 +1,4 @@
-from racing.row import FASTEST_PEER, Case, Goal, Row, Target, with_nearby
+from racing.row import FASTEST_PEER, FROM_CPP, Case, Goal, Row, Target, with_nearby
 
 ROW = Row(
     "append",
@@ -8,9 +8,10 @@ ROW = Row(
             {"shape": shape},
             [Goal("row by row", [Target(FASTEST_PEER, 1 / 30)])],
             peers=("PyTorch", "ONNX Runtime", "NumPy"),
-            beside=("one copy",),
+            beside=(FROM_CPP, "one copy"),
             nearby=nearby,
         )
         for shape, nearby in with_nearby((1, 8, 4096, 64))
     ],
+    from_python=True,
 )

@@ -11,4 +11,5 @@ ROW = Row(
         )
         for shape, nearby in with_nearby((8, 16))
     ],
+    from_python=True,
 )

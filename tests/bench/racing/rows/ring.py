@@ -28,4 +28,4 @@ def case(sizes: Shape, nearby: bool) -> Case:
     )
 
 
-ROW = Row("ring", [case(*sizes) for sizes in with_nearby((32, 512, 512))])
+ROW = Row("ring", [case(*sizes) for sizes in with_nearby((32, 512, 512))], from_python=True)

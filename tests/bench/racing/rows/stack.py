@@ -1,4 +1,4 @@
-from racing.row import FASTEST_PEER, Case, Goal, Row, Target, with_nearby
+from racing.row import FASTEST_PEER, FROM_CPP, Case, Goal, Row, Target, with_nearby
 
 BATCHES = [
     ("small samples", (64, 28, 28, 1), 1 / 2),
@@ -14,10 +14,11 @@ ROW = Row(
             {"shape": shape},
             [Goal(group, [Target(FASTEST_PEER, limit)])],
             peers=("PyTorch", "ONNX Runtime", "OpenVINO", "NumPy", "JAX", "MXNet"),
-            beside=("one copy",),
+            beside=(FROM_CPP, "one copy"),
             nearby=nearby,
         )
         for group, batch, limit in BATCHES
         for shape, nearby in with_nearby(batch)
     ],
+    from_python=True,
 )

@@ -1,7 +1,7 @@
 from functools import partial
 
 from racing.instructions import count_instructions
-from racing.row import FASTEST_PEER, Case, Goal, Row, Target, with_nearby
+from racing.row import FASTEST_PEER, FROM_CPP, Case, Goal, Row, Target, with_nearby
 
 INSTRUCTIONS = "instructions from C"
 
@@ -13,9 +13,11 @@ ROW = Row(
             {"shape": shape},
             [Goal("one add", [Target(FASTEST_PEER, 1 / 2)], bounds={INSTRUCTIONS: 700})],
             peers=("PyTorch", "ONNX Runtime", "OpenVINO", "NumPy", "JAX"),
+            beside=(FROM_CPP,),
             nearby=nearby,
             probe=partial(count_instructions, {INSTRUCTIONS: ["add", str(shape[0])]}),
         )
         for shape, nearby in with_nearby((16,))
     ],
+    from_python=True,
 )

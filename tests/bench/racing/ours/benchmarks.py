@@ -1,0 +1,184 @@
+# mypy: disable-error-code="import-not-found"
+"""The rows in Python, written as a user would write them.
+
+Each row's function takes its Work, and maps the names of benchmarks to functions that prepare
+them. Those run only for the names that are chosen. They check the result, and raise if it is wrong.
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import opdock as od
+from racing.peers.timing import Statement
+from racing.peers.work import Array, Work, fed_back, grow, noise, ring_column
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    run: Callable[[], Array]  # what is timed
+    counters: Callable[[], dict[str, float]] = dict  # read after the runs
+    steps: int = 0  # if given, the time is the mean over one run of that many
+
+
+Benchmarks = dict[str, Callable[[], Benchmark]]
+
+
+def tensors(work: Work) -> list[od.Tensor]:
+    return [od.array(array) for array in work.inputs]
+
+
+def checked(work: Work, run: Callable[[], Array]) -> Benchmark:
+    work.check(np.asarray(run()))
+    return Benchmark(run)
+
+
+def rise(counter: str) -> Callable[[], int]:
+    """A function that tells how far a counter has risen since now."""
+    before = od.counters()[counter]
+    return lambda: od.counters()[counter] - before
+
+
+class Ring(od.Block):
+    def __init__(self, weight: Array, bias: Array, dilation: int) -> None:
+        super().__init__()
+        self.weight = od.array(weight)
+        self.bias = od.array(bias)
+        self.dilation = dilation
+
+    def forward(self, x: od.Tensor) -> od.Tensor:
+        column = od.conv(x, self.weight, self.bias, dilation=(1, self.dilation))
+        return od.concat([x, column], axis=3)[..., -x.shape[3] :]
+
+
+def check_ring(work: Work, block: Ring, start: Array, layout: str) -> None:
+    """The first steps move the history to new storage, and the later ones append to it."""
+    steps = 4
+    x = od.array(start).to(layout=layout)
+    for _ in range(steps):
+        x = block(x)
+    taps = x[..., :: block.dilation].numpy()
+    Work([], start[..., steps :: block.dilation]).check(taps[..., :2])
+    column = ring_column(taps, *work.inputs[1:])
+    replace(work, expected=column).check(block(x)[..., -1:].numpy())
+
+
+def ring(work: Work) -> Benchmarks:
+    batch, channels, *_ = work.inputs[0].shape
+
+    @cache
+    def history(times: int) -> Array:
+        length = 2 * times * work.dilation + 1
+        return work.inputs[0] if times == 1 else noise((batch, channels, 1, length), 1)
+
+    def prepare(times: int, layout: str, lanes: int, hybridized: bool) -> Benchmark:
+        start, steps = history(times), 2_100 * times
+        block = Ring(work.inputs[1], work.inputs[2], times * work.dilation)
+        block.hybridize(hybridized)
+        check_ring(work, block, start, layout)
+        column = start.itemsize * batch * (channels + -channels % lanes)
+        # The weights, their packed copy and a step's new column are not the history's storage.
+        others = od.counters()["bytes_in_use"] + column
+        # It starts without spare room, so that the steps pay for all of their moves.
+        run = fed_back(block, od.array(start).to(layout=layout))
+        reorders, copied = rise("reorders"), rise("bytes_copied")
+
+        def counters() -> dict[str, float]:
+            peak = od.counters()["peak_bytes"] - others
+            return {
+                "columns copied per step": copied() / column / steps,
+                "peak storage in results": peak / column / (start.shape[3] + 1),
+                "reorders": reorders(),
+            }
+
+        return Benchmark(run, counters, steps)
+
+    # From the least storage to the most, because the counter of peak bytes never falls.
+    return {
+        f"{length}{mode}/{layout}": partial(prepare, times, layout, lanes, bool(mode))
+        for (length, times), (layout, lanes), mode in product(
+            (("opdock", 1), ("long", 10)), (("nchw", 1), ("nChw8c", 8)), ("", " hybridized")
+        )
+    }
+
+
+class Identity(od.Block):
+    def forward(self, x: od.Tensor) -> od.Tensor:
+        return x
+
+
+class PlainClass:
+    def __call__(self, x: od.Tensor) -> od.Tensor:
+        return self.forward(x)
+
+    def forward(self, x: od.Tensor) -> od.Tensor:
+        return x
+
+
+def identity(work: Work) -> Benchmarks:
+    x, *parameters = tensors(work)
+    hybridized, eager = Identity().hybridize(), Identity()
+    for block, (number, parameter) in product((hybridized, eager), enumerate(parameters)):
+        setattr(block, f"weight{number}", parameter)
+    blocks = {"opdock": hybridized, "eager": eager, "a plain class": PlainClass()}
+    return {
+        name: partial(checked, work, Statement("block(x)", block=block, x=x))
+        for name, block in blocks.items()
+    }
+
+
+class AddAll(od.Block):
+    def forward(self, first: Any, second: Any) -> Any:
+        return first[0] + first[1] if second is None else first + second
+
+
+def mixed(work: Work) -> Benchmarks:
+    a, b = tensors(work)
+
+    def prepare(hybridized: bool) -> Benchmark:
+        traces = rise("traces")
+        block = AddAll()
+        block.hybridize(hybridized)
+        calls = Statement("f(a, 2.0), f(a, b), f([a, b], None)", f=block, a=a, b=b)
+        return replace(checked(work, calls), counters=lambda: {"traces": traces()})
+
+    return {"opdock": partial(prepare, True), "eager": partial(prepare, False)}
+
+
+def stack(work: Work) -> Benchmarks:
+    return {"opdock": partial(checked, work, partial(od.stack, tensors(work)))}
+
+
+def tiny(work: Work) -> Benchmarks:
+    a, b = tensors(work)
+    return {"opdock": partial(checked, work, Statement("a + b", a=a, b=b))}
+
+
+def append(work: Work) -> Benchmarks:
+    def prepare(rows: list[od.Tensor]) -> Benchmark:
+        copied = rise("bytes_copied")
+        whole = grow(od.concat, rows)
+        copies = copied() / work.expected.nbytes
+        work.check(whole.numpy())
+        return Benchmark(partial(grow, od.concat, rows), lambda: {"copies of each row": copies})
+
+    return {"opdock": partial(prepare, tensors(work))}
+
+
+def start(work: Work) -> Benchmarks:
+    programs = {
+        "opdock": "import opdock",
+        "import numpy": "import numpy",
+        "with a first add": "import opdock; opdock.array([1.0]) + 1",
+        "Python alone": "",
+    }
+    return {
+        name: partial(checked, work, partial(subprocess.call, [sys.executable, "-c", program]))
+        for name, program in programs.items()
+    }
