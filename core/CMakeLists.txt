@@ -23,6 +23,7 @@ add_library(opdock SHARED
   values.cpp
   api/blocks.cpp
   api/files.cpp
+  api/pending.cpp
   api/plugins.cpp
   api/runtimes.cpp
   api/table.cpp

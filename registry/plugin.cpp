@@ -75,6 +75,10 @@ void Plugin::add(const od_operator_def* foreign) {
   op.defaults.reserve(given(op.attributes, op.attribute_count, "the attributes").size());
   for (int i = 0; i < op.attribute_count; ++i) add_attribute(op, op.attributes[i]);
   op.attributes = nullptr;
+  const auto saves = given(op.saves, op.save_count, "what the gradient saves");
+  op.saved_operands.assign(saves.begin(), saves.end());
+  if (saves.empty()) op.saved_operands = {op.gradient != nullptr ? UINT64_MAX : 0};
+  op.saves = nullptr;
 }
 
 void Plugin::add_attribute(Operator& op, const od_attribute_def* foreign) {

@@ -19,7 +19,11 @@ struct Operator : od_operator, od_operator_def {
   // Each `fallback` points at the entry of `defaults`, which has the attribute's name as its key.
   std::vector<od_attribute_def> schema;
   std::vector<od_value> defaults;
+  std::vector<uint64_t> saved_operands;  // the copy of `saves`; never empty
 
+  uint64_t saves_for(size_t input) const {
+    return saved_operands[std::min(input, saved_operands.size() - 1)];
+  }
   bool has_flag(uint32_t flag) const { return (flags & flag) != 0; }
   bool is_weight(size_t input) const { return input < 64 && (weights >> input & 1U) != 0; }
 };

@@ -10,7 +10,7 @@ static od_error* apply(od_context* context, const char* name, od_tensor** target
                        od_tensor* other) {
   const od_operator* op = NULL;
   od_error* error = od_runtime_operator(od_context_runtime(context), name, &op);
-  return error ? error : od_call_update(context, op, target, &other, other ? 1 : 0, NULL, 0);
+  return error ? error : od_call_update(context, op, target, 1, &other, other ? 1 : 0, NULL, 0);
 }
 
 /* Hands `tensor` over as a forward's result, unless there was an error. */
@@ -88,8 +88,8 @@ static od_block* make_net(od_context* context) {
 
   od_tensor* weight = matrix(context, 3, 2, (float[]){1, 0, 0, 1, 1, -1});
   od_tensor* bias = matrix(context, 1, 2, (float[]){0.5F, 0.25F});
-  check(od_block_set_parameter(net, "dense.weight", weight));
-  check(od_block_set_parameter(net, "bias", bias));
+  check(od_block_set_parameter(NULL, net, "dense.weight", weight));
+  check(od_block_set_parameter(NULL, net, "bias", bias));
   od_tensor_release(weight);
   od_tensor_release(bias);
   return net;

@@ -69,6 +69,10 @@ typedef struct od_format_def {
   const char* extension; /* ".onnx"; matched in any letter case */
   void* state;
   od_error* (*load)(void* state, od_context* context, const char* path, od_block** block);
+  /* Optional; see od_block_save. It hands the file's bytes to `write`, in order. */
+  od_error* (*save)(void* state, od_context* context, od_block* block, const od_value* arguments,
+                    int32_t argument_count,
+                    od_error* (*write)(void* sink, const void* data, int64_t bytes), void* sink);
 } od_format_def;
 
 #endif

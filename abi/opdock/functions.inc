@@ -46,7 +46,7 @@ OD_FUNCTION(od_error*, runtime_set_threads, (od_runtime* runtime, int32_t thread
 /* Add a plugin from a file, or one that is part of the host. */
 OD_FUNCTION(od_error*, runtime_load_plugin, (od_runtime* runtime, const char* path))
 OD_FUNCTION(od_error*, runtime_add_plugin, (od_runtime* runtime, const od_plugin_def* plugin))
-/* The report on "plugins", "operators", "devices", "machine" or "counters". */
+/* The report on "plugins", "operators", "devices", "machine", "world" or "counters". */
 OD_FUNCTION(od_error*, runtime_report, (od_runtime* runtime, const char* topic, od_value* report))
 /* These three give pointers that live as long as the runtime. A device is "cpu", "SPACE:INDEX" or
  * "SPACE"; an extension is found if its version is at least `version`. */
@@ -74,6 +74,10 @@ OD_FUNCTION(void, context_seed, (od_context* context, uint64_t seed))
 OD_FUNCTION(uint64_t, context_random, (od_context* context))
 OD_FUNCTION(void, context_set_training, (od_context* context, int32_t training))
 OD_FUNCTION(int32_t, context_training, (const od_context* context))
+/* While it records, each call on a tracked tensor is remembered for od_backward, for as long as a
+ * tensor that follows from it lives. */
+OD_FUNCTION(void, context_set_recording, (od_context* context, int32_t recording))
+OD_FUNCTION(int32_t, context_recording, (const od_context* context))
 /* 1 while a hybridized block's forward is being traced through the context. */
 OD_FUNCTION(int32_t, context_is_tracing, (const od_context* context))
 /* `notice` is called, on the calling thread, before a call does what may take more than some tens of
@@ -154,11 +158,35 @@ OD_FUNCTION(od_error*, call_into, (od_context* context, const od_operator* op,
                                    od_tensor* const* inputs, int32_t input_count,
                                    const od_value* attributes, int32_t attribute_count,
                                    od_tensor* const* outputs, int32_t output_count))
-/* *target = op(*target, others...), giving up the caller's reference to the old tensor. It writes
- * in place if no other handle could see that. */
-OD_FUNCTION(od_error*, call_update, (od_context* context, const od_operator* op, od_tensor** target,
+/* targets... = op(targets..., others...), giving up the caller's references to the old tensors. It
+ * writes in place if no other handle could see that. Outside a record and a block's forward, an
+ * attached tensor stays attached. */
+OD_FUNCTION(od_error*, call_update, (od_context* context, const od_operator* op,
+                                     od_tensor** targets, int32_t target_count,
                                      od_tensor* const* others, int32_t other_count,
                                      const od_value* attributes, int32_t attribute_count))
+
+/* Gradients. A tensor is tracked if it is attached, or was recorded as following from one that is. */
+
+/* Replaces the handle by one of the same values that is attached anew, and has no gradient yet; with
+ * OD_GRAD_NONE, by one that is not tracked. */
+OD_FUNCTION(od_error*, tensor_attach, (od_context* context, od_tensor** tensor, od_grad_mode mode))
+OD_FUNCTION(int32_t, tensor_is_tracked, (const od_tensor* tensor))
+/* What od_backward left for an attached tensor, in its layout. Otherwise null. */
+OD_FUNCTION(od_error*, tensor_gradient, (const od_tensor* tensor, od_tensor** gradient))
+/* Null forgets it. */
+OD_FUNCTION(od_error*, tensor_set_gradient, (od_context* context, const od_tensor* tensor,
+                                             od_tensor* gradient))
+/* Gives each attached tensor that `outputs` follow from its gradient, or after an error none of them.
+ * `upstream` has the gradient of each output; null, for all or for one, stands for ones. */
+OD_FUNCTION(od_error*, backward, (od_context* context, od_tensor* const* outputs,
+                                  od_tensor* const* upstream, int32_t output_count, uint32_t flags))
+/* Computes just the gradients of the tracked `inputs`, and leaves attached tensors as they are. That of
+ * an input that no output follows from is zeros. */
+OD_FUNCTION(od_error*, gradients, (od_context* context, od_tensor* const* outputs,
+                                   od_tensor* const* upstream, int32_t output_count,
+                                   od_tensor* const* inputs, int32_t input_count, uint32_t flags,
+                                   od_tensor** gradients))
 
 /* Blocks. After an error from create, the definition's destroy is not called. */
 OD_FUNCTION(od_error*, block_create, (od_runtime* runtime, const od_block_def* definition,
@@ -181,8 +209,14 @@ OD_FUNCTION(od_error*, block_hybridize, (od_block* block, int32_t active))
  * trace again. */
 OD_FUNCTION(od_error*, block_invalidate, (od_block* block))
 /* A name may be a path through children, as in "encoder.dense.weight". Setting null removes. A
- * child's own name has no dot, and no block may contain itself. */
-OD_FUNCTION(od_error*, block_set_parameter, (od_block* block, const char* name, od_tensor* tensor))
+ * child's own name has no dot, and no block may contain itself. A tracked tensor stays as it is, so
+ * two parameters may share one gradient; other floats are attached in the parameter's mode. A forward
+ * passes its context, so that a trace repeats the change on each call. Elsewhere it may be null. */
+OD_FUNCTION(od_error*, block_set_parameter, (od_context* context, od_block* block, const char* name,
+                                             od_tensor* tensor))
+/* Sets the mode of a parameter, deferred or not, or of all in a child; "" is the block itself. It
+ * starts as OD_GRAD_REPLACE. */
+OD_FUNCTION(od_error*, block_attach, (od_block* block, const char* name, od_grad_mode mode))
 /* A forward passes its context: the parameter then comes on the call's device, and a trace reads it
  * anew on each call. Elsewhere `context` may be null. */
 OD_FUNCTION(od_error*, block_parameter, (od_context* context, od_block* block, const char* name,
@@ -212,14 +246,63 @@ OD_FUNCTION(int32_t, block_child_count, (const od_block* block))
 OD_FUNCTION(od_error*, block_add_hook, (od_block* block, const od_hook_def* hook, int64_t* id))
 OD_FUNCTION(od_error*, block_remove_hook, (od_block* block, int64_t id))
 /* A map of "type", "inputs", "outputs", "children" (their names, in the order of adding),
- * "parameters" (a map of all tensors, the descendants' too, by path) and "deferred" (the ports of
- * those that have no value yet). */
+ * "parameters" (a map of all tensors, the descendants' too, by path), "deferred" (the ports of those
+ * that have no value yet) and "modes" (the od_grad_mode of each of both, by path). */
 OD_FUNCTION(od_error*, block_report, (od_block* block, od_value* report))
 /* A string to print: a line for the block and each descendant. Unless `arguments` is null, the block
  * is first called with them, eagerly, and the lines show what each gave. */
 OD_FUNCTION(od_error*, block_summary, (od_context* context, od_block* block,
                                        const od_value* arguments, int32_t argument_count,
                                        od_value* summary))
+
+/* Traces forward with these arguments, and gives the graph as a map; docs/reports.md has its keys.
+ * Unless `operators` is null, it is a list of names, and any other operator that can be is
+ * decomposed. What would make a hybridized call eager is an error here. */
+OD_FUNCTION(od_error*, block_trace, (od_context* context, od_block* block, const od_value* arguments,
+                                     int32_t argument_count, const od_value* operators,
+                                     od_value* graph))
+/* Writes what the block computes for arguments like these, in the format of the path's extension. The
+ * file is replaced whole or not at all. */
+OD_FUNCTION(od_error*, block_save, (od_context* context, od_block* block, const char* path,
+                                    const od_value* arguments, int32_t argument_count))
+
+/* Trainers: an optimizer's settings and state for the parameters of a block. One is used by one thread
+ * at a time. Settings are numbers with keys; docs/training.md lists them. */
+OD_FUNCTION(od_error*, trainer_create, (od_context* context, od_block* block, const char* optimizer,
+                                        const od_value* settings, int32_t setting_count,
+                                        od_trainer** trainer))
+OD_FUNCTION(void, trainer_retain, (od_trainer* trainer))
+OD_FUNCTION(void, trainer_release, (od_trainer* trainer))
+/* Changes these settings, and leaves the others. */
+OD_FUNCTION(od_error*, trainer_configure, (od_trainer* trainer, const od_value* settings,
+                                           int32_t setting_count))
+/* Updates each parameter that has a gradient, and forgets that gradient. In a world of several
+ * processes, all call it, and it uses the mean of their gradients. */
+OD_FUNCTION(od_error*, trainer_step, (od_context* context, od_trainer* trainer))
+/* A map of "optimizer", "settings" and "steps". */
+OD_FUNCTION(od_error*, trainer_report, (od_trainer* trainer, od_value* report))
+/* A checkpoint: a safetensors file of the parameters, the trainer, the context's random state and
+ * `extra`, which is null or a map of the host's tensors and strings. Saving replaces the file whole or
+ * not at all, and a load that fails changes nothing. */
+OD_FUNCTION(od_error*, trainer_save, (od_context* context, od_trainer* trainer, const char* path,
+                                      const od_value* extra))
+OD_FUNCTION(od_error*, trainer_load, (od_context* context, od_trainer* trainer, const char* path,
+                                      od_value* extra))
+
+/* Loaders. After an error from create, the definition's destroy is not called. */
+OD_FUNCTION(od_error*, loader_create, (od_context* context, const od_loader_def* definition,
+                                       od_loader** loader))
+OD_FUNCTION(void, loader_retain, (od_loader* loader))
+OD_FUNCTION(void, loader_release, (od_loader* loader))
+/* The batches in an epoch. */
+OD_FUNCTION(int64_t, loader_length, (const od_loader* loader))
+/* One pass over the data, from `first_batch` on. It is used by one thread at a time, and releasing it
+ * waits for its workers. */
+OD_FUNCTION(od_error*, epoch_start, (od_loader* loader, int64_t number, int64_t first_batch,
+                                     od_epoch** epoch))
+OD_FUNCTION(void, epoch_release, (od_epoch* epoch))
+/* The next batch, or OD_NONE after the last. An error names the sample's index. */
+OD_FUNCTION(od_error*, epoch_next, (od_context* context, od_epoch* epoch, od_value* batch))
 
 /* For a plugin's create. Definitions and their strings are copied; `state` and extension tables
  * must live until the plugin's destroy. A mistake here refuses the whole plugin. */

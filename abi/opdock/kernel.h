@@ -11,6 +11,8 @@ typedef struct od_query od_query;
 #define OD_OFFER_REAL_TIME 1U
 /* Output 0 may be the very memory of input 0, when their descriptors are equal. */
 #define OD_OFFER_IN_PLACE 2U
+/* With that: so may each further output be that of the input with its index. */
+#define OD_OFFER_ALL_IN_PLACE 4U
 
 /* One way in which a kernel can do a call. The dispatcher adds the cost of any conversion that the
  * layouts imply, so an offer may differ even from an output layout that the query required. */

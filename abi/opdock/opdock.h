@@ -6,6 +6,7 @@
 #include "opdock/block.h"
 #include "opdock/fusion.h"
 #include "opdock/kernel.h"
+#include "opdock/loader.h"
 #include "opdock/operator.h"
 #include "opdock/plugin.h"
 #include "opdock/runtime.h"

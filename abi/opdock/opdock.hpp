@@ -3,7 +3,9 @@
 
 #include "opdock/cpp/block.hpp"
 #include "opdock/cpp/elementwise.hpp"
+#include "opdock/cpp/gradient.hpp"
 #include "opdock/cpp/linear.hpp"
 #include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/numeric.hpp"
 #include "opdock/cpp/reduce.hpp"
 #include "opdock/cpp/runtime.hpp"

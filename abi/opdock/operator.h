@@ -64,7 +64,26 @@ typedef struct od_attribute_def {
 /* Each element of its one result follows from the same element of its inputs, which broadcast. */
 #define OD_OP_ELEMENTWISE 16U
 
+/* No gradient flows through it: its results count as constants. */
+#define OD_OP_NO_GRADIENT 32U
+
 #define OD_VARIADIC INT32_MAX
+
+/* The operands that a gradient rule reads. The last bit of each kind stands for all later ones. */
+#define OD_SAVE_INPUT(index) (UINT64_C(1) << ((index) < 31 ? (index) : 31))
+#define OD_SAVE_OUTPUT(index) (OD_SAVE_INPUT(index) << 32U)
+
+/* One recorded call, as its gradient rule sees it. The tensors are borrowed. */
+typedef struct od_derivation {
+  uint32_t struct_size;
+  uint32_t reserved;
+  const od_signature* call;  /* the inputs are as the caller gave them, not cast */
+  od_tensor* const* inputs;  /* null where none was saved */
+  od_tensor* const* outputs; /* the same */
+  /* The gradient of each output, with its shape and dtype. Null stands for zeros; not all are. */
+  od_tensor* const* upstream;
+  const uint8_t* wanted; /* for each input; never set for one that is not floats */
+} od_derivation;
 
 typedef struct od_operator_def {
   uint32_t struct_size;
@@ -86,6 +105,17 @@ typedef struct od_operator_def {
    * accepts. On success it has stored an owned tensor in each of `outputs`. Thread-safe. */
   od_error* (*decompose)(void* state, od_context* context, const od_signature* call,
                          od_tensor* const* inputs, od_tensor** outputs);
+
+  /* Optional: the gradient rule, written with other operators. Without one, and for a call that
+   * always decomposes, gradients go through the decomposition. It stores an owned tensor in
+   * `gradients` for each wanted input, or leaves null for zeros. The runtime sums one that has the
+   * shape of a broadcast of its input, and casts it. Thread-safe. */
+  od_error* (*gradient)(void* state, od_context* context, const od_derivation* derivation,
+                        od_tensor** gradients);
+  /* Entry i has OD_SAVE_* bits for what the gradient of input i needs, and the last entry also
+   * serves the inputs after it. With no entries, every operand is saved. */
+  const uint64_t* saves;
+  int64_t save_count;
 } od_operator_def;
 
 #endif

@@ -14,10 +14,13 @@
 typedef struct od_api od_api;
 typedef struct od_block od_block;
 typedef struct od_context od_context;
+typedef struct od_epoch od_epoch;
 typedef struct od_error od_error;
+typedef struct od_loader od_loader;
 typedef struct od_operator od_operator;
 typedef struct od_runtime od_runtime;
 typedef struct od_tensor od_tensor;
+typedef struct od_trainer od_trainer;
 
 typedef int32_t od_code;
 #define OD_INVALID_ARGUMENT 1 /* a wrong shape, value or option */
@@ -90,6 +93,18 @@ typedef struct od_desc {
   const char* opaque;
   int64_t opaque_bytes;
 } od_desc;
+
+/* What od_backward does with the gradient of a tensor. */
+typedef uint32_t od_grad_mode;
+#define OD_GRAD_NONE 0U /* it computes none */
+#define OD_GRAD_REPLACE 1U
+#define OD_GRAD_ACCUMULATE 2U
+/* As OD_GRAD_NONE, for a parameter that is state, such as a running mean. It stays so when all the
+ * parameters of a block are attached. */
+#define OD_GRAD_NEVER 3U
+
+/* For od_backward and od_gradients: keep what the record saved, for another pass. */
+#define OD_KEEP_RECORD 1U
 
 typedef uint32_t od_kind;
 #define OD_NONE 0U

@@ -95,7 +95,8 @@ od_error* od_block_invalidate(od_block* block) {
   return guarded([&] { unwrap(block).change_structure(); });
 }
 
-od_error* od_block_set_parameter(od_block* block, const char* name, od_tensor* tensor) {
+od_error* od_block_set_parameter(od_context* /*context*/, od_block* block, const char* name,
+                                 od_tensor* tensor) {
   return guarded(
       [&] { unwrap(block).set_parameter(given(name, "the name"), static_cast<Tensor*>(tensor)); });
 }

@@ -213,8 +213,8 @@ od_error* od_call_into(od_context* context, const od_operator* op, od_tensor* co
 }
 
 od_error* od_call_update(od_context* context, const od_operator* op, od_tensor** target,
-                         od_tensor* const* others, int32_t other_count, const od_value* attributes,
-                         int32_t attribute_count) {
+                         int32_t /*target_count*/, od_tensor* const* others, int32_t other_count,
+                         const od_value* attributes, int32_t attribute_count) {
   return entering(context, [&](Context& own) {
     const Arguments arguments(op, &unwrap(*given(target, "the target")), others, other_count,
                               attributes, attribute_count);

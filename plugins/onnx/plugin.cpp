@@ -48,9 +48,10 @@ Block load_model(const std::string& path) {
 }
 
 void add_all(Registrar& registrar) {
-  add_format(registrar, "onnx", ".onnx", [](const std::string& path) {
+  const auto read = [](const std::string& path) {
     return within([&] { return path; }, [&] { return load_model(path); });
-  });
+  };
+  add_format(registrar, "onnx", ".onnx", {.read = read});
   registrar.add_note(
       text(mappings().size(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
 }

@@ -89,7 +89,7 @@ static void run_block(od_context* context, int hybridized, int64_t parameters, l
     const char name[] = {'w', (char)('a' + i / 26 / 26), (char)('a' + i / 26 % 26),
                          (char)('a' + i % 26), '\0'};
     od_tensor* weight = ramp(context, kLength, i);
-    check(od_block_set_parameter(block, name, weight));
+    check(od_block_set_parameter(NULL, block, name, weight));
     od_tensor_release(weight);
   }
   check(od_block_hybridize(block, hybridized));

@@ -107,14 +107,17 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
 
   Tensor parameter(const std::string& name) const {
     Tensor tensor(table(), nullptr);
-    const ContextScope* scope = ContextScope::current_if_any();
-    od_context* context = scope != nullptr && scope->api() == api() ? scope->get() : nullptr;
-    check(api(), api()->block_parameter(context, get(), name.c_str(), tensor.slot()));
+    check(api(), api()->block_parameter(context_if_any(), get(), name.c_str(), tensor.slot()));
     return tensor;
   }
   void set_parameter(const std::string& name, const Tensor& tensor) const {
-    check(api(), table()->block_set_parameter(get(), name.c_str(), tensor.get()));
+    check(api(), table()->block_set_parameter(context_if_any(), get(), name.c_str(), tensor.get()));
   }
+  // See od_block_attach.
+  void attach_grad(const std::string& name = "", GradMode mode = GradMode::kReplace) const {
+    check(api(), table()->block_attach(get(), name.c_str(), static_cast<od_grad_mode>(mode)));
+  }
+  void freeze(const std::string& name = "") const { attach_grad(name, GradMode::kNone); }
 
   // See od_block_defer_parameter.
   void defer_parameter(const Port& port) const {
@@ -186,6 +189,22 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     return Value::made_by(table(), summarize).string();
   }
 
+  // See od_block_trace.
+  Value trace(std::span<const Value> arguments, const Value& operators = {}) const {
+    const LentValues lent(arguments);
+    const LentValues names(operators);
+    return Value::made_by(table(), [&](od_value* graph) {
+      return api()->block_trace(ContextScope::current().get(), get(), lent.data(), lent.size(),
+                                operators.is_none() ? nullptr : names.data(), graph);
+    });
+  }
+  // See od_block_save.
+  void save(const std::string& path, const std::vector<Value>& arguments) const {
+    const LentValues lent(arguments);
+    check(api(), table()->block_save(ContextScope::current().get(), get(), path.c_str(),
+                                     lent.data(), lent.size()));
+  }
+
   // See od_block_report.
   Value report() const {
     return Value::made_by(table(),
@@ -235,6 +254,11 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   const od_api* table() const {
     if (!*this) fail(OD_INVALID_ARGUMENT, "the block is null");
     return api();
+  }
+
+  od_context* context_if_any() const {
+    const ContextScope* scope = ContextScope::current_if_any();
+    return scope != nullptr && scope->api() == api() ? scope->get() : nullptr;
   }
 
   static std::vector<Port> ports(const Value& report) {

@@ -107,12 +107,25 @@ inline void call_into(const Tensors& outputs, const char* op, const Tensors& inp
                            attributes.data(), attributes.count(), outputs.data(), outputs.count()));
 }
 
+// targets... = op(targets..., others...), for an operator with a result for each.
+inline void update(std::initializer_list<Tensor*> targets, const char* op,
+                   const Tensors& others = {}, const Attributes& attributes = {}) {
+  const ContextScope& context = ContextScope::current();
+  std::vector<od_tensor*> raw;
+  for (const Tensor* target : targets) raw.push_back(target->get());
+  check(context.api(),
+        context.api()->call_update(context.get(), context.op(op), raw.data(),
+                                   static_cast<int32_t>(raw.size()), others.data(), others.count(),
+                                   attributes.data(), attributes.count()));
+  for (auto next = raw.begin(); Tensor * target : targets) *target->slot() = *next++;
+}
+
 // target = op(target, others...), in place if no other tensor could see that.
 inline Tensor& update(Tensor& target, const char* op, const Tensors& others = {},
                       const Attributes& attributes = {}) {
   const ContextScope& context = ContextScope::current();
   check(context.api(),
-        context.api()->call_update(context.get(), context.op(op), target.slot(), others.data(),
+        context.api()->call_update(context.get(), context.op(op), target.slot(), 1, others.data(),
                                    others.count(), attributes.data(), attributes.count()));
   return target;
 }

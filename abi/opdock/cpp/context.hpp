@@ -52,6 +52,10 @@ class ContextScope {
   uint64_t random() const { return api_->context_random(context_); }
   void set_training(bool training) const { api_->context_set_training(context_, training ? 1 : 0); }
   bool training() const { return api_->context_training(context_) != 0; }
+  void set_recording(bool recording) const {
+    api_->context_set_recording(context_, recording ? 1 : 0);
+  }
+  bool recording() const { return api_->context_recording(context_) != 0; }
   bool is_tracing() const { return api_->context_is_tracing(context_) != 0; }
 
  private:

@@ -44,6 +44,16 @@ inline od_error* decompose(void* state, od_context* context, const od_signature*
   });
 }
 
+inline od_error* derive(void* state, od_context* context, const od_derivation* raw,
+                        od_tensor** gradients) {
+  const auto& bound = *static_cast<Bound<OperatorDef>*>(state);
+  return guard(bound.api, [&] {
+    const ContextScope scope(bound.api, context);
+    Derivation derivation(bound.api, raw, gradients);
+    bound.payload.gradient(derivation);
+  });
+}
+
 }  // namespace detail
 
 inline void add_operator(Registrar& registrar, const OperatorDef& op) {
@@ -70,6 +80,9 @@ inline void add_operator(Registrar& registrar, const OperatorDef& op) {
   definition.state = detail::bind(registrar, op);
   definition.infer = op.infer ? detail::infer : nullptr;
   definition.decompose = op.decompose ? detail::decompose : nullptr;
+  definition.gradient = op.gradient ? detail::derive : nullptr;
+  definition.saves = op.saves.data();
+  definition.save_count = std::ssize(op.saves);
   registrar.api()->register_operator(registrar.get(), &definition);
 }
 
@@ -93,20 +106,42 @@ inline void add_block_type(Registrar& registrar, const std::string& name,
   registrar.api()->register_block_type(registrar.get(), &definition);
 }
 
+// See od_format_def. `arguments` is as for a block's forward.
+struct Format {
+  using Write = std::function<void(std::string_view bytes)>;
+
+  std::function<Block(const std::string& path)> read;
+  std::function<void(const Block& block, const Value& arguments, const Write& write)> save{};
+};
+
 inline void add_format(Registrar& registrar, const std::string& name, const std::string& extension,
-                       std::function<Block(const std::string& path)> read) {
-  using Bound = detail::Bound<decltype(read)>;
+                       Format format) {
+  using Bound = detail::Bound<Format>;
   auto definition = sized<od_format_def>();
   definition.name = name.c_str();
   definition.extension = extension.c_str();
-  definition.state = detail::bind(registrar, std::move(read));
   definition.load = [](void* state, od_context* context, const char* path, od_block** block) {
     const auto& bound = *static_cast<Bound*>(state);
     return guard(bound.api, [&] {
       const ContextScope scope(bound.api, context);
-      *block = bound.payload(path).release();
+      *block = bound.payload.read(path).release();
     });
   };
+  const auto save = [](void* state, od_context* context, od_block* block, const od_value* arguments,
+                       int32_t count, od_error* (*write)(void*, const void*, int64_t), void* sink) {
+    const auto& bound = *static_cast<Bound*>(state);
+    return guard(bound.api, [&] {
+      const ContextScope scope(bound.api, context);
+      const od_value tuple{nullptr, OD_TUPLE, count, {.items = arguments}};
+      bound.api->block_retain(block);
+      const Block saved(bound.api, block);
+      bound.payload.save(saved, Value(bound.api, tuple), [&](std::string_view bytes) {
+        check(bound.api, write(sink, bytes.data(), std::ssize(bytes)));
+      });
+    });
+  };
+  if (format.save) definition.save = save;
+  definition.state = detail::bind(registrar, std::move(format));
   registrar.api()->register_format(registrar.get(), &definition);
 }
 

@@ -42,6 +42,43 @@ class Inference : public Signature {
   od_inference* inference_;
 };
 
+// What a gradient rule reads and answers; see od_derivation. The Signature has the descriptors.
+class Derivation : public Signature {
+ public:
+  Derivation(const od_api* api, const od_derivation* raw, od_tensor** gradients)
+      : Signature(raw->call), api_(api), raw_(raw), gradients_(gradients) {}
+
+  bool wants(int input) const { return input < input_count() && raw_->wanted[input] != 0; }
+  Tensor saved_input(int index) const { return saved(raw_->inputs[index], "input ", index); }
+  Tensor saved_output(int index = 0) const { return saved(raw_->outputs[index], "output ", index); }
+  // Null for zeros.
+  Tensor upstream(int output = 0) const { return Tensor::share(api_, raw_->upstream[output]); }
+
+  // Makes the gradient of an input with make(), if it is wanted.
+  template <std::invocable Make>
+  void set(int input, const Make& make) {
+    if (wants(input)) set(input, Tensor(make()));
+  }
+  void set(int input, Tensor gradient) {
+    if (wants(input)) api_->tensor_release(std::exchange(gradients_[input], gradient.release()));
+  }
+
+ private:
+  Tensor saved(od_tensor* tensor, const char* kind, int index) const {
+    if (tensor == nullptr) fail(OD_FAILED, "its rule reads ", kind, index, ", which `saves` omits");
+    return Tensor::share(api_, tensor);
+  }
+
+  const od_api* api_;
+  const od_derivation* raw_;
+  od_tensor** gradients_;
+};
+
+// Entries for OperatorDef::saves, to be joined with |.
+inline constexpr uint64_t kSavesNothing = 0;
+constexpr uint64_t saves_input(int index) { return OD_SAVE_INPUT(index); }
+constexpr uint64_t saves_output(int index = 0) { return OD_SAVE_OUTPUT(index); }
+
 struct AttributeDef {
   std::string name;
   od_kind kind = OD_INT;
@@ -65,6 +102,8 @@ struct OperatorDef {
   uint32_t version = 1;
   std::function<void(Inference&)> infer{};
   std::function<std::vector<Tensor>(const Signature&, const std::vector<Tensor>&)> decompose{};
+  std::function<void(Derivation&)> gradient{};
+  std::vector<uint64_t> saves{};
 };
 
 }  // namespace opdock

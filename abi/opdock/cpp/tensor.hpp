@@ -26,6 +26,14 @@ class IntList {
   size_t size_ = 0;
 };
 
+// See od_grad_mode.
+enum class GradMode : od_grad_mode {
+  kNone = OD_GRAD_NONE,
+  kReplace = OD_GRAD_REPLACE,
+  kAccumulate = OD_GRAD_ACCUMULATE,
+  kNever = OD_GRAD_NEVER,
+};
+
 class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api::tensor_release> {
  public:
   using Handle::Handle;
@@ -93,6 +101,35 @@ class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api:
   T item() const {
     if (elements() != 1) fail(OD_INVALID_ARGUMENT, "shape ", desc().shape(), " is not one element");
     return to_vector<T>()[0];
+  }
+
+  // See od_tensor_attach. Copies that are made from now on share the gradient.
+  Tensor& attach_grad(GradMode mode = GradMode::kReplace) {
+    const ContextScope& context = ContextScope::current();
+    check(context.api(),
+          context.api()->tensor_attach(context.get(), slot(), static_cast<od_grad_mode>(mode)));
+    return *this;
+  }
+  Tensor detach() const { return std::move(Tensor(*this).attach_grad(GradMode::kNone)); }
+  bool is_tracked() const { return *this && api()->tensor_is_tracked(get()) != 0; }
+  // Null until a backward has reached it.
+  Tensor grad() const {
+    return made_by([&](const od_api* api, od_context* /*context*/, od_tensor** result) {
+      return api->tensor_gradient(get(), result);
+    });
+  }
+  void set_grad(const Tensor& gradient) const {
+    const ContextScope& context = ContextScope::current();
+    check(context.api(), context.api()->tensor_set_gradient(context.get(), get(), gradient.get()));
+  }
+  // See od_backward.
+  void backward() const { backward(Tensor()); }
+  void backward(const Tensor& upstream, bool keep_record = false) const {
+    const ContextScope& context = ContextScope::current();
+    od_tensor* output = get();
+    od_tensor* seed = upstream.get();
+    check(context.api(), context.api()->backward(context.get(), &output, &seed, 1,
+                                                 keep_record ? OD_KEEP_RECORD : 0));
   }
 
   // See od_tensor_expose.

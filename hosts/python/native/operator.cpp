@@ -86,7 +86,7 @@ nb::object update(Callee& op, Objects objects, const Keywords& keywords = {}) {
   const Operands others(objects.subspan(1), tensor_of(objects[0]).get());
   const od_operator* found = op.get(thread);
   modify(objects[0], [&](Tensor& target) {
-    check(thread.api(), od_call_update(thread.get(), found, target.slot(), others.handles.data(),
+    check(thread.api(), od_call_update(thread.get(), found, target.slot(), 1, others.handles.data(),
                                        others.handles.count(), keywords.data(), keywords.count()));
   });
   return nb::borrow(objects[0]);

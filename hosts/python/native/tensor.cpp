@@ -132,7 +132,8 @@ void modify(nb::handle object, const std::function<void(Tensor&)>& change) {
     } taken{thread, own};
     change(taken.tensor);
   }
-  thread.check(sets_parameter ? od_block_set_parameter(own.owner, name, own.handle) : nullptr);
+  thread.check(sets_parameter ? od_block_set_parameter(thread.get(), own.owner, name, own.handle)
+                              : nullptr);
 }
 
 od_dtype dtype_code(nb::handle object) {

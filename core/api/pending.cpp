@@ -1,0 +1,101 @@
+// Declared in the ABI, and not built yet.
+#include "opdock/opdock.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+void od_context_set_recording(od_context* context, int32_t recording) {}
+
+int32_t od_context_recording(const od_context* context) { return 0; }
+
+od_error* od_tensor_attach(od_context* context, od_tensor** tensor, od_grad_mode mode) {
+  return od_error_create(OD_UNSUPPORTED, "tensor_attach is not built yet");
+}
+
+int32_t od_tensor_is_tracked(const od_tensor* tensor) { return 0; }
+
+od_error* od_tensor_gradient(const od_tensor* tensor, od_tensor** gradient) {
+  return od_error_create(OD_UNSUPPORTED, "tensor_gradient is not built yet");
+}
+
+od_error* od_tensor_set_gradient(od_context* context, const od_tensor* tensor,
+                                 od_tensor* gradient) {
+  return od_error_create(OD_UNSUPPORTED, "tensor_set_gradient is not built yet");
+}
+
+od_error* od_backward(od_context* context, od_tensor* const* outputs, od_tensor* const* upstream,
+                      int32_t output_count, uint32_t flags) {
+  return od_error_create(OD_UNSUPPORTED, "backward is not built yet");
+}
+
+od_error* od_gradients(od_context* context, od_tensor* const* outputs, od_tensor* const* upstream,
+                       int32_t output_count, od_tensor* const* inputs, int32_t input_count,
+                       uint32_t flags, od_tensor** gradients) {
+  return od_error_create(OD_UNSUPPORTED, "gradients is not built yet");
+}
+
+od_error* od_block_attach(od_block* block, const char* name, od_grad_mode mode) {
+  return od_error_create(OD_UNSUPPORTED, "block_attach is not built yet");
+}
+
+od_error* od_block_trace(od_context* context, od_block* block, const od_value* arguments,
+                         int32_t argument_count, const od_value* operators, od_value* graph) {
+  return od_error_create(OD_UNSUPPORTED, "block_trace is not built yet");
+}
+
+od_error* od_block_save(od_context* context, od_block* block, const char* path,
+                        const od_value* arguments, int32_t argument_count) {
+  return od_error_create(OD_UNSUPPORTED, "block_save is not built yet");
+}
+
+od_error* od_trainer_create(od_context* context, od_block* block, const char* optimizer,
+                            const od_value* settings, int32_t setting_count, od_trainer** trainer) {
+  return od_error_create(OD_UNSUPPORTED, "trainer_create is not built yet");
+}
+
+void od_trainer_retain(od_trainer* trainer) {}
+
+void od_trainer_release(od_trainer* trainer) {}
+
+od_error* od_trainer_configure(od_trainer* trainer, const od_value* settings,
+                               int32_t setting_count) {
+  return od_error_create(OD_UNSUPPORTED, "trainer_configure is not built yet");
+}
+
+od_error* od_trainer_step(od_context* context, od_trainer* trainer) {
+  return od_error_create(OD_UNSUPPORTED, "trainer_step is not built yet");
+}
+
+od_error* od_trainer_report(od_trainer* trainer, od_value* report) {
+  return od_error_create(OD_UNSUPPORTED, "trainer_report is not built yet");
+}
+
+od_error* od_trainer_save(od_context* context, od_trainer* trainer, const char* path,
+                          const od_value* extra) {
+  return od_error_create(OD_UNSUPPORTED, "trainer_save is not built yet");
+}
+
+od_error* od_trainer_load(od_context* context, od_trainer* trainer, const char* path,
+                          od_value* extra) {
+  return od_error_create(OD_UNSUPPORTED, "trainer_load is not built yet");
+}
+
+od_error* od_loader_create(od_context* context, const od_loader_def* definition,
+                           od_loader** loader) {
+  return od_error_create(OD_UNSUPPORTED, "loader_create is not built yet");
+}
+
+void od_loader_retain(od_loader* loader) {}
+
+void od_loader_release(od_loader* loader) {}
+
+int64_t od_loader_length(const od_loader* loader) { return 0; }
+
+od_error* od_epoch_start(od_loader* loader, int64_t number, int64_t first_batch, od_epoch** epoch) {
+  return od_error_create(OD_UNSUPPORTED, "epoch_start is not built yet");
+}
+
+void od_epoch_release(od_epoch* epoch) {}
+
+od_error* od_epoch_next(od_context* context, od_epoch* epoch, od_value* batch) {
+  return od_error_create(OD_UNSUPPORTED, "epoch_next is not built yet");
+}
