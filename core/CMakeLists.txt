@@ -56,6 +56,7 @@ add_library(opdock SHARED
   graph/passes/place_concats.cpp
   graph/passes/push_slices.cpp
   graph/passes/reuse_memory.cpp
+  ops/binary.cpp
   ops/elementwise.cpp
   ops/indexing.cpp
   ops/linear.cpp
@@ -67,6 +68,7 @@ add_library(opdock SHARED
   ops/rules.cpp
   ops/slice.cpp
   ops/standard.cpp
+  ops/unary.cpp
   ops/views.cpp)
 add_library(opdock::opdock ALIAS opdock)
 target_link_libraries(opdock

@@ -60,6 +60,13 @@ Value describe_attribute(const od_attribute_def& attribute) {
                      named("default", Value(od_get_api(), *attribute.fallback))});
 }
 
+// Where an operator's gradient comes from.
+const char* gradient_source(const Operator& op) {
+  if (op.has_flag(OD_OP_NO_GRADIENT)) return "constant";
+  if (op.gradient != nullptr) return "rule";
+  return op.decompose != nullptr ? "decomposition" : "missing";
+}
+
 Value describe_operator(const Catalog& catalog, const Operator& op) {
   std::set<std::string> backends;
   for (const registry::Kernel* kernel : catalog.kernels(op.name))
@@ -68,7 +75,8 @@ Value describe_operator(const Catalog& catalog, const Operator& op) {
       {named("name", op.name), named("summary", op.summary), named("version", op.version),
        named("min_inputs", op.min_inputs), named("max_inputs", op.max_inputs),
        named("attributes", list_of(op.schema, describe_attribute)),
-       named("decomposes", op.decompose != nullptr), named("backends", strings(backends))});
+       named("decomposes", op.decompose != nullptr), named("gradient", gradient_source(op)),
+       named("backends", strings(backends))});
 }
 
 Value describe_machine(const od_machine& machine) {

@@ -43,6 +43,75 @@ void add_updated(Inference& call, const Shape& selected) {
   call.add_output(call.input(0).dtype(), call.input(0).shape());
 }
 
+// The gradient of a scatter, for each way of combining.
+class Scattering {
+ public:
+  explicit Scattering(Derivation& call)
+      : call_(call), indices_(call.saved_input(1)), axis_(call.integer("axis")) {}
+
+  void add() {
+    call_.set(0, call_.upstream());
+    call_.set(2, [&] { return read(call_.upstream()); });
+  }
+
+  // Of the updates with one index, only the last reaches the result.
+  void replace() {
+    const Tensor g = call_.upstream();
+    call_.set(0, [&] { return write(g, scalar(0, g), "none"); });
+    call_.set(2, [&] {
+      Shape shape = indices_.shape();
+      const Tensor turns = reshape(counting(g, indices_.elements()), shape);
+      const Tensor last = scatter(counting(g, call_.output().shape()[axis_]), indices_, turns);
+      shape.resize(shape.size() + g.rank() - axis_ - 1, 1);
+      return where(reshape(equal(gather(last, indices_), turns), shape), read(g), 0);
+    });
+  }
+
+  // Each factor gets the product of the others, which a division gives only apart from zeros.
+  void multiply() {
+    const Tensor g = call_.upstream();
+    call_.set(0, [&] { return write(g, updates(), "multiply"); });
+    call_.set(2, [&] {
+      const Tensor is_zero = equal(updates(), 0);
+      const Tensor factors = where(is_zero, 1, updates());
+      const Tensor zeros = read(write(zeros_for(call_.input(0), g), is_zero, "add"));
+      const Tensor product = read(write(call_.saved_input(0) * g, factors, "multiply"));
+      return where(zeros > is_zero, 0, product / factors);
+    });
+  }
+
+  // All that tie share equally.
+  void choose(const char* reduction) {
+    const Tensor x = call_.saved_input(0);
+    const Tensor y = write(x, updates(), reduction);
+    const Tensor stayed = attains(x, y);
+    const Tensor won = attains(updates(), read(y));
+    const Tensor share = call_.upstream() / write(cast(stayed, y.dtype()), won, "add");
+    call_.set(0, [&] { return where(stayed, share, 0); });
+    call_.set(2, [&] { return where(won, read(share), 0); });
+  }
+
+ private:
+  Tensor updates() const { return cast(call_.saved_input(2), call_.output().dtype()); }
+  Tensor read(const Tensor& x) const { return gather(x, indices_, axis_); }
+  Tensor write(Tensor x, const Tensor& values, const char* reduction) const {
+    return scatter(std::move(x), indices_, values, axis_, reduction);
+  }
+
+  Derivation& call_;
+  Tensor indices_;
+  int64_t axis_;
+};
+
+void derive_scatter(Derivation& call) {
+  const std::string reduction(call.string("reduction"));
+  Scattering scattering(call);
+  if (reduction == "none") return scattering.replace();
+  if (reduction == "add") return scattering.add();
+  if (reduction == "multiply") return scattering.multiply();
+  scattering.choose(reduction.c_str());
+}
+
 // What the index tensors of `index` and `index_update` select. They follow operand 0.
 struct Selection {
   Selection(const Signature& call, int count) : axes(first_axes(count)) {
@@ -117,7 +186,9 @@ void infer_index(Inference& call) {
 }
 
 Results decompose_index(const Signature& call, const Results& inputs) {
-  if (call.output().elements() == 0) return {filled(call, inputs[0], 0)};
+  if (call.output().elements() == 0) {  // still made from x, whose gradient is then zeros
+    return {reshape(slice_axis(inputs[0], 0, 0, 0), call.output().shape())};
+  }
   const Selection selection(call, call.input_count() - 1);
   return {gather(selection.merged(inputs[0]), selection.merged_indices(inputs), selection.place)};
 }
@@ -179,10 +250,12 @@ void add_indexing(Registrar& registrar) {
   const AttributeDef leading{"leading", OD_FLAG, false};
   add_operator(registrar, {.name = "nonzero",
                            .summary = "The indices of the elements that are not zero",
+                           .flags = OD_OP_NO_GRADIENT,
                            .infer = infer_nonzero});
   add_operator(registrar, {.name = "argsort",
                            .summary = "The indices that sort an axis, stably and with NaN last",
                            .attributes = {last_axis, descending},
+                           .flags = OD_OP_NO_GRADIENT,
                            .infer = [](Inference& call) { infer_sorting(call, DType::kInt64); }});
   add_operator(registrar,
                {.name = "sort",
@@ -195,7 +268,9 @@ void add_indexing(Registrar& registrar) {
                 .summary = "x with updates written at the given indices of an axis",
                 .min_inputs = 3,
                 .attributes = {{"axis", OD_INT, 0}, reduction},
-                .infer = [](Inference& call) { add_updated(call, gathered_shape(call)); }});
+                .infer = [](Inference& call) { add_updated(call, gathered_shape(call)); },
+                .gradient = derive_scatter,
+                .saves = {saves_input(0) | saves_input(1) | saves_input(2)}});
   add_operator(registrar, {.name = "index",
                            .summary = "Takes the elements that several tensors of indices name",
                            .min_inputs = 2,

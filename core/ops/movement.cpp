@@ -1,9 +1,12 @@
 // Operators that copy elements into a new tensor.
 #include "opdock/cpp/movement.hpp"
 
+#include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/indexing.hpp"
+#include "opdock/cpp/reduce.hpp"
 
 namespace opdock::ops {
 namespace {
@@ -12,6 +15,15 @@ void infer_copy(Inference& call) {
   const DescView x = call.input(0);
   call.add_output(Desc::dense(
       x, call.has("layout") ? Layout::parse(call.string("layout"), x.rank()) : x.layout()));
+}
+
+// Moves between devices are recorded as copies too. A layout need not be undone: any will do.
+void derive_copy(Derivation& call) {
+  const Tensor gradient = call.upstream();
+  const od_device* home = call.input(0).device();
+  const od_device* here = gradient.desc().device();
+  const bool stays = here == home || (here->flags & home->flags & OD_DEVICE_HOST) != 0;
+  call.set(0, stays ? gradient : gradient.to_device(home->name));
 }
 
 void infer_concat(Inference& call) {
@@ -35,6 +47,16 @@ void infer_concat(Inference& call) {
   call.add_output(unify(call, Domain::kAll), shape);
 }
 
+void derive_concat(Derivation& call) {
+  const int axis = resolve_axis(call.integer("axis"), call.output().shape());
+  int64_t begin = 0;
+  for (int i = 0; i < call.input_count(); ++i) {
+    const int64_t end = begin + call.input(i).extent(axis);
+    call.set(i, [&] { return slice_axis(call.upstream(), axis, begin, end); });
+    begin = end;
+  }
+}
+
 void infer_stack(Inference& call) {
   Shape shape = copy_of(call.input(0).shape());
   for (int i = 1; i < call.input_count(); ++i) {
@@ -55,7 +77,20 @@ Results decompose_stack(const Signature& call, const Results& inputs) {
   return {concat(parts, call.integer("axis"))};
 }
 
+void derive_stack(Derivation& call) {
+  const int64_t axis = call.integer("axis");
+  for (int i = 0; i < call.input_count(); ++i) {
+    call.set(i, [&] { return squeeze(slice_axis(call.upstream(), axis, i, i + 1), axis); });
+  }
+}
+
 void infer_gather(Inference& call) { call.add_output(call.input(0).dtype(), gathered_shape(call)); }
+
+void derive_gather(Derivation& call) {
+  const Tensor gradient = call.upstream();
+  call.set(0, scatter(zeros_for(call.input(0), gradient), call.saved_input(1), gradient,
+                      call.integer("axis"), "add"));
+}
 
 void infer_pad(Inference& call) {
   const DescView x = call.input(0);
@@ -110,6 +145,21 @@ Results decompose_pad(const Signature& call, const Results& inputs) {
   return {x};
 }
 
+// Only for a constant; the other modes always decompose.
+void derive_pad(Derivation& call) {
+  const Ints before = call.ints("before");
+  std::vector<Range> inside(before.size());
+  for (int axis = 0; axis < std::ssize(inside); ++axis) {
+    inside[axis] = {before[axis], before[axis] + call.input(0).extent(axis)};
+  }
+  call.set(0, [&] { return slice(call.upstream(), inside); });
+  call.set(1, [&] {
+    Tensor border = call.upstream();
+    assign(border, inside, 0);
+    return sum(border);
+  });
+}
+
 }  // namespace
 
 void add_movement(Registrar& registrar) {
@@ -118,26 +168,34 @@ void add_movement(Registrar& registrar) {
                            .summary = "A dense copy, in the same layout or another",
                            .attributes = {{"layout", OD_STRING}},
                            .flags = OD_OP_MOVES_DATA,
-                           .infer = infer_copy});
+                           .infer = infer_copy,
+                           .gradient = derive_copy,
+                           .saves = {kSavesNothing}});
   add_operator(registrar, {.name = "concat",
                            .summary = "Joins tensors along an axis",
                            .max_inputs = OD_VARIADIC,
                            .attributes = {axis},
                            .flags = OD_OP_MOVES_DATA,
-                           .infer = infer_concat});
+                           .infer = infer_concat,
+                           .gradient = derive_concat,
+                           .saves = {kSavesNothing}});
   add_operator(registrar, {.name = "stack",
                            .summary = "Joins tensors along a new axis",
                            .max_inputs = OD_VARIADIC,
                            .attributes = {axis},
                            .flags = OD_OP_MOVES_DATA,
                            .infer = infer_stack,
-                           .decompose = decompose_stack});
+                           .decompose = decompose_stack,
+                           .gradient = derive_stack,
+                           .saves = {kSavesNothing}});
   add_operator(registrar, {.name = "gather",
                            .summary = "Takes the given indices of an axis",
                            .min_inputs = 2,
                            .attributes = {axis},
                            .flags = OD_OP_MOVES_DATA,
-                           .infer = infer_gather});
+                           .infer = infer_gather,
+                           .gradient = derive_gather,
+                           .saves = {saves_input(1)}});
   add_operator(registrar, {.name = "pad",
                            .summary = "Adds elements before and after, along each axis",
                            .min_inputs = 2,
@@ -146,7 +204,9 @@ void add_movement(Registrar& registrar) {
                                           {"mode", OD_STRING, "constant"}},
                            .flags = OD_OP_MOVES_DATA,
                            .infer = infer_pad,
-                           .decompose = decompose_pad});
+                           .decompose = decompose_pad,
+                           .gradient = derive_pad,
+                           .saves = {kSavesNothing}});
 }
 
 }  // namespace opdock::ops

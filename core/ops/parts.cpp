@@ -29,4 +29,20 @@ Tensor filled(const Signature& call, const Tensor& x, double value) {
   return beside(x, full(call.output().shape(), value, call.output().dtype()));
 }
 
+void pass_through(Derivation& call) { call.set(0, call.upstream()); }
+
+Layout gradient_layout(const DescView& x) {
+  return x.has_layout() ? x.layout() : Layout::plain(x.rank());
+}
+
+Tensor zeros_for(const DescView& x, const Tensor& like) {
+  const Layout layout = gradient_layout(x);
+  const std::string tag = layout == Layout::plain(x.rank()) ? "plain" : layout.tag();
+  return call("copy", {broadcast_to(scalar(0, like), x.shape())}, {{"layout", tag.c_str()}});
+}
+
+Tensor attains(const Tensor& x, const Tensor& extreme) {
+  return logical_or(equal(x, extreme), isnan(x));
+}
+
 }  // namespace opdock::ops

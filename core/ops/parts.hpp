@@ -1,8 +1,7 @@
-// What the decompositions of several families share.
+// What the decompositions and gradient rules of several families share.
 #pragma once
 
-#include "opdock/cpp/signature.hpp"
-#include "opdock/cpp/tensor.hpp"
+#include "opdock/cpp/operator.hpp"
 
 namespace opdock::ops {
 
@@ -20,5 +19,18 @@ Tensor along(const Tensor& vector, int64_t axis, int rank);
 
 // The result of `call`, beside `x`, when it holds nothing but `value`.
 Tensor filled(const Signature& call, const Tensor& x, double value);
+
+// The gradient rule of an operator that at most casts or broadcasts its input.
+void pass_through(Derivation& call);
+
+// The layout that the gradient of a tensor like `x` should have.
+Layout gradient_layout(const DescView& x);
+
+// Zeros that may be written in place, in the shape and layout of `x` and the dtype and device of
+// `like`.
+Tensor zeros_for(const DescView& x, const Tensor& like);
+
+// Which elements of `x` the greatest or least of them, `extreme`, was taken from.
+Tensor attains(const Tensor& x, const Tensor& extreme);
 
 }  // namespace opdock::ops

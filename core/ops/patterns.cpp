@@ -3,7 +3,7 @@
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
-#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/indexing.hpp"
 
 namespace opdock::ops {
 namespace {
@@ -65,6 +65,12 @@ Results decompose_roll(const Signature& call, const Results& inputs) {
     x = concat({slice_axis(x, axes[i], cut), slice_axis(x, axes[i], 0, cut)}, axes[i]);
   }
   return {x};
+}
+
+void derive_roll(Derivation& call) {
+  Shape back = copy_of(call.ints("shifts"));
+  for (int64_t& shift : back) shift = -std::max(shift, -INT64_MAX);
+  call.set(0, roll(call.upstream(), back, call.ints("axes")));
 }
 
 Ints checked_repeats(const Signature& call) {
@@ -154,32 +160,41 @@ Results decompose_triangle(const Signature& call, const Results& inputs) {
   return {where(call.op() == "tril" ? columns <= diagonal : columns >= diagonal, x, false)};
 }
 
+void derive_triangle(Derivation& call) {
+  call.set(0, (call.op() == "tril" ? tril : triu)(call.upstream(), call.integer("k")));
+}
+
 }  // namespace
 
 void add_patterns(Registrar& registrar) {
   const auto add = [&](const char* name, const char* summary, std::vector<AttributeDef> attributes,
                        void (*infer)(Inference&),
-                       Results (*decompose)(const Signature&, const Results&), int inputs = 1) {
+                       Results (*decompose)(const Signature&, const Results&),
+                       void (*derive)(Derivation&) = nullptr, int inputs = 1) {
     add_operator(registrar, {.name = name,
                              .summary = summary,
                              .min_inputs = inputs,
                              .attributes = std::move(attributes),
                              .infer = infer,
-                             .decompose = decompose});
+                             .decompose = decompose,
+                             .gradient = derive,
+                             .saves = {kSavesNothing}});
   };
   const AttributeDef repeats = AttributeDef::required("repeats", OD_INTS);
   const AttributeDef diagonal{"k", OD_INT, 0};
   add("arange", "start + i * step, for each i below a count",
-      {AttributeDef::required("count", OD_INT)}, infer_arange, decompose_arange, 2);
+      {AttributeDef::required("count", OD_INT)}, infer_arange, decompose_arange, nullptr, 2);
   add("flip", "Reverses some axes", {{"axes", OD_INTS}}, infer_flip, decompose_flip);
   add("roll", "Shifts elements along some axes, around their ends",
       {AttributeDef::required("shifts", OD_INTS), AttributeDef::required("axes", OD_INTS)},
-      infer_roll, decompose_roll);
+      infer_roll, decompose_roll, derive_roll);
   add("tile", "Repeats the whole tensor along each axis", {repeats}, infer_tile, decompose_tile);
   add("repeat", "Repeats each index of an axis", {repeats, {"axis", OD_INT, 0}}, infer_repeat,
       decompose_repeat);
-  add("tril", "Zeroes what is above a diagonal", {diagonal}, infer_triangle, decompose_triangle);
-  add("triu", "Zeroes what is below a diagonal", {diagonal}, infer_triangle, decompose_triangle);
+  add("tril", "Zeroes what is above a diagonal", {diagonal}, infer_triangle, decompose_triangle,
+      derive_triangle);
+  add("triu", "Zeroes what is below a diagonal", {diagonal}, infer_triangle, decompose_triangle,
+      derive_triangle);
 }
 
 }  // namespace opdock::ops

@@ -31,11 +31,11 @@ Results decompose_normal_like(const Signature& call, const Results& inputs) {
 void add_random(Registrar& registrar) {
   add_operator(registrar, {.name = "random_like",
                            .summary = "Fresh numbers from [0, 1), in the shape and dtype of x",
-                           .flags = OD_OP_RANDOM,
+                           .flags = OD_OP_RANDOM | OD_OP_NO_GRADIENT,
                            .infer = infer_random_like});
   add_operator(registrar, {.name = "normal_like",
                            .summary = "Fresh standard normal numbers, in the shape and dtype of x",
-                           .flags = OD_OP_RANDOM,
+                           .flags = OD_OP_RANDOM | OD_OP_NO_GRADIENT,
                            .infer = infer_random_like,
                            .decompose = decompose_normal_like});
 }

@@ -1,4 +1,5 @@
 // Ranges of a tensor: reading them, mostly as views, and replacing them.
+#include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
@@ -66,13 +67,35 @@ struct Selection {
     call.canonicalize({"axes", axes});
   }
 
+  std::vector<Range> ranges() const {
+    std::vector<Range> all(begin.size());
+    for (size_t axis = 0; axis < all.size(); ++axis) {
+      const int64_t end = begin[axis] + count[axis] * step[axis];
+      all[axis] = {begin[axis], end < 0 ? std::nullopt : std::optional(end), step[axis]};
+    }
+    return all;
+  }
+
+  // The gradient of `x`, from that of this part of it.
+  Tensor embed(const Tensor& gradient, const DescView& x) const {
+    const bool is_box = std::ranges::count(step, 1) == x.rank();
+    if (std::ranges::equal(count, x.shape())) return is_box ? gradient : slice(gradient, ranges());
+    if (is_box && gradient.desc().layout() == gradient_layout(x)) {
+      Shape after = copy_of(x.shape());
+      for (int axis = 0; axis < x.rank(); ++axis) after[axis] -= begin[axis] + count[axis];
+      return pad(gradient, begin, after);
+    }
+    Tensor whole = zeros_for(x, gradient);
+    assign(whole, ranges(), gradient);
+    return whole;
+  }
+
   Shape begin, count, step;
 };
 
-Selection select(const Inference& call) {
+Selection select(const Signature& call, Ints end) {
   const DescView x = call.input(0);
   const Ints begin = call.ints("begin");
-  const Ints end = call.ints("end");
   const bool has_step = call.has("step");
   const bool has_axes = call.has("axes");
   const Ints step = has_step ? call.ints("step") : begin;
@@ -92,16 +115,38 @@ Selection select(const Inference& call) {
   return selection;
 }
 
+// From attributes that are canonical, where an end below 0 lies before the first element.
+Selection select_canonical(const Signature& call) {
+  Shape end = copy_of(call.ints("end"));
+  std::ranges::replace_if(
+      end, [](int64_t index) { return index < 0; }, INT64_MIN);
+  return select(call, end);
+}
+
 void infer_slice(Inference& call) {
-  const Selection selection = select(call);
+  const Selection selection = select(call, call.ints("end"));
   const bool is_view = selection.is_view_of(call.input(0));
   if (!is_view) selection.canonicalize(call);
   selection.add_result(call, is_view);
 }
 
+// Only a slice that copies has canonical attributes, so the result's shape stands in for `end`.
+void derive_slice(Derivation& call) {
+  Shape farthest(call.ints("begin").size(), INT64_MAX);
+  for (size_t i = 0; call.has("step") && i < farthest.size(); ++i) {
+    if (call.ints("step")[i] < 0) farthest[i] = INT64_MIN;
+  }
+  Selection selection = select(call, farthest);
+  selection.count = copy_of(call.output().shape());
+  for (size_t axis = 0; axis < selection.count.size(); ++axis) {
+    if (selection.count[axis] <= 1) selection.step[axis] = 1;
+  }
+  call.set(0, selection.embed(call.upstream(), call.input(0)));
+}
+
 void infer_slice_update(Inference& call) {
   const DescView x = call.input(0);
-  const Selection selection = select(call);
+  const Selection selection = select(call, call.ints("end"));
   if (!broadcasts_to(call.input(1).shape(), selection.count)) {
     fail(OD_INVALID_ARGUMENT, "operand 1 has shape ", call.input(1).shape(),
          ", which does not broadcast to the slice's, ", selection.count);
@@ -109,6 +154,16 @@ void infer_slice_update(Inference& call) {
   selection.canonicalize(call);
   call.cast_input(1, x.dtype());
   call.add_output(x.dtype(), x.shape());
+}
+
+void derive_slice_update(Derivation& call) {
+  const std::vector<Range> ranges = select_canonical(call).ranges();
+  call.set(0, [&] {
+    Tensor rest = call.upstream();
+    assign(rest, ranges, 0);
+    return rest;
+  });
+  call.set(1, [&] { return slice(call.upstream(), ranges); });
 }
 
 void infer_slice_axis(Inference& call) {
@@ -132,6 +187,14 @@ void infer_slice_axis(Inference& call) {
 Results decompose_slice_axis(const Signature& call, const Results& inputs) {
   return {slice(inputs[0], call.integer("axis"),
                 {call.integer("begin"), call.has("end") ? call.integer("end") : INT64_MAX})};
+}
+
+void derive_slice_axis(Derivation& call) {
+  const DescView x = call.input(0);
+  Selection selection(x);
+  selection.narrow(resolve_axis(call.integer("axis"), x.shape()), call.integer("begin"),
+                   call.has("end") ? call.integer("end") : INT64_MAX, 1);
+  call.set(0, selection.embed(call.upstream(), x));
 }
 
 void infer_split(Inference& call) {
@@ -163,6 +226,36 @@ Results decompose_split(const Signature& call, const Results& inputs) {
   return parts;
 }
 
+void derive_split(Derivation& call) {
+  const DescView x = call.input(0);
+  const int axis = resolve_axis(call.integer("axis"), x.shape());
+  const Ints sizes = call.ints("sizes");
+  Results parts(sizes.size());
+  for (int i = 0; i < std::ssize(parts); ++i) parts[i] = call.upstream(i);
+  const auto is_given = [](const Tensor& part) { return static_cast<bool>(part); };
+  const Tensor given = *std::ranges::find_if(parts, is_given);
+  const bool is_alone = std::ranges::count_if(parts, is_given) == 1;
+
+  // A concat takes the layout of its largest operand.
+  const Tensor& largest = parts[std::ranges::max_element(sizes) - sizes.begin()];
+  if (!is_alone && largest && largest.desc().layout() == gradient_layout(x)) {
+    for (int i = 0; i < std::ssize(parts); ++i) {
+      if (!parts[i]) parts[i] = broadcast_to(scalar(0, given), call.output(i).shape());
+    }
+    return call.set(0, concat(parts, axis));
+  }
+  Tensor whole = is_alone ? Tensor() : zeros_for(x, given);
+  int64_t begin = 0;
+  for (size_t i = 0; i < parts.size(); begin += sizes[i++]) {
+    if (!parts[i]) continue;
+    Selection selection(x);
+    selection.narrow(axis, begin, begin + sizes[i], 1);
+    if (is_alone) return call.set(0, selection.embed(given, x));
+    assign(whole, selection.ranges(), parts[i]);
+  }
+  call.set(0, std::move(whole));
+}
+
 }  // namespace
 
 void add_slices(Registrar& registrar) {
@@ -174,13 +267,17 @@ void add_slices(Registrar& registrar) {
                            .summary = "A range along each of some axes; bounds are clamped",
                            .attributes = ranges,
                            .flags = OD_OP_VIEW | OD_OP_MOVES_DATA,
-                           .infer = infer_slice});
+                           .infer = infer_slice,
+                           .gradient = derive_slice,
+                           .saves = {kSavesNothing}});
   add_operator(registrar, {.name = "slice_update",
                            .summary = "x with a slice replaced by a value",
                            .min_inputs = 2,
                            .attributes = ranges,
                            .flags = OD_OP_MOVES_DATA,
-                           .infer = infer_slice_update});
+                           .infer = infer_slice_update,
+                           .gradient = derive_slice_update,
+                           .saves = {kSavesNothing}});
   add_operator(registrar, {.name = "slice_axis",
                            .summary = "A range along one axis; bounds must lie within it",
                            .attributes = {AttributeDef::required("axis", OD_INT),
@@ -188,14 +285,18 @@ void add_slices(Registrar& registrar) {
                                           {"end", OD_INT}},
                            .flags = OD_OP_VIEW,
                            .infer = infer_slice_axis,
-                           .decompose = decompose_slice_axis});
+                           .decompose = decompose_slice_axis,
+                           .gradient = derive_slice_axis,
+                           .saves = {kSavesNothing}});
   add_operator(registrar,
                {.name = "split",
                 .summary = "Consecutive parts of an axis",
                 .attributes = {AttributeDef::required("sizes", OD_INTS), {"axis", OD_INT, 0}},
                 .flags = OD_OP_VIEW,
                 .infer = infer_split,
-                .decompose = decompose_split});
+                .decompose = decompose_split,
+                .gradient = derive_split,
+                .saves = {kSavesNothing}});
 }
 
 }  // namespace opdock::ops

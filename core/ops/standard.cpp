@@ -8,6 +8,7 @@ namespace {
 
 void add_all(Registrar& registrar) {
   core::add_host_spaces(registrar);
+  ops::add_binary(registrar);
   ops::add_elementwise(registrar);
   ops::add_indexing(registrar);
   ops::add_linear(registrar);
@@ -16,6 +17,7 @@ void add_all(Registrar& registrar) {
   ops::add_random(registrar);
   ops::add_reductions(registrar);
   ops::add_slices(registrar);
+  ops::add_unary(registrar);
   ops::add_views(registrar);
 }
 

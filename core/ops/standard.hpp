@@ -9,6 +9,7 @@ class Registrar;
 
 namespace ops {
 
+void add_binary(Registrar& registrar);
 void add_elementwise(Registrar& registrar);
 void add_indexing(Registrar& registrar);
 void add_linear(Registrar& registrar);
@@ -17,6 +18,7 @@ void add_patterns(Registrar& registrar);
 void add_random(Registrar& registrar);
 void add_reductions(Registrar& registrar);
 void add_slices(Registrar& registrar);
+void add_unary(Registrar& registrar);
 void add_views(Registrar& registrar);
 
 }  // namespace ops

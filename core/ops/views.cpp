@@ -1,8 +1,10 @@
 // Operators that only rearrange a descriptor. Where a layout allows no view, the rule just gives
 // the shape, and the core tries again on a plain copy.
+#include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/movement.hpp"
 
 namespace opdock::ops {
 namespace {
@@ -65,6 +67,14 @@ void infer_transpose(Inference& call) {
   add_rearranged(call, axes);
 }
 
+void derive_transpose(Derivation& call) {
+  if (!call.has("axes")) return call.set(0, transpose(call.upstream()));
+  const Ints axes = call.ints("axes");
+  Shape back(axes.size());
+  for (int i = 0; i < std::ssize(axes); ++i) back[resolve_axis(axes[i], call.input(0).shape())] = i;
+  call.set(0, transpose(call.upstream(), back));
+}
+
 void infer_expand_dims(Inference& call) {
   const DescView x = call.input(0);
   Shape sources(x.rank() + call.ints("axes").size());
@@ -74,6 +84,10 @@ void infer_expand_dims(Inference& call) {
   int64_t next = 0;
   for (int64_t& source : sources) source = source == kNew ? kNew : next++;
   add_rearranged(call, sources);
+}
+
+void derive_expand_dims(Derivation& call) {
+  call.set(0, squeeze(call.upstream(), call.ints("axes")));
 }
 
 void infer_squeeze(Inference& call) {
@@ -89,6 +103,13 @@ void infer_squeeze(Inference& call) {
     if (x.extent(axis) != 1 || !(all || named)) sources.push_back(axis);
   }
   add_rearranged(call, sources);
+}
+
+void derive_squeeze(Derivation& call) {
+  if (call.has("axes")) return call.set(0, expand_dims(call.upstream(), call.ints("axes")));
+  Shape axes = first_axes(call.input(0).rank());
+  std::erase_if(axes, [&](int64_t axis) { return call.input(0).shape()[axis] != 1; });
+  call.set(0, expand_dims(call.upstream(), axes));
 }
 
 void infer_broadcast_to(Inference& call) {
@@ -169,24 +190,32 @@ void infer_reshape(Inference& call) {
   add_result(call, reshaped(call.input(0), shape), shape);
 }
 
+void derive_reshape(Derivation& call) {
+  call.set(0, reshape(call.upstream(), call.input(0).shape()));
+}
+
 }  // namespace
 
 void add_views(Registrar& registrar) {
   const auto add = [&](const char* name, const char* summary, const AttributeDef& attribute,
-                       void (*infer)(Inference&)) {
+                       void (*infer)(Inference&), void (*derive)(Derivation&)) {
     add_operator(registrar, {.name = name,
                              .summary = summary,
                              .attributes = {attribute},
                              .flags = OD_OP_VIEW,
-                             .infer = infer});
+                             .infer = infer,
+                             .gradient = derive,
+                             .saves = {kSavesNothing}});
   };
   const AttributeDef shape = AttributeDef::required("shape", OD_INTS);
-  add("transpose", "Permutes the axes", {"axes", OD_INTS}, infer_transpose);
+  add("transpose", "Permutes the axes", {"axes", OD_INTS}, infer_transpose, derive_transpose);
   add("expand_dims", "Adds axes of extent 1", AttributeDef::required("axes", OD_INTS),
-      infer_expand_dims);
-  add("squeeze", "Drops axes of extent 1", {"axes", OD_INTS}, infer_squeeze);
-  add("broadcast_to", "Repeats along new axes and those of extent 1", shape, infer_broadcast_to);
-  add("reshape", "The same elements, in plain order, in another shape", shape, infer_reshape);
+      infer_expand_dims, derive_expand_dims);
+  add("squeeze", "Drops axes of extent 1", {"axes", OD_INTS}, infer_squeeze, derive_squeeze);
+  add("broadcast_to", "Repeats along new axes and those of extent 1", shape, infer_broadcast_to,
+      pass_through);
+  add("reshape", "The same elements, in plain order, in another shape", shape, infer_reshape,
+      derive_reshape);
 }
 
 }  // namespace opdock::ops
