@@ -149,6 +149,7 @@ void add_binary(Registrar& registrar) {
   floats("divide", [](double a, double b) { return a / b; });
   floats("atan2", [](double a, double b) { return std::atan2(a, b); });
   floats("prelu", [](double x, double slope) { return x < 0 ? x * slope : x; });
+  floats("gate", [](double x, double control) { return control <= 0 ? 0 : x; });
 }
 
 void add_bitwise(Registrar& registrar) {

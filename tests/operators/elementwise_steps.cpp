@@ -66,6 +66,7 @@ std::vector<Operator> binary_operators() {
       {"maximum", Takes::kNumbers, MODEL(either_nan(a, b, std::fmax(a, b)))},
       {"minimum", Takes::kNumbers, MODEL(either_nan(a, b, std::fmin(a, b)))},
       {"prelu", Takes::kFloats, MODEL(a < 0 ? a * b : a)},
+      {"gate", Takes::kFloats, MODEL(b <= 0 ? 0 : a)},
       {"equal", Takes::kAll, MODEL(a == b), 0, true},
       {"not_equal", Takes::kAll, MODEL(a != b), 0, true},
       {"less", Takes::kAll, MODEL(a < b), 0, true},

@@ -83,8 +83,9 @@ TEST_P(Math, FunctionsAreWithinAFewUlpsEverywhere) {
 
 TEST_P(Math, BinaryOperatorsAgreeOnEveryPairOfSpecialValues) {
   const std::vector<double> special{0, 1, -1, 2, -2.5, 7, kInf, -kInf, std::nan("")};
-  for (const char* op : {"maximum", "minimum", "divide", "floor_divide", "remainder", "prelu",
-                         "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}) {
+  for (const char* op :
+       {"maximum", "minimum", "divide", "floor_divide", "remainder", "prelu", "gate", "equal",
+        "not_equal", "less", "less_equal", "greater", "greater_equal"}) {
     EXPECT_TRUE(agrees([&] {
       return call(op, {from_values(special, {9, 1}), from_values(special, 9)});
     })) << op;

@@ -332,7 +332,7 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("add subtract multiply floor_divide remainder pow")) {
     return rounded(kNumbers, elementwise(2));
   }
-  if (is("divide prelu atan2")) return rounded(kFloats, elementwise(2));
+  if (is("divide prelu gate atan2")) return rounded(kFloats, elementwise(2));
   if (is("maximum minimum")) return exact(kNumbers, elementwise(2));
   if (is("equal not_equal less less_equal greater greater_equal")) {
     return exact(kAll, elementwise(2));

@@ -26,8 +26,8 @@ size_t arity_of(std::string_view op) {
   constexpr std::array kUnary{"negative", "abs",     "sign", "relu", "floor",
                               "ceil",     "round",   "sqrt", "exp",  "log",
                               "tanh",     "sigmoid", "erf",  "sin",  "cos"};
-  constexpr std::array kBinary{"add",     "subtract", "multiply", "divide",
-                               "maximum", "minimum",  "prelu",    "pow"};
+  constexpr std::array kBinary{"add",     "subtract", "multiply", "divide", "maximum",
+                               "minimum", "prelu",    "pow",      "gate"};
   return std::ranges::count(kUnary, op) + 2 * std::ranges::count(kBinary, op);
 }
 

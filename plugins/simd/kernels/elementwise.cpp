@@ -18,7 +18,7 @@ void for_each_function(const Visit& visit) {
     for (const char* op : ops) visit(op, instructions);
   };
   add(kCheap, {"negative", "abs", "sign", "relu", "floor", "ceil", "round", "sqrt", "isnan"});
-  add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"});
+  add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "gate"});
   add(kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
   add(kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "where", "cast"});
   add(kPolynomial, {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos"});
@@ -34,8 +34,9 @@ Layout dominant_layout(const Signature& call) {
     }
     return std::pair(distinct, desc.is_blocked());
   };
-  DescView dominant = call.input(0);
-  for (int i = 1; i < call.input_count(); ++i) {
+  // A gate's control is the activation whose gradient it makes.
+  DescView dominant = call.input(call.op() == "gate" ? 1 : 0);
+  for (int i = 0; i < call.input_count(); ++i) {
     if (weight(call.input(i)) > weight(dominant)) dominant = call.input(i);
   }
   Layout layout = dominant.layout();

@@ -49,6 +49,7 @@ HWY_INLINE Vec<T> sign(Vec<T> x) {
 template <class T>
 HWY_INLINE Vec<T> power(Vec<T> x, Vec<T> y) {
   if (hn::AllTrue(Tag<T>(), hn::Eq(y, splat<T>(2)))) return hn::Mul(x, x);
+  if (hn::AllTrue(Tag<T>(), hn::Eq(y, splat<T>(1)))) return x;  // the gradient of a square
   return each_lane<T, scalar::power<T>>(x, y);
 }
 
@@ -80,6 +81,7 @@ struct Simple {
   static V floor_divide(V a, V b) { return each_lane<T, scalar::floor_divide<T>>(a, b); }
   static V remainder(V a, V b) { return each_lane<T, scalar::remainder<T>>(a, b); }
   static V prelu(V x, V slope) { return hn::IfThenElse(is_negative<T>(x), hn::Mul(x, slope), x); }
+  static V gate(V x, V control) { return hn::IfThenZeroElse(hn::Le(control, splat<T>(0)), x); }
   static V logical_not(V x) { return hn::Xor(x, splat<T>(1)); }
   static V logical_and(V a, V b) { return hn::And(a, b); }
   static V logical_or(V a, V b) { return hn::Or(a, b); }
@@ -117,6 +119,7 @@ RowFunction find_for_numbers(std::string_view op) {
   if constexpr (std::is_floating_point_v<T>) {
     if (op == "divide") return Mapped<S::divide, T, T>::run;
     if (op == "prelu") return Mapped<S::prelu, T, T>::run;
+    if (op == "gate") return Mapped<S::gate, T, T>::run;
     if (op == "floor") return Mapped<S::floor, T>::run;
     if (op == "ceil") return Mapped<S::ceil, T>::run;
     if (op == "round") return Mapped<S::round, T>::run;
