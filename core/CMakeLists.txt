@@ -21,6 +21,7 @@ add_library(opdock SHARED
   table.cpp
   update.cpp
   values.cpp
+  world.cpp
   api/blocks.cpp
   api/files.cpp
   api/pending.cpp
@@ -57,10 +58,13 @@ add_library(opdock SHARED
   graph/passes/push_slices.cpp
   graph/passes/reuse_memory.cpp
   ops/binary.cpp
+  ops/collectives.cpp
   ops/elementwise.cpp
   ops/indexing.cpp
   ops/linear.cpp
+  ops/losses.cpp
   ops/movement.cpp
+  ops/optimizers.cpp
   ops/parts.cpp
   ops/patterns.cpp
   ops/random.cpp

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/world.hpp"
 #include "registry/spelling.hpp"
 
 namespace opdock::core {
@@ -132,7 +133,12 @@ Value report(Runtime& runtime, std::string_view topic) {
       return describe_operator(catalog, catalog.op(name));
     });
   }
-  const std::vector<std::string> topics{"plugins", "operators", "devices", "machine", "counters"};
+  if (topic == "world") {
+    const World world = world_of(catalog);
+    return Value::map({named("rank", world.rank), named("size", world.size)});
+  }
+  const std::vector<std::string> topics{"plugins", "operators", "devices",
+                                        "machine", "world",     "counters"};
   fail(OD_NOT_FOUND, "there is no report on \"", topic, '"', registry::suggestion(topic, topics));
 }
 

@@ -1,6 +1,7 @@
 #include "core/ops/standard.hpp"
 
 #include "core/host_spaces.hpp"
+#include "core/ops/training.hpp"
 #include "opdock/cpp/registrar.hpp"
 
 namespace opdock {
@@ -9,10 +10,13 @@ namespace {
 void add_all(Registrar& registrar) {
   core::add_host_spaces(registrar);
   ops::add_binary(registrar);
+  ops::add_collectives(registrar);
   ops::add_elementwise(registrar);
   ops::add_indexing(registrar);
   ops::add_linear(registrar);
+  ops::add_losses(registrar);
   ops::add_movement(registrar);
+  ops::add_optimizers(registrar);
   ops::add_patterns(registrar);
   ops::add_random(registrar);
   ops::add_reductions(registrar);

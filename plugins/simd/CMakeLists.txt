@@ -19,3 +19,4 @@ target_compile_definitions(opdock_simd PRIVATE
 set_source_files_properties(rows/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_subdirectory(layers)
 add_subdirectory(linear)
+add_subdirectory(training)

@@ -3,6 +3,7 @@
 #include "simd/layers/layers.hpp"
 #include "simd/linear/linear.hpp"
 #include "simd/rows/rows.hpp"
+#include "simd/training/training.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -20,6 +21,8 @@ void add_all(Registrar& registrar) {
   add_softmax_kernel(registrar);
   add_linear_kernels(registrar);
   add_layers(registrar);
+  add_cross_entropy_kernels(registrar);
+  add_optimizer_kernels(registrar);
 }
 
 }  // namespace

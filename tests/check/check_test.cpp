@@ -201,7 +201,8 @@ TEST_F(Check, HasCasesForEveryStandardOperatorAndReferencePassesThem) {
     const std::string& name = op["name"].string();
     if (name.find('.') != std::string::npos) continue;
     const bool needs_none = op["decomposes"].flag() || std::ranges::count(only_views, name) > 0;
-    if (needs_none && op["backends"].items().empty()) continue;
+    if (needs_none && std::ranges::count(op["backends"].items(), "reference", &Value::string) == 0)
+      continue;
     EXPECT_GT(row_of(report, text("kernel/", name, "/loop"))["passed"], 0)
         << name << " needs cases in hosts/cli/check/cases.cpp, and a reference kernel";
   }

@@ -276,6 +276,38 @@ Calls pools(bool averages) {
   return calls;
 }
 
+Calls cross_entropies(bool is_gradient) {
+  const auto over = [&](const char* name, const char* shapes, int axis, const char* reduction) {
+    Call made = call(name, shapes, {named("axis", axis), named("reduction", reduction)});
+    made.terms = element_count(made.inputs[0].shape);
+    const auto classes = static_cast<double>(made.inputs[0].shape[axis]);
+    made.inputs[1].dtype = DType::kInt64;
+    made.inputs[1].range = made.must_fail() ? Range{-1, 0} : Range{0, classes};
+    const bool reduces = std::string_view(reduction) != "none";
+    if (is_gradient) made.inputs.push_back({reduces ? Shape{} : made.inputs[1].shape});
+    return made;
+  };
+  return {over("ragged", "2x19x3x5 2x3x5", 1, "none"), over("rows", "7x10 7", 1, "mean"),
+          over("vector", "67 ()", 0, "sum"), over("bad_label", "4x3 4", 1, "mean"),
+          over("large", "2x37x1031 2x37", 2, "mean")};
+}
+
+// Of an optimizer that keeps so many moments for a parameter.
+Calls updates(std::initializer_list<int> moment_counts, int64_t settings) {
+  Calls calls;
+  for (const int moments : moment_counts) {
+    for (Call& each : elementwise(1)) {
+      each.name += text('_', moments);
+      each.results = 1 + moments;
+      each.inputs.resize(2 + moments, Input(each.inputs[0]));
+      if (moments == 2) each.inputs[2].range = Range{0.1, 2};
+      each.inputs.push_back({{settings}, DType::kFloat64, Range{0.3, 0.9}});
+      calls.push_back(std::move(each));
+    }
+  }
+  return calls;
+}
+
 Cases guesses(const Value& op, std::vector<Value> attributes) {
   for (const Value& attribute : op["attributes"].items()) {
     if (!attribute["required"].flag() ||
@@ -361,6 +393,11 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("conv conv_transpose")) return {kFloats, kSum, kFew, convolutions(!is("conv"))};
   if (is("max_pool")) return {kFloats, kExact, kFewWithoutNan, pools(false)};
   if (is("avg_pool")) return {kFloats, kSum, kFew, pools(true)};
+  if (is("cross_entropy cross_entropy_gradient")) {
+    return {kFloats, kSum, kFew, cross_entropies(!is("cross_entropy"))};
+  }
+  if (is("sgd_update")) return {kFloats, kSum, kFew, updates({1, 0}, 4)};
+  if (is("adamw_update")) return {kFloats, kSum, kFew, updates({2}, 6)};
   return {};
 }
 

@@ -17,6 +17,7 @@ struct Call {
   std::vector<Input> inputs;
   std::vector<Value> attributes{};
   int64_t terms = 1;  // of the longest sum
+  int results = 1;
 
   // Enough work to be split among threads. Too slow for every dtype and layout.
   bool is_large() const { return name.starts_with("large"); }

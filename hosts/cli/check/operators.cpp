@@ -140,8 +140,8 @@ class Trial {
 
   // A schema does not say how many results there are. False if the call is refused with any count.
   bool count_results(Sample& sample) {
-    const int most = target_.op.find('.') == std::string::npos ? 1 : kMostResults;
-    for (result_count_ = 1; result_count_ <= most; ++result_count_) {
+    const int most = target_.op.find('.') == std::string::npos ? call_.results : kMostResults;
+    for (result_count_ = call_.results; result_count_ <= most; ++result_count_) {
       try {
         sample.expected = expected_for(sample);
         return true;
@@ -190,7 +190,7 @@ class Trial {
   Random random_;
   std::string device_;
   LentValues attributes_;
-  int result_count_ = 1;
+  int result_count_ = call_.results;
 };
 
 // Which cases there are. The main dtype, float32, gets every call in every form. The others get the
