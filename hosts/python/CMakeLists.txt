@@ -28,6 +28,7 @@ nanobind_add_module(opdock_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMA
   native/runtime.cpp
   native/tensor.cpp
   native/thread.cpp
+  native/trainer.cpp
   native/values.cpp)
 target_include_directories(opdock_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_python PRIVATE opdock::opdock)

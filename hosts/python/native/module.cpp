@@ -3,6 +3,7 @@
 #include "native/exchange.hpp"
 #include "native/operator.hpp"
 #include "native/runtime.hpp"
+#include "native/trainer.hpp"
 
 using namespace opdock::python;
 
@@ -23,6 +24,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   add_tensor_type(module);
   add_operator_type(module);
   add_block_type(module);
+  add_trainer_type(module);
   add_operands(module);
   add_exchange(module);
   add_runtime(module);

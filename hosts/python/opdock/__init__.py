@@ -187,6 +187,13 @@ from opdock._statistics import std as std
 from opdock._statistics import sum as sum
 from opdock._statistics import sum_to_shape as sum_to_shape
 from opdock._statistics import var as var
+from opdock._training import Trainer as Trainer
+from opdock._training import cross_entropy as cross_entropy
+from opdock._training import squared_error as squared_error
+from opdock._world import World as World
+from opdock._world import all_reduce as all_reduce
+from opdock._world import broadcast_from as broadcast_from
+from opdock._world import world as world
 
 bool = bool_
 
