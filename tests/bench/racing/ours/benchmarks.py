@@ -17,7 +17,18 @@ import numpy as np
 
 import opdock as od
 from racing.peers.timing import Statement
-from racing.peers.work import Array, Work, fed_back, grow, noise, ring_column
+from racing.peers.work import (
+    MLP_DROPOUT,
+    MLP_RATE,
+    Array,
+    Work,
+    batches,
+    changes,
+    fed_back,
+    grow,
+    noise,
+    ring_column,
+)
 
 
 @dataclass(frozen=True)
@@ -169,6 +180,33 @@ def append(work: Work) -> Benchmarks:
         return Benchmark(partial(grow, od.concat, rows), lambda: {"copies of each row": copies})
 
     return {"opdock": partial(prepare, tensors(work))}
+
+
+def mlp(work: Work) -> Benchmarks:
+    x, labels, *start = tensors(work)
+
+    def prepare(hybridized: bool) -> Benchmark:
+        layers: list[od.Block] = []
+        for weight, bias in zip(start[::2], start[1::2], strict=True):
+            dense = od.nn.Dense(weight.shape[0])
+            dense.set_parameters({"weight": weight, "bias": bias})
+            layers += [dense, od.nn.ReLU(), od.nn.Dropout(MLP_DROPOUT)]
+        net = od.nn.Sequential(*layers[:-2]).hybridize(hybridized)
+        trainer = od.Trainer(net, "sgd", lr=MLP_RATE)
+
+        def step(x: od.Tensor, labels: od.Tensor, training: bool = True) -> None:
+            with od.record(training=training):
+                loss = od.cross_entropy(net(x), labels)
+            loss.backward()
+            trainer.step()
+
+        step(x, labels, training=False)
+        step(x, labels, training=False)
+        work.check(changes([each.numpy() for each in net.parameters().values()], work.inputs[2:]))
+        data = batches(work, od.array)
+        return Benchmark(lambda: step(*next(data)))
+
+    return {"opdock": partial(prepare, True), "eager": partial(prepare, False)}
 
 
 def start(work: Work) -> Benchmarks:

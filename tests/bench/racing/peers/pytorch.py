@@ -4,7 +4,18 @@ from functools import partial
 import torch
 
 from racing.peers.timing import Statement
-from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
+from racing.peers.work import (
+    MLP_DROPOUT,
+    MLP_RATE,
+    Array,
+    Trial,
+    Trials,
+    Work,
+    batches,
+    changes,
+    fed_back,
+    grow,
+)
 
 VERSION = torch.__version__
 LARGE = 1 << 16  # elements; below this, compiled code loses to the cost of its own guards
@@ -71,3 +82,37 @@ def tiny(work: Work) -> Trials:
     a, b = tensors(work)
     yield from broadcast(work)
     yield Trial("a + b", Statement("a + b", a=a, b=b))
+
+
+def mlp(work: Work) -> Trials:
+    x, labels, *start = tensors(work)
+
+    def trial(name: str, fused: bool, compiled: bool) -> Trial:
+        layers = []
+        for weight in start[::2]:
+            dense = torch.nn.Linear(weight.shape[1], weight.shape[0])
+            layers += [dense, torch.nn.ReLU(), torch.nn.Dropout(MLP_DROPOUT)]
+        net = torch.nn.Sequential(*layers[:-2])
+        for parameter, value in zip(net.parameters(), start, strict=True):
+            parameter.copy_(value)
+        optimizer = torch.optim.SGD(net.parameters(), lr=MLP_RATE, fused=fused)
+        forward = torch.compile(net, dynamic=False) if compiled else net
+
+        def step(x: Array, labels: Array) -> None:
+            optimizer.zero_grad()
+            with torch.enable_grad():
+                torch.nn.functional.cross_entropy(forward(x), labels).backward()
+            optimizer.step()
+
+        net.eval()
+        step(x, labels)
+        step(x, labels)
+        result = changes([each.detach() for each in net.parameters()], work.inputs[2:])
+        net.train()
+        data = batches(work, torch.tensor)
+        return Trial(name, lambda: step(*next(data)), lambda _: result)
+
+    yield trial("eager", False, False)
+    yield trial("fused optimizer", True, False)
+    torch.compiler.reset()
+    yield trial("compiled", True, True)

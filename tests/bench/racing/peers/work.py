@@ -3,6 +3,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,52 @@ def append(shape: Shape) -> Work:
 def tiny(shape: Shape) -> Work:
     a, b = noise(shape, 1), noise(shape, 2)
     return Work([a, b], a + b)
+
+
+MLP_DROPOUT = 0.2
+MLP_RATE = 0.05
+
+
+def mlp(shape: Shape) -> Work:
+    """`shape` is the batch, then the widths. The inputs are x, labels, and each weight and bias.
+
+    No two libraries drop the same units, so the answer is how the parameters change in two steps
+    without dropout.
+    """
+    batch, *widths = shape
+    x = noise((batch, widths[0]), 1)
+    labels = np.random.default_rng(2).integers(widths[-1], size=batch)
+    start = [
+        noise(each, 3 + i) / widths[i] ** 0.5
+        for i in range(len(widths) - 1)
+        for each in ((widths[i + 1], widths[i]), (widths[i + 1],))
+    ]
+    parameters = [each.astype(np.float64) for each in start]
+    for _ in range(2):
+        seen = [x]
+        for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
+            logits = seen[-1] @ weight.T + bias
+            seen.append(np.maximum(logits, 0))
+        upstream = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+        upstream = (upstream - np.eye(widths[-1])[labels]) / batch
+        gradients: list[Array] = []
+        for weight, before in zip(parameters[-2::-2], seen[-2::-1], strict=True):
+            gradients[:0] = upstream.T @ before, upstream.sum(0)
+            upstream = upstream @ weight * (before > 0)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter -= MLP_RATE * gradient
+    expected = changes(parameters, start)
+    return Work([x, labels, *start], expected, 1e-4 * abs(expected).max())
+
+
+def batches(work: Work, convert: Callable[[Array], Array]) -> Iterator[tuple[Array, Array]]:
+    """An endless round of batches, so that nobody can keep anything from one for the next step."""
+    x, labels = work.inputs[:2]
+    return cycle([(convert(noise(x.shape, i)), convert(np.roll(labels, i))) for i in range(16)])
+
+
+def changes(now: Sequence[Array], before: Sequence[Array]) -> Array:
+    return np.concatenate([(np.asarray(a) - b).ravel() for a, b in zip(now, before, strict=True)])
 
 
 def start() -> Work:

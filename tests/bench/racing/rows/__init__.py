@@ -6,6 +6,7 @@ from racing.rows import (
     cut,
     identity,
     mixed,
+    mlp,
     models,
     plan,
     reduce,
@@ -15,5 +16,19 @@ from racing.rows import (
     tiny,
 )
 
-MODULES = (ring, identity, mixed, broadcast, stack, tiny, reduce, append, cut, models, plan, start)
+MODULES = (
+    ring,
+    identity,
+    mixed,
+    broadcast,
+    stack,
+    tiny,
+    reduce,
+    append,
+    cut,
+    mlp,
+    models,
+    plan,
+    start,
+)
 ROWS = {module.ROW.name: module.ROW for module in MODULES}
