@@ -24,6 +24,7 @@ add_library(opdock SHARED
   world.cpp
   api/blocks.cpp
   api/files.cpp
+  api/loaders.cpp
   api/pending.cpp
   api/plugins.cpp
   api/runtimes.cpp
@@ -35,6 +36,10 @@ add_library(opdock SHARED
   blocks/parameters.cpp
   blocks/ports.cpp
   blocks/summary.cpp
+  data/collate.cpp
+  data/epoch.cpp
+  data/loader.cpp
+  data/order.cpp
   files/file.cpp
   files/json.cpp
   files/safetensors.cpp

@@ -78,24 +78,3 @@ od_error* od_trainer_load(od_context* context, od_trainer* trainer, const char* 
                           od_value* extra) {
   return od_error_create(OD_UNSUPPORTED, "trainer_load is not built yet");
 }
-
-od_error* od_loader_create(od_context* context, const od_loader_def* definition,
-                           od_loader** loader) {
-  return od_error_create(OD_UNSUPPORTED, "loader_create is not built yet");
-}
-
-void od_loader_retain(od_loader* loader) {}
-
-void od_loader_release(od_loader* loader) {}
-
-int64_t od_loader_length(const od_loader* loader) { return 0; }
-
-od_error* od_epoch_start(od_loader* loader, int64_t number, int64_t first_batch, od_epoch** epoch) {
-  return od_error_create(OD_UNSUPPORTED, "epoch_start is not built yet");
-}
-
-void od_epoch_release(od_epoch* epoch) {}
-
-od_error* od_epoch_next(od_context* context, od_epoch* epoch, od_value* batch) {
-  return od_error_create(OD_UNSUPPORTED, "epoch_next is not built yet");
-}

@@ -22,10 +22,12 @@ nanobind_add_module(opdock_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMA
   native/errors.cpp
   native/exchange.cpp
   native/indexing.cpp
+  native/loader.cpp
   native/module.cpp
   native/operands.cpp
   native/operator.cpp
   native/runtime.cpp
+  native/samples.cpp
   native/tensor.cpp
   native/thread.cpp
   native/trainer.cpp

@@ -2,6 +2,7 @@ opdock_add_tests(core
   append_test.cpp
   block_test.cpp
   c_abi_test.cpp
+  data_test.cpp
   device_plan_test.cpp
   device_test.cpp
   dispatch_test.cpp

@@ -1,6 +1,7 @@
 // opdock._native: a thin host over the C ABI. The package's Python files give it its manners.
 #include "native/block.hpp"
 #include "native/exchange.hpp"
+#include "native/loader.hpp"
 #include "native/operator.hpp"
 #include "native/runtime.hpp"
 #include "native/trainer.hpp"
@@ -27,5 +28,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   add_trainer_type(module);
   add_operands(module);
   add_exchange(module);
+  add_loader(module);
   add_runtime(module);
 }

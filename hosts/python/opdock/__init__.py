@@ -26,6 +26,8 @@ from opdock._creation import ones as ones
 from opdock._creation import ones_like as ones_like
 from opdock._creation import zeros as zeros
 from opdock._creation import zeros_like as zeros_like
+from opdock._data import ArrayDataset as ArrayDataset
+from opdock._data import DataLoader as DataLoader
 from opdock._dtypes import DType as DType
 from opdock._dtypes import bfloat16 as bfloat16
 from opdock._dtypes import bool_

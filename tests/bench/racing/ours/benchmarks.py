@@ -7,7 +7,7 @@ them. Those run only for the names that are chosen. They check the result, and r
 
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
@@ -21,13 +21,16 @@ from racing.peers.work import (
     MLP_DROPOUT,
     MLP_RATE,
     Array,
+    Pairs,
     Work,
     batches,
     changes,
     fed_back,
     grow,
+    labels_of_epoch,
     noise,
     ring_column,
+    run_epoch,
 )
 
 
@@ -207,6 +210,31 @@ def mlp(work: Work) -> Benchmarks:
         return Benchmark(lambda: step(*next(data)))
 
     return {"opdock": partial(prepare, True), "eager": partial(prepare, False)}
+
+
+class NumPyBatches:
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.random = np.random.default_rng(0)
+
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        (images, labels), size = self.work.inputs, self.work.batch
+        order = self.random.permutation(len(labels))
+        for begin in range(0, len(order), size):
+            picks = order[begin : begin + size]
+            yield images.take(picks, 0), labels.take(picks)
+
+
+def loader(work: Work) -> Benchmarks:
+    def prepare(source: Any) -> Benchmark:
+        work.check(labels_of_epoch(work, source))
+        return Benchmark(partial(run_epoch, source))
+
+    dataset = (od.ArrayDataset if work.dataset == "arrays" else Pairs)(*work.inputs)
+    return {
+        "opdock": partial(prepare, od.DataLoader(dataset, work.batch, shuffle=True)),
+        "a bare NumPy gather": partial(prepare, NumPyBatches(work)),
+    }
 
 
 def start(work: Work) -> Benchmarks:

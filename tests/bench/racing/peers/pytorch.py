@@ -8,6 +8,7 @@ from racing.peers.work import (
     MLP_DROPOUT,
     MLP_RATE,
     Array,
+    Pairs,
     Trial,
     Trials,
     Work,
@@ -15,6 +16,8 @@ from racing.peers.work import (
     changes,
     fed_back,
     grow,
+    labels_of_epoch,
+    run_epoch,
 )
 
 VERSION = torch.__version__
@@ -76,6 +79,21 @@ def reduce(work: Work) -> Trials:
 
 def append(work: Work) -> Trials:
     yield Trial("eager", partial(grow, torch.cat, tensors(work)))
+
+
+def loader(work: Work) -> Trials:
+    data = torch.utils.data
+    is_arrays = work.dataset == "arrays"
+    dataset = data.TensorDataset(*tensors(work)) if is_arrays else Pairs(*work.inputs)
+
+    def trial(name: str, workers: int) -> Trial:
+        source = data.DataLoader(
+            dataset, work.batch, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+        )
+        return Trial(name, partial(run_epoch, source), lambda _: labels_of_epoch(work, source))
+
+    yield trial("DataLoader", 0)
+    yield trial("DataLoader with workers", work.threads)
 
 
 def tiny(work: Work) -> Trials:

@@ -1,7 +1,7 @@
 # mypy: disable-error-code="import-not-found"
 """Each row's inputs and right answer, from the parameters of one of its cases."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -20,6 +20,8 @@ class Work:
     tolerance: Array = 0
     axes: Shape = ()
     dilation: int = 0
+    batch: int = 0
+    dataset: str = ""  # "arrays" or "items"
     model: str = ""  # an ONNX file
     threads: int = THREADS
 
@@ -166,6 +168,44 @@ def batches(work: Work, convert: Callable[[Array], Array]) -> Iterator[tuple[Arr
 
 def changes(now: Sequence[Array], before: Sequence[Array]) -> Array:
     return np.concatenate([(np.asarray(a) - b).ravel() for a, b in zip(now, before, strict=True)])
+
+
+def loader(shape: Shape, batch: Shape, dataset: str) -> Work:
+    """Each label is its sample's index. The answer is the labels of an epoch, sorted."""
+    labels = np.arange(shape[0])
+    return Work([noise(shape), labels], labels, batch=batch[0], dataset=dataset)
+
+
+class Pairs:
+    """A dataset as users write one."""
+
+    def __init__(self, images: Array, labels: Array) -> None:
+        self.images = images
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Array, Array]:
+        return self.images[index], self.labels[index]
+
+
+def run_epoch(source: Iterable[tuple[Array, Array]]) -> None:
+    for _images, _labels in source:
+        pass
+
+
+def labels_of_epoch(work: Work, source: Iterable[tuple[Array, Array]]) -> Array:
+    """Sorted. It raises unless they come shuffled, in batches, and each with its own image."""
+    seen = []
+    for images, labels in source:
+        seen.append(np.asarray(labels).copy())
+        if not np.array_equal(np.asarray(images), work.inputs[0][seen[-1]]):
+            raise ValueError("wrong images")
+    order = np.concatenate(seen)
+    if len(seen[0]) != work.batch or np.array_equal(order, work.expected):
+        raise ValueError("wrong batches")
+    return np.sort(order)
 
 
 def start() -> Work:

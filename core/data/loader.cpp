@@ -1,0 +1,170 @@
+#include "core/data/loader.hpp"
+
+#include <numeric>
+
+#include "core/blocks/leaves.hpp"
+#include "core/data/collate.hpp"
+#include "core/graph/trace.hpp"
+#include "core/host_data.hpp"
+#include "core/report.hpp"
+#include "registry/limits.hpp"
+
+namespace opdock::core {
+namespace {
+
+constexpr int64_t kMostPrefetch = 1024;
+constexpr int64_t kMostSamples = int64_t{1} << 59U;
+
+void check_range(const char* name, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) {
+    fail(OD_INVALID_ARGUMENT, "loader: ", name, " is ", value, ", but must be from ", least, " to ",
+         most);
+  }
+}
+
+void check_only_tensors(const od_value& value) {
+  if (is_container(value.kind)) {
+    for (const od_value& item : std::span(value.as.items, value.count)) check_only_tensors(item);
+  } else if (value.kind != OD_TENSOR) {
+    fail(OD_WRONG_TYPE, "loader: the arrays must be tensors, but one is ",
+         Value::name_of_kind(value.kind));
+  }
+}
+
+// Batches are data: no gradient flows back through them.
+OwnedValue untracked_arrays(Context& context, const od_value& arrays) {
+  const Leaves leaves({&arrays, 1});
+  check_only_tensors(arrays);
+  Few<TensorRef> own;
+  for (Tensor* leaf : leaves.tensors()) {
+    Tensor& array = real(context, *leaf);
+    own_device(context, &array.device());
+    own.push_back(make_ref<Tensor>(&array.desc(), &array.storage(), array.offset()));
+  }
+  return OwnedValue(copy_value(arrays, {own.data(), own.size()}));
+}
+
+int64_t common_length(const od_value& arrays) {
+  const Leaves leaves({&arrays, 1});
+  const Inputs tensors = leaves.tensors();
+  if (tensors.empty()) fail(OD_INVALID_ARGUMENT, "loader: there are no arrays");
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Ints shape = tensors[i]->desc().shape();
+    const Ints first = tensors[0]->desc().shape();
+    if (shape.empty()) {
+      fail(OD_INVALID_ARGUMENT, "loader: array ", i, " has shape (), so no axis of samples");
+    }
+    if (shape[0] != first[0]) {
+      fail(OD_INVALID_ARGUMENT, "loader: array ", i, " has shape ", shape, ", but axis 0 must be ",
+           first[0], ", as in array 0, ", first);
+    }
+  }
+  return tensors[0]->desc().extent(0);
+}
+
+// Gives the caller's context the modes that a worker's has, and the batch's own random numbers.
+class LikeAWorker {
+ public:
+  LikeAWorker(Context& context, uint64_t seed)
+      : context_(context),
+        seed_(context.random_seed, seed),
+        counter_(context.random_counter, 0),
+        training_(context.training, false),
+        was_recording_(od_context_recording(&context)) {
+    od_context_set_recording(&context, 0);
+  }
+  LikeAWorker(const LikeAWorker&) = delete;
+  LikeAWorker& operator=(const LikeAWorker&) = delete;
+  ~LikeAWorker() { od_context_set_recording(&context_, was_recording_); }
+
+ private:
+  Context& context_;
+  Override<uint64_t> seed_;
+  Override<uint64_t> counter_;
+  Override<bool> training_;
+  int32_t was_recording_;
+};
+
+struct Samples {
+  explicit Samples(size_t count) : values(count) {}
+  Samples(const Samples&) = delete;
+  Samples& operator=(const Samples&) = delete;
+  ~Samples() {
+    for (od_value& value : values) clear_value(value);
+  }
+
+  std::vector<od_value> values;
+};
+
+}  // namespace
+
+Loader::Loader(Context& context, const od_loader_def& definition)
+    : runtime_(&context.runtime()),
+      definition_(definition),
+      device_(definition.device != nullptr ? &own_device(context, definition.device) : nullptr) {
+  if ((definition.arrays != nullptr) == (definition.fetch != nullptr)) {
+    fail(OD_INVALID_ARGUMENT, "loader: give either arrays or a fetch function");
+  }
+  if ((definition.flags & ~(OD_LOADER_SHUFFLE | OD_LOADER_DROP_LAST)) != 0) {
+    fail(OD_UNSUPPORTED, "loader: the flags ", definition.flags, " are unknown");
+  }
+  check_range("batch_size", definition.batch_size, 1, INT32_MAX);
+  check_range("workers", definition.workers, 0, registry::kMaxThreads);
+  check_range("prefetch", definition.prefetch, 0, kMostPrefetch);
+  check_range("shard_count", definition.shard_count, 0, INT32_MAX);
+  check_range("shard", definition.shard, 0, std::max(definition.shard_count - 1, 0));
+
+  batching_ = {definition.length, definition.batch_size, definition.shard, definition.shard_count,
+               (definition.flags & OD_LOADER_DROP_LAST) != 0};
+  if (definition.arrays != nullptr) {
+    arrays_ = untracked_arrays(context, *definition.arrays);
+    batching_.length = common_length(arrays_.get());
+  }
+  check_range("length", batching_.length, 0, kMostSamples);
+  if (definition.shard_count == 0) {
+    const Value world = report(*runtime_, "world");
+    batching_.shard = world["rank"].integer();
+    batching_.shard_count = world["size"].integer();
+  }
+}
+
+Loader::~Loader() {
+  if (definition_.destroy != nullptr) definition_.destroy(definition_.state);
+}
+
+Loader::Order Loader::order(int64_t epoch) const {
+  const uint64_t seed = derived_seed(definition_.seed, epoch);
+  return {derived_seed(seed, 1),
+          shuffled(shuffles() ? batching_.length : 0, derived_seed(seed, 0))};
+}
+
+OwnedValue Loader::make_batch(Context& context, const Order& order, int64_t batch) const {
+  const Stretch stretch = batching_.stretch(batch);
+  const uint64_t seed = derived_seed(order.seed, stretch.begin);
+  const bool has_arrays = definition_.fetch == nullptr;
+  if (shuffles()) {
+    const Ints indices = Ints(order.indices).subspan(stretch.begin, stretch.count);
+    return has_arrays ? gather_samples(context, arrays_.get(), indices, device_)
+                      : fetch(context, indices, seed);
+  }
+  if (has_arrays) return slice_samples(context, arrays_.get(), stretch, device_);
+  Shape indices(stretch.count);
+  std::iota(indices.begin(), indices.end(), stretch.begin);
+  return fetch(context, indices, seed);
+}
+
+OwnedValue Loader::fetch(Context& context, Ints indices, uint64_t seed) const {
+  const LikeAWorker modes(context, seed);
+  const auto count = static_cast<int32_t>(indices.size());
+  Samples samples(count);
+  int32_t failed = -1;
+  if (od_error* error = definition_.fetch(definition_.state, &context, indices.data(), count,
+                                          samples.values.data(), &failed)) {
+    registry::rethrow(od_get_api(), error,
+                      failed >= 0 && failed < count ? text("sample ", indices[failed])
+                                                    : text("the batch of sample ", indices[0]));
+  }
+  return collate(context, samples.values, indices, device_);
+}
+
+}  // namespace opdock::core

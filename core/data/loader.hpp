@@ -1,0 +1,45 @@
+// A data set, and how it is cut into batches. Immutable.
+#pragma once
+
+#include "core/context.hpp"
+#include "core/data/order.hpp"
+#include "core/values.hpp"
+
+struct od_loader {};
+
+namespace opdock::core {
+
+class Loader : public od_loader, public registry::Counted<Loader> {
+ public:
+  // What an epoch's number decides.
+  struct Order {
+    uint64_t seed;
+    std::vector<int64_t> indices;  // none unless it is shuffled
+  };
+
+  Loader(Context& context, const od_loader_def& definition);
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader();
+
+  Runtime& runtime() const { return *runtime_; }
+  int64_t batches() const { return batching_.batches(); }
+  int64_t workers() const { return definition_.workers; }
+  int64_t prefetch() const { return definition_.prefetch != 0 ? definition_.prefetch : 2; }
+
+  Order order(int64_t epoch) const;
+  // It gives the same on whichever context, which is within an Entry.
+  OwnedValue make_batch(Context& context, const Order& order, int64_t batch) const;
+
+ private:
+  bool shuffles() const { return (definition_.flags & OD_LOADER_SHUFFLE) != 0; }
+  OwnedValue fetch(Context& context, Ints indices, uint64_t seed) const;
+
+  RuntimeRef runtime_;
+  od_loader_def definition_;
+  const Device* device_;
+  OwnedValue arrays_;
+  Batching batching_{};
+};
+
+}  // namespace opdock::core

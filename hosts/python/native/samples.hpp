@@ -1,0 +1,46 @@
+// A Python dataset as the source of a loader's samples.
+#pragma once
+
+#include "native/values.hpp"
+
+namespace opdock::python {
+
+// Has the thread let go of the lock when its calls turn long.
+void unlock_on_long_work(Thread& thread);
+
+// Made, used and destroyed with the lock, but for `fetch`, which takes it.
+class SampleSource {
+ public:
+  explicit SampleSource(nb::object dataset);
+
+  // Sets `length`, `state` and `fetch`. It must outlive the loader.
+  void describe(od_loader_def& definition);
+
+  // If `error` came from an exception of the dataset's, this throws that, and otherwise `error`.
+  [[noreturn]] void rethrow(const Error& error) const;
+  void forget_exceptions() { exceptions_.clear(); }
+
+  // Lets go of the arrays whose elements have been copied into batches.
+  void release_arrays();
+
+  // Whether this thread is some loader's worker.
+  static bool is_on_worker() { return is_on_worker_; }
+
+  // While it is set, a fetch fails before its next sample.
+  std::atomic<bool> is_cancelled{false};
+
+ private:
+  class Batch;
+  class Returns;
+
+  static od_error* fetch(void* raw, od_context* context, const int64_t* indices, int32_t count,
+                         od_value* samples, int32_t* failed) noexcept;
+  void fetch_locked(Thread& thread, Ints indices, od_value* samples, int32_t& at);
+
+  static inline thread_local bool is_on_worker_ = false;
+  nb::object dataset_;
+  nb::dict exceptions_;  // by the message that stands for each
+  std::shared_ptr<Returns> returns_;
+};
+
+}  // namespace opdock::python
