@@ -64,14 +64,17 @@ add_library(opdock SHARED
   graph/passes/reuse_memory.cpp
   ops/binary.cpp
   ops/collectives.cpp
+  ops/conv.cpp
   ops/elementwise.cpp
   ops/indexing.cpp
-  ops/linear.cpp
   ops/losses.cpp
+  ops/matmul.cpp
   ops/movement.cpp
+  ops/norm.cpp
   ops/optimizers.cpp
   ops/parts.cpp
   ops/patterns.cpp
+  ops/pool.cpp
   ops/random.cpp
   ops/reduce.cpp
   ops/rules.cpp

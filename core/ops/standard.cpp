@@ -11,13 +11,16 @@ void add_all(Registrar& registrar) {
   core::add_host_spaces(registrar);
   ops::add_binary(registrar);
   ops::add_collectives(registrar);
+  ops::add_convolutions(registrar);
   ops::add_elementwise(registrar);
   ops::add_indexing(registrar);
-  ops::add_linear(registrar);
   ops::add_losses(registrar);
+  ops::add_matmul(registrar);
   ops::add_movement(registrar);
+  ops::add_norms(registrar);
   ops::add_optimizers(registrar);
   ops::add_patterns(registrar);
+  ops::add_pools(registrar);
   ops::add_random(registrar);
   ops::add_reductions(registrar);
   ops::add_slices(registrar);

@@ -10,11 +10,14 @@ class Registrar;
 namespace ops {
 
 void add_binary(Registrar& registrar);
+void add_convolutions(Registrar& registrar);
 void add_elementwise(Registrar& registrar);
 void add_indexing(Registrar& registrar);
-void add_linear(Registrar& registrar);
+void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);
+void add_norms(Registrar& registrar);
 void add_patterns(Registrar& registrar);
+void add_pools(Registrar& registrar);
 void add_random(Registrar& registrar);
 void add_reductions(Registrar& registrar);
 void add_slices(Registrar& registrar);

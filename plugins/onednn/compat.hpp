@@ -49,7 +49,15 @@ inline dnnl::primitive_attr attributes(const Epilogue& epilogue = {}) {
 }
 
 inline constexpr auto kInference = dnnl::prop_kind::forward_inference;
+inline constexpr auto kTraining = dnnl::prop_kind::forward_training;
 inline constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+
+inline dnnl::normalization_flags scale_and_shift() {
+  return dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift;
+}
+
+// A backward primitive is described with the help of its forward one.
+using NormDesc = dnnl::batch_normalization_forward::primitive_desc;
 
 #if DNNL_VERSION_MAJOR >= 3
 
@@ -74,11 +82,53 @@ inline PrimitiveDesc deconv_desc(const dnnl::engine& engine, const MemoryDesc& x
       window.dilation, window.before, window.after, attributes(), true);
 }
 
-inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
-                               const MemoryDesc& x, const MemoryDesc& y, const Window& window) {
-  return dnnl::pooling_forward::primitive_desc(engine, kInference, algorithm, x, y, window.stride,
-                                               window.taps, window.dilation, window.before,
-                                               window.after, attributes(), true);
+inline PrimitiveDesc conv_weights_desc(const dnnl::engine& engine, const MemoryDesc& x,
+                                       const MemoryDesc& dw, const MemoryDesc& dy,
+                                       const Window& window) {
+  const dnnl::convolution_forward::primitive_desc forward(
+      engine, kTraining, kDirect, x, dw, dy, window.stride, window.dilation, window.before,
+      window.after, attributes(), true);
+  if (!forward) return {};
+  return dnnl::convolution_backward_weights::primitive_desc(
+      engine, kDirect, x, dw, dy, window.stride, window.dilation, window.before, window.after,
+      forward, attributes(), true);
+}
+
+using PoolDesc = dnnl::pooling_forward::primitive_desc;
+
+inline PoolDesc pool_desc(const dnnl::engine& engine, dnnl::prop_kind kind,
+                          dnnl::algorithm algorithm, const MemoryDesc& x, const MemoryDesc& y,
+                          const Window& window) {
+  return {engine,
+          kind,
+          algorithm,
+          x,
+          y,
+          window.stride,
+          window.taps,
+          window.dilation,
+          window.before,
+          window.after,
+          attributes(),
+          true};
+}
+
+inline PrimitiveDesc pool_backward_desc(const PoolDesc& forward, dnnl::algorithm algorithm,
+                                        const Window& window) {
+  return dnnl::pooling_backward::primitive_desc(
+      forward.get_engine(), algorithm, forward.src_desc(), forward.dst_desc(), window.stride,
+      window.taps, window.dilation, window.before, window.after, forward, attributes(), true);
+}
+
+inline NormDesc norm_desc(const dnnl::engine& engine, const MemoryDesc& x, float epsilon) {
+  return {engine, kTraining, x, x, epsilon, scale_and_shift(), attributes(), true};
+}
+
+inline PrimitiveDesc norm_backward_desc(const NormDesc& forward, float epsilon) {
+  const MemoryDesc x = forward.src_desc();
+  return dnnl::batch_normalization_backward::primitive_desc(
+      forward.get_engine(), dnnl::prop_kind::backward, x, x, x, epsilon, scale_and_shift(), forward,
+      attributes(), true);
 }
 
 inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
@@ -115,11 +165,46 @@ inline PrimitiveDesc deconv_desc(const dnnl::engine& engine, const MemoryDesc& x
   return dnnl::deconvolution_forward::primitive_desc(desc, attributes(), engine, true);
 }
 
-inline PrimitiveDesc pool_desc(const dnnl::engine& engine, dnnl::algorithm algorithm,
-                               const MemoryDesc& x, const MemoryDesc& y, const Window& window) {
-  const dnnl::pooling_v2_forward::desc desc(kInference, algorithm, x, y, window.stride, window.taps,
+inline PrimitiveDesc conv_weights_desc(const dnnl::engine& engine, const MemoryDesc& x,
+                                       const MemoryDesc& dw, const MemoryDesc& dy,
+                                       const Window& window) {
+  const dnnl::convolution_forward::primitive_desc forward(
+      {kTraining, kDirect, x, dw, dy, window.stride, window.dilation, window.before, window.after},
+      attributes(), engine, true);
+  if (!forward) return {};
+  return dnnl::convolution_backward_weights::primitive_desc(
+      {kDirect, x, dw, dy, window.stride, window.dilation, window.before, window.after},
+      attributes(), engine, forward, true);
+}
+
+using PoolDesc = dnnl::pooling_v2_forward::primitive_desc;
+
+inline PoolDesc pool_desc(const dnnl::engine& engine, dnnl::prop_kind kind,
+                          dnnl::algorithm algorithm, const MemoryDesc& x, const MemoryDesc& y,
+                          const Window& window) {
+  const dnnl::pooling_v2_forward::desc desc(kind, algorithm, x, y, window.stride, window.taps,
                                             window.dilation, window.before, window.after);
-  return dnnl::pooling_v2_forward::primitive_desc(desc, attributes(), engine, true);
+  return {desc, attributes(), engine, true};
+}
+
+inline PrimitiveDesc pool_backward_desc(const PoolDesc& forward, dnnl::algorithm algorithm,
+                                        const Window& window) {
+  const dnnl::pooling_v2_backward::desc desc(algorithm, forward.src_desc(), forward.dst_desc(),
+                                             window.stride, window.taps, window.dilation,
+                                             window.before, window.after);
+  return dnnl::pooling_v2_backward::primitive_desc(desc, attributes(), forward.get_engine(),
+                                                   forward, true);
+}
+
+inline NormDesc norm_desc(const dnnl::engine& engine, const MemoryDesc& x, float epsilon) {
+  return {{kTraining, x, epsilon, scale_and_shift()}, attributes(), engine, true};
+}
+
+inline PrimitiveDesc norm_backward_desc(const NormDesc& forward, float epsilon) {
+  const MemoryDesc x = forward.src_desc();
+  return dnnl::batch_normalization_backward::primitive_desc(
+      {dnnl::prop_kind::backward, x, x, epsilon, scale_and_shift()}, attributes(),
+      forward.get_engine(), forward, true);
 }
 
 inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,

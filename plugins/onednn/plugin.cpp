@@ -9,7 +9,9 @@ void add_all(Registrar& registrar) {
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   add_conv(registrar, engine);
   add_conv_transpose(registrar, engine);
+  add_conv_weights(registrar, engine);
   add_matmul(registrar, engine);
+  add_norms(registrar, engine);
   add_pools(registrar, engine);
   add_reorder(registrar, engine);
   add_fusion(registrar, engine);
@@ -19,4 +21,4 @@ void add_all(Registrar& registrar) {
 }  // namespace opdock::onednn
 
 OPDOCK_PLUGIN(opdock::onednn::add_all, "onednn",
-              "Convolution, matrix products, pooling and reorders from oneDNN")
+              "Convolution, matrix products, pooling, batch norm and reorders from oneDNN")

@@ -12,19 +12,27 @@ constexpr std::array<int, 3> kInputIds{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_
 // Making the stream and the memory objects, and oneDNN's own bookkeeping.
 constexpr double kCallNs = 1500;
 
-// oneDNN leaves the padding of a last block of channels to the zeros in its weights, which an
-// infinity or a NaN in the source turns into NaN.
-void zero_channel_padding(const DescView& desc, float* data) {
-  if (desc.tiles().size() != 1 || desc.tiles()[0].axis != 1 || !desc.has_padding()) return;
-  const int64_t block = desc.block(1);
-  const int64_t used = desc.extent(1) % block;
-  const int64_t positions = element_count(desc.shape().subspan(2));
-  for (int64_t sample = 0; sample < desc.extent(0); ++sample) {
-    float* last = data + desc.offset(0, sample) + desc.offset(1, desc.extent(1) - used);
-    for (int64_t position = 0; position < positions; ++position, last += block) {
-      std::fill(last + used, last + block, 0.0F);
+constexpr size_t kMostArguments = 9;
+
+std::vector<int> ids_for(int inputs) {
+  std::vector<int> ids(kInputIds.begin(), kInputIds.begin() + inputs);
+  ids.push_back(DNNL_ARG_DST);
+  return ids;
+}
+
+std::optional<Window> window_from(const std::vector<common::WindowAxis>& axes) {
+  Window window;
+  for (const common::WindowAxis& axis : axes) {
+    if (std::max({axis.stride, axis.dilation, axis.reach(), axis.before, axis.after}) > 1 << 20) {
+      return std::nullopt;
     }
+    window.taps.push_back(axis.taps);
+    window.stride.push_back(axis.stride);
+    window.dilation.push_back(axis.taps == 1 ? 0 : axis.dilation - 1);
+    window.before.push_back(axis.before);
+    window.after.push_back(axis.after + axis.overhang());
   }
+  return window;
 }
 
 }  // namespace
@@ -47,18 +55,32 @@ bool accept_operands(Query& query) {
 }
 
 std::optional<Window> window_of(const Signature& call) {
-  Window window;
-  for (const common::WindowAxis& axis : common::window_of(call)) {
-    if (std::max({axis.stride, axis.dilation, axis.reach(), axis.before, axis.after}) > 1 << 20) {
-      return std::nullopt;
+  return window_from(common::window_of(call));
+}
+
+std::optional<Window> window_of(const Signature& call, const DescView& x, const DescView& y) {
+  std::vector<common::WindowAxis> axes = common::window_of(call, x, call.ints("window"));
+  for (int i = 0; i < std::ssize(axes); ++i) axes[i].output = y.extent(i + 2);
+  return window_from(axes);
+}
+
+Desc known_layout(const DescView& x) {
+  if (to_onednn(x)) return Desc(x);
+  Desc dense = Desc::dense(x, x.layout());
+  return to_onednn(dense) ? dense : Desc::dense(x, Layout::channels_last(x.rank()));
+}
+
+void zero_channel_padding(const DescView& desc, float* data) {
+  if (desc.tiles().size() != 1 || desc.tiles()[0].axis != 1 || !desc.has_padding()) return;
+  const int64_t block = desc.block(1);
+  const int64_t used = desc.extent(1) % block;
+  const int64_t positions = element_count(desc.shape().subspan(2));
+  for (int64_t sample = 0; sample < desc.extent(0); ++sample) {
+    float* last = data + desc.offset(0, sample) + desc.offset(1, desc.extent(1) - used);
+    for (int64_t position = 0; position < positions; ++position, last += block) {
+      std::fill(last + used, last + block, 0.0F);
     }
-    window.taps.push_back(axis.taps);
-    window.stride.push_back(axis.stride);
-    window.dilation.push_back(axis.taps == 1 ? 0 : axis.dilation - 1);
-    window.before.push_back(axis.before);
-    window.after.push_back(axis.after + axis.overhang());
   }
-  return window;
 }
 
 std::array<std::optional<MemoryDesc>, 2> activations_of(const Signature& call, Variant variant) {
@@ -90,33 +112,26 @@ double cost_ns(const Signature& call, double serial_ns, int threads) {
   return kCallNs + serial_ns / threads + (threads > 1 ? call.machine().fork_ns : 0);
 }
 
-Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads)
-    : engine_(engine),
-      output_(desc.dst_desc(0)),
-      scratch_(desc.scratchpad_desc()),
-      threads_(threads) {
+Executable::Executable(const dnnl::engine& engine, const PrimitiveDesc& desc,
+                       const std::vector<int>& ids, int threads)
+    : engine_(engine), scratch_(desc.scratchpad_desc()), threads_(threads) {
   const common::OpenMpScope scope(threads);
   primitive_ = dnnl::primitive(desc.get());
-  for (int i = 0; i < inputs; ++i) {
-    inputs_.push_back(desc.query_md(dnnl::query::exec_arg_md, kInputIds.at(i)));
-  }
+  for (const int id : ids) arguments_.emplace_back(id, desc.query_md(dnnl::query::exec_arg_md, id));
 }
 
 // Streams and memory objects are not thread-safe, so each run has its own.
-void Primitive::run(const Frame& frame, int first) const {
-  constexpr size_t kMost = kInputIds.size() + 2;
-  std::array<dnnl::memory, kMost> memories;
-  std::array<dnnl_exec_arg_t, kMost> arguments{};
+void Executable::execute(std::span<const std::byte* const> data, std::byte* scratch) const {
+  std::array<dnnl::memory, kMostArguments> memories;
+  std::array<dnnl_exec_arg_t, kMostArguments> arguments{};
   int count = 0;
-  const auto add = [&](int id, const MemoryDesc& desc, const std::byte* data) {
-    memories[count] = dnnl::memory(desc, engine_, const_cast<std::byte*>(data));
+  const auto add = [&](int id, const MemoryDesc& desc, const std::byte* address) {
+    memories.at(count) = dnnl::memory(desc, engine_, const_cast<std::byte*>(address));
     arguments[count] = {id, memories[count].get()};
     ++count;
   };
-  for (int i = 0; i < std::ssize(inputs_); ++i)
-    add(kInputIds[i], inputs_[i], frame.input(first + i));
-  add(DNNL_ARG_DST, output_, frame.output());
-  if (scratch_bytes() > 0) add(DNNL_ARG_SCRATCHPAD, scratch_, frame.scratch());
+  for (const auto& [id, desc] : arguments_) add(id, desc, data[count]);
+  if (scratch_bytes() > 0) add(DNNL_ARG_SCRATCHPAD, scratch_, scratch);
 
   const common::OpenMpScope scope(threads_);
   dnnl::stream stream(engine_);
@@ -124,7 +139,18 @@ void Primitive::run(const Frame& frame, int first) const {
       dnnl_primitive_execute(primitive_.get(), stream.get(), count, arguments.data()),
       "oneDNN could not run a primitive");
   stream.wait();
-  if (inputs_.size() > 1) zero_channel_padding(frame.output_desc(), frame.output<float>());
+}
+
+Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads)
+    : Executable(engine, desc, ids_for(inputs), threads), inputs_(inputs) {}
+
+void Primitive::run(const Frame& frame, int first) const {
+  std::array<const std::byte*, kInputIds.size() + 1> data{};
+  for (int i = 0; i < inputs_; ++i) data[i] = frame.input(first + i);
+  data[inputs_] = frame.output();
+  execute(data, frame.scratch());
+  // oneDNN leaves the padding to the zeros in its weights.
+  if (inputs_ > 1) zero_channel_padding(frame.output_desc(), frame.output<float>());
 }
 
 }  // namespace opdock::onednn

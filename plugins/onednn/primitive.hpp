@@ -8,7 +8,9 @@ namespace opdock::onednn {
 
 void add_conv(Registrar& registrar, const dnnl::engine& engine);
 void add_conv_transpose(Registrar& registrar, const dnnl::engine& engine);
+void add_conv_weights(Registrar& registrar, const dnnl::engine& engine);
 void add_matmul(Registrar& registrar, const dnnl::engine& engine);
+void add_norms(Registrar& registrar, const dnnl::engine& engine);
 void add_pools(Registrar& registrar, const dnnl::engine& engine);
 void add_reorder(Registrar& registrar, const dnnl::engine& engine);
 void add_fusion(Registrar& registrar, const dnnl::engine& engine);
@@ -19,6 +21,14 @@ bool accept_operands(Query& query);
 
 // The window of a conv, max_pool or avg_pool; none if it overflows oneDNN's 32-bit arithmetic.
 std::optional<Window> window_of(const Signature& call);
+// The same for one of their gradients, where the window takes `x` to `y`.
+std::optional<Window> window_of(const Signature& call, const DescView& x, const DescView& y);
+
+// As it is if oneDNN knows its layout; otherwise dense, and channels-last if it has odd blocks.
+Desc known_layout(const DescView& x);
+
+// Some primitives let an infinity or a NaN reach the padding of a last block of channels.
+void zero_channel_padding(const DescView& desc, float* data);
 
 // A convolution's source and result: in the layout of its input, or in the one that oneDNN prefers.
 // Either is missing if oneDNN does not know that layout.
@@ -37,22 +47,42 @@ double traffic_ns(const od_machine& machine, const PrimitiveDesc& desc);
 // The cost of running a primitive that takes one thread `serial_ns`.
 double cost_ns(const Signature& call, double serial_ns, int threads);
 
-// A primitive whose arguments are the call's source, weights and bias, and its output.
-class Primitive {
+// A primitive with the arguments that it is run on, as DNNL_ARG_* ids.
+class Executable {
  public:
-  Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads);
+  Executable(const dnnl::engine& engine, const PrimitiveDesc& desc, const std::vector<int>& ids,
+             int threads);
 
   int64_t scratch_bytes() const { return static_cast<int64_t>(scratch_.get_size()); }
-  // The source is the frame's input `first`.
-  void run(const Frame& frame, int first = 0) const;
+  // `data` has an address for each id.
+  void execute(std::span<const std::byte* const> data, std::byte* scratch) const;
+  void execute(std::initializer_list<const std::byte*> data, std::byte* scratch) const {
+    execute(std::span(data), scratch);
+  }
 
  private:
   dnnl::engine engine_;
   dnnl::primitive primitive_;
-  std::vector<MemoryDesc> inputs_;
-  MemoryDesc output_;
+  std::vector<std::pair<int, MemoryDesc>> arguments_;
   MemoryDesc scratch_;
   int threads_;
+};
+
+// The room that a temporary takes in scratch, so that what follows it is aligned too.
+inline int64_t room_for(const MemoryDesc& desc) {
+  return ceil_div(static_cast<int64_t>(desc.get_size()), 64) * 64;
+}
+
+// A primitive whose arguments are the call's source, weights and bias, and its output.
+class Primitive : public Executable {
+ public:
+  Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads);
+
+  // The source is the frame's input `first`.
+  void run(const Frame& frame, int first = 0) const;
+
+ private:
+  int inputs_;
 };
 
 // A convolution or a matrix product, alone or with an epilogue. A product may then have a bias too.

@@ -1,0 +1,141 @@
+// Batch normalization by the batch's own statistics, and its gradient.
+#include "core/ops/parts.hpp"
+#include "core/ops/rules.hpp"
+#include "core/ops/standard.hpp"
+#include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/reduce.hpp"
+
+namespace opdock::ops {
+namespace {
+
+// The operands before `vectors` have one shape, and the rest a value for each of its channels. So
+// do the results, of which the last two are at least float32.
+void infer_norm(Inference& call, int vectors) {
+  const DescView x = call.input(0);
+  if (x.rank() < 2) {
+    fail(OD_INVALID_ARGUMENT, "operand 0 has shape ", x.shape(),
+         ", but must have a batch axis and a channel axis");
+  }
+  const Ints channels = x.shape().subspan(1, 1);
+  for (int i = 1; i < call.input_count(); ++i) {
+    const Ints expected = i < vectors ? x.shape() : channels;
+    if (!std::ranges::equal(call.input(i).shape(), expected)) {
+      fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", call.input(i).shape(),
+           ", but must have ", expected, ", since operand 0 has ", x.shape());
+    }
+  }
+  if (!(call.real("epsilon") >= 0)) {
+    fail(OD_INVALID_ARGUMENT, "epsilon is ", call.real("epsilon"), ", but must be 0 or more");
+  }
+  const DType dtype = unify(call, Domain::kFloats);
+  call.add_output(dtype, x.shape());
+  const DType wide = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
+  call.add_output(wide, channels);
+  call.add_output(wide, channels);
+}
+
+Shape all_but_channels(const Tensor& x) {
+  Shape axes = first_axes(x.rank());
+  axes.erase(axes.begin() + 1);
+  return axes;
+}
+
+Tensor per_channel(const Tensor& values, const Tensor& x) { return along(values, 1, x.rank()); }
+
+int64_t values_per_channel(const Tensor& x) {
+  return x.elements() / std::max<int64_t>(x.extent(1), 1);
+}
+
+// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
+Results decompose_norm(const Signature& call, const Results& inputs) {
+  const Tensor x = cast(inputs[0], call.output(1).dtype());
+  const Tensor average = mean(x, all_but_channels(x));
+  Tensor y = x - per_channel(average, x);
+  const Tensor variance = mean(y * y, all_but_channels(x));
+  y *= per_channel(inputs[1] / sqrt(variance + call.real("epsilon")), x);
+  y += per_channel(inputs[2], x);
+  return {cast(y, call.output().dtype()), average, variance};
+}
+
+struct Standardized {
+  Standardized(const Tensor& x, const Tensor& average, const Tensor& variance, double epsilon)
+      : scale(1 / sqrt(variance + epsilon)), values(x - per_channel(average, x)) {
+    values *= per_channel(scale, x);
+  }
+
+  Tensor scale;
+  Tensor values;
+};
+
+Results decompose_gradient(const Signature& call, const Results& inputs) {
+  const DType wide = call.output(1).dtype();
+  const Tensor dy = cast(inputs[1], wide);
+  Standardized x(cast(inputs[0], wide), inputs[3], cast(inputs[4], wide), call.real("epsilon"));
+  const Tensor dweight = sum(dy * x.values, all_but_channels(dy));
+  const Tensor dbias = sum(dy, all_but_channels(dy));
+  const int64_t count = values_per_channel(dy);
+  Tensor dx = std::move(x.values);
+  dx *= per_channel(dweight / -count, dy);
+  dx += dy;
+  dx -= per_channel(dbias / count, dy);
+  dx *= per_channel(inputs[2] * x.scale, dy);
+  return {cast(dx, call.output().dtype()), dweight, dbias};
+}
+
+void derive_norm(Derivation& call) {
+  const double epsilon = call.real("epsilon");
+  const Tensor dy = call.upstream();
+  if (!call.wants(0)) {
+    if (!dy) return;
+    call.set(1, [&] {
+      const Standardized x(call.saved_input(0), call.saved_output(1), call.saved_output(2),
+                           epsilon);
+      return sum(dy * x.values, all_but_channels(dy));
+    });
+    return call.set(2, [&] { return sum(dy, all_but_channels(dy)); });
+  }
+
+  const Tensor x = call.saved_input(0);
+  const Tensor average = call.saved_output(1);
+  Tensor dx;
+  if (dy) {
+    Results gradients = call_many("batch_norm_gradient", 3,
+                                  {x, dy, call.saved_input(1), average, call.saved_output(2)},
+                                  {{"epsilon", epsilon}});
+    dx = std::move(gradients[0]);
+    call.set(1, gradients[1]);
+    call.set(2, gradients[2]);
+  }
+  const auto add = [&](const Tensor& term) { dx = dx ? dx + term : term; };
+  if (const Tensor dmean = call.upstream(1)) {
+    add(broadcast_to(per_channel(dmean / values_per_channel(x), x), x.shape()));
+  }
+  if (const Tensor dvariance = call.upstream(2)) {
+    add((x - per_channel(average, x)) * per_channel(2 * dvariance / values_per_channel(x), x));
+  }
+  call.set(0, dx);
+}
+
+}  // namespace
+
+void add_norms(Registrar& registrar) {
+  const AttributeDef epsilon{"epsilon", OD_FLOAT, 1e-5};
+  const uint64_t moments = saves_input(0) | saves_output(1) | saves_output(2);
+  add_operator(registrar, {.name = "batch_norm",
+                           .summary = "Standardizes each channel; also gives its mean and variance",
+                           .min_inputs = 3,
+                           .attributes = {epsilon},
+                           .infer = [](Inference& call) { infer_norm(call, 1); },
+                           .decompose = decompose_norm,
+                           .gradient = derive_norm,
+                           .saves = {moments | saves_input(1), moments, kSavesNothing}});
+  add_operator(registrar, {.name = "batch_norm_gradient",
+                           .summary = "The gradients of batch_norm's input, weight and bias",
+                           .min_inputs = 5,
+                           .attributes = {epsilon},
+                           .infer = [](Inference& call) { infer_norm(call, 2); },
+                           .decompose = decompose_gradient});
+}
+
+}  // namespace opdock::ops
