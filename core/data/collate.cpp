@@ -18,6 +18,10 @@ TensorRef copied_by(Context& context, const char* name, Inputs inputs, const Dev
     result = context.allocate(plain_descriptor(raw(desc.dtype()), desc.shape(), *device));
   }
   dispatch(context, op, inputs, {}, {&result, 1});
+  // A decomposition may give a view of a single sample, whose memory the host is about to reuse.
+  if (result->storage().is_exposed()) {
+    result = call(context, *context.runtime().ops().copy, *result, {});
+  }
   return device != nullptr ? to(context, *result, device, nullptr) : result;
 }
 

@@ -8,7 +8,7 @@
 
 namespace opdock::core {
 
-// Stacks the samples leaf by leaf. `indices` name them in errors.
+// Stacks the samples leaf by leaf, into memory of the batch's own. `indices` name them in errors.
 OwnedValue collate(Context& context, std::span<const od_value> samples, Ints indices,
                    const Device* device);
 

@@ -177,7 +177,10 @@ def test_numpys_arrays_and_scalars_keep_their_dtype(dtype):
         assert batch.dtype == np.dtype(dtype).newbyteorder("=")
 
 
-def test_a_batch_neither_follows_nor_keeps_its_arrays(workers):
+@pytest.mark.parametrize("backend", ["simd", "reference"])
+def test_a_batch_neither_follows_nor_keeps_its_arrays(workers, backend, policy):
+    if backend == "reference":
+        policy("plugins.disable = ['simd', 'onednn']\ndispatch.fallback = 'allow'")
     sample = np.ones(3)
     owners = sys.getrefcount(sample)
     batch = batch_of(sample, workers=workers)

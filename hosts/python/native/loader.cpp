@@ -69,7 +69,7 @@ class Pass {
         if (interrupt_) std::rethrow_exception(std::exchange(interrupt_, nullptr));
         continue;
       }
-      if (source_) source_->release_arrays();
+      if (source_ && workers_ == 0) source_->release_arrays();
       if (++position == length || (source_ && source_->is_cancelled)) stop();
       return to_python(batch);
     }

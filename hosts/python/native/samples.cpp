@@ -1,7 +1,6 @@
 #include "native/samples.hpp"
 
 #include <memory_resource>
-#include <mutex>
 
 #include "native/exchange.hpp"
 
@@ -69,52 +68,13 @@ class PythonThread {
 
 }  // namespace
 
-// The runtime drops samples without the lock, and taking it for each would be slow. So what they
-// have borrowed waits here for somebody who has it.
-class SampleSource::Returns {
- public:
-  struct Loan {
-    std::vector<nb::object> objects;
-    std::vector<Tensor> tensors;  // over other libraries' arrays, whose deleters take the lock
-    std::atomic<int64_t> users{1};
-    std::shared_ptr<Returns> returns;
-    std::unique_ptr<Loan> next;
-  };
-
-  static void drop(void* raw) noexcept {
-    auto* loan = static_cast<Loan*>(raw);
-    if (loan->users.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-    const std::shared_ptr<Returns> self = std::move(loan->returns);
-    const std::lock_guard lock(self->mutex_);
-    loan->next = std::exchange(self->first_, std::unique_ptr<Loan>(loan));
-  }
-
-  std::unique_ptr<Loan> take() {
-    const std::lock_guard lock(mutex_);
-    return std::move(first_);
-  }
-
-  Returns() = default;
-  Returns(const Returns&) = delete;
-  Returns& operator=(const Returns&) = delete;
-  ~Returns() {
-    if (!first_) return;
-    const nb::gil_scoped_acquire lock;
-    first_.reset();
-  }
-
- private:
-  std::mutex mutex_;
-  std::unique_ptr<Loan> first_;
-};
-
-// Turns the samples of one batch into values, without copying their arrays.
+// Turns the samples of one batch into values, and keeps the memory that those borrow. A release
+// callback would have to take the lock for each array.
 class SampleSource::Batch {
  public:
-  Batch(Thread& thread, const std::shared_ptr<Returns>& returns, size_t count)
-      : thread_(thread), loan_(std::make_unique<Returns::Loan>().release(), Returns::drop) {
-    loan_->returns = returns;
-    loan_->objects.reserve(count);
+  Batch(Thread& thread, size_t count) : thread_(thread) {
+    objects_.reserve(count);
+    tensors_.reserve(count);
   }
 
   void store(nb::handle sample, od_value* result) {
@@ -141,10 +101,8 @@ class SampleSource::Batch {
     if (object.is_none()) return {};
     if (PyType_HasFeature(Py_TYPE(raw), Py_TPFLAGS_MAPPING)) return lend_map(object, depth);
     if (const std::optional<od_value> value = lend_buffer(object)) return *value;
-    if (Tensor tensor = is_array(object) ? borrow_array(object) : Tensor()) {
-      return lend(loan_->tensors.emplace_back(std::move(tensor)));
-    }
-    return lend(owned_tensor(object));
+    Tensor borrowed = is_array(object) ? borrow_array(object) : Tensor();
+    return lend(borrowed ? std::move(borrowed) : owned_tensor(object));
   }
 
   static od_value lend_integer(nb::handle number) {
@@ -160,7 +118,7 @@ class SampleSource::Batch {
     if (std::ssize(std::string_view(characters)) != size) {
       fail(OD_INVALID_ARGUMENT, "one of its strings has a null character");
     }
-    loan_->objects.push_back(nb::borrow(string));
+    objects_.push_back(nb::borrow(string));
     return characters;
   }
 
@@ -218,17 +176,15 @@ class SampleSource::Batch {
     desc.strides = strides.data();
     const od_operand memory{&desc, view.buf, 0};
 
-    loan_->objects.push_back(nb::borrow(object));
+    __builtin_prefetch(view.buf);  // its page is found while Python makes the next samples
+    objects_.push_back(nb::borrow(object));
     Tensor tensor(thread_.api(), nullptr);
-    od_error* error =
-        od_tensor_wrap(thread_.get(), &memory, Returns::drop, loan_.get(), tensor.slot());
-    if (error == nullptr) loan_->users.fetch_add(1, std::memory_order_relaxed);
-    thread_.check(error);
+    thread_.check(od_tensor_wrap(thread_.get(), &memory, nullptr, nullptr, tensor.slot()));
     return lend(std::move(tensor));
   }
 
   Thread& thread_;
-  std::unique_ptr<Returns::Loan, void (*)(void*)> loan_;
+  std::vector<nb::object> objects_;
   Handles tensors_;
   std::pmr::monotonic_buffer_resource arena_;
 };
@@ -238,8 +194,9 @@ void unlock_on_long_work(Thread& thread) {
       thread.get(), [](void* self) { static_cast<Thread*>(self)->unlock(); }, &thread);
 }
 
-SampleSource::SampleSource(nb::object dataset)
-    : dataset_(std::move(dataset)), returns_(std::make_shared<Returns>()) {}
+SampleSource::SampleSource(nb::object dataset) : dataset_(std::move(dataset)) {}
+
+SampleSource::~SampleSource() = default;
 
 void SampleSource::describe(od_loader_def& definition) {
   definition.length = static_cast<int64_t>(nb::len(dataset_));
@@ -255,7 +212,7 @@ void SampleSource::rethrow(const Error& error) const {
   throw nb::python_error();
 }
 
-void SampleSource::release_arrays() { returns_->take(); }
+void SampleSource::release_arrays() { std::exchange(batches_, {}); }
 
 od_error* SampleSource::fetch(void* raw, od_context* context, const int64_t* indices, int32_t count,
                               od_value* samples, int32_t* failed) noexcept {
@@ -276,13 +233,15 @@ od_error* SampleSource::fetch(void* raw, od_context* context, const int64_t* ind
 }
 
 void SampleSource::fetch_locked(Thread& thread, Ints indices, od_value* samples, int32_t& at) {
-  release_arrays();
-  Batch batch(thread, returns_, indices.size());
+  // The runtime has copied the last batch that it fetched on this context.
+  std::unique_ptr<Batch>& batch = batches_[thread.get()];
+  batch.reset();
+  batch = std::make_unique<Batch>(thread, indices.size());
   try {
     for (at = 0; at < std::ssize(indices); ++at) {
       if (is_cancelled) fail(OD_FAILED, "loading was cancelled");
-      batch.store(checked(PyObject_GetItem(dataset_.ptr(), nb::int_(indices[at]).ptr())),
-                  &samples[at]);
+      batch->store(checked(PyObject_GetItem(dataset_.ptr(), nb::int_(indices[at]).ptr())),
+                   &samples[at]);
     }
   } catch (const nb::python_error& error) {
     constexpr const char* kCarried = "Python raised an exception";

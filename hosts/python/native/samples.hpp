@@ -1,6 +1,8 @@
 // A Python dataset as the source of a loader's samples.
 #pragma once
 
+#include <map>
+
 #include "native/values.hpp"
 
 namespace opdock::python {
@@ -12,6 +14,9 @@ void unlock_on_long_work(Thread& thread);
 class SampleSource {
  public:
   explicit SampleSource(nb::object dataset);
+  SampleSource(const SampleSource&) = delete;
+  SampleSource& operator=(const SampleSource&) = delete;
+  ~SampleSource();
 
   // Sets `length`, `state` and `fetch`. It must outlive the loader.
   void describe(od_loader_def& definition);
@@ -20,7 +25,7 @@ class SampleSource {
   [[noreturn]] void rethrow(const Error& error) const;
   void forget_exceptions() { exceptions_.clear(); }
 
-  // Lets go of the arrays whose elements have been copied into batches.
+  // Lets go of the samples' arrays. No batch may be in the making.
   void release_arrays();
 
   // Whether this thread is some loader's worker.
@@ -31,7 +36,6 @@ class SampleSource {
 
  private:
   class Batch;
-  class Returns;
 
   static od_error* fetch(void* raw, od_context* context, const int64_t* indices, int32_t count,
                          od_value* samples, int32_t* failed) noexcept;
@@ -40,7 +44,7 @@ class SampleSource {
   static inline thread_local bool is_on_worker_ = false;
   nb::object dataset_;
   nb::dict exceptions_;  // by the message that stands for each
-  std::shared_ptr<Returns> returns_;
+  std::map<const od_context*, std::unique_ptr<Batch>> batches_;
 };
 
 }  // namespace opdock::python

@@ -1,4 +1,6 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
+import os
+import warnings
 from functools import partial
 
 import torch
@@ -86,9 +88,19 @@ def loader(work: Work) -> Trials:
     is_arrays = work.dataset == "arrays"
     dataset = data.TensorDataset(*tensors(work)) if is_arrays else Pairs(*work.inputs)
 
+    # OpenMP has bound this thread to one core, and the workers would inherit that.
+    cores = os.sched_getaffinity(os.getppid())
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+
     def trial(name: str, workers: int) -> Trial:
         source = data.DataLoader(
-            dataset, work.batch, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+            dataset,
+            work.batch,
+            shuffle=True,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=lambda _: os.sched_setaffinity(0, cores),
+            multiprocessing_context="fork" if workers else None,
         )
         return Trial(name, partial(run_epoch, source), lambda _: labels_of_epoch(work, source))
 
