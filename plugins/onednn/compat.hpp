@@ -56,6 +56,9 @@ inline dnnl::normalization_flags scale_and_shift() {
   return dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift;
 }
 
+// Before 3.0 it demands one, though it never reads it.
+inline constexpr bool kNormBackwardTakesShift = DNNL_VERSION_MAJOR < 3;
+
 // A backward primitive is described with the help of its forward one.
 using NormDesc = dnnl::batch_normalization_forward::primitive_desc;
 

@@ -47,8 +47,10 @@ std::vector<int> ids_of(const Signature& call) {
     return {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT,
             DNNL_ARG_DST, DNNL_ARG_MEAN,  DNNL_ARG_VARIANCE};
   }
-  return {DNNL_ARG_SRC,      DNNL_ARG_DIFF_DST, DNNL_ARG_SCALE,      DNNL_ARG_MEAN,
-          DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT};
+  std::vector ids{DNNL_ARG_SRC,      DNNL_ARG_DIFF_DST, DNNL_ARG_SCALE,      DNNL_ARG_MEAN,
+                  DNNL_ARG_VARIANCE, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_SCALE, DNNL_ARG_DIFF_SHIFT};
+  if (kNormBackwardTakesShift) ids.push_back(DNNL_ARG_SHIFT);
+  return ids;
 }
 
 class Norm : public Executable {
@@ -74,7 +76,8 @@ class Norm : public Executable {
                    threads_for(call, serial_ns(call))) {}
 
   void run(const Frame& frame) const {
-    std::array<const std::byte*, 8> data{};
+    std::array<const std::byte*, 9> data{};
+    data.back() = frame.input(2);  // stands in for a shift
     for (int i = 0; i < frame.input_count(); ++i) data[i] = frame.input(i);
     for (int i = 0; i < 3; ++i) data[frame.input_count() + i] = frame.output(i);
     execute(data, frame.scratch());

@@ -12,7 +12,7 @@ constexpr std::array<int, 3> kInputIds{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_
 // Making the stream and the memory objects, and oneDNN's own bookkeeping.
 constexpr double kCallNs = 1500;
 
-constexpr size_t kMostArguments = 9;
+constexpr size_t kMostArguments = 10;
 
 std::vector<int> ids_for(int inputs) {
   std::vector<int> ids(kInputIds.begin(), kInputIds.begin() + inputs);
