@@ -13,6 +13,15 @@ bool has_channel_vectors(const DescView& desc, int lanes) {
          (tile.size == lanes || tile.size == 2 * lanes);
 }
 
+}  // namespace
+
+Desc in_channel_vectors(const DescView& desc) {
+  const int lanes = routines().lanes;
+  return has_channel_vectors(desc, lanes)
+             ? Desc(desc)
+             : Desc::dense(desc, Layout::channel_blocked(desc.rank(), lanes));
+}
+
 Layer::Strides strides_of(const DescView& desc) {
   return {desc.stride(0), desc.rank() == 4 ? desc.stride(2) : 0, desc.stride(desc.rank() - 1)};
 }
@@ -25,16 +34,17 @@ std::vector<int64_t> blocks_of(const DescView& desc, int lanes) {
   return offsets;
 }
 
-}  // namespace
-
 bool accept_layer(Query& query) {
-  const DescView x = query.input(Roles(query).x);
+  return accept_layer(query, query.input(Roles(query).x), query.output());
+}
+
+bool accept_layer(Query& query, const DescView& x, const DescView& y) {
   const int lanes = routines().lanes;
   if (x.dtype() != DType::kFloat32 || x.rank() > 4 || query.integer("groups") != 1) {
     query.decline("it takes float32, 1 or 2 spatial axes, and one group");
   } else if (lanes < 4) {
     query.decline("it needs vector instructions");
-  } else if (std::min(x.extent(1), query.output().extent(1)) < lanes || x.elements() == 0) {
+  } else if (std::min(x.extent(1), y.extent(1)) < lanes || x.elements() == 0) {
     query.decline("it takes at least ", lanes, " channels and filters");
   } else {
     return true;
@@ -43,19 +53,13 @@ bool accept_layer(Query& query) {
 }
 
 Offer offer_layer(const Signature& call, const Desc& weights) {
-  const int lanes = routines().lanes;
-  const auto or_blocked = [&](const DescView& desc) {
-    return has_channel_vectors(desc, lanes)
-               ? Desc(desc)
-               : Desc::dense(desc, Layout::channel_blocked(desc.rank(), lanes));
-  };
   const Roles roles(call);
   Offer offer{.flags = OD_OFFER_REAL_TIME};
   for (int i = 0; i < call.input_count(); ++i)
     offer.inputs.emplace_back(Desc::plain(call.input(i)));
-  const Desc x = or_blocked(call.input(roles.x));
+  const Desc x = in_channel_vectors(call.input(roles.x));
   const DescView y = call.output();
-  offer.outputs = {or_blocked(y.has_layout() ? Desc(y) : Desc::dense(y, x.layout()))};
+  offer.outputs = {in_channel_vectors(y.has_layout() ? Desc(y) : Desc::dense(y, x.layout()))};
   offer.inputs[roles.x] = x;
   offer.inputs[roles.weight] = weights;
   if (roles.residual >= 0) {

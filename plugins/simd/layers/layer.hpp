@@ -12,6 +12,10 @@ using linear::Roles;
 
 // Declines, and returns false, unless the call is one for these kernels.
 bool accept_layer(Query& query);
+bool accept_layer(Query& query, const DescView& x, const DescView& y);
+
+// As it is if its channels lie in vectors, and otherwise blocked.
+Desc in_channel_vectors(const DescView& desc);
 
 // With these weights. The activations keep their layouts if their channels lie in vectors.
 Offer offer_layer(const Signature& call, const Desc& weights);
@@ -43,5 +47,9 @@ class Layer {
   std::vector<int64_t> x_blocks;  // the offset of each vector of channels
   std::vector<int64_t> y_blocks;  // those of padding too
 };
+
+Layer::Strides strides_of(const DescView& desc);
+// The offset of each vector of channels, those of padding too.
+std::vector<int64_t> blocks_of(const DescView& desc, int lanes);
 
 }  // namespace opdock::simd::layers

@@ -48,6 +48,7 @@ void infer_layer(Inference& call) {
 
 void add_layers(Registrar& registrar) {
   layers::add_panel_conv(registrar, "conv");
+  layers::add_weight_gradient(registrar);
   layers::add_winograd_packing(registrar);
   for (const int residuals : {0, 1}) {
     const char* name = residuals == 0 ? "simd.conv" : "simd.conv_add";

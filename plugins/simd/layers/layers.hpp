@@ -14,6 +14,7 @@ namespace layers {
 
 void add_panel_conv(Registrar& registrar, const char* op);
 void add_winograd(Registrar& registrar, const char* op);
+void add_weight_gradient(Registrar& registrar);
 void claim_layers(Fusion& fusion);
 
 }  // namespace layers

@@ -63,6 +63,39 @@ void multiply(const TileProduct& product) {
   for (int i = 0; i < 2 * kRows; ++i) store(sums[i], target + i * kLanes);
 }
 
+void multiply_strip(const StripProduct& product) {
+  for (int64_t first = 0; first < product.rows; first += kTileRows) {
+    float* target = product.sums + first * 2 * kLanes;
+    V sums[2 * kTileRows];
+#pragma GCC unroll 24
+    for (int i = 0; i < 2 * kTileRows; ++i) {
+      if (i * kLanes % kLineFloats == 0) hwy::Prefetch(target + i * kLanes);
+      sums[i] = hn::Zero(D());
+    }
+    const float* rows = product.strip + first;
+    const float* column = product.column;
+#pragma GCC unroll 4
+    for (int64_t left = product.positions; left > 0; --left) {
+      const V low = load(column);
+      const V high = load(column + kLanes);
+#pragma GCC unroll 12
+      for (int r = 0; r < kTileRows; ++r) {
+        const V term = splat(rows[r]);
+        sums[2 * r] = hn::MulAdd(term, low, sums[2 * r]);
+        sums[2 * r + 1] = hn::MulAdd(term, high, sums[2 * r + 1]);
+      }
+      rows += kStripBlocks * kLanes;
+      column += 2 * kLanes;
+    }
+    if (product.continues) {
+#pragma GCC unroll 24
+      for (int i = 0; i < 2 * kTileRows; ++i) sums[i] = hn::Add(sums[i], load(target + i * kLanes));
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < 2 * kTileRows; ++i) store(sums[i], target + i * kLanes);
+  }
+}
+
 template <bool kScales>
 HWY_INLINE void stage_rows(const Staging staging, V scale, V shift) {
   for (int64_t r = 0; r < staging.rows; ++r) {
@@ -214,8 +247,8 @@ void finish_patch(const Epilogue& epilogue, const float* sums, int64_t pitch,
 
 template <int... kIndex>
 constexpr Routines make_routines(std::integer_sequence<int, kIndex...> /*rows*/) {
-  return {kLanes,          kTileRows,   {multiply<kIndex + 1>...}, stage, finish,
-          transform_patch, finish_patch};
+  return {kLanes, kTileRows, {multiply<kIndex + 1>...}, multiply_strip,
+          stage,  finish,    transform_patch,           finish_patch};
 }
 
 const Routines* find_routines() {

@@ -32,6 +32,18 @@ struct TileProduct {
 };
 inline constexpr int64_t kMostAheadLines = 3;
 
+// The same for a weight's gradient, whose terms are positions. A strip is as many rows as fill
+// whole tiles and whole blocks with every instruction set.
+inline constexpr int kStripBlocks = 3;
+struct StripProduct {
+  const float* strip;   // [position][row]
+  const float* column;  // [position][filter]
+  int64_t positions;
+  int64_t rows;
+  float* sums;  // [row][filter], for whole tiles
+  bool continues;
+};
+
 // Where a row of a panel lies: its first block, and the distance to each next.
 struct Seat {
   int64_t start;
@@ -76,6 +88,7 @@ struct Routines {
   int lanes;
   int tile_rows;
   std::array<void (*)(const TileProduct& product), kMostTileRows> multiply;  // from one row on
+  void (*multiply_strip)(const StripProduct& product);
   void (*stage)(const Staging& staging);
   void (*finish)(const Epilogue& epilogue, const float* sums, const int64_t* targets, int64_t rows);
   // The 36 points of a patch are `pitch` apart.
