@@ -308,6 +308,69 @@ Calls updates(std::initializer_list<int> moment_counts, int64_t settings) {
   return calls;
 }
 
+// The shape that a call's window gives `x`, with these taps and channels.
+Shape slid(const Call& call, Ints taps, int64_t channels) {
+  const auto find = [&](std::string_view name) {
+    const auto found = std::ranges::find(call.attributes, name, &Value::key);
+    return found == call.attributes.end() ? nullptr : &*found;
+  };
+  const auto entry = [&](std::string_view name, size_t index, int64_t fallback) {
+    const Value* list = find(name);
+    return list == nullptr ? fallback : list->ints()[index % list->ints().size()];
+  };
+  const Shape& x = call.inputs[0].shape;
+  Shape shape{x[0], channels};
+  for (size_t i = 0; i < taps.size(); ++i) {
+    const int64_t stride = entry("stride", i, find("window") != nullptr ? taps[i] : 1);
+    const int64_t slack = x[i + 2] + entry("padding", i, 0) + entry("padding", i + taps.size(), 0) -
+                          (taps[i] - 1) * entry("dilation", i, 1) - 1;
+    shape.push_back(1 + (find("ceil_mode") != nullptr ? ceil_div(slack, stride) : slack / stride));
+  }
+  return shape;
+}
+
+Calls weight_gradients() {
+  Calls calls = convolutions(false);
+  std::erase_if(calls, [](const Call& each) { return each.name == "empty"; });
+  for (Call& each : calls) {
+    const Shape weight = each.inputs[1].shape;
+    const Shape taps(weight.begin() + 2, weight.end());
+    each.inputs = {each.inputs[0], {slid(each, taps, weight[0])}};
+    each.attributes.push_back(ints("window", taps));
+    each.terms = element_count(each.inputs[1].shape) / weight[0];
+  }
+  calls.push_back(call("empty", "0x3x4x4 0x5x2x2", {ints("window", {3})}));
+  return calls;
+}
+
+Calls pool_gradients(bool averages) {
+  Calls calls = pools(averages);
+  for (Call& each : calls) {
+    const Shape x = each.inputs[0].shape;
+    each.inputs.push_back({slid(each, each.attributes.back().ints(), x[1])});
+    if (!averages) continue;
+    each.inputs.erase(each.inputs.begin());
+    each.attributes.push_back(ints("shape", x));
+  }
+  return calls;
+}
+
+Calls norms(bool gradients) {
+  Calls calls;
+  for (const auto& [name, x] : {std::pair("ragged", ragged()),
+                                {"whole_blocks", {2, 32, 4, 4}},
+                                {"matrix", {7, 19}},
+                                {"line", {3, 9, 11}},
+                                {"volume", {2, 9, 2, 3, 4}},
+                                {"large", large()}}) {
+    const Input vector{{x[1]}};
+    Call made{name, {{x}, vector, vector}, {}, element_count(x) / x[1], 3};
+    if (gradients) made.inputs = {{x}, {x}, vector, vector, {{x[1]}, {}, Range{1, 4}}};
+    calls.push_back(std::move(made));
+  }
+  return calls;
+}
+
 Cases guesses(const Value& op, std::vector<Value> attributes) {
   for (const Value& attribute : op["attributes"].items()) {
     if (!attribute["required"].flag() ||
@@ -398,6 +461,10 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   }
   if (is("sgd_update")) return {kFloats, kSum, kFew, updates({1, 0}, 4)};
   if (is("adamw_update")) return {kFloats, kSum, kFew, updates({2}, 6)};
+  if (is("conv_weight_gradient")) return {kFloats, kSum, kFew, weight_gradients()};
+  if (is("max_pool_gradient")) return {kFloats, kSum, kFewWithoutNan, pool_gradients(false)};
+  if (is("avg_pool_gradient")) return {kFloats, kSum, kFew, pool_gradients(true)};
+  if (is("batch_norm batch_norm_gradient")) return {kFloats, kSum, kFew, norms(!is("batch_norm"))};
   return {};
 }
 
