@@ -10,6 +10,7 @@ add_library(opdock SHARED
   host_data.cpp
   host_spaces.cpp
   launch.cpp
+  perform.cpp
   profiler.cpp
   queue.cpp
   record.cpp
@@ -24,6 +25,7 @@ add_library(opdock SHARED
   world.cpp
   api/blocks.cpp
   api/files.cpp
+  api/gradients.cpp
   api/loaders.cpp
   api/pending.cpp
   api/plugins.cpp
@@ -43,8 +45,15 @@ add_library(opdock SHARED
   files/file.cpp
   files/json.cpp
   files/safetensors.cpp
+  gradients/backward.cpp
+  gradients/call_step.cpp
+  gradients/planned.cpp
+  gradients/propagate.cpp
+  gradients/step.cpp
+  gradients/tape.cpp
   graph/compile.cpp
   graph/evaluate.cpp
+  graph/extras.cpp
   graph/folds.cpp
   graph/graph.cpp
   graph/guard.cpp

@@ -14,8 +14,12 @@ TensorRef call(Context& context, const Operator& op, Tensor& input, Attributes a
 void call_into(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
                Outputs outputs);
 
-// See od_call_update. Returns inputs[0] itself if it wrote in place.
-TensorRef update(Context& context, const Operator& op, Inputs inputs, Attributes attributes);
+// See od_call_update. `targets` are the caller's own references; those that are attached stay so.
+void update(Context& context, const Operator& op, Outputs targets, Inputs others,
+            Attributes attributes);
+// The same, but a target keeps its link if it is overwritten. `inputs` starts with the targets.
+void update_values(Context& context, const Operator& op, Outputs targets, Inputs inputs,
+                   Attributes attributes);
 
 // Plans the call, executes it and tells the observer. Outputs are as for execute.
 void dispatch(Context& context, const Operator& op, Inputs inputs, Attributes attributes,

@@ -107,6 +107,7 @@ class Context : public od_context {
   void* observer_state = nullptr;
   const char* label = nullptr;
   bool training = false;
+  bool recording = false;
   uint64_t random_seed = 0;
   uint64_t random_counter = 0;
 

@@ -62,6 +62,7 @@ void launch_with_conversions(Context& context, const Plan& plan, Inputs inputs, 
 void execute_decomposition(Context& context,
                            PlanRef plan,  // NOLINT(performance-unnecessary-value-param)
                            Inputs inputs, Outputs outputs) {
+  const Override paused(context.recording, false);
   Few<TensorRef> results(outputs.size());
   decompose(context, plan->key.call(), plan->inference, inputs, {results.data(), results.size()});
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -12,7 +12,7 @@ namespace opdock::core {
 template <size_t kInputs>
 TensorRef quick_call(Context& context, const Operator& op, od_tensor* const* inputs) {
   if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || context.trace != nullptr ||
-      context.is_observed() || context.profiler) {
+      context.recording || context.is_observed() || context.profiler) {
     return nullptr;
   }
   std::array<const Descriptor*, kInputs> descs;

@@ -5,8 +5,6 @@
 namespace opdock::core {
 namespace {
 
-using registry::Step;
-
 RecordedOperand recorded(const RecordedOperand& operand) { return operand; }
 RecordedOperand recorded(const TensorRef& tensor) {
   const Storage& storage = tensor->storage();
@@ -26,11 +24,11 @@ Value describe_operands(const Operands& operands) {
   return list;
 }
 
-Value describe_step(const Step& step, const char* side, size_t operand) {
+Value describe_step(const registry::Step& step, const char* side, size_t operand) {
   constexpr std::array kKinds{"reorder", "pack", "cast", "transfer"};
   const auto state = [&](const Descriptor& desc) -> std::string {
-    if (step.kind == Step::Kind::kTransfer) return desc.device()->name;
-    if (step.kind == Step::Kind::kCast) return std::string(name_of(desc.dtype()));
+    if (step.kind == registry::Step::Kind::kTransfer) return desc.device()->name;
+    if (step.kind == registry::Step::Kind::kCast) return std::string(name_of(desc.dtype()));
     return desc.tag() + (desc.is_opaque() || desc.is_dense() ? "" : " view");
   };
   const bool has_kernel = step.plan && step.plan->kernel != nullptr;
@@ -43,11 +41,12 @@ Value describe_step(const Step& step, const char* side, size_t operand) {
 Value describe_conversions(const Plan& plan, size_t first_input) {
   Value list = Value::list();
   for (size_t i = 0; i < plan.before.size(); ++i) {
-    for (const Step& step : plan.before[i])
+    for (const registry::Step& step : plan.before[i])
       list.push_back(describe_step(step, "input", first_input + i));
   }
   for (size_t i = 0; i < plan.after.size(); ++i) {
-    for (const Step& step : plan.after[i]) list.push_back(describe_step(step, "output", i));
+    for (const registry::Step& step : plan.after[i])
+      list.push_back(describe_step(step, "output", i));
   }
   return list;
 }
@@ -116,7 +115,7 @@ void record_append(Context& context, const Plan& plan, Inputs inputs, TensorRef 
 }
 
 void record_view(Context& context, const Operator& op, Inputs inputs, Outputs outputs,
-                 const Step* reorder) {
+                 const registry::Step* reorder) {
   Value conversions = Value::list();
   if (reorder != nullptr) conversions.push_back(describe_step(*reorder, "input", 0));
   emit(context, op, "view", nullptr, inputs, outputs, std::move(conversions));

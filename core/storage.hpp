@@ -58,7 +58,7 @@ class Storage {
 
   // Memory for the tensor that it is made for, which saves that one an allocation.
   void* seat() { return seat_.data(); }
-  static constexpr size_t kSeatBytes = 56;
+  static constexpr size_t kSeatBytes = 64;
 
   void* buffer() const { return allocation_.buffer; }
   int64_t bytes() const { return bytes_; }
@@ -72,7 +72,7 @@ class Storage {
 
   // A parameter, or data from the host: likely to be used again, so worth packing.
   bool is_constant() const { return constant_.load(std::memory_order_relaxed) && !is_exposed(); }
-  void mark_constant() { constant_.store(true, std::memory_order_relaxed); }
+  void mark_constant(bool constant = true) { constant_.store(constant, std::memory_order_relaxed); }
 
   bool has_one_owner() const { return references_.load(std::memory_order_acquire) % kPin == 1; }
 

@@ -7,7 +7,17 @@ struct od_tensor {};
 
 namespace opdock::core {
 
+class Step;
 class Trace;
+
+void intrusive_ptr_add_ref(Step* step);
+void intrusive_ptr_release(Step* step) noexcept;
+
+// Where a tensor is on the tape.
+struct Link {
+  Ref<Step> step;  // null if it is not tracked
+  int32_t output = 0;
+};
 
 // What a tensor has instead of storage while a block is traced.
 struct Placeholder {
@@ -44,6 +54,15 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   // Null for a real tensor. The C boundary and traces let no other kind through.
   Placeholder* placeholder() const { return placeholder_.get(); }
 
+  bool is_tracked() const { return step_ != nullptr; }
+  const Ref<Step>& step() const { return step_; }
+  Link link() const { return {step_, output_}; }
+  // Only for a tensor that nobody else has; see `relinked`.
+  void set_link(Link link) {
+    step_ = std::move(link.step);
+    output_ = link.output;
+  }
+
   const Descriptor& desc() const { return *desc_; }
   const Device& device() const { return *desc_->device(); }
   Storage& storage() const { return *storage_; }
@@ -59,16 +78,19 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   }
 
  private:
+  int32_t output_ = 0;  // here, it fills the gap after the count of references
   od_operand operand_;
   DescriptorRef desc_;
   StorageRef storage_;
   std::unique_ptr<Placeholder> placeholder_;
+  Ref<Step> step_;
 };
 
 // `offset` counts bytes from the first element of `base`, which is itself the result if it fits.
+// The view is not tracked.
 [[gnu::always_inline]] inline TensorRef view_of(Tensor& base, const DescriptorRef& desc,
                                                 int64_t offset) {
-  if (offset == 0 && desc->equals(base.desc())) return &base;
+  if (offset == 0 && desc->equals(base.desc()) && !base.is_tracked()) return &base;
   return make_ref<Tensor>(desc, &base.storage(), base.offset() + offset);
 }
 

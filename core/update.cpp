@@ -1,5 +1,6 @@
 // Writing in place, where that cannot be told from making a new tensor.
 #include "core/call.hpp"
+#include "core/gradients/tape.hpp"
 #include "core/record.hpp"
 #include "opdock/cpp/call.hpp"
 
@@ -33,43 +34,72 @@ bool assign_through_view(Context& context, Inputs inputs, Attributes attributes)
   return true;
 }
 
-bool overwrite(Context& context, const Operator& op, Inputs inputs, Attributes attributes) {
-  TensorRef target = inputs[0];
-  const Descriptor& desc = target->desc();
+bool overwrite(Context& context, const Operator& op, Outputs targets, Inputs inputs,
+               Attributes attributes) {
+  const uint32_t needed = OD_OFFER_IN_PLACE | (targets.size() > 1 ? OD_OFFER_ALL_IN_PLACE : 0);
   PlanRef plan = context.plan(Request(op, inputs, attributes).call);
   const auto can_overwrite = [&] {
-    return plan && plan->how == Plan::How::kKernel && (plan->flags & OD_OFFER_IN_PLACE) != 0 &&
-           plan->results.size() == 1 && plan->after.empty() &&
-           (plan->before.empty() || plan->before[0].empty());
+    if (!plan || plan->how != Plan::How::kKernel || (plan->flags & needed) != needed ||
+        plan->results.size() != targets.size() || !plan->after.empty()) {
+      return false;
+    }
+    return plan->before.empty() ||
+           std::ranges::all_of(std::span(plan->before).first(targets.size()),
+                               &registry::Route::empty);
   };
-  if (!can_overwrite() || plan->results[0]->dtype() != desc.dtype() ||
-      !std::ranges::equal(plan->results[0]->shape(), desc.shape())) {
-    return false;
-  }
-  if (!plan->results[0]->equals(desc)) {
-    plan = context.plan_if_any(Request(op, inputs, attributes, {&target, 1}).call);
+  const auto has_room = [](const DescriptorRef& result, const TensorRef& target) {
+    return result->dtype() == target->desc().dtype() &&
+           std::ranges::equal(result->shape(), target->desc().shape());
+  };
+  const auto is_same = [](const DescriptorRef& result, const TensorRef& target) {
+    return result->equals(target->desc());
+  };
+  if (!can_overwrite() || !std::ranges::equal(plan->results, targets, has_room)) return false;
+  if (!std::ranges::equal(plan->results, targets, is_same)) {
+    plan = context.plan_if_any(Request(op, inputs, attributes, targets).call);
     if (!can_overwrite()) return false;
   }
-  target->storage().raise_version();
-  execute(context, plan, inputs, {&target, 1});
-  if (context.is_observed()) record_plan(context, *plan, inputs, {&target, 1});
+  for (const TensorRef& target : targets) target->storage().raise_version();
+  execute(context, plan, inputs, targets);
+  if (context.is_observed()) record_plan(context, *plan, inputs, targets);
   return true;
 }
 
 }  // namespace
 
-TensorRef update(Context& context, const Operator& op, Inputs inputs, Attributes attributes) {
+void update_values(Context& context, const Operator& op, Outputs targets, Inputs inputs,
+                   Attributes attributes) {
   const CoreOperators& ops = context.runtime().ops();
   // Other tensors cannot share a writable one's storage, but it may be passed twice itself.
-  if (!op.has_flag(OD_OP_VIEW) && &op != ops.concat && inputs[0]->is_writable() &&
-      std::ranges::count(inputs, inputs[0]) == 1) {
-    if (&op == ops.slice_update && assign_through_view(context, inputs, attributes))
-      return inputs[0];
-    if (overwrite(context, op, inputs, attributes)) return inputs[0];
+  const auto is_free = [&](const TensorRef& target) {
+    return target->is_writable() && std::ranges::count(inputs, target.get()) == 1;
+  };
+  if (!op.has_flag(OD_OP_VIEW) && &op != ops.concat && std::ranges::all_of(targets, is_free)) {
+    if (&op == ops.slice_update && targets.size() == 1 &&
+        assign_through_view(context, inputs, attributes)) {
+      return;
+    }
+    if (overwrite(context, op, targets, inputs, attributes)) return;
   }
-  TensorRef result;
-  call(context, op, inputs, attributes, {&result, 1});
-  return result;
+  const StackArray<TensorRef, 3> results(targets.size());
+  call(context, op, inputs, attributes, results.span());
+  std::ranges::move(results.span(), targets.begin());
+}
+
+void update(Context& context, const Operator& op, Outputs targets, Inputs others,
+            Attributes attributes) {
+  const StackArray<Tensor*> inputs(targets.size() + others.size());
+  const StackArray<Link, 3> links(targets.size());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    inputs[i] = targets[i].get();
+    links[i] = targets[i]->link();
+  }
+  std::ranges::copy(others, inputs.span().begin() + std::ssize(targets));
+  update_values(context, op, targets, inputs.span(), attributes);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (links[i].step)
+      targets[i] = attached_like(context.runtime(), std::move(targets[i]), links[i]);
+  }
 }
 
 }  // namespace opdock::core

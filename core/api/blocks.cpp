@@ -5,6 +5,7 @@
 #include "core/blocks/parameters.hpp"
 #include "core/blocks/summary.hpp"
 #include "core/call.hpp"
+#include "core/gradients/tape.hpp"
 #include "core/graph/trace.hpp"
 #include "core/values.hpp"
 
@@ -76,6 +77,10 @@ od_error* od_block_call_into(od_context* context, od_block* block, const od_valu
   return entering(context, [&](Context& own) {
     const std::span<const od_value> values = given(arguments, argument_count, "the arguments");
     const StackArray<TensorRef, 4> targets(given(outputs, output_count, "the outputs").size());
+    if (own.recording) {
+      opdock::fail(OD_INVALID_ARGUMENT, unwrap(block).type(),
+                   ": a result in the host's memory cannot be recorded; pause the record");
+    }
     stop_tracing(own, "it writes into the host's memory");
     for (TensorRef& target : targets.span()) target = &real(own, unwrap(*outputs++));
     const Leaves leaves(values);
@@ -95,10 +100,24 @@ od_error* od_block_invalidate(od_block* block) {
   return guarded([&] { unwrap(block).change_structure(); });
 }
 
-od_error* od_block_set_parameter(od_context* /*context*/, od_block* block, const char* name,
+od_error* od_block_set_parameter(od_context* context, od_block* block, const char* name,
                                  od_tensor* tensor) {
+  return guarded([&] {
+    Block& owner = unwrap(block);
+    given(name, "the name");
+    auto* value = static_cast<Tensor*>(tensor);
+    auto* own = static_cast<Context*>(context);
+    if (own != nullptr && &own->runtime() == &owner.runtime() && value != nullptr) {
+      if (own->trace != nullptr && own->trace->write(owner, name, *value)) return;
+      value = &real(*own, *value);
+    }
+    owner.set_parameter(name, value);
+  });
+}
+
+od_error* od_block_attach(od_block* block, const char* name, od_grad_mode mode) {
   return guarded(
-      [&] { unwrap(block).set_parameter(given(name, "the name"), static_cast<Tensor*>(tensor)); });
+      [&] { attach_parameters(unwrap(block), given(name, "the name"), checked_mode(mode)); });
 }
 
 od_error* od_block_parameter(od_context* context, od_block* block, const char* name,

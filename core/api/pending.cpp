@@ -3,40 +3,6 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-void od_context_set_recording(od_context* context, int32_t recording) {}
-
-int32_t od_context_recording(const od_context* context) { return 0; }
-
-od_error* od_tensor_attach(od_context* context, od_tensor** tensor, od_grad_mode mode) {
-  return od_error_create(OD_UNSUPPORTED, "tensor_attach is not built yet");
-}
-
-int32_t od_tensor_is_tracked(const od_tensor* tensor) { return 0; }
-
-od_error* od_tensor_gradient(const od_tensor* tensor, od_tensor** gradient) {
-  return od_error_create(OD_UNSUPPORTED, "tensor_gradient is not built yet");
-}
-
-od_error* od_tensor_set_gradient(od_context* context, const od_tensor* tensor,
-                                 od_tensor* gradient) {
-  return od_error_create(OD_UNSUPPORTED, "tensor_set_gradient is not built yet");
-}
-
-od_error* od_backward(od_context* context, od_tensor* const* outputs, od_tensor* const* upstream,
-                      int32_t output_count, uint32_t flags) {
-  return od_error_create(OD_UNSUPPORTED, "backward is not built yet");
-}
-
-od_error* od_gradients(od_context* context, od_tensor* const* outputs, od_tensor* const* upstream,
-                       int32_t output_count, od_tensor* const* inputs, int32_t input_count,
-                       uint32_t flags, od_tensor** gradients) {
-  return od_error_create(OD_UNSUPPORTED, "gradients is not built yet");
-}
-
-od_error* od_block_attach(od_block* block, const char* name, od_grad_mode mode) {
-  return od_error_create(OD_UNSUPPORTED, "block_attach is not built yet");
-}
-
 od_error* od_block_trace(od_context* context, od_block* block, const od_value* arguments,
                          int32_t argument_count, const od_value* operators, od_value* graph) {
   return od_error_create(OD_UNSUPPORTED, "block_trace is not built yet");

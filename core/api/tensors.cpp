@@ -4,6 +4,7 @@
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
 #include "core/host_spaces.hpp"
+#include "core/perform.hpp"
 #include "core/quick_call.hpp"
 
 using namespace opdock::core;
@@ -13,27 +14,17 @@ namespace {
 // The checked arguments of an operator call.
 class Arguments {
  public:
-  // `target`, if any, goes before `others`.
-  Arguments(const od_operator* called, od_tensor* target, od_tensor* const* others, int32_t count,
-            const od_value* values, int32_t value_count)
+  Arguments(const od_operator* called, od_tensor* const* inputs, int32_t count,
+            const od_value* values, int32_t value_count, int32_t first_index = 0)
       : op(unwrap(called)),
         attributes(given(values, value_count, "the attributes")),
-        tensors_(given(others, count, "the operands").size() + (target != nullptr ? 1 : 0)) {
-    Tensor** next = &tensors_[0];
-    if (target != nullptr) *next++ = &unwrap(target);
+        tensors_(given(inputs, count, "the operands").size()) {
     for (int32_t i = 0; i < count; ++i) {
-      if (others[i] == nullptr)
-        opdock::fail(OD_INVALID_ARGUMENT, op.name, ": operand ", next - &tensors_[0], " is null");
-      *next++ = static_cast<Tensor*>(others[i]);
+      if (inputs[i] == nullptr)
+        opdock::fail(OD_INVALID_ARGUMENT, op.name, ": operand ", first_index + i, " is null");
+      tensors_[i] = static_cast<Tensor*>(inputs[i]);
     }
     if (!attributes.empty()) check_attributes(op, attributes);
-  }
-
-  // Records the call and fills `outputs`, if the context is tracing and the call belongs in the
-  // graph.
-  bool trace(Context& context, Outputs outputs) const {
-    return context.trace != nullptr &&
-           context.trace->record(op, tensors_.span(), attributes, outputs);
   }
 
   Inputs inputs() const { return tensors_.span(); }
@@ -47,6 +38,23 @@ class Arguments {
 
  private:
   StackArray<Tensor*> tensors_;
+};
+
+// The caller's references, which go back to it whatever happens.
+class Targets : public StackArray<TensorRef, 3> {
+ public:
+  Targets(od_tensor** handles, int32_t count)
+      : StackArray(given(handles, count, "the targets").size()), handles_(handles) {
+    if (count == 0) opdock::fail(OD_INVALID_ARGUMENT, "an update needs a target");
+    for (int32_t i = 0; i < count; ++i) given(handles[i], "a target");
+    for (int32_t i = 0; i < count; ++i) (*this)[i] = {static_cast<Tensor*>(handles[i]), false};
+  }
+  ~Targets() {
+    for (TensorRef& target : span()) *handles_++ = target.detach();
+  }
+
+ private:
+  od_tensor** handles_;
 };
 
 template <class Make>
@@ -76,11 +84,9 @@ const Tensor& expose(Context& context, const Tensor& tensor) {
                                 int32_t input_count, const od_value* attributes,
                                 int32_t attribute_count, od_tensor** outputs,
                                 int32_t output_count) {
-  const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
+  const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
   const StackArray<TensorRef, 1> results(given(outputs, output_count, "the outputs").size());
-  if (!arguments.trace(own, results.span())) {
-    call(own, arguments.op, arguments.real_inputs(own), arguments.attributes, results.span());
-  }
+  perform(own, arguments.op, arguments.inputs(), arguments.attributes, results.span());
   for (TensorRef& result : results.span()) *outputs++ = result.detach();
 }
 
@@ -164,9 +170,7 @@ od_error* od_tensor_to(od_context* context, od_tensor* tensor, const od_device* 
                        const char* layout, od_tensor** result) {
   return make_tensor(context, result, [&](Context& own) {
     const Device* target = device != nullptr ? &own_device(own, device) : nullptr;
-    const TensorRef traced =
-        own.trace != nullptr ? own.trace->to(unwrap(tensor), target, layout) : nullptr;
-    return traced ? traced : to(own, real(own, unwrap(tensor)), target, layout);
+    return perform_to(own, unwrap(tensor), target, layout);
   });
 }
 
@@ -192,7 +196,7 @@ od_error* od_call_result_count(od_context* context, const od_operator* op, od_te
                                int32_t attribute_count, int32_t* count) {
   return entering(context, [&](Context& own) {
     int32_t& slot = result_slot(count);
-    const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
+    const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
     const Request request(arguments.op, arguments.inputs(), arguments.attributes);
     const opdock::registry::Inference inference(od_get_api(), request.call, own.runtime().cpu(),
                                                 own.dispatcher().machine());
@@ -204,27 +208,24 @@ od_error* od_call_into(od_context* context, const od_operator* op, od_tensor* co
                        int32_t input_count, const od_value* attributes, int32_t attribute_count,
                        od_tensor* const* outputs, int32_t output_count) {
   return entering(context, [&](Context& own) {
-    const Arguments arguments(op, nullptr, inputs, input_count, attributes, attribute_count);
+    const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
     const StackArray<TensorRef, 1> targets(given(outputs, output_count, "the outputs").size());
+    if (own.recording && std::ranges::any_of(arguments.inputs(), &Tensor::is_tracked)) {
+      opdock::fail(OD_INVALID_ARGUMENT, arguments.op.name,
+                   ": a result in the host's memory cannot be recorded; detach the operands");
+    }
     stop_tracing(own, "it writes into the host's memory");
     for (TensorRef& target : targets.span()) target = &real(own, unwrap(*outputs++));
     call_into(own, arguments.op, arguments.real_inputs(own), arguments.attributes, targets.span());
   });
 }
 
-od_error* od_call_update(od_context* context, const od_operator* op, od_tensor** target,
-                         int32_t /*target_count*/, od_tensor* const* others, int32_t other_count,
+od_error* od_call_update(od_context* context, const od_operator* op, od_tensor** targets,
+                         int32_t target_count, od_tensor* const* others, int32_t other_count,
                          const od_value* attributes, int32_t attribute_count) {
   return entering(context, [&](Context& own) {
-    const Arguments arguments(op, &unwrap(*given(target, "the target")), others, other_count,
-                              attributes, attribute_count);
-    TensorRef result;
-    if (!arguments.trace(own, {&result, 1})) {
-      // Other handles may lead to what a placeholder stands for, so that is never overwritten.
-      const TensorRef shared =
-          unwrap(*target).placeholder() != nullptr ? &real(own, unwrap(*target)) : nullptr;
-      result = update(own, arguments.op, arguments.real_inputs(own), arguments.attributes);
-    }
-    od_tensor_release(std::exchange(*target, result.detach()));
+    const Arguments arguments(op, others, other_count, attributes, attribute_count, target_count);
+    const Targets taken(targets, target_count);
+    perform_update(own, arguments.op, taken.span(), arguments.inputs(), arguments.attributes);
   });
 }

@@ -4,6 +4,7 @@
 #include "core/blocks/parameters.hpp"
 #include "core/blocks/summary.hpp"
 #include "core/call.hpp"
+#include "core/gradients/tape.hpp"
 #include "core/graph/hybrid.hpp"
 #include "core/graph/trace.hpp"
 #include "core/profiler.hpp"
@@ -150,6 +151,9 @@ TensorRef Block::parameter(std::string_view path) {
 TensorRef Block::parameter_on(Context& context, std::string_view path, const Device* device) {
   TensorRef tensor = parameter(path);
   if (tensor->placeholder() != nullptr) tensor = &real(context, *tensor);
+  const Link link = context.recording ? tensor->link() : Link();
+  // One that is being trained changes on each step, so packing it is not paid for just once.
+  if (tensor->is_tracked()) tensor->storage().mark_constant(!context.recording);
   if (device == nullptr || tensor->device().processor() == device) return tensor;
   // Two devices meet on the CPU.
   if (!tensor->device().is_host() && !device->is_host()) {
@@ -159,8 +163,43 @@ TensorRef Block::parameter_on(Context& context, std::string_view path, const Dev
   registry::Route route = registry::sketch_route(&tensor->desc(), there, true);
   registry::complete_route(route, context.dispatcher());
   tensor = convert_weight(context, route, *tensor);
-  tensor->storage().mark_constant();
-  return tensor;
+  tensor->storage().mark_constant(!link.step);
+  return relinked(std::move(tensor), link);
+}
+
+TensorRef Block::own_parameter(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  return parameters_.find(name);
+}
+
+od_grad_mode Block::mode_of(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = modes_.find(name);
+  return found != modes_.end() ? found->second : OD_GRAD_REPLACE;
+}
+
+void Block::set_mode(std::string_view name, od_grad_mode mode) {
+  const std::lock_guard lock(mutex_);
+  modes_.insert_or_assign(std::string(name), mode);
+}
+
+TensorRef Block::in_mode_of(std::string_view name, TensorRef tensor) const {
+  const Placeholder* placeholder = tensor->placeholder();
+  if (placeholder != nullptr && !placeholder->value) return tensor;
+  if (placeholder != nullptr) tensor = placeholder->value;
+  const od_grad_mode mode = is_float(tensor->desc().dtype()) ? mode_of(name) : OD_GRAD_NONE;
+  if (wants_gradient(mode) && tensor->is_tracked()) return tensor;
+  return attached(*runtime_, std::move(tensor), mode);
+}
+
+void Block::update_parameter(std::string_view path, const std::function<void(TensorRef&)>& change) {
+  const BlockRef owner = owner_of(path);
+  const std::lock_guard lock(owner->mutex_);
+  TensorRef* tensor = owner->parameters_.place_of(path);
+  if (tensor == nullptr) fail(OD_NOT_FOUND, owner->type_, " has no parameter \"", path, '"');
+  change(*tensor);
+  (*tensor)->storage().mark_constant();
+  runtime_->raise_block_epoch();
 }
 
 const Device* Block::parameter_device() const {
@@ -185,11 +224,13 @@ void Block::check_parameter(std::string_view path, const Tensor& tensor) const {
 void Block::set_parameter(std::string_view path, TensorRef tensor) {
   if (tensor) check_parameter(path, *tensor);
   const BlockRef owner = owner_of(path);
+  if (tensor) tensor = owner->in_mode_of(path, std::move(tensor));
   // The old one outlives the lock, since releasing it may call the host.
   const std::lock_guard lock(owner->mutex_);
   const bool removes = !tensor;
   tensor = owner->parameters_.set(path, tensor);
   std::erase_if(owner->deferred_, [&](const Port& port) { return port.name == path; });
+  if (removes) owner->modes_.erase(std::string(path));
   removes || !tensor ? owner->change_structure() : runtime_->raise_block_epoch();
 }
 
@@ -207,6 +248,7 @@ void Block::defer_parameter(Port port) {
 
 void Block::init_parameter(Context& context, std::string_view name, Tensor& tensor) {
   check_parameter(name, tensor);
+  const TensorRef own = in_mode_of(name, relinked(&tensor, {}));
   {
     const std::lock_guard lock(mutex_);
     if (parameters_.find(name)) return;
@@ -215,7 +257,7 @@ void Block::init_parameter(Context& context, std::string_view name, Tensor& tens
       fail(OD_NOT_FOUND, type_, " has no parameter \"", name, "\", nor has it deferred one");
     }
     port->check("parameter", tensor.desc());
-    parameters_.set(name, &tensor);
+    parameters_.set(name, own);
     deferred_.erase(port);
     change_structure();
   }
@@ -282,7 +324,9 @@ Value Block::report() {
   for (const auto& entry : children()) names.push_back(entry.first);
   Value parameters = Value::map();
   Value deferred = Value::list();
+  Value modes = Value::map();
   for (ParameterSlot& slot : parameter_slots(*this)) {
+    modes.push_back(named(slot.path, int64_t{slot.owner->mode_of(slot.port.name)}));
     if (slot.value) {
       parameters.push_back(named(slot.path, opdock::Tensor(od_get_api(), slot.value.detach())));
     } else {
@@ -292,7 +336,7 @@ Value Block::report() {
   return Value::map({named("type", type_), named("inputs", inputs_.report()),
                      named("outputs", outputs_.report()), named("children", std::move(names)),
                      named("parameters", std::move(parameters)),
-                     named("deferred", std::move(deferred))});
+                     named("deferred", std::move(deferred)), named("modes", std::move(modes))});
 }
 
 // An error passes through every enclosing forward, but only the innermost block adds its path.

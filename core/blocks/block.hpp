@@ -1,6 +1,9 @@
 // A block: a forward callback, named parameters and children. Thread-safe.
 #pragma once
 
+#include <functional>
+#include <map>
+
 #include "core/blocks/hooks.hpp"
 #include "core/blocks/named_list.hpp"
 #include "core/blocks/ports.hpp"
@@ -40,6 +43,12 @@ class Block : public od_block, public registry::Counted<Block> {
   // `path` may lead through children. The getters throw OD_NOT_FOUND; setting null removes.
   TensorRef parameter(std::string_view path);
   void set_parameter(std::string_view path, TensorRef tensor);
+  // Lends `change` the block's own reference, so that an update can write in place. Calls that read
+  // the block's parameters wait meanwhile, so it must not use the block.
+  void update_parameter(std::string_view path, const std::function<void(TensorRef&)>& change);
+  // Of one of its own parameters, with a value or deferred. Setting it changes no tensor.
+  od_grad_mode mode_of(std::string_view name) const;
+  void set_mode(std::string_view name, od_grad_mode mode);
   // See od_block_defer_parameter and od_block_init_parameter.
   void defer_parameter(Port port);
   void init_parameter(Context& context, std::string_view name, Tensor& tensor);
@@ -66,9 +75,14 @@ class Block : public od_block, public registry::Counted<Block> {
   // The name under which it holds `child`; empty if it does not.
   std::string name_of_child(const Block& child) const;
 
- private:
   // The block that the path's last name belongs to; `path` is left with just that name.
   BlockRef owner_of(std::string_view& path);
+  // Null if it has none of that name, or none with a value.
+  TensorRef own_parameter(std::string_view name) const;
+
+ private:
+  // The tensor as that parameter is to hold it.
+  TensorRef in_mode_of(std::string_view name, TensorRef tensor) const;
   BlockRef own_child(std::string_view name) const;
   void check_parameter(std::string_view path, const Tensor& tensor) const;
   bool is_watched(const Context& context) const {
@@ -91,6 +105,7 @@ class Block : public od_block, public registry::Counted<Block> {
   mutable std::mutex mutex_;
   NamedList<TensorRef> parameters_;
   std::vector<Port> deferred_;
+  std::map<std::string, od_grad_mode, std::less<>> modes_;  // those that were set
   NamedList<BlockRef> children_;
   Hooks hooks_;
   std::atomic<uint64_t> structure_{0};

@@ -21,6 +21,12 @@ class NamedList {
     return found != index_.end() ? found->second->second : Handle();
   }
 
+  // Null if it is absent. The handle there must not be made null.
+  Handle* place_of(std::string_view name) {
+    const auto found = index_.find(name);
+    return found != index_.end() ? &found->second->second : nullptr;
+  }
+
   // Returns what it replaces.
   Handle set(std::string_view name, Handle handle) {
     const auto found = index_.find(name);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/call.hpp"
+#include "core/gradients/tape.hpp"
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
 #include "opdock/cpp/call.hpp"
@@ -35,6 +36,22 @@ TensorRef fitted(Context& context, const ParameterSlot& slot, TensorRef tensor) 
   return to(context, *tensor, slot.value ? &slot.value->device() : nullptr, nullptr);
 }
 
+using Change = std::pair<const ParameterSlot*, TensorRef>;
+
+// The tensors are attached anew. Parameters that held one tensor hold one afterwards too.
+void set_keeping_ties(std::span<const ParameterSlot> slots, std::span<const Change> changes) {
+  std::unordered_map<const Tensor*, TensorRef> successors;
+  for (const auto& [slot, tensor] : changes) {
+    slot->owner->set_parameter(slot->port.name, relinked(tensor, {}));
+    if (slot->value && slot->value->is_tracked())
+      successors[slot->value.get()] = slot->owner->parameter(slot->port.name);
+  }
+  for (const ParameterSlot& slot : slots) {
+    if (const auto successor = successors.find(slot.value.get()); successor != successors.end())
+      slot.owner->set_parameter(slot.port.name, successor->second);
+  }
+}
+
 }  // namespace
 
 std::vector<ParameterSlot> parameter_slots(Block& block) {
@@ -57,6 +74,34 @@ Value complete_parameters(Block& block) {
   return map;
 }
 
+void attach_parameters(Block& block, std::string_view path, od_grad_mode mode) {
+  std::string_view name = path;
+  const BlockRef owner = path.empty() ? &block : block.owner_of(name);
+  std::vector<ParameterSlot> slots;
+  for (auto& [port, value] : owner->own_parameters()) {
+    if (port.name == name) slots.push_back({"", owner, std::move(port), std::move(value)});
+  }
+  if (slots.empty()) {
+    const auto children = owner->children();
+    if (!path.empty() &&
+        std::ranges::count(children, name, &NamedList<BlockRef>::Entry::first) == 0)
+      owner->parameter(name);  // for its error
+    slots = parameter_slots(path.empty() ? block : *owner->child(name));
+    std::erase_if(slots, [](const ParameterSlot& slot) {
+      return slot.owner->mode_of(slot.port.name) == OD_GRAD_NEVER;
+    });
+  }
+
+  std::vector<Change> changes;
+  for (const ParameterSlot& slot : slots) {
+    const Leaf* leaf = slot.value ? leaf_of(*slot.value) : nullptr;
+    slot.owner->set_mode(slot.port.name, mode);
+    if (slot.value && (leaf == nullptr || leaf->mode != mode))
+      changes.emplace_back(&slot, slot.value);
+  }
+  set_keeping_ties(slots, changes);
+}
+
 void set_parameters(Context& context, Block& block, const Value& map, uint32_t flags,
                     std::string_view source) {
   if (map.kind() != OD_MAP) {
@@ -66,7 +111,7 @@ void set_parameters(Context& context, Block& block, const Value& map, uint32_t f
   std::unordered_map<std::string_view, const ParameterSlot*> by_path;
   for (const ParameterSlot& slot : slots) by_path.emplace(slot.path, &slot);
 
-  std::vector<std::pair<const ParameterSlot*, TensorRef>> changes;
+  std::vector<Change> changes;
   std::set<std::pair<const Block*, std::string_view>> offered;
   std::vector<std::string> missing;
   std::vector<std::string> extra;
@@ -101,7 +146,7 @@ void set_parameters(Context& context, Block& block, const Value& map, uint32_t f
     fail(OD_INVALID_ARGUMENT, source, " does not fit ", block.type(), ':', faults);
 
   for (auto& [slot, tensor] : changes) tensor = fitted(context, *slot, tensor);
-  for (const auto& [slot, tensor] : changes) slot->owner->set_parameter(slot->port.name, tensor);
+  set_keeping_ties(slots, changes);
 }
 
 }  // namespace opdock::core

@@ -19,6 +19,9 @@ std::vector<ParameterSlot> parameter_slots(Block& block);
 // A map by path. Throws if one is still deferred.
 Value complete_parameters(Block& block);
 
+// See od_block_attach.
+void attach_parameters(Block& block, std::string_view path, od_grad_mode mode);
+
 // See od_block_set_parameters. Errors name the map as `source`.
 void set_parameters(Context& context, Block& block, const Value& map, uint32_t flags,
                     std::string_view source);

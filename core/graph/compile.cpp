@@ -62,13 +62,14 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   Graph fused = graph_;
   if (policy.runs(Pass::kFuse)) fuse(context, fused);
   const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
-  program_ = plan(context, std::move(fused), arguments, guard);
+  program_ = plan(context, fused, arguments, guard);
   // A fused kernel may turn out to need a reorder that the policy forbids.
-  if (!program_ && differs) program_ = plan(context, graph_, arguments, guard);
+  if (!program_ && differs) program_ = plan(context, fused = graph_, arguments, guard);
+  if (program_ && context.recording) planned_edges_ = std::move(fused.edges);
   constants = folding.bind(bindings(), true);
 }
 
-std::shared_ptr<const Program> Compiled::plan(Context& context, Graph graph, Inputs arguments,
+std::shared_ptr<const Program> Compiled::plan(Context& context, Graph& graph, Inputs arguments,
                                               Guard& guard) {
   const registry::Policy& policy = context.dispatcher().policy();
   const Device* device = sole_device(graph, context.runtime().cpu());
@@ -94,6 +95,13 @@ std::shared_ptr<const Program> Compiled::plan(Context& context, Graph graph, Inp
     if (error.code() != OD_UNSUPPORTED) throw;
     return nullptr;
   }
+}
+
+std::vector<DescriptorRef> Compiled::layouts() const {
+  const std::vector<Edge>& edges = planned_edges_.empty() ? graph_.edges : planned_edges_;
+  std::vector<DescriptorRef> descs(edges.size());
+  std::ranges::transform(edges, descs.begin(), &Edge::desc);
+  return descs;
 }
 
 bool Compiled::is_intact(const Constants& constants) const {

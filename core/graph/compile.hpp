@@ -30,12 +30,15 @@ class Compiled {
              : interpret(context, constants, arguments, results);
   }
 
+  // Of each edge. One that the plan does without keeps its nominal layout.
+  std::vector<DescriptorRef> layouts() const;
+
   size_t result_count() const { return graph_.results.size(); }
 
  private:
   void check_fit(Outputs outputs) const;
   std::span<const Binding> bindings() const { return program_ ? program_->bindings : given_; }
-  static std::shared_ptr<const Program> plan(Context& context, Graph graph, Inputs arguments,
+  static std::shared_ptr<const Program> plan(Context& context, Graph& graph, Inputs arguments,
                                              Guard& guard);
   void interpret(Context& context, const Constants& constants, Inputs arguments,
                  Outputs results) const;
@@ -43,7 +46,8 @@ class Compiled {
   Graph graph_;
   // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
   std::shared_ptr<const Program> program_;
-  std::vector<Binding> given_;  // what those calls read besides the arguments
+  std::vector<Edge> planned_edges_;  // only for a backward
+  std::vector<Binding> given_;       // what those calls read besides the arguments
 };
 
 }  // namespace opdock::core

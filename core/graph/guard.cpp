@@ -31,11 +31,12 @@ Guard::Guard(const Context& context, std::span<const od_value> arguments, Inputs
     : dispatcher_(context.shared_dispatcher()),
       leaf_count_(leaves.size()),
       training_(context.training),
-      has_conditions_(leaves.size() > 1) {
+      recording_(context.recording),
+      has_conditions_(leaves.size() > 1 || recording_) {
   std::vector<TensorRef> none(leaves.size());
   arguments_ = OwnedValue(copy_value(tuple_of(arguments), none));
   for_each_first_same(leaves, [&](size_t i, size_t first) {
-    leaves_.push_back({&leaves[i]->desc(), first});
+    leaves_.push_back({&leaves[i]->desc(), first, leaves[i]->is_tracked()});
     return true;
   });
 }
@@ -62,6 +63,7 @@ bool Guard::admits_contents(Inputs leaves) const {
   return for_each_first_same(leaves, [&](size_t i, size_t first) {
     const Leaf& leaf = leaves_[i];
     return leaf.first_same == first &&
+           (!recording_ || leaf.is_tracked == leaves[i]->is_tracked()) &&
            (!leaf.room_axis || leaf.room_axis == room_axis_of(*leaves[i])) &&
            (leaf.elements.empty() ||
             std::memcmp(leaf.elements.data(), leaves[i]->data(), leaf.elements.size()) == 0);
@@ -91,10 +93,10 @@ void Dependencies::accept_init(const Block& block) {
   device_ = root_->parameter_device();
 }
 
-int Dependencies::add_parameter(Block& block, std::string_view path, const Device* device,
+int Dependencies::add_parameter(Block& block, std::string_view name, const Device* device,
                                 const Tensor& now) {
-  parameters_.push_back(
-      {&block, std::string(path), device, &now.desc(), now.storage().is_exposed()});
+  parameters_.push_back({&block, std::string(name), device, &now.desc(), now.storage().is_exposed(),
+                         now.is_tracked()});
   return static_cast<int>(parameters_.size() - 1);
 }
 
@@ -103,17 +105,31 @@ std::optional<std::vector<TensorRef>> Dependencies::current_parameters(Context& 
   for (const auto& [block, watched] : watched_) {
     if (block->structure() != watched.structure) return std::nullopt;
   }
-  std::vector<TensorRef> tensors;
-  for (const Parameter& parameter : parameters_) {
-    TensorRef now = parameter.block->parameter_on(context, parameter.path, parameter.device);
-    if (!now->desc().equals(*parameter.desc) ||
-        real(context, *parameter.block->parameter(parameter.path)).storage().is_exposed() !=
-            parameter.exposed) {
+  std::vector<TensorRef> tensors(parameters_.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (parameters_[i].is_live) continue;
+    tensors[i] = parameters_[i].read(context);
+    const TensorRef source = parameters_[i].block->parameter(parameters_[i].name);
+    if (!tensors[i] || real(context, *source).storage().is_exposed() != parameters_[i].is_exposed)
       return std::nullopt;
-    }
-    tensors.push_back(std::move(now));
   }
   return tensors;
+}
+
+std::optional<std::vector<TensorRef>> Dependencies::live_parameters(Context& context) const {
+  std::vector<TensorRef> tensors;
+  tensors.reserve(parameters_.size());
+  for (const Parameter& parameter : parameters_) {
+    if (parameter.is_live && !tensors.emplace_back(parameter.read(context))) return std::nullopt;
+  }
+  return tensors;
+}
+
+TensorRef Dependencies::Parameter::read(Context& context) const {
+  TensorRef now = block->parameter_on(context, name, device);
+  const bool is_alike =
+      now->desc().equals(*desc) && (!context.recording || now->is_tracked() == is_tracked);
+  return is_alike ? now : nullptr;
 }
 
 }  // namespace opdock::core

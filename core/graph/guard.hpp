@@ -18,7 +18,7 @@ class Guard {
   [[gnu::always_inline]] bool admits(const Context& context, std::span<const od_value> arguments,
                                      Tensor** leaves) const {
     if (!is_under_policy_of(context) || training_ != context.training ||
-        arguments_.get().count != std::ssize(arguments)) {
+        recording_ != context.recording || arguments_.get().count != std::ssize(arguments)) {
       return false;
     }
     const od_value* known = arguments_.get().as.items;
@@ -49,6 +49,7 @@ class Guard {
   struct Leaf {
     DescriptorRef desc;
     size_t first_same;
+    bool is_tracked;
     std::optional<int> room_axis{};
     std::vector<std::byte> elements{};
   };
@@ -68,6 +69,7 @@ class Guard {
   std::shared_ptr<Dispatcher> dispatcher_;
   size_t leaf_count_;
   bool training_;
+  bool recording_;
   bool has_conditions_;   // beyond the descriptors
   OwnedValue arguments_;  // a tuple, with null tensors
   std::vector<Leaf> leaves_;
@@ -88,11 +90,16 @@ class Dependencies {
   void watch(Block& block);
   // The traced call has itself given a deferred parameter of `block` its value.
   void accept_init(const Block& block);
-  // `block` is watched. Returns the parameter's index.
-  int add_parameter(Block& block, std::string_view path, const Device* device, const Tensor& now);
+  // `block` is watched, and `name` is that of a parameter of its own. Returns the parameter's
+  // index.
+  int add_parameter(Block& block, std::string_view name, const Device* device, const Tensor& now);
+  // That parameter changes from call to call, so it is read for each rather than folded.
+  void make_live(int index) { parameters_[index].is_live = true; }
 
-  // The parameters as they are now; none if a new trace is needed.
+  // These give none if a new trace is needed. The first has null for the live parameters, and the
+  // second just those.
   std::optional<std::vector<TensorRef>> current_parameters(Context& context) const;
+  std::optional<std::vector<TensorRef>> live_parameters(Context& context) const;
 
  private:
   struct Watched {
@@ -101,10 +108,15 @@ class Dependencies {
   };
   struct Parameter {
     Block* block;
-    std::string path;
+    std::string name;
     const Device* device;
     DescriptorRef desc;
-    bool exposed;
+    bool is_exposed;
+    bool is_tracked;
+    bool is_live = false;
+
+    // Null if it is no longer like this.
+    TensorRef read(Context& context) const;
   };
 
   const Block* root_;

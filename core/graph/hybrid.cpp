@@ -23,6 +23,14 @@ std::vector<TensorRef> real_tensors(Context& context, Inputs tensors) {
   return reals;
 }
 
+using Operands = Few<Tensor*, 16>;
+
+Operands operands_of(Inputs leaves, std::span<const TensorRef> live) {
+  Operands operands(leaves.begin(), leaves.end());
+  for (const TensorRef& parameter : live) operands.push_back(parameter.get());
+  return operands;
+}
+
 }  // namespace
 
 od_value Hybrid::call(const Invocation& call) {
@@ -35,7 +43,12 @@ od_value Hybrid::call(const Invocation& call) {
   EntryRef entry = find(call);
   if (entry && entry->checked_at != context.runtime().block_epoch())
     entry = refresh(context, entry);
-  if (entry && entry->traced->compiled) return run(context, *entry, call.leaves, call.outputs);
+  if (entry && entry->traced->is_plain) return run(context, *entry, call.leaves, call.outputs);
+  if (entry && entry->traced->extras) {
+    if (const auto live = entry->traced->dependencies.live_parameters(context))
+      return run_with_extras(call, *entry, *live);
+    replace(context, std::exchange(entry, nullptr), nullptr);
+  }
   if (!entry && may_trace(context)) return trace(call);
   if (!entry) {
     warn(context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
@@ -144,7 +157,7 @@ od_value Hybrid::trace(const Invocation& call) {
     result = OwnedValue(block_.forward(context, items_of(arguments)));
   } catch (const Error&) {
     // What forward stored before it failed, such as a parameter, must have its values.
-    if (!trace->is_abandoned() && trace->has_escapes()) trace->abandon("it failed");
+    if (!trace->is_abandoned() && trace->has_effects()) trace->abandon("it failed");
     throw;
   }
   const Leaves leaves({&result.get(), 1});
@@ -157,7 +170,7 @@ od_value Hybrid::trace(const Invocation& call) {
   } else {
     trace->set_results(leaves.tensors());
     result = OwnedValue();
-    if (trace->has_escapes()) tensors = trace->abandon("it keeps a tensor beyond the call");
+    if (const char* cause = trace->obstacle()) tensors = trace->abandon(cause);
   }
 
   if (trace->is_abandoned()) {
@@ -167,13 +180,29 @@ od_value Hybrid::trace(const Invocation& call) {
     return call.outputs ? deliver(context, result, *call.outputs) : result.release();
   }
   context.announce_long_work();
-  Graph graph = std::move(trace->graph());
   entry->parameters = trace->parameters();
+  std::vector<TensorRef> live;
+  Extras extras(block_, *trace, entry->parameters, live);
+  Graph graph = std::move(trace->graph());
   trace.reset();
-  traced->compiled.emplace(context, std::move(graph), call.leaves, entry->parameters, traced->guard,
-                           folds_, entry->constants);
+  traced->compiled.emplace(context, std::move(graph), span_of(operands_of(call.leaves, live)),
+                           entry->parameters, traced->guard, folds_, entry->constants);
+  traced->is_plain = extras.is_empty();
+  if (!traced->is_plain) traced->extras.emplace(std::move(extras)).adopt_plan(*traced->compiled);
   replace(context, nullptr, entry);
-  return run(context, *entry, call.leaves, call.outputs);
+  return traced->is_plain ? run(context, *entry, call.leaves, call.outputs)
+                          : run_with_extras(call, *entry, live);
+}
+
+od_value Hybrid::run_with_extras(const Invocation& call, const Entry& entry,
+                                 std::span<const TensorRef> live) {
+  const Traced& traced = *entry.traced;
+  const Operands operands = operands_of(call.leaves, live);
+  const StackArray<TensorRef, 16> results(traced.compiled->result_count());
+  traced.compiled->run(call.context, entry.constants, span_of(operands), results.span());
+  const Outputs given = traced.extras->apply(call.context, span_of(operands), results.span());
+  OwnedValue result(copy_value(traced.result.get(), given));
+  return call.outputs ? deliver(call.context, result, *call.outputs) : result.release();
 }
 
 od_value Hybrid::run_to_structure(Context& context, const Entry& entry, Inputs leaves,

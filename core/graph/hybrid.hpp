@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/graph/compile.hpp"
+#include "core/graph/extras.hpp"
 #include "core/published.hpp"
 
 namespace opdock::core {
@@ -20,7 +21,7 @@ class Hybrid {
       std::array<Tensor*, 32> leaves;
       if (count > leaves.size() || !traced.guard.admits(context, arguments, leaves.data()))
         continue;
-      if (!traced.compiled ||
+      if (!traced.is_plain ||
           entry->checked_at.load(std::memory_order_relaxed) != context.runtime().block_epoch()) {
         break;
       }
@@ -42,6 +43,8 @@ class Hybrid {
     Dependencies dependencies;
     std::optional<Compiled> compiled{};  // none if such calls run eagerly
     OwnedValue result{};                 // with null tensors
+    std::optional<Extras> extras{};
+    bool is_plain = false;  // compiled, and without extras
   };
 
   // That, with the constants that the parameters gave.
@@ -76,6 +79,9 @@ class Hybrid {
   }
   static od_value run_to_structure(Context& context, const Entry& entry, Inputs leaves,
                                    const Outputs* outputs);
+
+  static od_value run_with_extras(const Invocation& call, const Entry& entry,
+                                  std::span<const TensorRef> live);
 
   EntryRef find(const Invocation& call);
   EntryRef refresh(Context& context, const EntryRef& entry);

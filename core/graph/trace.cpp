@@ -2,11 +2,17 @@
 
 #include <set>
 
+#include "core/gradients/planned.hpp"
+#include "core/gradients/tape.hpp"
+#include "registry/planner.hpp"
+
 namespace opdock::core {
 namespace {
 
 // Enough for a shape, a flag or a sampling rate.
 constexpr int64_t kMostGuardedElements = 64;
+
+constexpr const char* kKeepsTensor = "it keeps a tensor beyond the call";
 
 bool can_guard(const Descriptor& desc) {
   return !is_float(desc.dtype()) && desc.elements() <= kMostGuardedElements;
@@ -15,13 +21,33 @@ bool can_guard(const Descriptor& desc) {
 }  // namespace
 
 Trace::Trace(Context& context, Inputs leaves, Guard& guard, Dependencies& dependencies)
-    : context_(context), leaves_(leaves), guard_(guard), dependencies_(dependencies) {
+    : context_(context),
+      leaves_(leaves),
+      guard_(guard),
+      dependencies_(dependencies),
+      first_order_(context.runtime().next_id()),
+      began_recording_(context.recording) {
   context.trace = this;
 }
 
 Trace::~Trace() {
   context_.trace = nullptr;
-  for (const TensorRef& tensor : placeholders_) tensor->placeholder()->trace = nullptr;
+  for (const auto* some : {&placeholders_, &saved_}) {
+    for (const TensorRef& tensor : *some) tensor->placeholder()->trace = nullptr;
+  }
+}
+
+EdgeId Trace::add_source(const Tensor& outside, Edge::Source source, size_t index,
+                         bool is_constant) {
+  const EdgeId edge =
+      graph_.add_edge({&outside.desc(), source, static_cast<int>(index), is_constant});
+  if (outside.is_tracked()) gates_[edge] = make_ref<Gate>(context_.runtime(), outside);
+  return edge;
+}
+
+TensorRef Trace::source_placeholder(EdgeId edge) {
+  const auto gate = gates_.find(edge);
+  return placeholder(edge, {gate != gates_.end() ? gate->second : nullptr});
 }
 
 std::vector<TensorRef> Trace::arguments() {
@@ -30,8 +56,7 @@ std::vector<TensorRef> Trace::arguments() {
     const size_t first = guard_.first_same(i);
     tensors.push_back(
         first < i ? tensors[first]
-                  : placeholder(graph_.add_edge(
-                        {&leaves_[i]->desc(), Edge::Source::kArgument, static_cast<int>(i)})));
+                  : source_placeholder(add_source(*leaves_[i], Edge::Source::kArgument, i, false)));
   }
   return tensors;
 }
@@ -43,25 +68,51 @@ void Trace::watch(Block& block) {
 
 TensorRef Trace::parameter(Block& block, std::string_view path) {
   const Device* device = &call_device(context_);
-  TensorRef now = block.parameter_on(context_, path, device);
+  const BlockRef owner = block.owner_of(path);
+  const Slot slot{owner.get(), path};
+  if (const auto written = writes_.find(slot); written != writes_.end()) {
+    const auto& [edge, link] = written->second;
+    const bool gets_leaf =
+        !link.step && is_float(graph_.desc(edge).dtype()) && wants_gradient(owner->mode_of(path));
+    if (!began_recording_ || !gets_leaf) return placeholder(edge, link);
+    abandon("it takes the gradient of a parameter that it has just set");
+  }
+  TensorRef now = owner->parameter_on(context_, path, device);
   if (!is_abandoned()) watch(block);
-  const TensorRef source = block.parameter(path);
+  const TensorRef source = owner->parameter(path);
   if (!is_abandoned() && real(context_, *source).storage().is_exposed() &&
       !now->storage().is_exposed()) {
     abandon("a parameter is exposed memory on another device");
   }
   if (is_abandoned()) return now;
-  const auto [known, is_new] = parameter_edges_.try_emplace({&block, std::string(path), device});
+  const auto [known, is_new] = parameter_edges_.try_emplace({slot, device});
   if (is_new) {
-    const int index = dependencies_.add_parameter(block, path, device, *now);
-    known->second = graph_.add_edge(
-        {&now->desc(), Edge::Source::kParameter, index, !now->storage().is_exposed()});
+    const int index = dependencies_.add_parameter(*owner, path, device, *now);
+    known->second = add_source(*now, Edge::Source::kParameter, index, !now->storage().is_exposed());
     parameters_.push_back(now);
-  } else if (parameters_[graph_.edges[known->second].index] != now) {
+  } else if (const Tensor& first = *parameters_[graph_.edges[known->second].index];
+             &first.storage() != &now->storage() || first.offset() != now->offset() ||
+             !first.desc().equals(now->desc())) {
     abandon("it sets a parameter that it has read");
     return now;
   }
-  return placeholder(known->second);
+  return source_placeholder(known->second);
+}
+
+bool Trace::write(Block& block, std::string_view path, Tensor& tensor) {
+  const BlockRef owner = block.owner_of(path);
+  const TensorRef old = owner->own_parameter(path);
+  const Descriptor& desc = tensor.desc();
+  if (!old || old->desc().dtype() != desc.dtype() ||
+      !std::ranges::equal(old->desc().shape(), desc.shape())) {
+    if (tensor.placeholder() != nullptr || !writes_.empty()) abandon(kKeepsTensor);
+    return false;
+  }
+  watch(block);
+  if (is_abandoned()) return false;
+  const Link link = wants_gradient(owner->mode_of(path)) ? tensor.link() : Link();
+  writes_.insert_or_assign({owner.get(), std::string(path)}, Write{edge_of(tensor), link});
+  return true;
 }
 
 bool Trace::is_traced(Tensor& tensor) const {
@@ -82,9 +133,17 @@ EdgeId Trace::edge_of(Tensor& tensor) {
                                                      !literal.storage().is_exposed()});
 }
 
-TensorRef Trace::placeholder(EdgeId edge) {
-  return placeholders_.emplace_back(make_ref<Tensor>(
-      graph_.edges[edge].desc, std::make_unique<Placeholder>(Placeholder{this, edge})));
+TensorRef Trace::placeholder(EdgeId edge, Link link) {
+  TensorRef tensor = make_ref<Tensor>(graph_.edges[edge].desc,
+                                      std::make_unique<Placeholder>(Placeholder{this, edge}));
+  tensor->set_link(std::move(link));
+  return placeholders_.emplace_back(std::move(tensor));
+}
+
+TensorRef Trace::save(Tensor& tensor) {
+  saved_.push_back(placeholder(edge_of(tensor)));
+  placeholders_.pop_back();
+  return saved_.back();
 }
 
 std::shared_ptr<const Site> Trace::site() {
@@ -93,6 +152,15 @@ std::shared_ptr<const Site> Trace::site() {
     last_site_ = std::make_shared<const Site>(std::move(now));
   }
   return last_site_;
+}
+
+// A node that decomposed only when it ran would leave the whole graph without a plan.
+bool Trace::needs_decomposition(const Call& call, const registry::Inference& inference) {
+  if (!inference.may_decompose() || inference.must_decompose()) return inference.must_decompose();
+  if (context_.dispatcher().catalog().kernels(call.op->name).empty()) return true;
+  if (inference.gives_views() || !list_options(context_.dispatcher(), call).empty()) return false;
+  const PlanRef plan = context_.plan_if_any(call);
+  return plan && plan->how == Plan::How::kDecomposition;
 }
 
 bool Trace::record(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs) {
@@ -113,8 +181,7 @@ bool Trace::record(const Operator& op, Inputs inputs, Attributes attributes, Out
     abandon(text("the shape that ", op.name, " gives depends on data"));
     return false;
   }
-  if (inference.must_decompose() ||
-      (inference.may_decompose() && context_.dispatcher().catalog().kernels(op.name).empty())) {
+  if (needs_decomposition(call.get(), inference)) {
     decompose(context_, call.get(), inference, inputs, outputs);
     return true;
   }
@@ -185,7 +252,23 @@ TensorRef Trace::guarded_value(EdgeId edge) {
 }
 
 void Trace::set_results(Inputs results) {
-  for (Tensor* result : results) graph_.results.push_back(edge_of(*result));
+  for (Tensor* result : results) {
+    graph_.results.push_back(edge_of(*result));
+    result_links_.push_back(result->link());
+  }
+}
+
+std::vector<Link> Trace::links() const {
+  std::vector<Link> all = result_links_;
+  for (const auto& entry : writes_) all.push_back(entry.second.link);
+  return all;
+}
+
+const char* Trace::obstacle() const {
+  if (has_escapes()) return kKeepsTensor;
+  if (!began_recording_) return has_recorded_ ? "it starts a record" : nullptr;
+  if (is_closed_tape(links(), first_order_)) return nullptr;
+  return "it uses a tracked tensor that is neither an argument nor a parameter";
 }
 
 bool Trace::has_escapes() const {
@@ -196,19 +279,32 @@ bool Trace::has_escapes() const {
 std::vector<TensorRef> Trace::abandon(std::string cause) {
   cause_ = std::move(cause);
   context_.trace = nullptr;
+  const size_t first_saved = std::ranges::count_if(placeholders_, std::not_fn(&Tensor::is_unique));
+  std::ranges::move(saved_, std::back_inserter(placeholders_));
+  saved_.clear();
   std::erase_if(placeholders_, [](const TensorRef& tensor) { return tensor->is_unique(); });
   EdgeIds kept = graph_.results;
   for (const TensorRef& tensor : placeholders_) {
     tensor->placeholder()->trace = nullptr;
     kept.push_back(tensor->placeholder()->edge);
   }
+  for (const auto& entry : writes_) kept.push_back(entry.second.edge);
   EdgeValues values = source_values(graph_, leaves_, parameters_);
   evaluate(context_, graph_.nodes, values, kept);
-  for (const TensorRef& tensor : std::exchange(placeholders_, {})) {
-    tensor->placeholder()->value = values[tensor->placeholder()->edge];
+
+  // The tape that the trace has recorded is a real one from here on.
+  const auto value_of = [&](EdgeId edge, const Link& link) {
+    return relinked(values[edge], through_gates(link));
+  };
+  for (size_t i = 0; const TensorRef& tensor : std::exchange(placeholders_, {})) {
+    Placeholder& state = *tensor->placeholder();
+    state.value = i++ < first_saved ? value_of(state.edge, tensor->link())
+                                    : for_saving(context_, *values[state.edge]);
   }
-  std::vector<TensorRef> results;
-  for (const EdgeId result : graph_.results) results.push_back(values[result]);
+  for (const auto& [slot, written] : std::exchange(writes_, {}))
+    slot.first->set_parameter(slot.second, value_of(written.edge, written.link));
+  std::vector<TensorRef> results(graph_.results.size());
+  std::ranges::transform(graph_.results, result_links_, results.begin(), value_of);
   return results;
 }
 

@@ -23,6 +23,9 @@ class Trace {
   // One placeholder for each leaf.
   std::vector<TensorRef> arguments();
   TensorRef parameter(Block& block, std::string_view path);
+  // Has each call set the parameter. False if the caller is to set it now: it is new or changes its
+  // shape, or the trace has just been abandoned.
+  bool write(Block& block, std::string_view path, Tensor& tensor);
   void watch(Block& block);
   void accept_init(const Block& block) { dependencies_.accept_init(block); }
 
@@ -34,9 +37,20 @@ class Trace {
   // A real tensor with those elements. It narrows the guard, or else abandons the trace.
   TensorRef read(Tensor& tensor);
 
+  // Whether its values may differ from call to call.
+  bool is_traced(Tensor& tensor) const;
+  TensorRef placeholder(EdgeId edge, Link link = {});
+  // A placeholder for the tape to keep, which does not count as an escape.
+  TensorRef save(Tensor& tensor);
+  void note_recording() { has_recorded_ = true; }
+  std::shared_ptr<const Site> site();
+
   void set_results(Inputs results);
-  // Whether a handle to a placeholder exists outside the trace.
-  bool has_escapes() const;
+  // Whether it has done what shows beyond the call: a handle to a placeholder exists outside the
+  // trace, or a parameter is to be set.
+  bool has_effects() const { return has_escapes() || !writes_.empty(); }
+  // Once the results are set: why the graph cannot stand in for the call, or null.
+  const char* obstacle() const;
   // Computes the results, and all that escaped placeholders stand for.
   std::vector<TensorRef> abandon(std::string cause);
 
@@ -46,11 +60,23 @@ class Trace {
   const std::vector<TensorRef>& parameters() const { return parameters_; }
 
  private:
-  bool is_traced(Tensor& tensor) const;
+  friend class Extras;
+
+  using Slot = std::pair<Block*, std::string>;  // a block, and the name of a parameter of its own
+  struct Write {
+    EdgeId edge;
+    Link link;
+  };
+
   EdgeId edge_of(Tensor& tensor);
-  TensorRef placeholder(EdgeId edge);
-  std::shared_ptr<const Site> site();
+  // With a gate, if `outside` is tracked.
+  EdgeId add_source(const Tensor& outside, Edge::Source source, size_t index, bool is_constant);
+  TensorRef source_placeholder(EdgeId edge);
+  bool needs_decomposition(const Call& call, const registry::Inference& inference);
   TensorRef guarded_value(EdgeId edge);
+  bool has_escapes() const;
+  // Of the results, then of the writes.
+  std::vector<Link> links() const;
 
   Context& context_;
   Inputs leaves_;
@@ -59,7 +85,14 @@ class Trace {
   Graph graph_;
   std::vector<TensorRef> parameters_;
   std::vector<TensorRef> placeholders_;
-  std::map<std::tuple<const Block*, std::string, const Device*>, EdgeId> parameter_edges_;
+  std::vector<TensorRef> saved_;
+  std::map<std::pair<Slot, const Device*>, EdgeId> parameter_edges_;
+  std::map<Slot, Write> writes_;
+  std::map<EdgeId, Ref<Step>> gates_;
+  std::vector<Link> result_links_;
+  const uint64_t first_order_;  // no step of this trace has a lower one
+  const bool began_recording_;
+  bool has_recorded_ = false;
   std::unordered_map<const Tensor*, EdgeId> literal_edges_;
   std::vector<int> producers_;  // of each edge
   std::shared_ptr<const Site> last_site_;

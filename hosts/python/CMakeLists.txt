@@ -21,6 +21,7 @@ nanobind_add_module(opdock_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMA
   native/callbacks.cpp
   native/errors.cpp
   native/exchange.cpp
+  native/gradients.cpp
   native/indexing.cpp
   native/loader.cpp
   native/module.cpp

@@ -68,6 +68,8 @@ void add_parameters(const Block& block, const std::vector<Parameter>& parameters
     }
     owner->set_parameter(last_part(parameter.name), parameter.tensor);
   }
+  // A file does not say which of its tensors are weights, and which are statistics or constants.
+  block.freeze();
 }
 
 }  // namespace opdock::onnx

@@ -73,7 +73,8 @@ class Search {
       const int index = producers[base[result]];
       if (index == kNone || graph_.nodes[index].op != context_.runtime().ops().concat) continue;
       const Edge& first = graph_.edges[base[graph_.nodes[index].inputs[0]]];
-      if (first.source != Edge::Source::kArgument) continue;
+      if (first.source != Edge::Source::kArgument || size_t(first.index) >= guard.leaf_count())
+        continue;
       guard.require_room(first.index, *arguments[first.index]);
       if (const Room* room = room_of(*arguments[first.index])) appends_[index] = room->axis;
     }

@@ -171,7 +171,8 @@ void add_parameter_methods() {
   add_method(
       "_set_parameter",
       [](nb::handle self, const std::string& name, const std::optional<Tensor>& tensor) {
-        block_of(self).set_parameter(name, tensor.value_or(Tensor()));
+        const Block& block = block_of(self);
+        in_runtime([&] { block.set_parameter(name, tensor.value_or(Tensor())); });
       },
       nb::arg(), nb::arg().none());
   add_method(
@@ -185,6 +186,9 @@ void add_parameter_methods() {
   add_method("_init_parameter", [](nb::handle self, const char* name, const Tensor& tensor) {
     Thread& thread = Thread::current();
     thread.check(od_block_init_parameter(thread.get(), block_of(self).get(), name, tensor.get()));
+  });
+  add_method("_attach", [](nb::handle self, const std::string& name, od_grad_mode mode) {
+    block_of(self).attach_grad(name, static_cast<GradMode>(mode));
   });
   add_method("_set_parameters", set_parameters);
   add_method("_load_parameters", [](nb::handle self, const nb::bytes& path, uint32_t flags) {

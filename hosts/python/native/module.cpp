@@ -1,6 +1,7 @@
 // opdock._native: a thin host over the C ABI. The package's Python files give it its manners.
 #include "native/block.hpp"
 #include "native/exchange.hpp"
+#include "native/gradients.hpp"
 #include "native/loader.hpp"
 #include "native/operator.hpp"
 #include "native/runtime.hpp"
@@ -30,4 +31,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   add_exchange(module);
   add_loader(module);
   add_runtime(module);
+  add_gradients(module);
 }

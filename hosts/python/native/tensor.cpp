@@ -85,15 +85,25 @@ int assign_subscript(PyObject* self, PyObject* key, PyObject* value) {
   });
 }
 
-// A forward sees a stand-in for the parameter, or its copy on the call's device.
-bool stands_for_parameter(const TensorObject& tensor, const char* name) {
-  if (Thread::current().callback_depth > 0) return true;
+}  // namespace
+
+const char* parameter_behind(const TensorObject& tensor) {
+  const char* name = tensor.owner != nullptr ? PyUnicode_AsUTF8(tensor.name) : nullptr;
+  // A forward sees a stand-in for the parameter, or its copy on the call's device.
+  if (name == nullptr || Thread::current().callback_depth > 0) return name;
   Tensor parameter(od_get_api(), nullptr);
   od_error_release(od_block_parameter(nullptr, tensor.owner, name, parameter.slot()));
-  return parameter.get() == tensor.handle;
+  return parameter.get() == tensor.handle ? name : nullptr;
 }
 
-}  // namespace
+void read_parameter_again(nb::handle object) {
+  TensorObject& own = as_tensor_object(object);
+  Thread& thread = Thread::current();
+  od_tensor* parameter = nullptr;
+  thread.check(od_block_parameter(thread.get(), own.owner, PyUnicode_AsUTF8(own.name), &parameter));
+  handle_of(object);
+  od_tensor_release(std::exchange(own.handle, parameter));
+}
 
 od_tensor* wait_for_writer(const TensorObject& tensor) {
   while (tensor.handle == nullptr) {
@@ -118,8 +128,7 @@ void modify(nb::handle object, const std::function<void(Tensor&)>& change) {
   TensorObject& own = as_tensor_object(object);
   Thread& thread = Thread::current();
   handle_of(object);
-  const char* name = own.owner != nullptr ? PyUnicode_AsUTF8(own.name) : nullptr;
-  const bool sets_parameter = name != nullptr && stands_for_parameter(own, name);
+  const char* name = parameter_behind(own);
   {
     struct Taken {
       Thread& thread;
@@ -132,8 +141,10 @@ void modify(nb::handle object, const std::function<void(Tensor&)>& change) {
     } taken{thread, own};
     change(taken.tensor);
   }
-  thread.check(sets_parameter ? od_block_set_parameter(thread.get(), own.owner, name, own.handle)
-                              : nullptr);
+  thread.check(name != nullptr ? od_block_set_parameter(thread.get(), own.owner, name, own.handle)
+                               : nullptr);
+  // The block may have attached it, which gives another handle.
+  if (name != nullptr && thread.callback_depth == 0) read_parameter_again(object);
 }
 
 od_dtype dtype_code(nb::handle object) {

@@ -40,6 +40,10 @@ inline nb::object to_python(Tensor tensor) { return adopt(tensor.release()); }
 // Runs change(tensor) on the object's own handle, so that it may write in place.
 void modify(nb::handle object, const std::function<void(Tensor&)>& change);
 
+// The name of the parameter that it is; null if it is none, or no longer.
+const char* parameter_behind(const TensorObject& tensor);
+void read_parameter_again(nb::handle object);
+
 // Gives the code of one of the package's DType objects; 0 for anything else.
 od_dtype dtype_code(nb::handle object);
 

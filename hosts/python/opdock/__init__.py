@@ -118,6 +118,11 @@ from opdock._exchange import array as array
 from opdock._exchange import from_dlpack as from_dlpack
 from opdock._files import load_tensors as load_tensors
 from opdock._files import save_tensors as save_tensors
+from opdock._gradients import backward as backward
+from opdock._gradients import grad as grad
+from opdock._gradients import is_recording as is_recording
+from opdock._gradients import pause as pause
+from opdock._gradients import record as record
 from opdock._linear import avg_pool as avg_pool
 from opdock._linear import conv as conv
 from opdock._linear import conv_transpose as conv_transpose

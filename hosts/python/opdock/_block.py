@@ -12,6 +12,7 @@ from opdock import _native
 from opdock._dtypes import DType, DTypeLike, as_dtype
 from opdock._exchange import TensorLike
 from opdock._files import Path, existing, writable
+from opdock._gradients import GradMode, mode_code
 from opdock._native import Tensor
 
 BeforeHook = Callable[["Block", tuple[Any, ...], dict[str, Any]], object]
@@ -234,6 +235,18 @@ class Block(_native.BlockBase):
             owner._parameter_names().add(name)
         owner.__forget(name, keep="" if value is None else "parameter")
 
+    def attach_grad(self, name: str = "", mode: GradMode = "replace") -> Self:
+        """Sets what backward does for a parameter, for all of a child's, or for all.
+
+        They start as "replace". One that is "never", such as a running mean, changes only by name.
+        """
+        self._attach(name, mode_code(mode))
+        return self
+
+    def freeze(self, name: str = "") -> Self:
+        """Computes no gradient for a parameter, for any of a child's, or for any."""
+        return self.attach_grad(name, "none")
+
     def defer_parameter(
         self, name: str, shape: Sequence[int | None] | None = None, dtype: DTypeLike | None = None
     ) -> None:
@@ -328,6 +341,11 @@ class Block(_native.BlockBase):
                 if path.partition(".")[0] not in children
             },
             "deferred": [_port(port) for port in report["deferred"] if "." not in port["name"]],
+            "modes": {
+                path: mode
+                for path, mode in report["modes"].items()
+                if path.partition(".")[0] not in children
+            },
             "hybridized": self.__hybridized,
         }
         return Block.__new__, (type(self),), state
@@ -342,6 +360,8 @@ class Block(_native.BlockBase):
         for name, dtype, shape in state["deferred"]:
             if name not in self._parameter_names():
                 self.defer_parameter(name, shape, dtype)
+        for path, mode in state["modes"].items():
+            self._attach(path, mode)
         self.hybridize(state["hybridized"])
 
     def _restore(self) -> None:

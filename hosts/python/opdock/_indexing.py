@@ -11,7 +11,7 @@ from typing import Any
 
 from opdock._dtypes import bool_, int64
 from opdock._exchange import array
-from opdock._native import Operator, Tensor
+from opdock._native import Operator, Tensor, is_recording
 from opdock._operands import beside, tensor
 
 _cast = Operator("cast")
@@ -133,7 +133,11 @@ def _write(view: Tensor, key: _Key, value: Tensor) -> None:
     if not others and mask.dtype == bool_ and value.ndim == 0:
         # No shape here depends on data, so this much can be hybridized.
         mask = _reshape(mask, shape=mask.shape + (1,) * (view.ndim - place - mask.ndim))
-        view._replace(_where(mask, _cast(value, dtype=view.dtype), view))
+        chosen = _where(mask, _cast(value, dtype=view.dtype), view)
+        if view.is_tracked and not is_recording():
+            view[...] = chosen  # as an update, which leaves it attached
+        else:
+            view._replace(chosen)
         return
     indices, axes = key.indices()
     if len(indices) == 1 and not key.leading:

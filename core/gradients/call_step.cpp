@@ -1,0 +1,84 @@
+#include "core/gradients/call_step.hpp"
+
+#include "core/gradients/tape.hpp"
+#include "core/graph/trace.hpp"
+
+namespace opdock::core {
+
+CallStep::CallStep(Context& context, const Operator& op, Inputs operands, Attributes attributes)
+    : Step(context.runtime(), Kind::kCall), op_(op) {
+  for (const od_value& attribute : attributes) attributes_.emplace_back(od_get_api(), attribute);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    inputs.push_back(operands[i]->link());
+    operands_.emplace_back(&operands[i]->desc());
+    if (operands[i]->is_tracked()) saves_ |= op.saves_for(i);
+    note_edges(context, *operands[i]);
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    saved.push_back((saves_ & OD_SAVE_INPUT(i)) != 0 ? for_saving(context, *operands[i]) : nullptr);
+  }
+  if (context.trace != nullptr) site_ = context.trace->site();
+}
+
+void CallStep::finish(Context& context, Outputs results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Descriptor& desc = *outputs.emplace_back(&results[i]->desc());
+    note_edges(context, *results[i]);
+    const Link link{is_float(desc.dtype()) ? this : nullptr, static_cast<int32_t>(i)};
+    results[i] = relinked(std::move(results[i]), link);
+    saved.push_back((saves_ & OD_SAVE_OUTPUT(i)) != 0 ? for_saving(context, *results[i]) : nullptr);
+  }
+}
+
+void CallStep::note_edges(const Context& context, const Tensor& operand) {
+  if (context.trace == nullptr) return;
+  const Placeholder* placeholder = operand.placeholder();
+  const bool has_edge = placeholder != nullptr && placeholder->trace == context.trace;
+  edges_.push_back(has_edge ? placeholder->edge : kNone);
+}
+
+void CallStep::adopt_layouts(std::span<const DescriptorRef> planned) {
+  for (size_t i = 0; i < edges_.size(); ++i) {
+    if (edges_[i] == kNone) continue;
+    DescriptorRef& desc = i < operands_.size() ? operands_[i] : outputs[i - operands_.size()];
+    if (std::ranges::equal(planned[edges_[i]]->shape(), desc->shape())) desc = planned[edges_[i]];
+  }
+}
+
+void CallStep::check() const {
+  Step::check();
+  if (op_.gradient == nullptr) {
+    fail(OD_UNSUPPORTED, "operator ", op_.name,
+         " has no gradient rule; give it one, or detach its operands");
+  }
+}
+
+void CallStep::derive(Context& context, const Demand& demand, Outputs gradients) const {
+  Few<const Descriptor*> descs;
+  for (const DescriptorRef& desc : operands_) descs.push_back(desc.get());
+  const LentValues lent(attributes_);
+  const Call call{&op_, span_of(descs), {lent.data(), attributes_.size()}};
+  const od_machine& machine = context.dispatcher().machine();
+  const registry::Inference inference(od_get_api(), call, context.runtime().cpu(), machine);
+  registry::LentSignature signature(op_, inference.attributes(), machine);
+
+  Few<od_tensor*, 8> tensors;
+  for (const auto some : {demand.saved, demand.upstream}) {
+    for (const TensorRef& tensor : some) tensors.push_back(tensor.get());
+  }
+  const od_derivation derivation{sizeof(od_derivation),
+                                 0,
+                                 signature.with(operands_, outputs),
+                                 tensors.data(),
+                                 tensors.data() + inputs.size(),
+                                 tensors.data() + demand.saved.size(),
+                                 demand.wanted.data()};
+  // A planned backward names the blocks of the forward in its errors and profiles.
+  const Override located(context.traced_path, site_ ? &site_->block : context.traced_path);
+  Few<od_tensor*> raw(inputs.size());
+  od_error* error = op_.gradient(op_.state, &context, &derivation, raw.data());
+  for (size_t i = 0; i < raw.size(); ++i) gradients[i] = {static_cast<Tensor*>(raw[i]), false};
+  if (error != nullptr) registry::rethrow(od_get_api(), error, text("the gradient of ", op_.name));
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,137 @@
+#include "core/gradients/planned.hpp"
+
+#include "core/blocks/block_call.hpp"
+#include "core/gradients/backward.hpp"
+#include "core/gradients/call_step.hpp"
+#include "core/gradients/tape.hpp"
+
+namespace opdock::core {
+namespace {
+
+bool is_gate(const Step& step) { return step.kind == Step::Kind::kGate; }
+
+od_value lent(const TensorRef& tensor) {
+  return tensor ? od_value{nullptr, OD_TENSOR, 0, {.tensor = tensor.get()}} : od_value{};
+}
+
+TensorRef tensor_in(const od_value& value) {
+  return value.kind == OD_TENSOR ? static_cast<Tensor*>(value.as.tensor) : nullptr;
+}
+
+class PlannedStep final : public Step {
+ public:
+  PlannedStep(Runtime& runtime, std::shared_ptr<const PlannedBackward> plan)
+      : Step(runtime, Kind::kPlanned), plan_(std::move(plan)) {}
+
+  std::string name() const override { return plan_->name(); }
+  void derive(Context& context, const Demand& demand, Outputs gradients) const override {
+    plan_->derive(context, demand, gradients);
+  }
+
+ private:
+  std::shared_ptr<const PlannedBackward> plan_;
+};
+
+}  // namespace
+
+bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order) {
+  return std::ranges::all_of(steps_behind(outputs, is_gate), [&](const Step* step) {
+    return step->order >= first_order && (is_gate(*step) || step->kind == Step::Kind::kCall);
+  });
+}
+
+PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
+                                 std::vector<Entrance> entrances)
+    : name_(forward.type()),
+      outputs_(std::move(outputs)),
+      entrances_(std::move(entrances)),
+      steps_(steps_behind(outputs_, is_gate)) {
+  // An operand that no result follows from gets no gradient, as in an eager call.
+  std::erase_if(entrances_, [&](const Entrance& entrance) {
+    return !std::ranges::binary_search(steps_, entrance.gate->order, {}, &Step::order);
+  });
+  for (const Entrance& entrance : entrances_) entrance.gate->inputs.clear();
+  for (const Step* step : steps_) {
+    for (const TensorRef& tensor : step->saved) {
+      const Placeholder* placeholder = tensor ? tensor->placeholder() : nullptr;
+      if (placeholder != nullptr && slots_.try_emplace(placeholder->edge, slots_.size()).second)
+        graph.results.push_back(placeholder->edge);
+    }
+  }
+
+  const std::string type = name_ + " (backward)";
+  auto definition = sized<od_block_def>();
+  definition.type = type.c_str();
+  definition.state = this;
+  definition.forward = [](void* state, od_context* context, od_block* /*self*/,
+                          const od_value* arguments, int32_t count, od_value* result) {
+    return guard(od_get_api(), [&] {
+      *result = static_cast<const PlannedBackward*>(state)->forward(
+          *static_cast<Context*>(context), {arguments, static_cast<size_t>(count)});
+    });
+  };
+  block_ = make_ref<Block>(forward.runtime(), definition);
+  block_->hybridize(true);
+}
+
+void PlannedBackward::adopt_layouts(std::span<const DescriptorRef> planned) {
+  for (Step* step : steps_) {
+    if (!is_gate(*step)) static_cast<CallStep*>(step)->adopt_layouts(planned);
+  }
+}
+
+void PlannedBackward::record(Context& context, Inputs operands, Outputs results) const {
+  const Ref<Step> step = make_ref<PlannedStep>(context.runtime(), shared_from_this());
+  for (const Entrance& entrance : entrances_)
+    step->inputs.push_back(operands[entrance.operand]->link());
+  step->saved.reserve(slots_.size());
+  for (TensorRef& result : results.subspan(outputs_.size()))
+    step->saved.push_back(for_saving(context, *std::exchange(result, nullptr)));
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    step->outputs.emplace_back(&results[i]->desc());
+    results[i] = relinked(std::move(results[i]),
+                          {outputs_[i].step ? step : nullptr, static_cast<int32_t>(i)});
+  }
+}
+
+void PlannedBackward::derive(Context& context, const Demand& demand, Outputs gradients) const {
+  std::vector<od_value> arguments;
+  arguments.reserve(demand.saved.size() + demand.upstream.size() + 1);
+  for (const auto some : {demand.saved, demand.upstream})
+    std::ranges::transform(some, std::back_inserter(arguments), lent);
+  std::string wanted;
+  for (const uint8_t is_wanted : demand.wanted) wanted += is_wanted != 0 ? '1' : '0';
+  arguments.push_back({nullptr, OD_STRING, 0, {.string = wanted.c_str()}});
+
+  const OwnedValue result(block_->call(context, arguments));
+  for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = tensor_in(result.get().as.items[i]);
+}
+
+od_value PlannedBackward::forward(Context& context, std::span<const od_value> arguments) const {
+  std::vector<Seed> seeds;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (TensorRef upstream = tensor_in(arguments[slots_.size() + i]))
+      seeds.push_back({outputs_[i], std::move(upstream)});
+  }
+  std::vector<Link> targets(entrances_.size());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (arguments.back().as.string[i] == '1') targets[i] = {entrances_[i].gate};
+  }
+  const auto stand_in = [&](const TensorRef& saved) {
+    const Placeholder* placeholder = saved->placeholder();
+    return placeholder != nullptr ? tensor_in(arguments[slots_.at(placeholder->edge)]) : saved;
+  };
+  std::vector<TensorRef> found =
+      propagate(context, seeds, targets, {.keeps_record = true, .stand_in = stand_in});
+
+  std::vector<od_value> items;
+  for (size_t i = 0; i < found.size(); ++i) {
+    // Asked for here, the layout weighs in the choice of kernels.
+    if (found[i] && entrances_[i].is_parameter)
+      found[i] = in_layout_of(context, std::move(found[i]), desc_of(targets[i]));
+    items.push_back(lent(found[i]));
+  }
+  return copy_value(tuple_of(items));
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,48 @@
+// The backward of a hybridized block. The tape that its trace left is kept, and is itself run as a
+// hybridized block: over what the forward's plan has saved, and the upstream gradients.
+#pragma once
+
+#include "core/blocks/block.hpp"
+#include "core/gradients/step.hpp"
+#include "core/graph/graph.hpp"
+
+namespace opdock::core {
+
+// Immutable once the forward is planned, and then shared by threads.
+class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
+ public:
+  // Where a tracked operand entered the trace.
+  struct Entrance {
+    Ref<Step> gate;
+    size_t operand;
+    bool is_parameter;
+  };
+
+  // `outputs` has the link of each of the graph's results. What the steps need becomes further
+  // ones.
+  PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
+                  std::vector<Entrance> entrances);
+  // Tells the rules the layout that the forward's plan gave each edge.
+  void adopt_layouts(std::span<const DescriptorRef> planned);
+
+  // Puts one call on the tape. It takes the results that are there to be saved.
+  void record(Context& context, Inputs operands, Outputs results) const;
+
+  const std::string& name() const { return name_; }
+  void derive(Context& context, const Demand& demand, Outputs gradients) const;
+
+ private:
+  od_value forward(Context& context, std::span<const od_value> arguments) const;
+
+  std::string name_;
+  std::vector<Link> outputs_;
+  std::vector<Entrance> entrances_;
+  std::vector<Step*> steps_;
+  std::unordered_map<EdgeId, size_t> slots_;  // of each saved edge, among them
+  BlockRef block_;
+};
+
+// Whether all that these follow from was recorded in the trace whose first step had that order.
+bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order);
+
+}  // namespace opdock::core

@@ -1,0 +1,73 @@
+#include "core/gradients/tape.hpp"
+
+#include "core/graph/trace.hpp"
+#include "registry/route.hpp"
+
+namespace opdock::core {
+
+TensorRef relinked(TensorRef tensor, Link link) {
+  if (tensor->step() == link.step && (!link.step || tensor->link().output == link.output))
+    return tensor;
+  if (const Placeholder* placeholder = tensor->placeholder()) {
+    if (placeholder->trace != nullptr)
+      return placeholder->trace->placeholder(placeholder->edge, std::move(link));
+    return placeholder->value ? relinked(placeholder->value, std::move(link)) : tensor;
+  }
+  if (!tensor->is_unique())
+    tensor = make_ref<Tensor>(&tensor->desc(), &tensor->storage(), tensor->offset());
+  tensor->set_link(std::move(link));
+  return tensor;
+}
+
+TensorRef attached(Runtime& runtime, TensorRef tensor, od_grad_mode mode) {
+  Link link;
+  if (wants_gradient(mode)) link.step = make_ref<Leaf>(runtime, tensor->desc(), mode);
+  return relinked(std::move(tensor), std::move(link));
+}
+
+TensorRef attached_like(Runtime& runtime, TensorRef updated, const Link& old) {
+  if (!old.step || old.step->kind != Step::Kind::kLeaf || !is_float(updated->desc().dtype()))
+    return relinked(std::move(updated), {});
+  if (updated->step() == old.step) return updated;
+  const auto& leaf = static_cast<const Leaf&>(*old.step);
+  updated = attached(runtime, std::move(updated), leaf.mode);
+  if (updated->desc().dtype() == desc_of(old).dtype() &&
+      std::ranges::equal(updated->desc().shape(), desc_of(old).shape())) {
+    leaf_of(*updated)->exchange(leaf.gradient());
+  }
+  return updated;
+}
+
+od_grad_mode checked_mode(od_grad_mode mode) {
+  if (mode > OD_GRAD_NEVER) fail(OD_INVALID_ARGUMENT, mode, " is no od_grad_mode");
+  return mode;
+}
+
+Leaf* leaf_of(const Tensor& tensor) {
+  Step* step = through_gates(tensor.link()).step.get();
+  return step != nullptr && step->kind == Step::Kind::kLeaf ? static_cast<Leaf*>(step) : nullptr;
+}
+
+TensorRef gradient_of(const Tensor& tensor) {
+  const Leaf* leaf = leaf_of(tensor);
+  return leaf != nullptr ? leaf->gradient() : nullptr;
+}
+
+TensorRef take_gradient(const Tensor& tensor) {
+  Leaf* leaf = leaf_of(tensor);
+  return leaf != nullptr ? leaf->exchange(nullptr) : nullptr;
+}
+
+TensorRef for_saving(Context& context, Tensor& tensor) {
+  if (context.trace != nullptr && context.trace->is_traced(tensor))
+    return context.trace->save(tensor);
+  Tensor& source = real(context, tensor);
+  if (!source.storage().is_exposed()) return relinked(&source, {});
+  const Descriptor& desc = source.desc();
+  TensorRef copy =
+      context.allocate(registry::dense_like(desc, desc.dtype(), desc.device()->processor()));
+  copy_into(context, source, copy, registry::Origin::kReadout);
+  return copy;
+}
+
+}  // namespace opdock::core

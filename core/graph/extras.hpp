@@ -1,0 +1,32 @@
+// What a planned call does besides giving its result: it reads the parameters that change on every
+// step as further arguments, and has further results, to set parameters and to save for a backward.
+#pragma once
+
+#include "core/blocks/block.hpp"
+
+namespace opdock::core {
+
+class Compiled;
+class PlannedBackward;
+
+class Extras {
+ public:
+  // Rewrites the graph of a trace whose results are set. The parameters that are to be arguments
+  // move from `parameters` to `live`.
+  Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
+         std::vector<TensorRef>& live);
+
+  bool is_empty() const { return !has_live_ && writes_.empty() && !backward_; }
+  void adopt_plan(const Compiled& compiled);
+
+  // After the plan has run. Gives the results that are the caller's.
+  Outputs apply(Context& context, Inputs operands, Outputs results) const;
+
+ private:
+  size_t given_count_;
+  bool has_live_ = false;
+  std::vector<std::pair<Block*, std::string>> writes_;  // the trace's dependencies keep them alive
+  std::shared_ptr<PlannedBackward> backward_;
+};
+
+}  // namespace opdock::core
