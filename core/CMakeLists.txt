@@ -32,6 +32,7 @@ add_library(opdock SHARED
   api/runtimes.cpp
   api/table.cpp
   api/tensors.cpp
+  api/trainers.cpp
   blocks/block.cpp
   blocks/hooks.cpp
   blocks/leaves.cpp
@@ -90,7 +91,12 @@ add_library(opdock SHARED
   ops/slice.cpp
   ops/standard.cpp
   ops/unary.cpp
-  ops/views.cpp)
+  ops/views.cpp
+  training/checkpoint.cpp
+  training/optimizer.cpp
+  training/ranks.cpp
+  training/trainer.cpp
+  training/weights.cpp)
 add_library(opdock::opdock ALIAS opdock)
 target_link_libraries(opdock
   PUBLIC opdock::abi

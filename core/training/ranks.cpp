@@ -1,0 +1,74 @@
+#include "core/training/ranks.hpp"
+
+#include "core/call.hpp"
+#include "core/host_data.hpp"
+#include "opdock/cpp/call.hpp"
+
+namespace opdock::core {
+namespace {
+
+void together(Context& context, const char* purpose, const char* op, Outputs tensors,
+              const od_value& attribute) {
+  if (tensors.empty()) return;
+  try {
+    update(context, context.runtime().op(op), tensors, {}, {&attribute, 1});
+  } catch (const Error& error) {
+    fail(error.code(), "the ranks cannot ", purpose, ": ", error.what());
+  }
+}
+
+}  // namespace
+
+void share_weights(Context& context, std::span<const Weight> weights,
+                   std::set<std::string>& in_common) {
+  std::vector<const Weight*> fresh;
+  std::vector<TensorRef> values;
+  for (const Weight& weight : weights) {
+    if (weight.is_deferred() || in_common.contains(weight.path)) continue;
+    fresh.push_back(&weight);
+    values.push_back(weight.value());
+  }
+  together(context, "share their parameters", "broadcast_from", values, Attribute("root", 0));
+  for (size_t i = 0; i < fresh.size(); ++i) {
+    // An assignment keeps the parameter's mode and gradient.
+    Tensor* value = values[i].get();
+    const std::array<od_value, 3> whole{Attribute("begin", Ints()), Attribute("end", Ints()),
+                                        Attribute("step", Ints())};
+    fresh[i]->update([&](TensorRef& parameter) {
+      update(context, *context.runtime().ops().slice_update, {&parameter, 1}, {&value, 1}, whole);
+    });
+    values[i] = nullptr;
+    in_common.insert(fresh[i]->path);
+  }
+}
+
+std::vector<bool> agree_on_gradients(Context& context, const std::vector<bool>& has_gradient,
+                                     int64_t steps) {
+  Shape facts(has_gradient.begin(), has_gradient.end());
+  facts.insert(facts.end(), {-steps, steps});
+  TensorRef tensor = create(context, OD_INT64, Shape{std::ssize(facts)}, facts.data());
+  together(context, "tell which parameters have gradients", "all_reduce", {&tensor, 1},
+           Attribute("reduction", "max"));
+  read(context, *tensor, std::as_writable_bytes(std::span(facts)));
+  const int64_t fewest = -facts[has_gradient.size()];
+  if (fewest != facts.back()) {
+    fail(OD_INVALID_ARGUMENT, "one rank has taken ", fewest, " steps and another ", facts.back(),
+         "; every rank must load the checkpoint");
+  }
+  return {facts.begin(), facts.end() - 2};
+}
+
+void average_gradients(Context& context, Outputs gradients) {
+  std::vector<TensorRef> present;
+  std::vector<TensorRef*> places;
+  for (TensorRef& gradient : gradients) {
+    if (!gradient) continue;
+    present.push_back(std::move(gradient));
+    places.push_back(&gradient);
+  }
+  together(context, "average their gradients", "all_reduce", present,
+           Attribute("reduction", "mean"));
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = std::move(present[i]);
+}
+
+}  // namespace opdock::core

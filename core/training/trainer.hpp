@@ -1,0 +1,50 @@
+// A trainer: an optimizer, and its state for each parameter of a block. See od_trainer_*.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "core/training/optimizer.hpp"
+#include "core/training/weights.hpp"
+#include "core/world.hpp"
+
+struct od_trainer {};
+
+namespace opdock::core {
+
+// What a checkpoint keeps of a trainer.
+struct Progress {
+  struct State {
+    // Gives it `count` moments that suit a parameter, which may be new, replaced or moved.
+    void fit(Context& context, const Descriptor& parameter, size_t count);
+
+    int64_t steps = 0;  // in which the parameter had a gradient
+    std::vector<TensorRef> moments;
+  };
+
+  Optimizer optimizer;
+  int64_t steps = 0;
+  std::map<std::string, State, std::less<>> states{};  // by Weight::path
+};
+
+class Trainer : public od_trainer, public registry::Counted<Trainer> {
+ public:
+  Trainer(Context& context, Block& block, Optimizer optimizer);
+
+  void step(Context& context);
+
+  Block& block() const { return *block_; }
+  Progress& progress() { return progress_; }
+
+ private:
+  void descend(Context& context, const Weight& weight, Tensor& gradient);
+  TensorRef settings_on(Context& context, const Device& device, int64_t step);
+
+  BlockRef block_;
+  Progress progress_;
+  TensorRef settings_;               // on the CPU, and rewritten in place
+  TensorRef remote_settings_;        // the same values on a device, if one has needed them
+  std::set<std::string> in_common_;  // the parameters that every rank has had from rank 0
+};
+
+}  // namespace opdock::core
