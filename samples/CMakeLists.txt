@@ -1,4 +1,4 @@
-foreach(source IN ITEMS ring.cpp model.cpp block.c)
+foreach(source IN ITEMS ring.cpp model.cpp train.cpp block.c)
   cmake_path(GET source STEM name)
   add_executable(sample_${name} ${source})
   target_link_libraries(sample_${name} PRIVATE opdock::opdock)

@@ -16,3 +16,7 @@ if(TARGET sample_resnet)
   target_compile_definitions(nn_tests PRIVATE SAMPLE_RESNET="$<TARGET_FILE:sample_resnet>")
   add_dependencies(nn_tests sample_resnet)
 endif()
+
+if(TARGET sample_train)
+  add_test(NAME Samples.CppHostTrainsANetwork COMMAND sample_train)
+endif()
