@@ -36,6 +36,19 @@ TEST_F(Data, ArraysAndSamplesComeInTheSameOrderWithAnyWorkers) {
   EXPECT_EQ(joined(samples.epoch(5, 1)), Numbers(order.begin() + 4, order.end()));
 }
 
+TEST_F(Data, BatchesGoToADeviceAndComeFromOne) {
+  const Session device(kLoadLate);
+  const Numbers order = joined(DataLoader(10, sample, {.shuffle = true}).epoch(0));
+  const LoaderOptions options{.batch_size = 4, .shuffle = true, .workers = 2, .device = "late:0"};
+  const auto arrays = [&](const char* home) {
+    return DataLoader(Value::map({named("x", iota(10).to_device(home))}), options);
+  };
+  for (const DataLoader& loader : {arrays("cpu"), arrays("late:0"), {10, sample, options}}) {
+    EXPECT_EQ(loader.epoch(0).next()["x"].tensor().device(), "late:0");
+    EXPECT_EQ(joined(loader.epoch(0)), order);
+  }
+}
+
 TEST_F(Data, AWorkersErrorNamesItsSampleAndUsesUpOneBatch) {
   const auto faulty = [](int64_t index) {
     if (index == 1) fail(OD_BAD_FILE, "it is torn");
