@@ -207,6 +207,16 @@ def test_random_transforms_depend_on_the_batch_and_not_on_who_makes_it():
     assert od.random.uniform(size=()).item() == callers
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_no_gradient_flows_back_through_a_batch(shuffle):
+    x = od.array(IMAGES)
+    x.attach_grad()
+    with od.record():
+        for dataset in od.ArrayDataset(x), Made(23, lambda i: x[i] * 2), [x]:
+            assert not next(iter(od.DataLoader(dataset, 23, shuffle))).is_tracked
+        assert (x * 2).is_tracked
+
+
 def test_a_datasets_exception_keeps_its_type_and_traceback(workers):
     class Torn(OSError):
         pass
