@@ -24,21 +24,11 @@ struct Affine {
 };
 
 // The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
-struct Moments {
-  Moments(const Tensor& x, const Shape& axes)
-      : average(mean(x, axes, true)),
-        centered(x - average),
-        variance(mean(centered * centered, axes, true)) {}
-
-  Tensor average;
-  Tensor centered;
-  Tensor variance;
-};
-
 Tensor standardized(const Tensor& x, const Shape& axes, double epsilon) {
-  Moments moments(widened(x), axes);
-  moments.centered *= 1 / sqrt(moments.variance + epsilon);
-  return std::move(moments.centered);
+  Tensor centered = widened(x);
+  centered -= mean(centered, axes, true);
+  centered *= 1 / sqrt(mean(centered * centered, axes, true) + epsilon);
+  return centered;
 }
 
 // For a layer whose parameters may not be there to say it.
@@ -68,6 +58,8 @@ class BatchNorm {
       norm.mean_.add_to(block);
       norm.variance_.add_to(block);
       block.set_parameter("num_batches_tracked", zeros({}, DType::kInt64));
+      block.attach_grad("running_mean", GradMode::kNever);
+      block.attach_grad("running_var", GradMode::kNever);
     }
     return block;
   }
@@ -83,14 +75,11 @@ class BatchNorm {
     return widened(per_channel(parameter.of(self, x.extent(1)), x));
   }
 
-  Tensor scale(const Block& self, const Tensor& x, const Tensor& variance) const {
-    const Tensor deviation = sqrt(variance + epsilon_);
-    return affine_.weight ? read(*affine_.weight, self, x) / deviation : 1 / deviation;
-  }
-
   // One multiplication and one addition by constants, which a plan folds into a convolution.
   Tensor by_running_statistics(const Block& self, const Tensor& x) const {
-    const Tensor factor = scale(self, x, read(variance_, self, x));
+    const Tensor deviation = sqrt(read(variance_, self, x) + epsilon_);
+    const Tensor factor =
+        affine_.weight ? read(*affine_.weight, self, x) / deviation : 1 / deviation;
     const Tensor offset = read(mean_, self, x) * factor;
     Tensor y = x * factor;
     y += affine_.bias ? read(*affine_.bias, self, x) - offset : -offset;
@@ -103,17 +92,21 @@ class BatchNorm {
       fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
            ", but a batch's statistics need more than one value for each channel");
     }
-    Shape axes = axes_from(1, x);
-    axes[0] = 0;
-    Moments batch(widened(x), axes);
-    Tensor y = std::move(batch.centered);
-    y *= scale(self, x, batch.variance);
-    if (affine_.bias) y += read(*affine_.bias, self, x);
+    const Tensor wide = widened(x);
+    const auto vector = [&](const std::optional<Parameter>& parameter, int otherwise) {
+      if (!parameter) return broadcast_to(scalar(otherwise, wide), x.extent(1));
+      const Tensor values = parameter->of(self, x.extent(1));
+      check_channels(x, values.elements());
+      return values;
+    };
+    const std::vector<Tensor> results =
+        call_many("batch_norm", 3, {wide, vector(affine_.weight, 1), vector(affine_.bias, 0)},
+                  {{"epsilon", epsilon_}});
     if (is_tracking_) {
       const double unbiased = static_cast<double>(count) / static_cast<double>(count - 1);
-      track(self, x, batch.average, batch.variance * unbiased);
+      track(self, x, results[1].detach(), results[2].detach() * unbiased);
     }
-    return y;
+    return results[0];
   }
 
   void track(const Block& self, const Tensor& x, const Tensor& average,
@@ -123,8 +116,8 @@ class BatchNorm {
         is_cumulative_ ? 1 / cast(batches, average.dtype()) : scalar(momentum_, average);
     const auto moved = [&](const Parameter& parameter, const Tensor& target) {
       const Tensor old = parameter.of(self, x.extent(1));
-      const Tensor blend = per_channel(old, x) * (1 - share) + target * share;
-      return cast(reshape(blend, -1), old.dtype());
+      check_channels(x, old.elements());
+      return cast(old * (1 - share) + target * share, old.dtype());
     };
     const Tensor new_mean = moved(mean_, average);
     const Tensor new_variance = moved(variance_, variance);
