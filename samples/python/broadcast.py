@@ -1,6 +1,7 @@
-"""Adding one element to a large tensor, and the sum that carries a gradient back to that element.
+"""Adding one element to a large tensor, and both gradients.
 
-Axes are merged once, when a kernel is prepared, so both run at the speed of memory.
+The large operand's gradient is the upstream one itself, and the small one's is a single sum. Axes
+are merged once, when a kernel is prepared, so the add and the sum run at the speed of memory.
 """
 
 import timeit
@@ -10,13 +11,21 @@ import numpy as np
 import opdock as od
 
 values = np.random.default_rng(0).random((131072, 10, 10), np.float32)
-a, b = od.array(values), od.array([0.5])
-dy = a  # any upstream gradient will do
+a, b, dy = od.array(values), od.array([0.5]), od.array(values)
+a.attach_grad()
+b.attach_grad()
 
-np.testing.assert_array_equal((a + b).numpy(), values + 0.5)
-db = od.sum_to_shape(dy, b.shape)
-np.testing.assert_allclose(db.numpy(), [values.sum(dtype=np.float64)], rtol=1e-6)
 
-for code, passes in ("a + b", 2), ("od.sum_to_shape(dy, b.shape)", 1):
-    seconds = min(timeit.repeat(code, number=4, globals=globals())) / 4
-    print(f"{code}: {1e3 * seconds:.1f} ms, {passes * values.nbytes / seconds / 1e9:.0f} GB/s")
+def step() -> od.Tensor:
+    with od.record():
+        y = a + b
+    y.backward(dy)
+    return y
+
+
+np.testing.assert_array_equal(step().numpy(), values + 0.5)
+np.testing.assert_allclose(np.asarray(b.grad), [values.sum(dtype=np.float64)], rtol=1e-6)
+assert a.grad is not None and a.grad.storage_id == dy.storage_id
+
+seconds = min(timeit.repeat(step, number=4)) / 4
+print(f"forward and backward: {1e3 * seconds:.1f} ms, {3 * values.nbytes / seconds / 1e9:.0f} GB/s")

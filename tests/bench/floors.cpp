@@ -112,6 +112,18 @@ Trial between_buffers(int64_t count, int threads, Pass pass) {
   }};
 }
 
+Trial reading(int64_t count, bool split) {
+  return between_buffers(count, kThreads, [=](auto in, auto out, int64_t share) {
+    *out = HWY_DYNAMIC_DISPATCH(read_all)(in, share, split);
+  });
+}
+
+Trial adding(int64_t count, bool bypass_cache) {
+  return between_buffers(count, kThreads, [=](auto in, auto out, int64_t share) {
+    HWY_DYNAMIC_DISPATCH(add_one)(in, out, share, bypass_cache);
+  });
+}
+
 }  // namespace
 
 void add_memcpy_floor(Bench& bench, const std::string& name, int64_t bytes) {
@@ -132,21 +144,24 @@ void add_copy_floor(Bench& bench, const std::string& name, int64_t bytes) {
 }
 
 void add_read_floor(Bench& bench, const std::string& name, int64_t count) {
-  for (const bool split : {false, true}) {
-    bench.add(name + (split ? "@4 streams" : "@1 stream"), [=] {
-      return between_buffers(count, kThreads, [=](auto in, auto out, int64_t share) {
-        *out = HWY_DYNAMIC_DISPATCH(read_all)(in, share, split);
-      });
-    });
-  }
+  for (const bool split : {false, true})
+    bench.add(name + (split ? "@4 streams" : "@1 stream"), [=] { return reading(count, split); });
 }
 
 void add_streaming_floor(Bench& bench, const std::string& name, int64_t count) {
   for (const bool bypass_cache : {false, true}) {
-    bench.add(name + (bypass_cache ? "@streaming stores" : "@cached stores"), [=] {
-      return between_buffers(count, kThreads, [=](auto in, auto out, int64_t share) {
-        HWY_DYNAMIC_DISPATCH(add_one)(in, out, share, bypass_cache);
-      });
+    bench.add(name + (bypass_cache ? "@streaming stores" : "@cached stores"),
+              [=] { return adding(count, bypass_cache); });
+  }
+}
+
+void add_streaming_and_read_floor(Bench& bench, const std::string& name, int64_t count) {
+  for (const bool split : {false, true}) {
+    bench.add(name + (split ? "@4 streams" : "@1 stream"), [=] {
+      return Trial{[add = adding(count, true), read = reading(count, split)] {
+        add.run();
+        read.run();
+      }};
     });
   }
 }

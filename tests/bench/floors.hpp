@@ -14,6 +14,8 @@ void add_copy_floor(Bench& bench, const std::string& name, int64_t bytes);
 void add_read_floor(Bench& bench, const std::string& name, int64_t count);
 // out = in + constant, over `count` floats.
 void add_streaming_floor(Bench& bench, const std::string& name, int64_t count);
+// That, and then a read of as many others.
+void add_streaming_and_read_floor(Bench& bench, const std::string& name, int64_t count);
 // That many multiply-adds, in registers.
 void add_arithmetic_floor(Bench& bench, const std::string& name, int64_t multiply_adds);
 

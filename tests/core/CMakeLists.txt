@@ -6,6 +6,7 @@ opdock_add_tests(core
   device_plan_test.cpp
   device_test.cpp
   dispatch_test.cpp
+  gradient_test.cpp
   hook_test.cpp
   host_space_test.cpp
   layout_test.cpp

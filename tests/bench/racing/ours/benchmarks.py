@@ -27,6 +27,7 @@ from racing.peers.work import (
     changes,
     fed_back,
     grow,
+    joined,
     labels_of_epoch,
     noise,
     ring_column,
@@ -167,6 +168,28 @@ def mixed(work: Work) -> Benchmarks:
 
 def stack(work: Work) -> Benchmarks:
     return {"opdock": partial(checked, work, partial(od.stack, tensors(work)))}
+
+
+def broadcast(work: Work) -> Benchmarks:
+    a, b, dy = tensors(work)
+    a.attach_grad()
+    b.attach_grad()
+
+    def prepare(hybridized: bool) -> Benchmark:
+        block = AddAll().hybridize(hybridized)
+
+        def step() -> Array:
+            with od.record():
+                y = block(a, b)
+            y.backward(dy)
+            return y, a.grad, b.grad
+
+        with od.explain() as records:
+            work.check(joined(step()))
+        scratch = max(record.get("scratch_bytes", 0) for record in records)
+        return Benchmark(step, lambda: {"scratch bytes": scratch})
+
+    return {"opdock": partial(prepare, False), "hybridized": partial(prepare, True)}
 
 
 def tiny(work: Work) -> Benchmarks:

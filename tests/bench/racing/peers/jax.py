@@ -4,7 +4,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from racing.peers.work import Array, Trial, Trials, Work, fed_back
+from racing.peers.work import Array, Trial, Trials, Work, fed_back, joined
 
 VERSION = jax.__version__
 
@@ -38,11 +38,18 @@ def stack(work: Work) -> Trials:
 
 
 def broadcast(work: Work) -> Trials:
-    return jitted(jnp.add, *work.inputs)
+    @jax.jit  # type: ignore[untyped-decorator]
+    def step(a: Array, b: Array, dy: Array) -> Array:
+        y, backward = jax.vjp(jnp.add, a, b)
+        return y, *backward(dy)
+
+    placed = jax.device_put(work.inputs)
+    yield Trial("jit", lambda: jax.block_until_ready(step(*placed)), joined)
 
 
 def reduce(work: Work) -> Trials:
     return jitted(partial(jnp.sum, axis=work.axes), *work.inputs)
 
 
-tiny = broadcast
+def tiny(work: Work) -> Trials:
+    return jitted(jnp.add, *work.inputs)

@@ -3,10 +3,10 @@ from collections.abc import Callable
 from functools import partial
 
 import mxnet
-from mxnet import gluon, nd
+from mxnet import autograd, gluon, nd
 
 from racing.peers.timing import Statement
-from racing.peers.work import Array, Trial, Trials, Work, fed_back
+from racing.peers.work import Array, Trial, Trials, Work, fed_back, joined
 
 VERSION = mxnet.__version__
 
@@ -48,4 +48,15 @@ def stack(work: Work) -> Trials:
 
 
 def broadcast(work: Work) -> Trials:
-    return awaited(partial(nd.broadcast_add, *map(nd.array, work.inputs)))
+    a, b, dy = map(nd.array, work.inputs)
+    a.attach_grad()
+    b.attach_grad()
+
+    def step() -> Array:
+        with autograd.record():
+            y = nd.broadcast_add(a, b)
+        y.backward(dy)
+        nd.waitall()
+        return y, a.grad, b.grad
+
+    yield Trial("", step, partial(joined, read=nd.NDArray.asnumpy))

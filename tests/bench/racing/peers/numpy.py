@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 
 from racing.peers.timing import Statement
-from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
+from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow, joined
 
 VERSION = np.__version__
 
@@ -32,7 +32,9 @@ def stack(work: Work) -> Trials:
 
 
 def broadcast(work: Work) -> Trials:
-    return settings(work, np.add, *work.inputs)
+    a, b, dy = work.inputs
+    kept = np.empty_like(a)
+    yield Trial("by hand", lambda: (np.add(a, b, out=kept), dy, dy.sum()), joined)
 
 
 def reduce(work: Work) -> Trials:
@@ -47,5 +49,5 @@ def append(work: Work) -> Trials:
 
 def tiny(work: Work) -> Trials:
     a, b = work.inputs
-    yield from broadcast(work)
+    yield from settings(work, np.add, a, b)
     yield Trial("a + b", Statement("a + b", a=a, b=b))

@@ -58,6 +58,6 @@ def append(work: Work) -> Trials:
 
 identity = partial(settings, graphs.identity)
 stack = partial(settings, graphs.stack)
-broadcast = tiny = partial(settings, graphs.add)
+tiny = partial(settings, graphs.add)
 reduce = partial(settings, graphs.reduce)
 models = partial(settings, lambda work: work.model)

@@ -52,6 +52,6 @@ def ring(work: Work) -> Trials:
 
 
 stack = partial(settings, graphs.stack)
-broadcast = tiny = partial(settings, graphs.add)
+tiny = partial(settings, graphs.add)
 reduce = partial(settings, graphs.reduce)
 models = partial(settings, lambda work: work.model)

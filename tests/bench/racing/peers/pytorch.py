@@ -18,6 +18,7 @@ from racing.peers.work import (
     changes,
     fed_back,
     grow,
+    joined,
     labels_of_epoch,
     run_epoch,
 )
@@ -72,7 +73,17 @@ def stack(work: Work) -> Trials:
 
 
 def broadcast(work: Work) -> Trials:
-    return settings(work, torch.add, *tensors(work))
+    a, b, dy = tensors(work)
+    kept = torch.empty_like(a)
+    yield Trial("by hand", lambda: (torch.add(a, b, out=kept), dy, dy.sum()), joined)
+    operands = a.detach().requires_grad_(), b.detach().requires_grad_()
+
+    def step() -> Array:
+        with torch.enable_grad():
+            y = torch.add(*operands)
+        return y.detach(), *torch.autograd.grad(y, operands, dy)
+
+    yield Trial("autograd", step, joined)
 
 
 def reduce(work: Work) -> Trials:
@@ -110,7 +121,7 @@ def loader(work: Work) -> Trials:
 
 def tiny(work: Work) -> Trials:
     a, b = tensors(work)
-    yield from broadcast(work)
+    yield from settings(work, torch.add, a, b)
     yield Trial("a + b", Statement("a + b", a=a, b=b))
 
 

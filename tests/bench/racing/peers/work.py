@@ -102,9 +102,17 @@ def stack(shape: Shape) -> Work:
     return Work([sample.copy() for sample in batch], batch)
 
 
+def joined(parts: Iterable[Array], read: Callable[[Array], Array] = np.asarray) -> Array:
+    return np.concatenate([read(part).ravel() for part in parts])
+
+
 def broadcast(shape: Shape) -> Work:
-    a, b = noise(shape, 1), noise((1,), 2)
-    return Work([a, b], a + b)
+    """The operands and the upstream gradient. The answer joins the sum and both gradients."""
+    a, b, dy = noise(shape, 1), noise((1,), 2), noise(shape, 3)
+    expected = joined((a + b, dy, dy.sum(dtype=np.float64).astype(np.float32)))
+    tolerance = np.zeros_like(expected)
+    tolerance[-1] = 1e-6 * 0.5 * dy.size
+    return Work([a, b, dy], expected, tolerance)
 
 
 def reduce(shape: Shape, axes: Shape) -> Work:

@@ -1,6 +1,11 @@
-from racing.row import Case, Goal, Row, Target, with_nearby
+from racing.row import FROM_CPP, Case, Goal, Row, Target, with_nearby
 
-PEERS = ("PyTorch", "ONNX Runtime", "OpenVINO", "NumPy", "JAX", "MXNet")
+PEERS = ("PyTorch", "NumPy", "JAX", "MXNet")
+TARGETS = [Target("an add and a read", 1.25)]
+GOALS = [
+    Goal("with both gradients", TARGETS, detail="eager"),
+    Goal("with both gradients", TARGETS, "hybridized", "hybridized"),
+]
 
 ROW = Row(
     "broadcast",
@@ -8,10 +13,12 @@ ROW = Row(
         Case(
             f"{shape} + (1)",
             {"shape": shape},
-            [Goal("forward", [Target("streaming add", 1.25)])],
+            GOALS,
             peers=() if nearby else PEERS,
+            beside=(FROM_CPP,),
             nearby=nearby,
         )
         for shape, nearby in with_nearby((131072, 10, 10))
     ],
+    from_python=True,
 )
