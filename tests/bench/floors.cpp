@@ -159,8 +159,8 @@ void add_streaming_and_read_floor(Bench& bench, const std::string& name, int64_t
   for (const bool split : {false, true}) {
     bench.add(name + (split ? "@4 streams" : "@1 stream"), [=] {
       return Trial{[add = adding(count, true), read = reading(count, split)] {
-        add.run();
-        read.run();
+        add.step();
+        read.step();
       }};
     });
   }
