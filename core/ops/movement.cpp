@@ -17,15 +17,6 @@ void infer_copy(Inference& call) {
       x, call.has("layout") ? Layout::parse(call.string("layout"), x.rank()) : x.layout()));
 }
 
-// Moves between devices are recorded as copies too. A layout need not be undone: any will do.
-void derive_copy(Derivation& call) {
-  const Tensor gradient = call.upstream();
-  const od_device* home = call.input(0).device();
-  const od_device* here = gradient.desc().device();
-  const bool stays = here == home || (here->flags & home->flags & OD_DEVICE_HOST) != 0;
-  call.set(0, stays ? gradient : gradient.to_device(home->name));
-}
-
 void infer_concat(Inference& call) {
   Shape shape = copy_of(call.input(0).shape());
   const int axis = resolve_axis(call.integer("axis"), shape);
@@ -169,7 +160,7 @@ void add_movement(Registrar& registrar) {
                            .attributes = {{"layout", OD_STRING}},
                            .flags = OD_OP_MOVES_DATA,
                            .infer = infer_copy,
-                           .gradient = derive_copy,
+                           .gradient = pass_through,
                            .saves = {kSavesNothing}});
   add_operator(registrar, {.name = "concat",
                            .summary = "Joins tensors along an axis",

@@ -14,7 +14,7 @@ foreach(fault IN ITEMS
     sound declines crash crash_on_load exit hang
     wrong_value second_offer nan reversed_view overrun underrun gap padding input unwritten
     reads_output scratch race in_place allocation lock system_call prepare_leak
-    own_operator fusion block pool
+    own_operator gradient_rule backward fusion block pool
     upload_offset download_offset out_of_memory buffer_leak device_leak order queue_wait event)
   opdock_add_plugin(faulty_${fault} faulty.c)
   target_compile_definitions(opdock_faulty_${fault} PRIVATE FAULT="${fault}")

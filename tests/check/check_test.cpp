@@ -76,6 +76,8 @@ constexpr Fault kFaults[] = {
     {"lock", kRagged, "OD_OFFER_REAL_TIME, but its run locks (pthread_mutex_lock)"},
     {"prepare_leak", kRagged, "each prepare and destroy leaks"},
     {"own_operator", "kernel/faulty.decay/loop/float32/ragged", "but should be"},
+    {"gradient_rule", "gradient/faulty.decay", "but finite differences give"},
+    {"backward", "backward/cpu/subtract", "the gradient of input 1: element"},
     {"fusion", "fusions/cpu/float32/map-*", "hybridized: element"},
     {"block", "block", "but should be"},
     {"pool", "pool", "task 0 of 1 had run 0 times"},
@@ -112,8 +114,9 @@ INSTANTIATE_TEST_SUITE_P(Each, CheckFinds, ::testing::ValuesIn(kFaults),
 
 TEST_F(Check, PassesThePluginWithoutAFaultAndCoversAllItsParts) {
   const Json report = report_on(faulty("sound"), 0);
-  for (const char* group : {"kernel/relu/loop", "kernel/faulty.decay/loop", "fusions/cpu",
-                            "block/faulty.Tanh", "pool/serial", "space/slow"}) {
+  for (const char* group :
+       {"kernel/relu/loop", "kernel/faulty.decay/loop", "gradient/faulty.decay", "backward/cpu",
+        "fusions/cpu", "block/faulty.Tanh", "pool/serial", "space/slow"}) {
     EXPECT_GT(row_of(report, group)["passed"], 0) << group;
   }
   const Json relu = row_of(report, "kernel/relu/loop");

@@ -153,6 +153,20 @@ static od_error* decompose(void* state, od_context* context, const od_signature*
   return error;
 }
 
+static od_error* gradient(void* state, od_context* context, const od_derivation* derivation,
+                          od_tensor** gradients) {
+  (void)state;
+  const od_operator* multiply = NULL;
+  od_tensor* factors[] = {NULL, derivation->upstream[0]};
+  od_error* error = api->runtime_operator(api->context_runtime(context), "multiply", &multiply);
+  if (error != NULL) return error;
+  error =
+      call_unary(context, HAS(gradient_rule) ? "abs" : "negative", derivation->outputs[0], factors);
+  if (error == NULL) error = api->call(context, multiply, factors, 2, NULL, 0, gradients, 1);
+  api->tensor_release(factors[0]);
+  return error;
+}
+
 static od_error* claim(void* state, const od_graph* graph, od_claims* claims) {
   (void)state;
   for (int32_t last = 0; last < graph->node_count; ++last) {
@@ -296,6 +310,8 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
                           .run = run,
                           .destroy = destroy};
   api->register_kernel(registrar, &kernel);
+  kernel.op = "negative"; /* which it is not, and which the gradient of subtract calls */
+  if (HAS(backward)) api->register_kernel(registrar, &kernel);
   kernel.op = "faulty.decay";
   api->register_kernel(registrar, &kernel);
   api->register_operator(registrar, &(od_operator_def){.struct_size = sizeof(od_operator_def),
@@ -303,7 +319,8 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
                                                        .min_inputs = 1,
                                                        .max_inputs = 1,
                                                        .infer = infer,
-                                                       .decompose = decompose});
+                                                       .decompose = decompose,
+                                                       .gradient = gradient});
   api->register_fuser(registrar, &(od_fuser_def){sizeof(od_fuser_def), 0, "decays", NULL, claim});
   api->register_block_type(
       registrar, &(od_block_type_def){sizeof(od_block_type_def), 0, "faulty.Tanh", NULL, make});

@@ -27,20 +27,6 @@ void put(Array& array, int64_t index, T value) {
   std::memcpy(&array.bytes[index * size], &value, size);
 }
 
-double real_at(const Array& array, int64_t index) {
-  if (array.dtype == DType::kFloat32) return get<float>(array, index);
-  if (array.dtype == DType::kFloat64) return get<double>(array, index);
-  const auto bits = get<uint16_t>(array, index);
-  return array.dtype == DType::kFloat16 ? from_float16(bits) : from_bfloat16(bits);
-}
-
-void put_real(Array& array, int64_t index, double value) {
-  const auto single = static_cast<float>(value);
-  if (array.dtype == DType::kFloat64) return put(array, index, value);
-  if (array.dtype == DType::kFloat32) return put(array, index, single);
-  put(array, index, array.dtype == DType::kFloat16 ? to_float16(single) : to_bfloat16(single));
-}
-
 std::string words_at(const Array& array, int64_t index) {
   if (array.dtype == DType::kFloat64) return fmt::format("{}", real_at(array, index));
   if (is_float(array.dtype)) return fmt::format("{}", static_cast<float>(real_at(array, index)));
@@ -83,6 +69,20 @@ Array Array::of(const Tensor& tensor) {
   Array array{tensor.dtype(), tensor.shape(), Bytes(tensor.desc().bytes())};
   tensor.read(array.bytes);
   return array;
+}
+
+double real_at(const Array& array, int64_t index) {
+  if (array.dtype == DType::kFloat32) return get<float>(array, index);
+  if (array.dtype == DType::kFloat64) return get<double>(array, index);
+  const auto bits = get<uint16_t>(array, index);
+  return array.dtype == DType::kFloat16 ? from_float16(bits) : from_bfloat16(bits);
+}
+
+void put_real(Array& array, int64_t index, double value) {
+  const auto single = static_cast<float>(value);
+  if (array.dtype == DType::kFloat64) return put(array, index, value);
+  if (array.dtype == DType::kFloat32) return put(array, index, single);
+  put(array, index, array.dtype == DType::kFloat16 ? to_float16(single) : to_bfloat16(single));
 }
 
 Array draw(DType dtype, const Shape& shape, Range range, Random& random, bool is_exact) {

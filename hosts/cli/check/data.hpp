@@ -36,6 +36,10 @@ struct Array {
   Tensor tensor() const { return array(dtype, shape, bytes.empty() ? nullptr : bytes.data()); }
 };
 
+// An element of an array of floats.
+double real_at(const Array& array, int64_t index);
+void put_real(Array& array, int64_t index, double value);
+
 struct Range {
   double low = -2;
   double high = 2;

@@ -226,8 +226,8 @@ void check_plugin(const Options& options, Runner& runner) {
   setenv("OMP_WAIT_POLICY", "passive", 0);
   std::unique_ptr<Lab> lab;
   runner.run_always("load", [&] { lab = std::make_unique<Lab>(set_up(options, runner)); });
-  for (const auto suite :
-       {check_pools, check_spaces, check_operators, check_fusions, check_block_types}) {
+  for (const auto suite : {check_pools, check_spaces, check_operators, check_gradients,
+                           check_fusions, check_block_types}) {
     suite(*lab);
   }
   runner.run_always("unload", [&] { lab.reset(); });

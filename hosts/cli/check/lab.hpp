@@ -42,6 +42,7 @@ void demand_equal(const Array& got, const Array& expected, Tolerance tolerance,
                   const std::string& what);
 
 void check_operators(const Lab& lab);
+void check_gradients(const Lab& lab);
 void check_fusions(const Lab& lab);
 void check_block_types(const Lab& lab);
 void check_spaces(const Lab& lab);

@@ -90,8 +90,9 @@ class Tally {
       has_kernels = has_kernels || group.name.starts_with("kernel/");
       ran_kernels = ran_kernels || (group.name.starts_with("kernel/") && group.passed > 0);
       if (group.passed + group.failed == 0) {
-        const bool is_guess =
-            group.name.starts_with("block/") || group.name.starts_with("operator/");
+        const bool is_guess = group.name.starts_with("block/") ||
+                              group.name.starts_with("operator/") ||
+                              group.name.starts_with("gradient/");
         notes_.insert(text(group.name, ": it took no case", is_guess ? "; it may need --set" : ""));
       }
       coverage.push_back(Value::map(

@@ -32,6 +32,19 @@ std::vector<Tensor> decompose(const Signature& call, const std::vector<Tensor>& 
   return {cast(x / rms * inputs[1], dtype)};
 }
 
+// The gradient rule. Only what is wanted is made, and the runtime sums the gain's over the rows.
+void derive(Derivation& call) {
+  const DType dtype = call.output().dtype();
+  const Tensor x = cast(call.saved_input(0), dtype == DType::kFloat64 ? dtype : DType::kFloat32);
+  const Tensor rms = sqrt(mean(x * x, -1, true) + call.real("eps"));
+  const Tensor unit = x / rms;
+  call.set(0, [&] {
+    const Tensor scaled = call.upstream() * call.saved_input(1);
+    return (scaled - unit * mean(scaled * unit, -1, true)) / rms;
+  });
+  call.set(1, [&] { return call.upstream() * unit; });
+}
+
 class Rows {
  public:
   // It offers plain layouts whatever it is given: the dispatcher converts, and charges for that.
@@ -90,7 +103,9 @@ void add_all(Registrar& registrar) {
                            .attributes = {{"eps", OD_FLOAT, kDefaultEps}},
                            .weights = 0b10,
                            .infer = infer,
-                           .decompose = decompose});
+                           .decompose = decompose,
+                           .gradient = derive,
+                           .saves = {saves_input(0) | saves_input(1), saves_input(0)}});
   registrar.add_kernel<Rows>("acme.rms_norm", "rows");
   add_block_type(registrar, "acme.RmsNorm", make_block);
 }
