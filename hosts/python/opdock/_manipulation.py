@@ -23,6 +23,7 @@ _roll = Operator("roll")
 _scatter = Operator("scatter")
 _slice = Operator("slice")
 _slice_axis = Operator("slice_axis")
+_split = Operator("split")
 _squeeze = Operator("squeeze")
 _stack = Operator("stack")
 _take_along_axis = Operator("take_along_axis")
@@ -121,7 +122,9 @@ def stack(
 
 def unstack(x: TensorLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join into `x`."""
-    return tuple(moveaxis(x, axis, 0))
+    x = tensor(x)
+    count = x.shape[resolve_axis(axis, x)]
+    return tuple(_squeeze(part, axes=axis) for part in split(x, count, axis)) if count else ()
 
 
 def split(x: TensorLike, /, indices_or_sections: Ints, axis: int = 0) -> list[Tensor]:
@@ -134,7 +137,10 @@ def split(x: TensorLike, /, indices_or_sections: Ints, axis: int = 0) -> list[Te
         if parts <= 0 or extent % parts != 0:
             raise ValueError(f"split: axis {axis} of shape {x.shape} has no {parts} equal parts")
         cuts = tuple(extent // parts * i for i in range(1, parts))
-    return [_slice(x, begin=a, end=b, axes=axis) for a, b in pairwise((0, *cuts, extent))]
+    bounds = list(pairwise((0, *cuts, extent)))
+    if cuts and all(a <= b for a, b in bounds):  # as one call, its gradient is one concat
+        return list(_split(x, sizes=[b - a for a, b in bounds], axis=axis))
+    return [_slice(x, begin=a, end=b, axes=axis) for a, b in bounds]
 
 
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
