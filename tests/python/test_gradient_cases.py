@@ -110,6 +110,11 @@ def test_each_gradient_has_its_operands_dtype(hybridized):
     assert [(g.dtype, g.tolist()) for g in found] == [(od.float16, [4, 5]), (od.float64, [1, 2])]
 
 
+def test_a_gradient_returns_from_another_device():
+    (found,) = gradients(lambda x: x.to(device="cpu_pinned") * 2, attached([1, 2]))
+    assert (found.device, found.tolist()) == ("cpu", [2, 2])
+
+
 def test_an_integer_base_loses_no_precision():
     (found,) = gradients(lambda b: od.pow(od.array([3], "int32"), b), attached([2]))
     assert found.item() == pytest.approx(9 * np.log(3), rel=1e-14)
@@ -131,7 +136,7 @@ def explained_backward(function, x, upstream=None):
     with od.explain() as records:
         (gradient,) = od.grad(results, [x], upstream)
     counted = {name: count - before[name] for name, count in od.counters().items()}
-    return gradient, [r["op"] for r in records if r["how"] != "view"], counted
+    return gradient, [r["op"] for r in records if r["how"] == "kernel"], counted
 
 
 def images(layout):
@@ -189,6 +194,12 @@ def test_movement_keeps_the_layout_and_moves_each_byte_once(name, layout):
 def test_a_slice_restores_the_layout_that_a_sum_forgets(function):
     gradient, _, counted = explained_backward(lambda x: function(x).sum(), images("nChw8c"))
     assert (str(gradient.layout), counted["reorders"]) == ("nChw8c", 0)
+
+
+def test_the_gradient_of_many_rows_is_one_concat():
+    x = attached(np.arange(600).reshape(300, 2))
+    gradient, kernels, _ = explained_backward(od.unstack, x)
+    assert (gradient.tolist(), kernels) == (x.tolist(), ["concat"])
 
 
 SAVES = {

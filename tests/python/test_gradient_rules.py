@@ -125,7 +125,7 @@ for used in (1,), (0, 2), (1, 2):
     )
 
 called("copy", "", X)
-case("copy", "to", lambda x: x.to(layout="nChw4c").to(device="cpu_pinned") * 2, X)
+case("copy", "to", lambda x: x.to(layout="nChw4c") * 2, X)
 called("concat", "", X, (2, 0, 2, 3), (2, 3, 2, 3), axis=1)
 case("concat", "twice", lambda a, b: od.concat([a, b, a], axis=-1), X, (2, 11, 2, 1))
 case("concat", "appended", lambda a: od.concat([od.concat([od.concat([a, a]), a]), a])[1:], X)
@@ -136,7 +136,7 @@ for mode in "constant", "edge", "reflect", "wrap":
 
 PICKS = np.array([[9, 2, -2], [0, 2, 2]])
 case("gather", "", lambda x: ops.gather(x, PICKS, axis=1), X)
-case("gather", "scalar", lambda x: ops.gather(x, np.int32(1), axis=-1), X)
+case("gather", "scalar", lambda x: ops.gather(x, od.array(1, "int32"), axis=-1), X)
 case("gather", "empty", lambda x: ops.gather(x, PICKS[:0], axis=1), X)
 for how in "none", "add", "multiply", "max", "min":
     for label, shape in ("", (2, 2, 3, 2, 3)), ("_broadcast", (3, 1, 3)):
@@ -193,7 +193,7 @@ called("broadcast_from", "", X)
 def view(values):
     """Transposed, reversed and with gaps."""
     if values.ndim == 0:
-        return od.array([0, values])[1]
+        return od.array(np.array([0, values]))[1]
     return od.permute_dims(od.array(np.repeat(values.T[::-1], 2, axis=0))[::-2])
 
 
