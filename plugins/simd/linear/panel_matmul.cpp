@@ -8,7 +8,7 @@ namespace {
 
 // Measured on one core, in the cycles of cycles_ns.
 constexpr double kTileCycles = 20;
-constexpr double kPackCyclesPerFloat = 0.25;
+constexpr double kPackCyclesPerFloat = 0.05;
 constexpr int64_t kLongestSum = 1024;
 
 // Of `count` things in `parts` nearly equal pieces.
@@ -27,8 +27,9 @@ double serial_ns(const Signature& call) {
       terms * vector_cycles * rows * ceil_div(columns, tiles.lanes) +
       kTileCycles * ceil_div(rows, PanelTiles::kRows) * ceil_div(columns, tiles.width) +
       kPackCyclesPerFloat * terms * columns;
-  return cycles_ns(call.machine(), cycles) +
-         common::traffic_ns(call.machine(), static_cast<double>(call.output().bytes()));
+  // Neither packing nor storing overlaps with the arithmetic.
+  const auto bytes = static_cast<double>(call.input(1).bytes() + call.output().bytes());
+  return cycles_ns(call.machine(), cycles) + common::traffic_ns(call.machine(), bytes);
 }
 
 }  // namespace
