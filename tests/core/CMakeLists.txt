@@ -19,6 +19,7 @@ opdock_add_tests(core
   reload_test.cpp
   safetensors_test.cpp
   tensor_test.cpp
+  trainer_test.cpp
   view_test.cpp)
 find_package(nlohmann_json CONFIG REQUIRED)
 target_link_libraries(core_tests PRIVATE nlohmann_json::nlohmann_json)

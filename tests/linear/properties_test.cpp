@@ -157,6 +157,15 @@ TEST_P(Linear, MatmulMatchesTheModel) {
   });
 }
 
+TEST_P(Linear, PanelMatmulMatchesTheModel) {
+  for_seeds("matmul", "panels", [&](Draw& draw) {
+    dtype_ = DType::kFloat32;
+    const Array a = draw.array({draw.between(12, 60), draw.among({1, 3, 33, 64, 300})});
+    const Array b = draw.array({a.shape[1], draw.between(16, 90)});
+    check(draw, "matmul", {place(draw, a, 1), place(draw, b, 1)}, {}, model_matmul(a, b));
+  });
+}
+
 TEST_P(Linear, SumsTooLongForTheCacheMatchTheModel) {
   const Session session(pinned("matmul", GetParam().name));
   Draw draw(1);
