@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/fixtures.hpp"
 #include "opdock/train.hpp"
 
