@@ -117,6 +117,19 @@ def test_tied_parameters_are_updated_once_and_stay_tied(hybridized, tmp_path):
             trainer.load(tmp_path / "tied")
 
 
+def test_two_names_in_one_block_stay_tied():
+    net = od.Block()
+    net.a = od.ones(2)
+    net.b = net.a
+    trainer = od.Trainer(net, "sgd", lr=0.25)
+    for expected in (0.5, 0):
+        with od.record():
+            y = net.a + net.b
+        y.backward()
+        trainer.step()
+        assert net.a.tolist() == net.b.tolist() == [expected] * 2
+
+
 def test_frozen_parameters_stay_and_can_be_thawed(hybridized):
     net = mlp(hybridized=hybridized)
     net.freeze("0")
