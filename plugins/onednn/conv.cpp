@@ -1,3 +1,4 @@
+#include "common/conv_cost.hpp"
 #include "common/cost.hpp"
 #include "common/openmp.hpp"
 #include "onednn/primitive.hpp"
@@ -59,7 +60,8 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
                             : narrow             ? 0.85
                                                  : 0.97;
   constexpr double kSetUpNs = 5000;
-  return kSetUpNs + common::compute_ns(machine, flops_of(call) * padding, efficiency) +
+  const double slowdown = common::slowdown_in_batches(machine, call.input(1), call.output());
+  return kSetUpNs + slowdown * common::compute_ns(machine, flops_of(call) * padding, efficiency) +
          traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) : 0);
 }
 

@@ -1,5 +1,7 @@
 #include "simd/layers/winograd_weights.hpp"
 
+#include <cstring>
+
 #include "common/cost.hpp"
 #include "simd/layers/routines.hpp"
 #include "simd/linear/grid.hpp"
@@ -8,13 +10,18 @@ namespace opdock::simd::layers {
 namespace {
 
 constexpr int kTaps = 3;
-// Filters are taken so many at a time, in loops that the compiler vectorizes.
-constexpr int kBatch = 8;
+// Filters are taken so many at a time, as the vector that every instruction set has.
+constexpr int kBatch = 4;
+struct Batch {
+  float __attribute__((vector_size(kBatch * sizeof(float)))) lanes;
+};
+// The points lie in the same cache sets, so each is read or written in runs of so many floats.
+constexpr int64_t kRun = 144;
 
 template <size_t kRows, size_t kColumns>
 using Matrix = std::array<std::array<float, kColumns>, kRows>;
 template <size_t kSide>
-using Square = std::array<std::array<std::array<float, kBatch>, kSide>, kSide>;
+using Square = std::array<std::array<Batch, kSide>, kSide>;
 
 constexpr float kA = kPointA;
 constexpr float kB = kPointB;
@@ -33,26 +40,28 @@ constexpr Matrix<kTaps, kPatch> kToTaps{{{kAtZero, 0, 0, 0, 0, 0},
                                          {0, kAtA / (2 * kA), -kAtA / (2 * kA), 0, 0, 0},
                                          {0, 0, 0, 0, 0, 1}}};
 
-// matrix * square * transpose(matrix)
-template <size_t kTo, size_t kFrom>
-Square<kTo> sandwich(const Matrix<kTo, kFrom>& matrix, const Square<kFrom>& square) {
-  Square<kTo> result;
-  for (size_t i = 0; i < kTo; ++i) {
-    std::array<std::array<float, kBatch>, kFrom> line{};
-    for (size_t k = 0; k < kFrom; ++k) {
-      for (size_t j = 0; j < kFrom; ++j) {
-        for (int f = 0; f < kBatch; ++f) line[j][f] += matrix[i][k] * square[k][j][f];
+// transpose(matrix * lines). Unrolled, so that the zeros of the matrix cost nothing.
+template <auto& kMatrix, size_t kRows, size_t kColumns>
+auto turned(const std::array<std::array<Batch, kColumns>, kRows>& lines) {
+  std::array<std::array<Batch, kMatrix.size()>, kColumns> result;
+  for (size_t j = 0; j < kColumns; ++j) {
+#pragma GCC unroll 6
+    for (size_t i = 0; i < kMatrix.size(); ++i) {
+      Batch sum{};
+#pragma GCC unroll 6
+      for (size_t k = 0; k < kRows; ++k) {
+        if (kMatrix[i][k] != 0) sum.lanes += kMatrix[i][k] * lines[k][j].lanes;
       }
-    }
-    for (size_t j = 0; j < kTo; ++j) {
-      std::array<float, kBatch> sum{};
-      for (size_t k = 0; k < kFrom; ++k) {
-        for (int f = 0; f < kBatch; ++f) sum[f] += matrix[j][k] * line[k][f];
-      }
-      result[i][j] = sum;
+      result[j][i] = sum;
     }
   }
   return result;
+}
+
+// matrix * square * transpose(matrix)
+template <auto& kMatrix, size_t kSide>
+Square<kMatrix.size()> sandwich(const Square<kSide>& square) {
+  return turned<kMatrix>(turned<kMatrix>(square));
 }
 
 bool is_3x3(const DescView& weight) {
@@ -65,7 +74,7 @@ class Packing {
   static void query(Query& query) {
     const bool packs = query.output().is_opaque();
     const DescView packed = packs ? query.output() : query.input(0);
-    if (!packed.is_opaque() || !is_3x3(packed) || routines().column_width() < kBatch ||
+    if (!packed.is_opaque() || !is_3x3(packed) || routines().lanes < kBatch ||
         packed.opaque() != winograd_layout(packed).opaque()) {
       return query.decline("it converts only weights for Winograd");
     }
@@ -86,14 +95,26 @@ class Packing {
 
   void run(const Frame& frame) const {
     frame.parallel_for(threads_, [&](int thread) {
+      std::array<float, kPatchPoints * kRun> run;
       const auto mine = linear::Interval{0, ceil_div(filters_, width_)}.share(thread, threads_);
       for (int64_t column = mine.begin; column < mine.end; ++column) {
-        for (int64_t at = 0; at < point_floats_; at += kBatch) {
-          const int64_t points = column * kPatchPoints * point_floats_ + at;
-          const int64_t filter = column * width_ + at % width_;
-          packs_
-              ? pack(frame.input<float>(0), filter, at / width_, frame.output<float>() + points)
-              : unpack(frame.input<float>(0) + points, filter, at / width_, frame.output<float>());
+        for (int64_t at = 0; at < point_floats_; at += kRun) {
+          const int64_t count = std::min(kRun, point_floats_ - at);
+          const int64_t start = column * kPatchPoints * point_floats_ + at;
+          for (int point = 0; !packs_ && point < kPatchPoints; ++point) {
+            std::copy_n(frame.input<float>(0) + start + point * point_floats_, count,
+                        &run[point * kRun]);
+          }
+          for (int64_t i = 0; i < count; i += kBatch) {
+            const int64_t filter = column * width_ + (at + i) % width_;
+            const int64_t channel = (at + i) / width_;
+            packs_ ? pack(frame.input<float>(0), filter, channel, &run[i])
+                   : unpack(&run[i], filter, channel, frame.output<float>());
+          }
+          for (int point = 0; packs_ && point < kPatchPoints; ++point) {
+            std::copy_n(&run[point * kRun], count,
+                        frame.output<float>() + start + point * point_floats_);
+          }
         }
       }
     });
@@ -109,6 +130,7 @@ class Packing {
   void for_each_tap(int64_t first, int64_t channel, const Visit& visit) const {
     for (int f = 0; channel < channels_ && f < kBatch && first + f < filters_; ++f) {
       const int64_t start = ((first + f) * channels_ + channel) * kTaps * kTaps;
+#pragma GCC unroll 9
       for (int tap = 0; tap < kTaps * kTaps; ++tap) visit(tap / kTaps, tap % kTaps, f, start + tap);
     }
   }
@@ -116,22 +138,22 @@ class Packing {
   void pack(const float* plain, int64_t filter, int64_t channel, float* target) const {
     Square<kTaps> taps{};
     for_each_tap(filter, channel,
-                 [&](int i, int j, int f, int64_t at) { taps[i][j][f] = plain[at]; });
-    const Square<kPatch> points = sandwich(kToPoints, taps);
+                 [&](int i, int j, int f, int64_t at) { taps[i][j].lanes[f] = plain[at]; });
+    const Square<kPatch> points = sandwich<kToPoints>(taps);
+#pragma GCC unroll 36
     for (int point = 0; point < kPatchPoints; ++point) {
-      std::ranges::copy(points[point / kPatch][point % kPatch], target + point * point_floats_);
+      std::memcpy(target + point * kRun, &points[point / kPatch][point % kPatch], sizeof(Batch));
     }
   }
 
   void unpack(const float* source, int64_t filter, int64_t channel, float* plain) const {
     Square<kPatch> points;
     for (int point = 0; point < kPatchPoints; ++point) {
-      std::copy_n(source + point * point_floats_, kBatch,
-                  points[point / kPatch][point % kPatch].data());
+      std::memcpy(&points[point / kPatch][point % kPatch], source + point * kRun, sizeof(Batch));
     }
-    const Square<kTaps> taps = sandwich(kToTaps, points);
+    const Square<kTaps> taps = sandwich<kToTaps>(points);
     for_each_tap(filter, channel,
-                 [&](int i, int j, int f, int64_t at) { plain[at] = taps[i][j][f]; });
+                 [&](int i, int j, int f, int64_t at) { plain[at] = taps[i][j].lanes[f]; });
   }
 
   bool packs_;

@@ -1,5 +1,7 @@
 #include "simd/linear/conv.hpp"
 
+#include "common/conv_cost.hpp"
+
 namespace opdock::simd::linear {
 namespace {
 
@@ -26,7 +28,8 @@ void DirectConv::query(Query& query) {
   Desc y = window_output(query, x);
   const auto offer = [&](const Desc& weights) {
     Offer made{
-        .cost_ns = choose_strategy(product_of(query, x, weights, y), query.machine()).cost_ns,
+        .cost_ns = choose_strategy(product_of(query, x, weights, y), query.machine()).cost_ns *
+                   common::slowdown_in_batches(query.machine(), weights, y),
         .flags = OD_OFFER_REAL_TIME | (roles.residual >= 0 ? OD_OFFER_IN_PLACE : 0),
         .inputs = {x, weights},
         .outputs = {y}};
