@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import opdock as od
+from racing.ours import resnet
 from racing.peers.timing import Statement
 from racing.peers.work import (
     MLP_DROPOUT,
@@ -30,6 +31,7 @@ from racing.peers.work import (
     joined,
     labels_of_epoch,
     noise,
+    outcome,
     ring_column,
     run_epoch,
 )
@@ -271,3 +273,18 @@ def start(work: Work) -> Benchmarks:
         name: partial(checked, work, partial(subprocess.call, [sys.executable, "-c", program]))
         for name, program in programs.items()
     }
+
+
+def train(work: Work) -> Benchmarks:
+    images, labels, first = work.inputs
+
+    def prepare(hybridized: bool) -> Benchmark:
+        net = resnet.resnet18()
+        net.set_parameters(first)
+        net.hybridize(hybridized)
+        step = resnet.training_step(net, od.array(images), od.array(labels))
+        work.check(outcome(step(), first, net.parameters()))
+        reorders = rise("reorders")
+        return Benchmark(step, lambda: {"reorders": reorders()}, steps=1)
+
+    return {"opdock/eager": partial(prepare, False), "opdock/hybridized": partial(prepare, True)}

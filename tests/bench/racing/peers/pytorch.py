@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from racing.peers import torch_resnet
 from racing.peers.timing import Statement
 from racing.peers.work import (
     MLP_DROPOUT,
@@ -20,6 +21,7 @@ from racing.peers.work import (
     grow,
     joined,
     labels_of_epoch,
+    outcome,
     run_epoch,
 )
 
@@ -157,3 +159,17 @@ def mlp(work: Work) -> Trials:
     yield trial("fused optimizer", True, False)
     torch.compiler.reset()
     yield trial("compiled", True, True)
+
+
+def train(work: Work) -> Trials:
+    images, labels, start = work.inputs
+
+    def trial(setting: str, layout: torch.memory_format) -> Trial:
+        net = torch_resnet.resnet18(images.shape[1])
+        net.load_state_dict({name: torch.from_numpy(value) for name, value in start.items()})
+        x = torch.from_numpy(images).contiguous(memory_format=layout)
+        step = torch_resnet.training_step(net.to(memory_format=layout), x, torch.from_numpy(labels))
+        return Trial(setting, step, lambda loss: outcome(loss, start, torch_resnet.state_of(net)))
+
+    yield trial("eager", torch.contiguous_format)
+    yield trial("channels last", torch.channels_last)

@@ -1,7 +1,7 @@
 # mypy: disable-error-code="import-not-found"
 """Each row's inputs and right answer, from the parameters of one of its cases."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -225,3 +225,25 @@ def models(model: str, threads: Shape) -> Work:
     x, expected = np.load(f"{model}/input.npy"), np.load(f"{model}/expected.npy")
     tolerance = 1e-4 * abs(expected).max()
     return Work([x], expected, tolerance, model=f"{model}/model.onnx", threads=threads[0])
+
+
+CLASSES = 1000
+SGD: dict[str, Any] = {"lr": 0.01, "momentum": 0.9}
+
+
+def outcome(loss: float, start: Mapping[str, Array], end: Mapping[str, Array]) -> Array:
+    """The loss of a step, and then a row for each parameter: how it moved along random axes."""
+    axes = noise((max(value.size for value in start.values()), 8))
+    moves = [(np.asarray(end[name]) - value).ravel() for name, value in sorted(start.items())]
+    return np.stack([np.full(8, loss), *(move @ axes[: move.size] for move in moves)])
+
+
+def train(folder: str) -> Work:
+    """The images, the labels, and a map of the first parameters."""
+    batch, expected = np.load(f"{folder}/batch.npz"), np.load(f"{folder}/expected.npy")
+    # A rounding that flips a relu or a maximum shows in the gradients of all the layers before it:
+    # PyTorch's two layouts differ by 4%.
+    tolerance = 0.1 * abs(expected).max(axis=1, keepdims=True)
+    tolerance[0] = 1e-4
+    start = dict(np.load(f"{folder}/start.npz"))
+    return Work([batch["images"], batch["labels"], start], expected, tolerance)

@@ -15,6 +15,7 @@ from racing.rows import (
     stack,
     start,
     tiny,
+    train,
 )
 
 MODULES = (
@@ -29,6 +30,7 @@ MODULES = (
     cut,
     loader,
     mlp,
+    train,
     models,
     plan,
     start,
