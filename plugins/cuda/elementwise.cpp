@@ -35,6 +35,7 @@ constexpr std::pair<std::string_view, MapOp> kOperators[] = {
     {"maximum", kMaximum},
     {"minimum", kMinimum},
     {"prelu", kPrelu},
+    {"gate", kGate},
     {"equal", kEqual},
     {"not_equal", kNotEqual},
     {"less", kLess},

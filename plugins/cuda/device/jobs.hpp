@@ -17,8 +17,8 @@ void check_status(int status, const char* doing);
 enum class MapOp {
   kCast, kNegative, kAbs, kSign, kRelu, kFloor, kCeil, kRound, kSqrt, kExp, kLog, kTanh, kSigmoid,
   kErf, kSin, kCos, kIsNan, kNot, kAdd, kSubtract, kMultiply, kDivide, kFloorDivide, kRemainder,
-  kPow, kMaximum, kMinimum, kPrelu, kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual,
-  kAnd, kOr, kXor, kWhere,
+  kPow, kMaximum, kMinimum, kPrelu, kGate, kEqual, kNotEqual, kLess, kLessEqual, kGreater,
+  kGreaterEqual, kAnd, kOr, kXor, kWhere,
 };
 // clang-format on
 

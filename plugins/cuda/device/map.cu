@@ -94,6 +94,7 @@ __device__ __forceinline__ void apply(MapOp op, T (&a)[kLanes], const T (&b)[kLa
       OD_LANES(kIsNan, x != x)
       OD_LANES(kDivide, x / y)
       OD_LANES(kPrelu, x < 0 ? x * y : x)
+      OD_LANES(kGate, y <= 0 ? 0 : x)
       default:
         break;
     }
