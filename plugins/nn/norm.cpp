@@ -95,7 +95,7 @@ class BatchNorm {
     const Tensor wide = widened(x);
     const auto vector = [&](const std::optional<Parameter>& parameter, int otherwise) {
       if (!parameter) return broadcast_to(scalar(otherwise, wide), x.extent(1));
-      const Tensor values = parameter->of(self, x.extent(1));
+      Tensor values = parameter->of(self, x.extent(1));
       check_channels(x, values.elements());
       return values;
     };

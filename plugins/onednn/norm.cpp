@@ -36,7 +36,7 @@ MemoryDesc as_image(const DescView& x) {
 PrimitiveDesc describe(const Signature& call, const dnnl::engine& engine, const DescView& x) {
   const common::OpenMpScope scope(threads_for(call, serial_ns(call)));
   const auto epsilon = static_cast<float>(call.real("epsilon"));
-  const NormDesc forward = norm_desc(engine, as_image(x), epsilon);
+  NormDesc forward = norm_desc(engine, as_image(x), epsilon);
   if (forward && is_gradient(call)) return norm_backward_desc(forward, epsilon);
   return forward;
 }

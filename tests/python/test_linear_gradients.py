@@ -157,6 +157,32 @@ def test_onednn_agrees_with_the_reference(function, shapes, form, hybridized, po
         np.testing.assert_allclose(ours, right, rtol=0, atol=2e-5 * abs(right).max())
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("form", ["channels_last", "8c", "16c"])
+@pytest.mark.parametrize(
+    ("shapes", "options"),
+    [
+        ([(4, 19, 30, 29), (4, 21, 30, 29)], {"window": 3, "padding": 1}),
+        ([(3, 48, 21, 20), (3, 40, 10, 9)], {"window": (3, 2), "stride": 2, "dilation": (1, 2)}),
+        ([(2, 32, 400), (2, 80, 400)], {"window": 1}),
+    ],
+    ids=["threads share positions", "threads share strips", "line"],
+)
+def test_simd_sums_the_gradient_of_weights(shapes, options, form, threads, policy):
+    """Small integers make every sum exact."""
+    arrays = [np.round(array) for array in draw(shapes)]
+    expected = od.ops.conv_weight_gradient(*map(od.array, arrays), **options).numpy()
+    policy(f"""
+        [dispatch]
+        threads = {threads}
+        [[rule]]
+        op = "conv_weight_gradient"
+        backend = "simd"
+        """)
+    operands = [in_form(array.astype(np.float32), form) for array in arrays]
+    np.testing.assert_array_equal(od.ops.conv_weight_gradient(*operands, **options), expected)
+
+
 @pytest.mark.parametrize("backend", ["reference", "onednn"])
 def test_the_first_of_equal_maxima_takes_the_gradient(backend, policy):
     policy(f'[dispatch]\nprefer = ["{backend}"]')
