@@ -48,8 +48,8 @@ void Optimizer::configure(const Value& settings) {
   for (const Value& given : settings.items()) {
     const auto found = std::ranges::find(changed, given.key(), &Setting::name);
     if (found == changed.end()) {
-      std::vector<std::string> names;
-      for (const Setting& setting : changed) names.emplace_back(setting.name);
+      std::vector<std::string> names(changed.size());
+      std::ranges::transform(changed, names.begin(), &Setting::name);
       fail(OD_INVALID_ARGUMENT, name_, " has no setting \"", given.key(), '"',
            registry::suggestion(given.key(), names));
     }

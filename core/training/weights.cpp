@@ -13,9 +13,8 @@ using Change = std::function<void(TensorRef&)>;
 void change_all(std::span<const Weight::Place* const> places, const Change& change) {
   places.front()->owner->update_parameter(places.front()->name, [&](TensorRef& own) {
     if (places.size() == 1) return change(own);
-    TensorRef kept = std::move(own);
     change_all(places.subspan(1), [&](TensorRef& last) {
-      kept = nullptr;
+      own = nullptr;
       try {
         change(last);
       } catch (...) {
@@ -34,9 +33,9 @@ void Weight::update(const Change& change) const {
   // One place in each block, and always in the same order, so that no two threads deadlock.
   std::vector<const Place*> lockable;
   for (const Place& place : places) lockable.push_back(&place);
-  const auto owner = [](const Place* place) { return place->owner.get(); };
-  std::ranges::sort(lockable, {}, owner);
-  lockable.erase(std::ranges::unique(lockable, {}, owner).begin(), lockable.end());
+  std::ranges::sort(lockable, {}, [](const Place* place) { return place->owner.get(); });
+  const auto share_a_block = [](const Place* a, const Place* b) { return a->owner == b->owner; };
+  lockable.erase(std::unique(lockable.begin(), lockable.end(), share_a_block), lockable.end());
   change_all(lockable, change);
   if (lockable.size() == places.size()) return;
   const TensorRef changed = lockable[0]->owner->parameter(lockable[0]->name);

@@ -27,6 +27,7 @@ class Library {
 
  public:
 // A member with the name and type that the header declares.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is part of a declaration
 #define OD_IMPORT(function) decltype(&::function) function = find<decltype(&::function)>(#function)
   OD_IMPORT(MPI_Allgather);
   OD_IMPORT(MPI_Allreduce);
