@@ -52,6 +52,7 @@ add_library(opdock SHARED
   gradients/propagate.cpp
   gradients/step.cpp
   gradients/tape.cpp
+  graph/capture.cpp
   graph/compile.cpp
   graph/evaluate.cpp
   graph/extras.cpp

@@ -47,6 +47,13 @@ class Context : public od_context {
 
   const std::shared_ptr<Dispatcher>& shared_dispatcher() const { return dispatcher_; }
 
+  // Within an Entry, and for as long as that lives.
+  void use(std::shared_ptr<Dispatcher> dispatcher) {
+    recent_plans_.fill(nullptr);
+    dispatcher_ = std::move(dispatcher);
+    epoch_ = 0;
+  }
+
   // The reference holds until the next lookup.
   const PlanRef& plan(const Call& call) {
     const uint64_t hash = call.hash();

@@ -38,6 +38,16 @@ Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings
   }
 }
 
+std::shared_ptr<Dispatcher> Dispatcher::on_one_thread(bool wants_real_time) const {
+  Surroundings quiet = surroundings_;  // this one has warned of the policy already
+  quiet.warn = [](const std::string& /*message*/) {};
+  quiet.threads = 1;
+  quiet.wants_real_time = wants_real_time;
+  auto serial = std::make_shared<Dispatcher>(policy_, catalog_, std::move(quiet));
+  serial->surroundings_.warn = surroundings_.warn;
+  return serial;
+}
+
 PlanRef Dispatcher::plan(const Call& call) {
   if (PlanRef cached = cache_.find(call)) return cached;
   if (catalog_.find_op(call.op->name) != call.op) {

@@ -19,11 +19,16 @@ class Dispatcher {
     int threads;                      // 0 for the policy's
     std::function<void(const std::string&)> warn;
     std::atomic<int64_t>* misses;
+    bool wants_real_time = false;  // where a call has offers that are safe for it, no others count
   };
 
   // Throws if a rule names an operator that does not exist.
   Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings);
 
+  // The same policy and plugins, for work that stays on the caller's thread.
+  std::shared_ptr<Dispatcher> on_one_thread(bool wants_real_time) const;
+
+  bool wants_real_time() const { return surroundings_.wants_real_time; }
   const od_api* api() const { return surroundings_.api; }
   const Policy& policy() const { return policy_; }
   const Catalog& catalog() const { return catalog_; }

@@ -71,7 +71,8 @@ class Planner {
                          candidate.cost_ns,
                          candidate.offer.cost_ns,
                          candidate.standing,
-                         candidate.kernel->plugin->name});
+                         candidate.kernel->plugin->name,
+                         candidate.offer.flags});
       for (size_t i = 0; i < plan_.results.size(); ++i) {
         options.back().results.push_back(delivered(i, candidate.offer.outputs[i]));
       }
@@ -262,12 +263,23 @@ class Planner {
     }
   }
 
+  void keep_real_time(std::vector<Candidate>& candidates) const {
+    const auto is_unsafe = [](const Candidate& candidate) {
+      return (candidate.offer.flags & OD_OFFER_REAL_TIME) == 0;
+    };
+    if (!std::ranges::all_of(candidates, is_unsafe) ||
+        (rule_ == nullptr && plan_.inference.may_decompose())) {
+      std::erase_if(candidates, is_unsafe);
+    }
+  }
+
   // The best first.
   std::vector<Candidate> candidates_on(const Device* device) {
     std::vector<Candidate> candidates;
     for (const Kernel* kernel : dispatcher_.catalog().kernels(op_.name)) {
       if (std::string_view(kernel->space) == device->space) ask(*kernel, device, candidates);
     }
+    if (dispatcher_.wants_real_time()) keep_real_time(candidates);
     std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
       return std::tie(candidate.standing, candidate.cost_ns, candidate.kernel->plugin->name);
     });

@@ -312,6 +312,16 @@ bool Block::contains(const Block& block, int depth) const {
          });
 }
 
+std::shared_ptr<const StreamModel> Block::share_stream_model(
+    const std::string& recipe, std::shared_ptr<const StreamModel> fresh) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(stream_models_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<const StreamModel>& known = stream_models_[recipe];
+  if (auto shared = known.lock()) return shared;
+  known = fresh;
+  return fresh;
+}
+
 std::string Block::name_of_child(const Block& child) const {
   for (const auto& [name, block] : children()) {
     if (block == &child) return name;

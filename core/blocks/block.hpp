@@ -13,6 +13,7 @@ struct od_block {};
 namespace opdock::core {
 
 class Hybrid;
+struct StreamModel;
 using BlockRef = Ref<Block>;
 
 // One call of a block. It borrows its parts.
@@ -70,8 +71,14 @@ class Block : public od_block, public registry::Counted<Block> {
   const Device* parameter_device() const;
 
   Runtime& runtime() const { return *runtime_; }
+  const Ports& inputs() const { return inputs_; }
+  const Ports& outputs() const { return outputs_; }
   Value report();
   const std::string& type() const { return type_; }
+  // The model that its streams with that recipe share, if any still does. Otherwise `fresh`, which
+  // may be null, is theirs from now on.
+  std::shared_ptr<const StreamModel> share_stream_model(const std::string& recipe,
+                                                        std::shared_ptr<const StreamModel> fresh);
   // The name under which it holds `child`; empty if it does not.
   std::string name_of_child(const Block& child) const;
 
@@ -108,6 +115,7 @@ class Block : public od_block, public registry::Counted<Block> {
   std::map<std::string, od_grad_mode, std::less<>> modes_;  // those that were set
   NamedList<BlockRef> children_;
   Hooks hooks_;
+  std::map<std::string, std::weak_ptr<const StreamModel>> stream_models_;
   std::atomic<uint64_t> structure_{0};
   std::atomic<bool> hybridized_{false};
   std::unique_ptr<Hybrid> hybrid_;

@@ -25,6 +25,7 @@ class Ports {
   explicit Ports(std::span<const od_port* const> ports);
 
   bool empty() const { return ports_.empty(); }
+  std::span<const Port> list() const { return ports_; }
 
   // The arguments by position, without keys. Throws if one is missing, extra or does not fit.
   Few<od_value> bind(std::span<const od_value> arguments) const;

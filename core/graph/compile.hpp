@@ -33,6 +33,8 @@ class Compiled {
   // Of each edge. One that the plan does without keeps its nominal layout.
   std::vector<DescriptorRef> layouts() const;
 
+  // Null if the nodes run as eager calls.
+  const Program* program() const { return program_.get(); }
   size_t result_count() const { return graph_.results.size(); }
 
  private:

@@ -5,17 +5,6 @@
 #include "core/graph/trace.hpp"
 
 namespace opdock::core {
-namespace {
-
-void find_constants_again(Graph& graph) {
-  for (const Node& node : graph.nodes) {
-    const auto is_constant = [&](EdgeId edge) { return graph.edges[edge].is_constant; };
-    if (std::ranges::all_of(node.inputs, is_constant)) continue;
-    for (const EdgeId output : node.outputs) graph.edges[output].is_constant = false;
-  }
-}
-
-}  // namespace
 
 Extras::Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
                std::vector<TensorRef>& live)
@@ -36,7 +25,7 @@ Extras::Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
             static_cast<int>(trace.leaves_.size() + live.size() - 1)};
   }
   has_live_ = !live.empty();
-  if (has_live_) find_constants_again(graph);
+  if (has_live_) graph.find_constants();
 
   for (const auto& [slot, written] : trace.writes_) {
     writes_.push_back(slot);

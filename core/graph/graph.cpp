@@ -4,16 +4,29 @@
 #include "registry/offers.hpp"
 
 namespace opdock::core {
+namespace {
+
+bool is_constant(const Graph& graph, const Node& node) {
+  return node.is_pure() && std::ranges::all_of(node.inputs, [&](EdgeId input) {
+           return graph.edges[input].is_constant;
+         });
+}
+
+}  // namespace
 
 EdgeId Graph::add_edge(Edge edge) {
   edges.push_back(std::move(edge));
   return static_cast<EdgeId>(edges.size() - 1);
 }
 
+void Graph::find_constants() {
+  for (const Node& node : nodes) {
+    for (const EdgeId output : node.outputs) edges[output].is_constant = is_constant(*this, node);
+  }
+}
+
 EdgeId Graph::emit(Context& context, Node node) {
-  const bool constant = node.is_pure() && std::ranges::all_of(node.inputs, [&](EdgeId input) {
-                          return edges[input].is_constant;
-                        });
+  const bool constant = is_constant(*this, node);
   const NodeCall call(*this, node);
   const registry::Inference inference = call.infer(context);
   node.outputs.clear();

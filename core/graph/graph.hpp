@@ -53,6 +53,9 @@ struct Graph {
   // Runs the node's shape rule, gives it fresh outputs, appends it, and returns the first.
   EdgeId emit(Context& context, Node node);
 
+  // Works out anew which results of nodes are constant, after a source has changed its kind.
+  void find_constants();
+
   // For each edge: how often `nodes` and `results` use it, and which of `nodes` makes it, or kNone.
   std::vector<int> uses() const;
   std::vector<int> producers() const;

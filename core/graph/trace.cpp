@@ -157,6 +157,7 @@ std::shared_ptr<const Site> Trace::site() {
 // A node that decomposed only when it ran would leave the whole graph without a plan.
 bool Trace::needs_decomposition(const Call& call, const registry::Inference& inference) {
   if (!inference.may_decompose() || inference.must_decompose()) return inference.must_decompose();
+  if (keeps_) return !keeps_(*call.op);
   if (context_.dispatcher().catalog().kernels(call.op->name).empty()) return true;
   if (inference.gives_views() || !list_options(context_.dispatcher(), call).empty()) return false;
   const PlanRef plan = context_.plan_if_any(call);
@@ -230,8 +231,8 @@ TensorRef Trace::guarded_value(EdgeId edge) {
     const EdgeId id = open.back();
     const Edge& next = graph_.edges[id];
     open.pop_back();
-    if (next.source == Edge::Source::kArgument && can_guard(*next.desc) && next.desc->is_dense() &&
-        next.desc->device()->is_host()) {
+    if (next.source == Edge::Source::kArgument && !is_strict_ && can_guard(*next.desc) &&
+        next.desc->is_dense() && next.desc->device()->is_host()) {
       arguments.insert(next.index);
     } else if (next.source == Edge::Source::kNode && graph_.nodes[producers_[id]].is_pure()) {
       const EdgeIds& inputs = graph_.nodes[producers_[id]].inputs;
@@ -277,6 +278,7 @@ bool Trace::has_escapes() const {
 }
 
 std::vector<TensorRef> Trace::abandon(std::string cause) {
+  if (is_strict_) fail(OD_UNSUPPORTED, "it cannot be traced, because ", cause);
   cause_ = std::move(cause);
   context_.trace = nullptr;
   const size_t first_saved = std::ranges::count_if(placeholders_, std::not_fn(&Tensor::is_unique));

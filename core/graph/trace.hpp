@@ -5,6 +5,7 @@
 // one call, and whatever works eagerly works here.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "core/graph/evaluate.hpp"
@@ -19,6 +20,13 @@ class Trace {
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
+
+  // From now on it throws where it would be abandoned, and reads no leaf. See `capture`.
+  using Keeps = std::function<bool(const Operator& op)>;
+  void make_strict(Keeps keeps) {
+    is_strict_ = true;
+    keeps_ = std::move(keeps);
+  }
 
   // One placeholder for each leaf.
   std::vector<TensorRef> arguments();
@@ -93,6 +101,8 @@ class Trace {
   const uint64_t first_order_;  // no step of this trace has a lower one
   const bool began_recording_;
   bool has_recorded_ = false;
+  bool is_strict_ = false;
+  Keeps keeps_;
   std::unordered_map<const Tensor*, EdgeId> literal_edges_;
   std::vector<int> producers_;  // of each edge
   std::shared_ptr<const Site> last_site_;

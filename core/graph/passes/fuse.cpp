@@ -10,7 +10,10 @@ namespace {
 class Estimates {
  public:
   Estimates(Context& context, const Graph& graph)
-      : policy_(context.dispatcher().policy()), options_(context.dispatcher()), graph_(graph) {}
+      : policy_(context.dispatcher().policy()),
+        options_(context.dispatcher()),
+        graph_(graph),
+        wants_real_time_(context.dispatcher().wants_real_time()) {}
 
   // Zero if the claim might take a node from the backend that the policy gives it to.
   double saving_ns(const CheckedClaim& claim) {
@@ -18,7 +21,8 @@ class Estimates {
         claim.replacement.inputs, [&](EdgeId input) { return !graph_.desc(input).is_dense(); });
     const auto time = has_gaps ? &Option::cost_ns : &Option::kernel_ns;
     const Option* fused = quickest(claim.replacement, time);
-    if (fused == nullptr) return 0;
+    if (fused == nullptr || (wants_real_time_ && (fused->flags & OD_OFFER_REAL_TIME) == 0))
+      return 0;
     double saving = -(fused->*time);
     for (const int index : claim.nodes) {
       const Node& node = graph_.nodes[index];
@@ -41,6 +45,7 @@ class Estimates {
   const registry::Policy& policy_;
   OptionCache options_;
   const Graph& graph_;
+  bool wants_real_time_;
 };
 
 }  // namespace
