@@ -150,7 +150,7 @@ def test_shared_tensors_cross_to_workers_without_a_copy(run_script, start):
 
         def mark(tensor, value):
             assert tensor.device == "cpu_shared"
-            np.from_dlpack(tensor)[0] = value
+            np.from_dlpack(tensor[:1])[0] = value  # a reversed view would be exported as a copy
             return (tensor + 1).to(device="cpu_shared"), tensor * 2
 
         if __name__ == "__main__":
