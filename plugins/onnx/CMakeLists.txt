@@ -5,7 +5,8 @@ if(NOT PROTOZERO_INCLUDE_DIR)
 endif()
 
 opdock_add_plugin(onnx
-  compile.cpp datum.cpp node_call.cpp node_reader.cpp order.cpp parameters.cpp plugin.cpp program.cpp
+  compile.cpp datum.cpp functions.cpp node_call.cpp node_reader.cpp order.cpp parameters.cpp
+  plugin.cpp program.cpp scope.cpp ops/control.cpp
   file/mapped_file.cpp file/model.cpp file/weights.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)

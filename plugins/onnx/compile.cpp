@@ -1,14 +1,20 @@
 #include "onnx/compile.hpp"
 
-#include <unordered_map>
 #include <unordered_set>
 
 #include "onnx/errors.hpp"
+#include "onnx/functions.hpp"
 #include "onnx/ops/table.hpp"
 #include "onnx/order.hpp"
+#include "onnx/scope.hpp"
 
 namespace opdock::onnx {
 namespace {
+
+// Of graphs and calls of functions together. Each level takes stack.
+constexpr int kDeepestNesting = 64;
+// Functions that each call the next twice would make a small file unfold without end.
+constexpr int64_t kMostInlinedNodes = 1 << 20;
 
 Port port_of(const ValueInfo& info) {
   if (info.name.empty()) fail(OD_BAD_FILE, "it has no name");
@@ -18,10 +24,13 @@ Port port_of(const ValueInfo& info) {
   return port;
 }
 
-Source constant_source(Datum datum) {
-  if (!datum.small) datum = Datum::constant(std::move(datum.tensor));
-  if (!datum.tensor) datum.tensor = to_tensor(*datum.small);
-  return {std::make_shared<Datum>(std::move(datum))};
+int64_t checked_opset(std::optional<int64_t> opset) {
+  if (!opset) fail(OD_BAD_FILE, "the model names no opset; the file may be truncated");
+  if (*opset < kOldestOpset || *opset > kNewestOpset) {
+    fail(OD_UNSUPPORTED, "the model uses opset ", *opset, ", but only ", kOldestOpset, " to ",
+         kNewestOpset, " are supported");
+  }
+  return *opset;
 }
 
 // Drops the instructions that no result needs, and marks where each computed value dies.
@@ -50,94 +59,183 @@ void mark_last_uses(Program& program) {
   program.instructions = std::move(needed);
 }
 
+// Where nodes stand.
+struct Site {
+  Scope& scope;
+  std::optional<int64_t> opset;
+  int depth = 0;
+  bool may_not_run = false;  // in a branch or a loop's body
+  // The calls of functions that lead here, to go before a node's own.
+  std::string label{};
+  std::string description{};
+};
+
 class Compiler {
  public:
-  Compiler(int64_t opset, const Weights& weights) : opset_(opset), weights_(weights) {}
+  Compiler(const Functions& functions, const Weights& weights)
+      : functions_(functions), weights_(weights) {}
 
-  Compiled compile(const Graph& graph) && {
-    for (const StoredTensor& stored : graph.initializers) {
-      if (!initializers_.emplace(stored.name, &stored).second) {
-        fail(OD_BAD_FILE, "two initializers are named ", quote(stored.name));
-      }
-    }
+  Compiled compile(const Graph& graph, std::optional<int64_t> opset) {
+    Compiled compiled;
+    Scope scope(graph, compiled, weights_);
     for (const ValueInfo& info : graph.inputs) {
-      within([&] { return text("input ", quote(info.name)); }, [&] { add_input(info); });
+      if (scope.is_initializer(info.name)) continue;  // older files list their weights here too
+      within([&] { return text("input ", quote(info.name)); },
+             [&] {
+               compiled.inputs.push_back(port_of(info));
+               scope.define(info.name, scope.new_slot());
+             });
     }
-    for (const Node* node : running_order(graph)) add_node(*node);
-    if (graph.outputs.empty()) fail(OD_BAD_FILE, "the graph has no outputs");
+    add_nodes(graph, {scope, opset});
+    std::unordered_set<std::string_view> names;
     for (const ValueInfo& info : graph.outputs) {
-      within([&] { return text("output ", quote(info.name)); }, [&] { add_output(info); });
+      within([&] { return text("output ", quote(info.name)); },
+             [&] {
+               if (!names.insert(info.name).second) fail(OD_BAD_FILE, "it is listed twice");
+               compiled.outputs.push_back(port_of(info));
+             });
     }
-    mark_last_uses(compiled_.program);
-    return std::move(compiled_);
+    finish(graph, scope);
+    return compiled;
   }
 
  private:
-  int new_slot() { return compiled_.program.slot_count++; }
-
-  void define(std::string_view name, Source source) {
-    if (name.empty()) return;
-    if (initializers_.contains(name) || !sources_.emplace(name, std::move(source)).second) {
-      fail(OD_BAD_FILE, quote(name), " is defined twice");
+  void add_nodes(const Graph& graph, const Site& site) {
+    if (site.depth > kDeepestNesting) {
+      fail(OD_BAD_FILE, "graphs and functions are nested more than ", kDeepestNesting, " deep");
     }
-  }
-
-  // An initializer is decoded at its first use, so that a fault in it names a node.
-  Source resolve(std::string_view name) {
-    if (name.empty()) return {};
-    if (const auto found = sources_.find(name); found != sources_.end()) return found->second;
-    const auto stored = initializers_.find(name);
-    if (stored == initializers_.end()) {
-      fail(OD_BAD_FILE, quote(name), " is undefined: no input, initializer or node gives it");
+    if (!calls_.empty() && (inlined_nodes_ += std::ssize(graph.nodes)) > kMostInlinedNodes) {
+      fail(OD_UNSUPPORTED, "functions unfold into more than ", kMostInlinedNodes, " nodes");
     }
-    Tensor tensor = within([&] { return text("initializer ", quote(name)); },
-                           [&] { return weights_.decode(*stored->second); });
-    Source& source = sources_[name];
-    if (!is_float(tensor.dtype())) return source = constant_source({std::move(tensor)});
-    compiled_.parameters.push_back({std::string(name), std::move(tensor)});
-    source.slot = compiled_.parameter_slots.emplace_back(new_slot());
-    return source;
+    for (const Node* node : running_order(graph)) add_node(*node, site);
   }
 
-  void add_input(const ValueInfo& info) {
-    if (initializers_.contains(info.name)) return;  // older files list their weights as inputs too
-    compiled_.inputs.push_back(port_of(info));
-    define(info.name, {nullptr, new_slot()});
+  static std::vector<Source> results_of(const Graph& graph, Scope& scope) {
+    if (graph.outputs.empty()) fail(OD_BAD_FILE, "the graph has no outputs");
+    std::vector<Source> results;
+    for (const ValueInfo& info : graph.outputs) {
+      if (info.name.empty()) fail(OD_BAD_FILE, "an output has no name");
+      results.push_back(within([&] { return text("output ", quote(info.name)); },
+                               [&] { return scope.resolve(info.name); }));
+    }
+    return results;
   }
 
-  void add_output(const ValueInfo& info) {
-    if (!output_names_.insert(info.name).second) fail(OD_BAD_FILE, "it is listed twice");
-    compiled_.outputs.push_back(port_of(info));
-    compiled_.program.results.push_back(resolve(info.name));
+  static void finish(const Graph& graph, Scope& scope) {
+    scope.program().results = results_of(graph, scope);
+    mark_last_uses(scope.program());
   }
 
-  void add_node(const Node& node) {
-    Instruction instruction;
-    instruction.label = node.label();
-    instruction.description = node.description();
+  void add_node(const Node& node, const Site& site) {
     const auto place = [&] { return node.description(); };
-    within(place, [&] { bind(node, instruction); });
-    const bool is_constant = std::ranges::all_of(
-        instruction.inputs, [](const Source& input) { return input.slot == kNoSlot; });
-    instruction.outputs.resize(node.outputs.size());
-    std::vector<Source> outputs = is_constant ? fold(instruction) : emit(std::move(instruction));
+    const Mapping* mapping = find_mapping(node);
+    std::vector<Source> outputs =
+        mapping == nullptr
+            ? within(place, [&] { return inline_call(node, site); })
+            : fold_or_emit(within(place, [&] { return bind(node, *mapping, site); }), node, site);
     within(place, [&] {
-      for (size_t i = 0; i < outputs.size(); ++i) define(node.outputs[i], std::move(outputs[i]));
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        site.scope.define(node.outputs[i], std::move(outputs[i]));
+      }
     });
   }
 
-  void bind(const Node& node, Instruction& instruction) {
-    const Mapping& mapping = *find_mapping(node);
-    if (opset_ < mapping.since) {
+  Instruction bind(const Node& node, const Mapping& mapping, const Site& site) {
+    const int64_t opset = checked_opset(site.opset);
+    if (opset < mapping.since) {
       fail(OD_BAD_FILE, "the operator came in opset ", mapping.since, ", but the model uses ",
-           opset_);
+           opset);
     }
-    for (const std::string_view name : node.inputs) instruction.inputs.push_back(resolve(name));
-    NodeReader reader(node, instruction.inputs, opset_, weights_);
+    Instruction instruction;
+    instruction.label = text(site.label, node.label());
+    instruction.description = node.description();
+    instruction.outputs.resize(node.outputs.size());
+    std::vector<Source>& inputs = instruction.inputs;
+    for (const std::string_view name : node.inputs) inputs.push_back(site.scope.resolve(name));
+    // A function's input that its call leaves out is left out here too.
+    while (!inputs.empty() && !inputs.back()) inputs.pop_back();
+
+    std::vector<Source> captured;
+    const GraphCompiler compile_graph = [&](const Graph& graph) {
+      return compile_subgraph(graph, site, node.inputs.size(), captured);
+    };
+    NodeReader reader(node, inputs, opset, weights_, compile_graph);
     instruction.step = mapping.step(reader, mapping.op);
     if (mapping.host_step != nullptr) instruction.host_step = mapping.host_step(reader, mapping.op);
     reader.refuse_unread_attributes();
-    mapping.arity.check(instruction.inputs, node.outputs.size());
+    mapping.arity.check(inputs, node.outputs.size());
+    if (!captured.empty()) inputs.resize(node.inputs.size());
+    inputs.insert(inputs.end(), captured.begin(), captured.end());
+    return instruction;
+  }
+
+  // What the graph reads from outside joins `captured`, which will follow the node's own inputs.
+  std::shared_ptr<const Subgraph> compile_subgraph(const Graph& graph, const Site& outer,
+                                                   size_t own_inputs,
+                                                   std::vector<Source>& captured) {
+    const auto subgraph = std::make_shared<Subgraph>();
+    Scope scope(graph, subgraph->program, weights_, &outer.scope);
+    for (const ValueInfo& info : graph.inputs) {
+      if (scope.is_initializer(info.name)) continue;
+      scope.define(info.name, scope.new_slot());
+      ++subgraph->input_count;
+    }
+    add_nodes(graph, {scope, outer.opset, outer.depth + 1, true, outer.label});
+    finish(graph, scope);
+    for (const ValueInfo& info : graph.outputs) {
+      subgraph->outputs.push_back({info.element_type, info.shape});
+    }
+    for (const auto& [source, slot] : scope.captures()) {
+      subgraph->captures.push_back({own_inputs + captured.size(), slot});
+      captured.push_back(source);
+    }
+    return subgraph;
+  }
+
+  // A function's nodes join the caller's program, so constants fold through the call.
+  std::vector<Source> inline_call(const Node& node, const Site& caller) {
+    const Function& function = *functions_.find(node);
+    if (std::ranges::count(calls_, &function) > 0) {
+      fail(OD_BAD_FILE, "function ", quote(function.name), " calls itself");
+    }
+    const Graph body = body_for(function, node);
+    Scope scope(body, caller.scope.program(), weights_, nullptr);
+    for (size_t i = 0; i < body.inputs.size(); ++i) {
+      scope.define(body.inputs[i].name,
+                   i < node.inputs.size() ? caller.scope.resolve(node.inputs[i]) : Source());
+    }
+    calls_.push_back(&function);
+    add_nodes(body, {scope, function.opset ? function.opset : caller.opset, caller.depth + 1,
+                     caller.may_not_run, text(caller.label, node.label(), '/'),
+                     text(caller.description, node.description(), ": ")});
+    calls_.pop_back();
+    std::vector<Source> results = results_of(body, scope);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!results[i]) fail(OD_BAD_FILE, "its output ", i, " is an input that is left out");
+    }
+    return results;
+  }
+
+  static std::vector<Source> fold_or_emit(Instruction instruction, const Node& node,
+                                          const Site& site) {
+    const bool is_constant =
+        std::ranges::all_of(instruction.inputs,
+                            [](const Source& input) { return input.slot == kNoSlot; }) &&
+        std::ranges::all_of(node.attributes,  // a loop might never end
+                            [](const NodeAttribute& given) { return given.graphs.empty(); });
+    try {
+      if (is_constant) return fold(instruction);
+    } catch (const Error&) {
+      if (!site.may_not_run) throw;  // otherwise it fails again if a call gets to it
+    }
+    instruction.description.insert(0, site.description);
+    std::vector<Source> outputs(instruction.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = site.scope.new_slot();
+      instruction.outputs[i] = outputs[i].slot;
+    }
+    site.scope.program().instructions.push_back(std::move(instruction));
+    return outputs;
   }
 
   static std::vector<Source> fold(Instruction& instruction) {
@@ -150,33 +248,19 @@ class Compiler {
     return outputs;
   }
 
-  std::vector<Source> emit(Instruction instruction) {
-    std::vector<Source> outputs(instruction.outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i].slot = instruction.outputs[i] = new_slot();
-    }
-    compiled_.program.instructions.push_back(std::move(instruction));
-    return outputs;
-  }
-
-  int64_t opset_;
+  const Functions& functions_;
   const Weights& weights_;
-  std::unordered_map<std::string_view, const StoredTensor*> initializers_;
-  std::unordered_map<std::string_view, Source> sources_;
-  std::unordered_set<std::string_view> output_names_;
-  Compiled compiled_;
+  std::vector<const Function*> calls_;  // that are being inlined
+  int64_t inlined_nodes_ = 0;
 };
 
 }  // namespace
 
 Compiled compile(const Model& model, const Weights& weights) {
-  refuse_unmapped_operators(model.graph);
-  if (!model.opset) fail(OD_BAD_FILE, "the model names no opset; the file may be truncated");
-  if (*model.opset < kOldestOpset || *model.opset > kNewestOpset) {
-    fail(OD_UNSUPPORTED, "the model uses opset ", *model.opset, ", but only ", kOldestOpset, " to ",
-         kNewestOpset, " are supported");
-  }
-  return Compiler(*model.opset, weights).compile(model.graph);
+  const Functions functions(model);
+  refuse_unmapped_operators(model.graph, functions);
+  if (model.functions.empty()) checked_opset(model.opset);  // functions name their own
+  return Compiler(functions, weights).compile(model.graph, model.opset);
 }
 
 }  // namespace opdock::onnx

@@ -18,13 +18,14 @@ struct Small {
   DType dtype = DType::kInt64;
 };
 
-// A value in either form, or in both.
+// A tensor in either form or in both, or else a sequence of tensors.
 struct Datum {
   // In both forms where it can be, so that no call has to convert it.
   static Datum constant(Tensor tensor);
 
   Tensor tensor{};
   std::optional<Small> small{};
+  std::shared_ptr<const std::vector<Tensor>> sequence{};
 };
 
 Tensor to_tensor(const Small& small);

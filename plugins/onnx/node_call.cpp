@@ -5,10 +5,11 @@
 namespace opdock::onnx {
 
 const Tensor& Source::tensor(std::span<Datum> slots) const {
+  if (datum(slots).sequence) fail(OD_UNSUPPORTED, "it is given a sequence, but takes only tensors");
   if (constant) return constant->tensor;
-  Datum& datum = slots[slot];
-  if (!datum.tensor) datum.tensor = to_tensor(*datum.small);
-  return datum.tensor;
+  Datum& held = slots[slot];
+  if (!held.tensor) held.tensor = to_tensor(*held.small);
+  return held.tensor;
 }
 
 Tensor NodeCall::take(size_t input) {
@@ -22,6 +23,14 @@ Ints NodeCall::ints(size_t input) {
   if (datum(input).small) return datum(input).small->values;
   return read_.emplace_back(within([&] { return text("input ", input); },
                                    [&] { return to_small(tensor(input)).values; }));
+}
+
+int64_t NodeCall::integer(size_t input) {
+  const Ints values = ints(input);
+  if (values.size() != 1) {
+    fail(OD_INVALID_ARGUMENT, "input ", input, " is ", values, ", but must be one integer");
+  }
+  return values[0];
 }
 
 }  // namespace opdock::onnx

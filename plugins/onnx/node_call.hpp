@@ -18,6 +18,7 @@ struct Source {
   explicit operator bool() const { return constant != nullptr || slot != kNoSlot; }
   // Makes the tensor of a value that has only the small form.
   const Tensor& tensor(std::span<Datum> slots) const;
+  const Datum& datum(std::span<Datum> slots) const { return constant ? *constant : slots[slot]; }
 };
 
 class NodeCall {
@@ -29,10 +30,7 @@ class NodeCall {
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
 
   // These need has(input).
-  const Datum& datum(size_t input) const {
-    const Source& source = inputs_[input];
-    return source.constant ? *source.constant : slots_[source.slot];
-  }
+  const Datum& datum(size_t input) const { return inputs_[input].datum(slots_); }
   const Tensor& tensor(size_t input) const { return inputs_[input].tensor(slots_); }
   bool dies(size_t input) const { return inputs_[input].dies; }
   // Hands over the graph's own handle if the input dies, so that `update` can write in place. The
@@ -41,6 +39,8 @@ class NodeCall {
 
   // An input as integers, which last as long as this call. Empty if it is left out.
   Ints ints(size_t input);
+  // The same for an input of one element, which must be there.
+  int64_t integer(size_t input);
 
   bool wants(size_t output) const {
     return output < outputs_.size() && outputs_[output] != kNoSlot;

@@ -6,9 +6,9 @@ namespace opdock::onnx {
 namespace {
 
 std::string_view name_of(AttributeType type) {
-  constexpr std::array<std::string_view, 8> kNames{
-      "of no type", "a float", "an integer",       "a string",
-      "a tensor",   "a graph", "a list of floats", "a list of integers"};
+  constexpr std::array<std::string_view, 9> kNames{
+      "of no type", "a float",          "an integer",         "a string",         "a tensor",
+      "a graph",    "a list of floats", "a list of integers", "a list of strings"};
   const auto index = static_cast<size_t>(type);
   return index < kNames.size() ? kNames[index] : "of another type";
 }
@@ -21,11 +21,12 @@ std::optional<T> member(const NodeAttribute* attribute, T NodeAttribute::*field)
 }  // namespace
 
 NodeReader::NodeReader(const Node& node, std::vector<Source>& inputs, int64_t opset,
-                       const Weights& weights)
+                       const Weights& weights, const GraphCompiler& compile_graph)
     : node_(node),
       inputs_(inputs),
       opset_(opset),
       weights_(weights),
+      compile_graph_(compile_graph),
       read_(node.attributes.size()) {}
 
 const NodeAttribute* NodeReader::find(std::string_view name, AttributeType type) {
@@ -35,6 +36,10 @@ const NodeAttribute* NodeReader::find(std::string_view name, AttributeType type)
     if (found != nullptr) fail(OD_BAD_FILE, "attribute ", quote(name), " is given twice");
     found = &node_.attributes[i];
     read_[i] = true;
+  }
+  if (found != nullptr && !found->reference.empty()) {
+    fail(OD_BAD_FILE, "attribute ", quote(name),
+         " refers to a function's, but is outside any function");
   }
   if (found != nullptr && found->type != type) {
     fail(OD_BAD_FILE, "attribute ", quote(name), " must be ", name_of(type), ", but is ",
@@ -63,6 +68,10 @@ std::optional<std::vector<float>> NodeReader::reals(std::string_view name) {
   return member(find(name, AttributeType::kFloats), &NodeAttribute::reals);
 }
 
+std::optional<std::vector<std::string_view>> NodeReader::strings(std::string_view name) {
+  return member(find(name, AttributeType::kStrings), &NodeAttribute::strings);
+}
+
 std::optional<Tensor> NodeReader::tensor(std::string_view name) {
   const NodeAttribute* attribute = find(name, AttributeType::kTensor);
   if (attribute == nullptr) return std::nullopt;
@@ -78,6 +87,24 @@ int64_t NodeReader::required_integer(std::string_view name) {
   const std::optional<int64_t> value = integer(name);
   if (!value) fail(OD_BAD_FILE, "attribute ", quote(name), " is missing");
   return *value;
+}
+
+std::shared_ptr<const Subgraph> NodeReader::graph(std::string_view name) {
+  const NodeAttribute* attribute = find(name, AttributeType::kGraph);
+  if (attribute == nullptr || attribute->graphs.size() != 1) {
+    fail(OD_BAD_FILE, "attribute ", quote(name), " is missing");
+  }
+  return within([&] { return name; }, [&] { return compile_graph_(attribute->graphs[0]); });
+}
+
+size_t NodeReader::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  const std::string_view given = string(name).value_or(*choices.begin());
+  const auto* found = std::ranges::find(choices, given);
+  if (found != choices.end()) return found - choices.begin();
+  std::string list;
+  for (const std::string_view known : choices) list += text(list.empty() ? "" : ", ", known);
+  fail(OD_UNSUPPORTED, "attribute ", quote(name), " is ", quote(given), ", but must be one of ",
+       list);
 }
 
 void NodeReader::insist(std::string_view name, int64_t value) {

@@ -7,12 +7,18 @@
 
 namespace opdock::onnx {
 
+struct Subgraph;
+// Compiles a node's graph. What it reads from outside is added to the node's inputs.
+using GraphCompiler = std::function<std::shared_ptr<const Subgraph>(const Graph& graph)>;
+
 class NodeReader {
  public:
   // Borrows all of its arguments, and may add to `inputs`.
-  NodeReader(const Node& node, std::vector<Source>& inputs, int64_t opset, const Weights& weights);
+  NodeReader(const Node& node, std::vector<Source>& inputs, int64_t opset, const Weights& weights,
+             const GraphCompiler& compile_graph);
 
   int64_t opset() const { return opset_; }
+  size_t input_count() const { return node_.inputs.size(); }
   size_t output_count() const { return node_.outputs.size(); }
   // Null unless the input is known at load.
   const Tensor* constant(size_t input) const {
@@ -26,9 +32,13 @@ class NodeReader {
   std::optional<std::string_view> string(std::string_view name);
   std::optional<Shape> integers(std::string_view name);
   std::optional<std::vector<float>> reals(std::string_view name);
+  std::optional<std::vector<std::string_view>> strings(std::string_view name);
   std::optional<Tensor> tensor(std::string_view name);
   bool flag(std::string_view name, bool fallback = false);
   int64_t required_integer(std::string_view name);
+  std::shared_ptr<const Subgraph> graph(std::string_view name);
+  // The place of a string among `choices`, of which the first is the default.
+  size_t choice(std::string_view name, std::initializer_list<std::string_view> choices);
 
   // For an attribute that is implemented only at this value.
   void insist(std::string_view name, int64_t value);
@@ -47,6 +57,7 @@ class NodeReader {
   std::vector<Source>& inputs_;
   int64_t opset_;
   const Weights& weights_;
+  const GraphCompiler& compile_graph_;
   std::vector<bool> read_;
 };
 

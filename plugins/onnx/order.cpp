@@ -1,15 +1,40 @@
 #include "onnx/order.hpp"
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "onnx/errors.hpp"
 
 namespace opdock::onnx {
+namespace {
+
+// A node's inputs, and the names that its graphs take from outside.
+std::vector<std::string_view> reads_of(const Node& node) {
+  std::vector<std::string_view> reads = node.inputs;
+  for (const NodeAttribute& attribute : node.attributes) {
+    for (const Graph& graph : attribute.graphs) {
+      std::unordered_set<std::string_view> known;
+      for (const ValueInfo& input : graph.inputs) known.insert(input.name);
+      for (const StoredTensor& stored : graph.initializers) known.insert(stored.name);
+      for (const Node& inner : graph.nodes)
+        known.insert(inner.outputs.begin(), inner.outputs.end());
+      const auto note = [&](std::string_view name) {
+        if (known.insert(name).second) reads.push_back(name);
+      };
+      for (const Node& inner : graph.nodes) std::ranges::for_each(reads_of(inner), note);
+      for (const ValueInfo& output : graph.outputs) note(output.name);
+    }
+  }
+  return reads;
+}
+
+}  // namespace
 
 std::vector<const Node*> running_order(const Graph& graph) {
   enum class State { kNew, kWaiting, kPlaced };
   struct Visit {
     const Node* node;
+    std::vector<std::string_view> reads;
     State state = State::kNew;
     size_t next_input = 0;
   };
@@ -17,7 +42,7 @@ std::vector<const Node*> running_order(const Graph& graph) {
   visits.reserve(graph.nodes.size());
   std::unordered_map<std::string_view, Visit*> producers;
   for (const Node& node : graph.nodes) {
-    visits.push_back({&node});
+    visits.push_back({&node, reads_of(node)});
     for (const std::string_view name : node.outputs) {
       if (!name.empty()) producers.emplace(name, &visits.back());
     }
@@ -31,13 +56,13 @@ std::vector<const Node*> running_order(const Graph& graph) {
     while (!path.empty()) {
       Visit& visit = *path.back();
       visit.state = State::kWaiting;
-      if (visit.next_input == visit.node->inputs.size()) {
+      if (visit.next_input == visit.reads.size()) {
         visit.state = State::kPlaced;
         order.push_back(visit.node);
         path.pop_back();
         continue;
       }
-      const auto producer = producers.find(visit.node->inputs[visit.next_input++]);
+      const auto producer = producers.find(visit.reads[visit.next_input++]);
       if (producer == producers.end() || producer->second->state == State::kPlaced) continue;
       if (producer->second->state == State::kWaiting) {
         fail(OD_BAD_FILE, visit.node->description(), ": the graph has a cycle: its input ",

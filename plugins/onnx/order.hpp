@@ -5,7 +5,8 @@
 
 namespace opdock::onnx {
 
-// Each node after those that it reads, and otherwise in the file's order. A cycle is an error.
+// Each node after those that it or its graphs read, and otherwise in the file's order. A cycle is
+// an error.
 std::vector<const Node*> running_order(const Graph& graph);
 
 }  // namespace opdock::onnx

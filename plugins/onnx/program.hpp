@@ -28,4 +28,25 @@ struct Program {
   std::vector<Source> results;
 };
 
+// A graph that is a node's attribute. Its input i goes in slot i.
+struct Subgraph {
+  // A value of an outer graph, which is one of the node's inputs.
+  struct Capture {
+    size_t input;
+    int slot;
+  };
+  // What the file declares of an output.
+  struct Type {
+    int64_t element_type;
+    std::optional<Shape> shape;
+  };
+
+  std::vector<Datum> run(std::vector<Datum> inputs, const NodeCall& node) const;
+
+  Program program;
+  size_t input_count = 0;
+  std::vector<Capture> captures;
+  std::vector<Type> outputs;
+};
+
 }  // namespace opdock::onnx

@@ -44,13 +44,14 @@ class BadModel : public OnnxTest {
 };
 
 TEST_F(BadModel, ListsAllUnsupportedOperatorsAtOnce) {
-  const Bytes branch = OnnxWriter().node("Einsum", {"x"}, {"inner"}).graph();
-  EXPECT_TRUE(unsupported(x_to_y()
-                              .node("Det", {"x"}, {"a"})
-                              .node("Det", {"a"}, {"b"})
-                              .node("Relu", {"b"}, {"c"}, bytes_field(7, "com.acme"))
-                              .node("Loop", {"c"}, {"y"}, graph_attribute("body", branch)),
-                          {"Det (node \"a_node\" and 1 more)", "com.acme.Relu", "Loop", "Einsum"}));
+  const Bytes branch = OnnxWriter().node("TfIdfVectorizer", {"x"}, {"inner"}).graph();
+  EXPECT_TRUE(
+      unsupported(x_to_y()
+                      .node("Det", {"x"}, {"a"})
+                      .node("Det", {"a"}, {"b"})
+                      .node("Relu", {"b"}, {"c"}, bytes_field(7, "com.acme"))
+                      .node("Loop", {"c"}, {"y"}, graph_attribute("body", branch)),
+                  {"Det (node \"a_node\" and 1 more)", "com.acme.Relu", "TfIdfVectorizer"}));
 }
 
 TEST_F(BadModel, RefusesAnAttributeThatIsNotImplemented) {

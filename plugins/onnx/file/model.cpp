@@ -36,13 +36,12 @@ NodeAttribute parse_attribute(std::string_view bytes, int depth) {
     if (field == Field::kString) attribute.string = message.bytes();
     if (field == Field::kInts) message.append_to(attribute.integers);
     if (field == Field::kFloats) message.append_to(attribute.reals);
+    if (field == Field::kStrings) attribute.strings.push_back(message.bytes());
     if (field == Field::kTensor) attribute.tensor = parse_tensor(message.bytes());
     if (field == Field::kGraph || field == Field::kGraphs) {
       attribute.graphs.push_back(parse_graph(message.bytes(), depth + 1));
     }
-    if (field == Field::kReference && !message.bytes().empty()) {
-      fail(OD_BAD_FILE, "an attribute refers to a function's, but is outside any function");
-    }
+    if (field == Field::kReference) attribute.reference = message.name();
   });
   return attribute;
 }
@@ -57,6 +56,7 @@ Node parse_node(std::string_view bytes, int depth) {
       if (field == NodeField::kName) node.name = message.name();
       if (field == NodeField::kType) node.type = message.name();
       if (field == NodeField::kDomain) node.domain = canonical_domain(message.name());
+      if (field == NodeField::kOverload) node.overload = message.name();
       if (field == NodeField::kAttribute) {
         node.attributes.push_back(parse_attribute(message.bytes(), depth));
       }
@@ -129,7 +129,7 @@ Graph parse_graph(std::string_view bytes, int depth) {
   return graph;
 }
 
-void parse_opset(std::string_view bytes, Model& model) {
+void parse_opset(std::string_view bytes, std::optional<int64_t>& opset) {
   std::string_view domain;
   int64_t version = 0;
   Message message("opset", bytes);
@@ -137,7 +137,26 @@ void parse_opset(std::string_view bytes, Model& model) {
     if (field == OpsetField::kDomain) domain = canonical_domain(message.name());
     if (field == OpsetField::kVersion) version = message.integer();
   });
-  if (domain.empty()) model.opset = std::max(version, model.opset.value_or(version));
+  if (domain.empty()) opset = std::max(version, opset.value_or(version));
+}
+
+Function parse_function(std::string_view bytes) {
+  using Field = FunctionField;
+  Function function;
+  Graph& body = function.body;
+  Message message("function", bytes);
+  message.for_each([&](uint32_t field) {
+    if (field == Field::kName) function.name = message.name();
+    if (field == Field::kDomain) function.domain = canonical_domain(message.name());
+    if (field == Field::kOverload) function.overload = message.name();
+    if (field == Field::kOpset) parse_opset(message.bytes(), function.opset);
+    if (field == Field::kAttribute) function.attributes.push_back(message.name());
+    if (field == Field::kDefault) function.defaults.push_back(parse_attribute(message.bytes(), 0));
+    if (field == Field::kInput) body.inputs.emplace_back().name = message.name();
+    if (field == Field::kOutput) body.outputs.emplace_back().name = message.name();
+    if (field == Field::kNode) body.nodes.push_back(parse_node(message.bytes(), 0));
+  });
+  return function;
 }
 
 }  // namespace
@@ -154,7 +173,8 @@ Model parse_model(std::string_view bytes) {
   int graphs = 0;
   Message message("file", bytes);
   message.for_each([&](uint32_t field) {
-    if (field == ModelField::kOpset) parse_opset(message.bytes(), model);
+    if (field == ModelField::kOpset) parse_opset(message.bytes(), model.opset);
+    if (field == ModelField::kFunction) model.functions.push_back(parse_function(message.bytes()));
     if (field == ModelField::kGraph) {
       model.graph = parse_graph(message.bytes(), 0);
       ++graphs;

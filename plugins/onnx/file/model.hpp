@@ -23,14 +23,17 @@ struct NodeAttribute {
   std::string_view string;
   Shape integers;
   std::vector<float> reals;
+  std::vector<std::string_view> strings;
   StoredTensor tensor;
   std::vector<Graph> graphs;
+  std::string_view reference;  // in a function: the attribute of its call that this stands for
 };
 
 struct Node {
   std::string_view name;
   std::string_view type;
   std::string_view domain;  // empty for the standard operators
+  std::string_view overload;
   // An empty name is an optional operand that is left out. The last name is never empty.
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
@@ -57,9 +60,21 @@ struct Graph {
   std::vector<ValueInfo> outputs;
 };
 
+// An operator that the model defines by a graph.
+struct Function {
+  std::string_view name;
+  std::string_view domain;
+  std::string_view overload;
+  std::optional<int64_t> opset;
+  std::vector<std::string_view> attributes;  // those without a default
+  std::vector<NodeAttribute> defaults;
+  Graph body;
+};
+
 struct Model {
   std::optional<int64_t> opset;  // of the standard operators
   Graph graph;
+  std::vector<Function> functions;
 };
 
 Model parse_model(std::string_view bytes);

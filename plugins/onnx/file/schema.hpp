@@ -8,17 +8,23 @@
 namespace opdock::onnx {
 
 // clang-format off
-struct ModelField { enum : uint32_t { kIrVersion = 1, kGraph = 7, kOpset = 8 }; };
+struct ModelField { enum : uint32_t { kIrVersion = 1, kGraph = 7, kOpset = 8, kFunction = 25 }; };
 struct OpsetField { enum : uint32_t { kDomain = 1, kVersion = 2 }; };
 struct GraphField {
   enum : uint32_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
 };
 struct NodeField {
-  enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kType = 4, kAttribute = 5, kDomain = 7 };
+  enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kType = 4, kAttribute = 5, kDomain = 7,
+                    kOverload = 8 };
+};
+struct FunctionField {
+  enum : uint32_t { kName = 1, kInput = 4, kOutput = 5, kAttribute = 6, kNode = 7, kOpset = 9,
+                    kDomain = 10, kDefault = 11, kOverload = 13 };
 };
 struct AttributeField {
   enum : uint32_t { kName = 1, kFloat = 2, kInt = 3, kString = 4, kTensor = 5, kGraph = 6,
-                    kFloats = 7, kInts = 8, kGraphs = 11, kType = 20, kReference = 21 };
+                    kFloats = 7, kInts = 8, kStrings = 9, kGraphs = 11, kType = 20,
+                    kReference = 21 };
 };
 struct TensorField {
   enum : uint32_t { kDims = 1, kType = 2, kSegment = 3, kFloats = 4, kInt32s = 5, kInt64s = 7,
@@ -33,7 +39,8 @@ struct ShapeField { enum : uint32_t { kDimension = 1 }; };
 struct DimensionField { enum : uint32_t { kValue = 1 }; };
 
 enum class AttributeType : int64_t {
-  kUndefined = 0, kFloat = 1, kInt = 2, kString = 3, kTensor = 4, kGraph = 5, kFloats = 6, kInts = 7
+  kUndefined = 0, kFloat = 1, kInt = 2, kString = 3, kTensor = 4, kGraph = 5, kFloats = 6, kInts = 7,
+  kStrings = 8
 };
 
 inline constexpr std::array<std::pair<int64_t, DType>, 13> kElementTypes{{

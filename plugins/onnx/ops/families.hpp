@@ -6,18 +6,39 @@
 
 namespace opdock::onnx {
 
+// activation.cpp
+MakeStep elu_step, selu_step, celu_step, hard_sigmoid_step, hard_swish_step, swish_step;
+MakeStep thresholded_relu_step, shrink_step, formula_step, hardmax_step;
+
+// attention.cpp
+MakeStep attention_step, rotary_embedding_step, tensor_scatter_step;
+
 // constant.cpp
 MakeStep constant_step, constant_of_shape_step, identity_step, dropout_step;
 
+// control.cpp
+MakeStep if_step, loop_step, scan_step;
+
+// einsum.cpp
+MakeStep einsum_step;
+
 // elementwise.cpp
+MakeStep is_inf_step, bit_shift_step;
 MakeStep unary_step, float_unary_step, test_step, reciprocal_step, leaky_relu_step, clip_step;
 MakeStep binary_step, commutative_step, mean_step, comparison_step, prelu_step;
 MakeStep div_step, mod_step, pow_step, where_step, cast_step, cast_like_step;
 // Reads the attributes of a Cast.
 DType cast_target(NodeReader& node);
 
+// indexing.cpp
+MakeStep top_k_step, one_hot_step, nonzero_step, compress_step, reverse_sequence_step;
+
 // linear.cpp
+MakeStep lp_pool_step, global_lp_pool_step;
 MakeStep matmul_step, gemm_step, conv_step, conv_transpose_step, pool_step, global_pool_step;
+
+// losses.cpp
+MakeStep likelihood_loss_step, cross_entropy_step;
 
 // movement.cpp
 MakeStep concat_step, split_step, slice_step, gather_step, pad_step;
@@ -25,13 +46,33 @@ MakeStep concat_step, split_step, slice_step, gather_step, pad_step;
 // norm.cpp
 MakeStep batch_norm_step, lrn_step, softmax_step, log_softmax_step;
 
+// patterns.cpp
+MakeStep range_step, tile_step, trilu_step, eye_like_step, depth_to_space_step;
+MakeStep space_to_depth_step, center_crop_pad_step;
+
+// quantize.cpp
+MakeStep quantize_step, dequantize_step, dynamic_quantize_step, matmul_integer_step;
+MakeStep qlinear_matmul_step, conv_integer_step, qlinear_conv_step;
+
 // reduce.cpp
+MakeStep reduce_extreme_step, reduce_log_sum_step, cumulative_step;
 MakeStep reduce_step, reduce_sum_step, reduce_l1_step, reduce_l2_step, reduce_sum_square_step;
 MakeStep arg_reduce_step;
+
+// sampling.cpp
+MakeStep grid_sample_step, affine_grid_step;
+
+// sequence.cpp
+MakeStep sequence_empty_step, sequence_construct_step, sequence_at_step, sequence_insert_step;
+MakeStep sequence_erase_step, sequence_length_step, split_to_sequence_step;
+MakeStep concat_from_sequence_step;
 
 // shape.cpp
 MakeStep shape_step, size_step, reshape_step, flatten_step, squeeze_step, unsqueeze_step;
 MakeStep transpose_step, expand_step;
+
+// signal.cpp
+MakeStep dft_step, stft_step, cosine_window_step;
 
 // host.cpp
 MakeHostStep host_binary, host_mod, host_not, host_where, host_cast, host_prod;

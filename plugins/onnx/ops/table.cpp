@@ -1,8 +1,10 @@
 #include "onnx/ops/table.hpp"
 
 #include <map>
+#include <set>
 
 #include "onnx/errors.hpp"
+#include "onnx/functions.hpp"
 #include "onnx/ops/families.hpp"
 
 namespace opdock::onnx {
@@ -44,6 +46,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Greater",            7, {2},          comparison_step,        "greater",       host_binary},
     {"GreaterOrEqual",    12, {2},          comparison_step,        "greater_equal", host_binary},
     {"Identity",           7, {1},          identity_step},
+    {"If",                 7, {1, 1, kAny}, if_step},
     {"IsNaN",              9, {1},          test_step,              "isnan"},
     {"LRN",                7, {1},          lrn_step},
     {"LeakyRelu",          7, {1},          leaky_relu_step,        "prelu"},
@@ -51,6 +54,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"LessOrEqual",       12, {2},          comparison_step,        "less_equal",    host_binary},
     {"Log",                7, {1},          float_unary_step,       "log"},
     {"LogSoftmax",         7, {1},          log_softmax_step},
+    {"Loop",               7, {0, kAny, kAny, 2}, loop_step},
     {"MatMul",             7, {2},          matmul_step,            "matmul"},
     {"Max",                7, {1, kAny},    commutative_step,       "maximum",       host_binary},
     {"MaxPool",            7, {1},          pool_step,              "max_pool"},
@@ -76,6 +80,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Relu",               7, {1},          unary_step,             "relu"},
     {"Reshape",            7, {2},          reshape_step,           "reshape",       host_reshape},
     {"Round",             11, {1},          unary_step,             "round"},
+    {"Scan",               8, {1, kAny, kAny}, scan_step},
     {"Shape",              7, {1},          shape_step},
     {"Sigmoid",            7, {1},          float_unary_step,       "sigmoid"},
     {"Sign",               9, {1},          unary_step,             "sign"},
@@ -98,19 +103,35 @@ constexpr auto kMappings = std::to_array<Mapping>({
 
 static_assert(std::ranges::is_sorted(kMappings, {}, &Mapping::type));
 
-// The nodes that use each unsupported operator.
-using Unmapped = std::map<std::string, std::vector<const Node*>>;
-
-void collect_unmapped(const Graph& graph, Unmapped& unmapped) {
-  for (const Node& node : graph.nodes) {
-    if (find_mapping(node) == nullptr) {
-      unmapped[text(node.domain, node.domain.empty() ? "" : ".", node.type)].push_back(&node);
-    }
-    for (const NodeAttribute& attribute : node.attributes) {
-      for (const Graph& nested : attribute.graphs) collect_unmapped(nested, unmapped);
+// Finds the nodes that use each unsupported operator.
+class Unmapped {
+ public:
+  Unmapped(const Graph& graph, const Functions& functions) {
+    // Calls may chain further than the stack would hold.
+    for (std::vector<const Graph*> open{&graph}; !open.empty();) {
+      const Graph& next = *open.back();
+      open.pop_back();
+      for (const Node& node : next.nodes) visit(node, functions, open);
     }
   }
-}
+
+  std::map<std::string, std::vector<const Node*>> nodes;
+
+ private:
+  void visit(const Node& node, const Functions& functions, std::vector<const Graph*>& open) {
+    for (const NodeAttribute& attribute : node.attributes) {
+      for (const Graph& nested : attribute.graphs) open.push_back(&nested);
+    }
+    if (find_mapping(node) != nullptr) return;
+    if (const Function* function = functions.find(node)) {
+      if (called_.insert(function).second) open.push_back(&function->body);
+    } else {
+      nodes[text(node.domain, node.domain.empty() ? "" : ".", node.type)].push_back(&node);
+    }
+  }
+
+  std::set<const Function*> called_;
+};
 
 }  // namespace
 
@@ -119,7 +140,7 @@ void Arity::check(std::span<const Source> given, size_t output_count) const {
     fail(OD_BAD_FILE, "it has ", given.size(), " inputs, but takes at most ", inputs);
   }
   const size_t required = std::max(required_inputs, inputs == kAny ? given.size() : 0);
-  for (size_t i = 0; i < required; ++i) {
+  for (size_t i = optional_inputs; i < required; ++i) {
     if (i >= given.size() || !given[i]) fail(OD_BAD_FILE, "input ", i, " is missing");
   }
   if (output_count == 0) fail(OD_BAD_FILE, "it has no outputs");
@@ -137,9 +158,8 @@ const Mapping* find_mapping(const Node& node) {
   return known ? found : nullptr;
 }
 
-void refuse_unmapped_operators(const Graph& graph) {
-  Unmapped unmapped;
-  collect_unmapped(graph, unmapped);
+void refuse_unmapped_operators(const Graph& graph, const Functions& functions) {
+  const auto unmapped = Unmapped(graph, functions).nodes;
   if (unmapped.empty()) return;
   std::string list;
   for (const auto& [type, nodes] : unmapped) {

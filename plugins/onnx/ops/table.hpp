@@ -13,6 +13,8 @@ inline constexpr int64_t kNewestOpset = 29;
 using MakeStep = Step(NodeReader& node, const char* op);
 using MakeHostStep = HostStep(NodeReader& node, const char* op);
 
+class Functions;
+
 // In the newest opset; see NodeReader::promote.
 struct Arity {
   static constexpr size_t kAny = SIZE_MAX;
@@ -22,6 +24,7 @@ struct Arity {
   size_t required_inputs;
   size_t inputs = required_inputs;
   size_t outputs = 1;
+  size_t optional_inputs = 0;  // of kAny inputs, how many at the start may be left out
 };
 
 struct Mapping {
@@ -36,7 +39,7 @@ struct Mapping {
 std::span<const Mapping> mappings();
 // Null if the node's operator is not supported.
 const Mapping* find_mapping(const Node& node);
-// One error lists them all, those of nested graphs too.
-void refuse_unmapped_operators(const Graph& graph);
+// One error lists them all, those of nested graphs and of the functions that are called too.
+void refuse_unmapped_operators(const Graph& graph, const Functions& functions);
 
 }  // namespace opdock::onnx

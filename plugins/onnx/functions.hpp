@@ -1,0 +1,25 @@
+// A model's local functions.
+#pragma once
+
+#include <map>
+
+#include "onnx/file/model.hpp"
+
+namespace opdock::onnx {
+
+class Functions {
+ public:
+  // Borrows the model.
+  explicit Functions(const Model& model);
+
+  // Null unless the node calls one.
+  const Function* find(const Node& node) const;
+
+ private:
+  std::map<std::array<std::string_view, 3>, const Function*> by_name_;
+};
+
+// Checks a call, and gives the function's graph with the call's attributes put in.
+Graph body_for(const Function& function, const Node& call);
+
+}  // namespace opdock::onnx

@@ -1,0 +1,141 @@
+// Control flow. The host decides, so a trace holds only the branch taken and loops are unrolled.
+#include "onnx/errors.hpp"
+#include "onnx/ops/families.hpp"
+#include "onnx/program.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+Tensor tensor_of(const Datum& datum) {
+  if (datum.sequence) fail(OD_WRONG_TYPE, "its graph gives a sequence where a tensor is needed");
+  return datum.tensor ? datum.tensor : to_tensor(*datum.small);
+}
+
+// In a trace, reading a tensor adds the arguments that it follows from to the guard.
+bool is_true(const Datum& condition) {
+  const std::optional<Small>& small = condition.small;
+  if (small && small->dtype == DType::kBool && small->values.size() == 1) {
+    return small->values[0] != 0;
+  }
+  return within([] { return "the condition"; }, [&] { return tensor_of(condition).item<bool>(); });
+}
+
+std::shared_ptr<const Subgraph> checked_graph(NodeReader& node, std::string_view name,
+                                              size_t inputs, size_t least_outputs) {
+  std::shared_ptr<const Subgraph> graph = node.graph(name);
+  if (graph->input_count != inputs || graph->outputs.size() < least_outputs) {
+    fail(OD_BAD_FILE, name, " has ", graph->input_count, " inputs and ", graph->outputs.size(),
+         " outputs, but needs ", inputs, " and ", least_outputs);
+  }
+  return graph;
+}
+
+// Joins what each step gave. After no steps, only the file's declaration tells the type.
+Tensor stacked(const std::vector<Tensor>& steps, int64_t axis, const Subgraph::Type& type) {
+  if (!steps.empty()) return stack(steps, axis);
+  if (type.element_type == 0) {
+    fail(OD_UNSUPPORTED, "it takes no steps, and its body does not declare its outputs' types");
+  }
+  Shape shape = type.shape.value_or(Shape());
+  std::ranges::replace(shape, OD_UNKNOWN, 0);
+  return slice_axis(expand_dims(zeros(shape, dtype_for(type.element_type)), axis), axis, 0, 0);
+}
+
+// One of Scan's lists, which has an entry for each scanned input or output.
+Shape scan_list(NodeReader& node, std::string_view name, size_t count) {
+  Shape list = node.integers(name).value_or(Shape(count));
+  if (list.size() != count) {
+    fail(OD_BAD_FILE, "attribute ", quote(name), " is ", list, ", but needs ", count, " entries");
+  }
+  return list;
+}
+
+}  // namespace
+
+Step if_step(NodeReader& node, const char* /*op*/) {
+  const size_t outputs = node.output_count();
+  const auto then_branch = checked_graph(node, "then_branch", 0, outputs);
+  const auto else_branch = checked_graph(node, "else_branch", 0, then_branch->outputs.size());
+  return [=](NodeCall& io) {
+    std::vector<Datum> results = (is_true(io.datum(0)) ? then_branch : else_branch)->run({}, io);
+    for (size_t i = 0; i < outputs; ++i) io.give(std::move(results[i]), i);
+  };
+}
+
+// The body maps (step, condition, states...) to (condition, states..., what is collected...).
+Step loop_step(NodeReader& node, const char* /*op*/) {
+  const size_t states = std::max<size_t>(node.input_count(), 2) - 2;
+  const auto body =
+      checked_graph(node, "body", 2 + states, 1 + std::max(states, node.output_count()));
+  return [=](NodeCall& io) {
+    if (!io.has(0) && !io.has(1)) {
+      fail(OD_INVALID_ARGUMENT, "it has neither a trip count nor a condition, so it never ends");
+    }
+    const int64_t trips = io.has(0) ? io.integer(0) : INT64_MAX;
+    std::vector<Datum> carried{io.has(1) ? io.datum(1) : Datum{{}, Small{{1}, true, DType::kBool}}};
+    for (size_t i = 0; i < states; ++i) carried.push_back(io.datum(2 + i));
+    std::vector<std::vector<Tensor>> collected(body->outputs.size() - carried.size());
+    for (int64_t step = 0; step < trips && (!io.has(1) || is_true(carried[0])); ++step) {
+      carried.insert(carried.begin(), Datum{{}, Small{{step}, true}});
+      carried = body->run(std::move(carried), io);
+      for (size_t i = 0; i < collected.size(); ++i) {
+        if (io.wants(states + i)) collected[i].push_back(tensor_of(carried[1 + states + i]));
+      }
+      carried.resize(1 + states);
+    }
+    for (size_t i = 0; i < states; ++i) io.give(std::move(carried[1 + i]), i);
+    for (size_t i = 0; i < collected.size(); ++i) {
+      if (!io.wants(states + i)) continue;
+      io.give(stacked(collected[i], 0, body->outputs[1 + states + i]), states + i);
+    }
+  };
+}
+
+// The body maps (states..., slices...) to (states..., what is collected...).
+Step scan_step(NodeReader& node, const char* /*op*/) {
+  if (node.opset() < 9) fail(OD_UNSUPPORTED, "the batched form of opset 8 is not supported");
+  const auto scanned = static_cast<size_t>(node.required_integer("num_scan_inputs"));
+  if (scanned < 1 || scanned > node.input_count()) {
+    fail(OD_BAD_FILE, "attribute \"num_scan_inputs\" must be from 1 to ", node.input_count());
+  }
+  const size_t states = node.input_count() - scanned;
+  const auto body =
+      checked_graph(node, "body", node.input_count(), std::max(states, node.output_count()));
+  const size_t collects = body->outputs.size() - states;
+  return [=, axes = scan_list(node, "scan_input_axes", scanned),
+          backward = scan_list(node, "scan_input_directions", scanned),
+          output_axes = scan_list(node, "scan_output_axes", collects),
+          prepends = scan_list(node, "scan_output_directions", collects)](NodeCall& io) {
+    const auto length_of = [&](size_t i) {
+      return io.tensor(states + i).extent(axis_in(axes[i], io.tensor(states + i)));
+    };
+    const int64_t steps = length_of(0);
+    for (size_t i = 1; i < scanned; ++i) {
+      if (length_of(i) == steps) continue;
+      fail(OD_INVALID_ARGUMENT, "its inputs have ", steps, " and ", length_of(i), " steps");
+    }
+    std::vector<Datum> carried(states);
+    for (size_t i = 0; i < states; ++i) carried[i] = io.datum(i);
+    std::vector<std::vector<Tensor>> collected(collects);
+    for (int64_t step = 0; step < steps; ++step) {
+      for (size_t i = 0; i < scanned; ++i) {
+        const int64_t at = backward[i] != 0 ? steps - 1 - step : step;
+        carried.push_back(
+            {squeeze(slice_axis(io.tensor(states + i), axes[i], at, at + 1), axes[i])});
+      }
+      carried = body->run(std::move(carried), io);
+      for (size_t i = 0; i < collects; ++i) {
+        if (io.wants(states + i)) collected[i].push_back(tensor_of(carried[states + i]));
+      }
+      carried.resize(states);
+    }
+    for (size_t i = 0; i < states; ++i) io.give(std::move(carried[i]), i);
+    for (size_t i = 0; i < collects; ++i) {
+      if (!io.wants(states + i)) continue;
+      if (prepends[i] != 0) std::ranges::reverse(collected[i]);
+      io.give(stacked(collected[i], output_axes[i], body->outputs[states + i]), states + i);
+    }
+  };
+}
+
+}  // namespace opdock::onnx
