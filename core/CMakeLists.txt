@@ -24,10 +24,10 @@ add_library(opdock SHARED
   values.cpp
   world.cpp
   api/blocks.cpp
+  api/export.cpp
   api/files.cpp
   api/gradients.cpp
   api/loaders.cpp
-  api/pending.cpp
   api/plugins.cpp
   api/runtimes.cpp
   api/table.cpp
@@ -54,6 +54,7 @@ add_library(opdock SHARED
   gradients/tape.cpp
   graph/capture.cpp
   graph/compile.cpp
+  graph/describe.cpp
   graph/evaluate.cpp
   graph/extras.cpp
   graph/folds.cpp

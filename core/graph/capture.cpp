@@ -9,9 +9,14 @@ namespace opdock::core {
 namespace {
 
 void turn_parameters_into_literals(Context& context, Block& block, Trace& trace, Capture& capture) {
-  std::unordered_map<const Storage*, std::string> paths;
+  // Several may be views of one storage.
+  const auto view_of = [](const Tensor& tensor) {
+    const Descriptor& desc = tensor.desc();
+    return text(tensor.storage().id(), '+', tensor.offset(), desc.shape(), desc.strides());
+  };
+  std::unordered_map<std::string, std::string> paths;
   for (ParameterSlot& slot : parameter_slots(block)) {
-    if (slot.value) paths.try_emplace(&real(context, *slot.value).storage(), std::move(slot.path));
+    if (slot.value) paths.try_emplace(view_of(real(context, *slot.value)), std::move(slot.path));
   }
   Graph& graph = capture.graph;
   capture.literal_names.resize(graph.literals.size());
@@ -20,7 +25,7 @@ void turn_parameters_into_literals(Context& context, Block& block, Trace& trace,
     const TensorRef& parameter = trace.parameters()[edge.index];
     edge = {edge.desc, Edge::Source::kLiteral, static_cast<int>(graph.literals.size())};
     graph.literals.push_back(parameter);
-    capture.literal_names.push_back(paths[&parameter->storage()]);
+    capture.literal_names.push_back(paths[view_of(*parameter)]);
   }
 }
 

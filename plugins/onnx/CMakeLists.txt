@@ -10,4 +10,7 @@ opdock_add_plugin(onnx
   file/mapped_file.cpp file/model.cpp file/weights.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
+target_sources(opdock_onnx PRIVATE
+  export/batch_axis.cpp export/draft.cpp export/elementwise.cpp export/encode.cpp export/layers.cpp
+  export/movement.cpp export/reduce.cpp export/save.cpp export/table.cpp)
 target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -1,6 +1,7 @@
-// The onnx plugin: loads an ONNX file as a block.
+// The onnx plugin: loads an ONNX file as a block, and saves a block as one.
 #include "onnx/compile.hpp"
 #include "onnx/errors.hpp"
+#include "onnx/export/save.hpp"
 #include "onnx/file/mapped_file.hpp"
 #include "onnx/ops/table.hpp"
 #include "opdock/cpp/definitions.hpp"
@@ -51,7 +52,7 @@ void add_all(Registrar& registrar) {
   const auto read = [](const std::string& path) {
     return within([&] { return path; }, [&] { return load_model(path); });
   };
-  add_format(registrar, "onnx", ".onnx", {.read = read});
+  add_format(registrar, "onnx", ".onnx", {.read = read, .save = writer::save_model});
   registrar.add_note(
       text(mappings().size(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
 }
@@ -59,4 +60,4 @@ void add_all(Registrar& registrar) {
 }  // namespace
 }  // namespace opdock::onnx
 
-OPDOCK_PLUGIN(opdock::onnx::add_all, "onnx", "Loads ONNX models as blocks")
+OPDOCK_PLUGIN(opdock::onnx::add_all, "onnx", "Loads ONNX models as blocks, and saves blocks")

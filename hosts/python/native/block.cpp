@@ -117,6 +117,34 @@ nb::object summary(nb::handle self, const nb::tuple& positional, const nb::dict&
   return to_python(text);
 }
 
+nb::object trace(nb::handle self, const nb::tuple& positional, const nb::dict& keywords) {
+  Thread& thread = Thread::current();
+  const Keeping keeping(thread);
+  Lent arguments(Lent::Arrays::kBorrow);
+  arguments.add_arguments(positional.ptr(), keywords.ptr());
+  OwnedValue graph;
+  thread.check(od_block_trace(thread.get(), block_of(self).get(), arguments.data(),
+                              arguments.count(), nullptr, &graph));
+  return to_python(graph);
+}
+
+void save(nb::handle self, const nb::bytes& path, const nb::tuple& positional,
+          const nb::dict& keywords) {
+  Thread& thread = Thread::current();
+  const Keeping keeping(thread);
+  Lent arguments(Lent::Arrays::kBorrow);
+  arguments.add_arguments(positional.ptr(), keywords.ptr());
+  Py_CLEAR(thread.raised);
+  thread.check(od_block_save(thread.get(), block_of(self).get(), path.c_str(), arguments.data(),
+                             arguments.count()));
+  // A format may try other arguments and pass over their errors, but an interrupt is no error.
+  const nb::object passed = nb::steal(std::exchange(thread.raised, nullptr));
+  if (passed.is_valid() && PyErr_GivenExceptionMatches(passed.ptr(), PyExc_Exception) == 0) {
+    PyErr_SetObject(passed.type().ptr(), passed.ptr());
+    throw nb::python_error();
+  }
+}
+
 // A write through it sets the parameter too.
 nb::object parameter(nb::handle self, const nb::str& name) {
   const Block& block = block_of(self);
@@ -247,6 +275,8 @@ void add_block_type(nb::module_& module) {
   module.attr("BlockBase") = type;
   add_method("_call_into", call_into);
   add_method("_summary", summary);
+  add_method("_trace", trace);
+  add_method("_save", save);
   add_parameter_methods();
   add_structure_methods();
 }

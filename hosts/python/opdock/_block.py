@@ -109,6 +109,18 @@ class Block(_native.BlockBase):
         """A table of the block and its descendants. With arguments, it shows what each gave."""
         return self._summary(args, kwargs)
 
+    def trace(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The graph of a call with such arguments: its inputs, nodes, outputs and tensors."""
+        return self._trace(args, kwargs)
+
+    def export(self, path: Path, /, *args: Any, **kwargs: Any) -> None:
+        """Writes what the block infers for such arguments, in the format of the path's extension.
+
+        The file is replaced whole or not at all. For ".onnx", `forward` is also traced for other
+        batch sizes, and that axis is left open if one graph serves them all.
+        """
+        self._save(writable(path), args, kwargs)
+
     @cached_property
     def inputs(self) -> list[Port]:
         """The inputs that a loaded model declares."""

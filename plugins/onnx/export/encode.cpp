@@ -1,0 +1,215 @@
+#include "onnx/export/encode.hpp"
+
+#include <protozero/pbf_writer.hpp>
+#include <unordered_set>
+
+#include "onnx/file/schema.hpp"
+
+namespace opdock::onnx::writer {
+namespace {
+
+using protozero::pbf_writer;
+
+// The fields that only a writer uses.
+constexpr uint32_t kModelProducer = 2;
+constexpr uint32_t kModelNote = 6;
+constexpr uint32_t kGraphName = 2;
+constexpr uint32_t kDimensionName = 2;
+
+void require_fit(int64_t bytes) {
+  if (bytes <= INT32_MAX) return;
+  fail(OD_UNSUPPORTED, "the model takes ", bytes,
+       " bytes, but an ONNX file holds less than 2 GiB, and external data is not written");
+}
+
+int64_t size_in_bytes(const Tensor& tensor) { return tensor.elements() * size_of(tensor.dtype()); }
+
+// protozero drops a nested message that is empty, so these are built apart and added as bytes.
+template <class Fill>
+std::string message(const Fill& fill) {
+  std::string bytes;
+  pbf_writer writer(bytes);
+  fill(writer);
+  return bytes;
+}
+
+// What comes before the contents of a field of that length.
+std::string field_header(uint32_t field, int64_t length) {
+  std::string bytes;
+  protozero::add_varint_to_buffer(
+      &bytes, field << 3U | static_cast<uint32_t>(protozero::pbf_wire_type::length_delimited));
+  protozero::add_varint_to_buffer(&bytes, length);
+  return bytes;
+}
+
+// A TensorProto up to its elements.
+std::string tensor_header(const Tensor& tensor, const std::string& name) {
+  return message([&](pbf_writer& out) {
+           for (const int64_t extent : tensor.shape()) out.add_int64(TensorField::kDims, extent);
+           out.add_int64(TensorField::kType, element_type_of(tensor.dtype()));
+           out.add_string(TensorField::kName, name);
+         }) +
+         field_header(TensorField::kRaw, size_in_bytes(tensor));
+}
+
+void set_type(pbf_writer& attribute, AttributeType type) {
+  attribute.add_int64(AttributeField::kType, static_cast<int64_t>(type));
+}
+
+std::string encoded(const DraftAttribute& attribute) {
+  return message([&](pbf_writer& out) {
+    out.add_string(AttributeField::kName, attribute.name);
+    if (attribute.kind == OD_FLOAT) {
+      out.add_float(AttributeField::kFloat, attribute.real);
+      set_type(out, AttributeType::kFloat);
+    } else if (attribute.kind == OD_STRING) {
+      out.add_string(AttributeField::kString, attribute.string);
+      set_type(out, AttributeType::kString);
+    } else {
+      const bool is_list = attribute.kind == OD_INTS;
+      for (const int64_t value : attribute.integers)
+        out.add_int64(is_list ? AttributeField::kInts : AttributeField::kInt, value);
+      set_type(out, is_list ? AttributeType::kInts : AttributeType::kInt);
+    }
+  });
+}
+
+std::string encoded(const DraftPort& port, const std::string& name) {
+  const std::string shape = message([&](pbf_writer& out) {
+    for (const int64_t extent : port.shape) {
+      out.add_message(ShapeField::kDimension, message([&](pbf_writer& dimension) {
+                        if (extent >= 0) dimension.add_int64(DimensionField::kValue, extent);
+                        if (extent == DraftPort::kBatch)
+                          dimension.add_string(kDimensionName, "batch");
+                      }));
+    }
+  });
+  return message([&](pbf_writer& out) {
+    out.add_string(ValueInfoField::kName, name);
+    pbf_writer type(out, ValueInfoField::kType);
+    pbf_writer tensor(type, TypeField::kTensor);
+    tensor.add_int64(TensorTypeField::kElement, element_type_of(port.wire.dtype));
+    tensor.add_message(TensorTypeField::kShape, shape);
+  });
+}
+
+// A value has one name, so an output that is also something else needs a node of its own.
+void separate_outputs(Draft& draft) {
+  std::unordered_set<int> unnamed;
+  for (const DraftNode& node : draft.nodes) {
+    for (const Wire output : node.outputs) unnamed.insert(output.id);
+  }
+  draft.site = draft.name;
+  for (DraftPort& output : draft.outputs) {
+    if (unnamed.erase(output.wire.id) == 0) output.wire = draft.apply("Identity", {output.wire});
+  }
+}
+
+// Each value gets the name that it asks for, with a number if an earlier one has taken that.
+class Names {
+ public:
+  explicit Names(const Draft& draft) : names_(draft.wire_count) {
+    for (const DraftPort& port : draft.inputs) give(port.wire, port.name);
+    for (const DraftPort& port : draft.outputs) give(port.wire, port.name);
+    for (const DraftConstant& constant : draft.constants) {
+      if (!constant.parameter.empty()) give(constant.wire, constant.parameter);
+    }
+    for (int id = 0; id < draft.wire_count; ++id) {
+      if (names_[id].empty()) give({id}, text('t', id));
+    }
+  }
+
+  std::string operator[](Wire wire) const { return wire.id < 0 ? "" : names_[wire.id]; }
+
+ private:
+  void give(Wire wire, const std::string& wanted) {
+    std::string& name = names_[wire.id] = wanted;
+    for (int number = 2; name.empty() || !taken_.insert(name).second; ++number)
+      name = text(wanted, '_', number);
+  }
+
+  std::vector<std::string> names_;
+  std::unordered_set<std::string> taken_;
+};
+
+std::string constant_node(const DraftConstant& constant, const Names& names) {
+  return message([&](pbf_writer& node) {
+    node.add_string(NodeField::kOutput, names[constant.wire]);
+    node.add_string(NodeField::kType, "Constant");
+    pbf_writer value(node, NodeField::kAttribute);
+    value.add_string(AttributeField::kName, "value");
+    value.add_message(AttributeField::kTensor,
+                      tensor_header(constant.data, "") + bytes_of(constant.data));
+    set_type(value, AttributeType::kTensor);
+  });
+}
+
+std::string graph_without_parameters(const Draft& draft, const Names& names) {
+  return message([&](pbf_writer& out) {
+    for (const DraftConstant& constant : draft.constants) {
+      if (constant.parameter.empty())
+        out.add_message(GraphField::kNode, constant_node(constant, names));
+    }
+    for (int number = 0; const DraftNode& node : draft.nodes) {
+      pbf_writer entry(out, GraphField::kNode);
+      for (const Wire input : node.inputs) entry.add_string(NodeField::kInput, names[input]);
+      for (const Wire output : node.outputs) entry.add_string(NodeField::kOutput, names[output]);
+      entry.add_string(NodeField::kName, text(node.site, '/', node.type, '_', number++));
+      entry.add_string(NodeField::kType, node.type);
+      for (const DraftAttribute& attribute : node.attributes)
+        entry.add_message(NodeField::kAttribute, encoded(attribute));
+    }
+    out.add_string(kGraphName, draft.name);
+    for (const DraftPort& port : draft.inputs)
+      out.add_message(GraphField::kInput, encoded(port, names[port.wire]));
+    for (const DraftPort& port : draft.outputs)
+      out.add_message(GraphField::kOutput, encoded(port, names[port.wire]));
+  });
+}
+
+std::string model_without_graph(const Draft& draft) {
+  return message([&](pbf_writer& out) {
+    out.add_int64(ModelField::kIrVersion, kIrVersion);
+    out.add_string(kModelProducer, "opdock");
+    if (!draft.note.empty()) out.add_string(kModelNote, draft.note);
+    pbf_writer opset(out, ModelField::kOpset);
+    opset.add_string(OpsetField::kDomain, "");
+    opset.add_int64(OpsetField::kVersion, kOpset);
+  });
+}
+
+}  // namespace
+
+void check_size(const Draft& draft) {
+  int64_t bytes = 0;
+  for (const DraftConstant& constant : draft.constants)
+    require_fit(bytes += std::min(size_in_bytes(constant.data), INT64_MAX - bytes));
+}
+
+void encode(Draft draft, const std::function<void(std::string_view bytes)>& write) {
+  separate_outputs(draft);
+  const Names names(draft);
+  const std::string graph = graph_without_parameters(draft, names);
+  int64_t graph_size = std::ssize(graph);
+  std::vector<std::pair<std::string, Tensor>> initializers;
+  for (const DraftConstant& constant : draft.constants) {
+    if (constant.parameter.empty()) continue;
+    const int64_t bytes = size_in_bytes(constant.data);
+    std::string header = tensor_header(constant.data, names[constant.wire]);
+    header.insert(0, field_header(GraphField::kInitializer, std::ssize(header) + bytes));
+    graph_size += std::ssize(header) + bytes;
+    initializers.emplace_back(std::move(header), constant.data);
+  }
+  const std::string head =
+      model_without_graph(draft) + field_header(ModelField::kGraph, graph_size);
+  require_fit(std::ssize(head) + graph_size);
+
+  write(head);
+  write(graph);
+  for (const auto& [header, tensor] : initializers) {
+    write(header);
+    write(bytes_of(tensor));
+  }
+}
+
+}  // namespace opdock::onnx::writer

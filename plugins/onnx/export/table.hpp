@@ -1,0 +1,12 @@
+// From our operators to ONNX's.
+#pragma once
+
+#include "onnx/export/draft.hpp"
+#include "opdock/cpp/block.hpp"
+
+namespace opdock::onnx::writer {
+
+// Traces the block, and writes each node by its row of the table. Every extent is fixed.
+Draft translate(const Block& block, std::span<const Value> arguments);
+
+}  // namespace opdock::onnx::writer
