@@ -197,8 +197,10 @@ od_error* od_call_result_count(od_context* context, const od_operator* op, od_te
   return entering(context, [&](Context& own) {
     int32_t& slot = result_slot(count);
     const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
-    const Request request(arguments.op, arguments.inputs(), arguments.attributes);
-    const opdock::registry::Inference inference(od_get_api(), request.call, own.runtime().cpu(),
+    Few<const Descriptor*> descs;  // not a Request, which reads storage that placeholders lack
+    for (const Tensor* input : arguments.inputs()) descs.push_back(&input->desc());
+    const Call call{&arguments.op, span_of(descs), arguments.attributes};
+    const opdock::registry::Inference inference(od_get_api(), call, own.runtime().cpu(),
                                                 own.dispatcher().machine());
     slot = static_cast<int32_t>(inference.results().size());
   });

@@ -317,3 +317,12 @@ def test_forward_is_found_as_any_method_is():
     patched = Plain()
     patched.forward = lambda x: x + 3
     assert [block(0) for block in (Static(), Plain(), patched)] == [1, 2, 3]
+
+
+def test_a_weight_that_does_not_fit_is_an_error(hybridized):
+    class Product(od.Block):
+        def forward(self, a, b):
+            return a @ b
+
+    with pytest.raises(ValueError, match="the axes to multiply"):
+        Product().hybridize(hybridized)(od.ones((2, 3)), od.ones((4, 5)))
