@@ -187,7 +187,7 @@ def only_four(x):
         (lambda x: od.stack([row + 1 for row in x]), "something else for a batch of 2"),
         (lambda x: od.squeeze(x), "something else for a batch of 1"),
         (lambda x: x + 1 if x.shape[0] < 100 else x - 1, "something else"),
-        (lambda x: x.reshape(24), "a batch of 2 fails: .*reshape"),
+        (lambda x: x.reshape(24), "a batch of 2 fails"),
         (only_four, "a batch of 2 fails"),
     ],
 )

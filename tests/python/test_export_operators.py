@@ -188,10 +188,14 @@ def test_what_cannot_be_exported_is_refused_with_its_reason(name, reason, tmp_pa
         Function(lambda x: getattr(ops, name)(x)).export(tmp_path / "model.onnx", sample((3,)))
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), [("erf", "float64"), ("tan", "float64"), ("argmax", "uint64")]
-)
-def test_a_dtype_that_onnx_runtime_lacks_is_refused(name, dtype, tmp_path):
+def test_an_operator_is_decomposed_for_a_dtype_that_onnx_runtime_lacks(tmp_path):
+    assert round_trip(od.tan, tmp_path, sample((3,))).types == ["Tan"]
+    exported = round_trip(od.tan, tmp_path, sample((3,), "float64"))
+    assert sorted(exported.types) == ["Cos", "Div", "Sin"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("erf", "float64"), ("argmax", "uint64")])
+def test_one_that_does_not_decompose_is_refused_for_it(name, dtype, tmp_path):
     block = Function(lambda x: getattr(ops, name)(x))
     with pytest.raises(NotImplementedError, match=f"Function: {name} cannot be .* in {dtype}"):
         block.export(tmp_path / "model.onnx", sample((3,), dtype))
