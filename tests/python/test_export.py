@@ -12,8 +12,8 @@ import opdock as od
 from opdock import nn
 
 IMAGES = 2, 4, 6, 5
-PLAIN_LAYERS = """ReLU ReLU6 Sigmoid Tanh SiLU Hardsigmoid Hardswish Softplus Mish LeakyReLU ELU GELU
-    PReLU Softmax LogSoftmax Flatten Identity Dropout GlobalMaxPool GlobalAvgPool BatchNorm
+PLAIN_LAYERS = """ReLU ReLU6 Sigmoid Tanh SiLU Hardsigmoid Hardswish Softplus Mish LeakyReLU ELU
+    GELU PReLU Softmax LogSoftmax Flatten Identity Dropout GlobalMaxPool GlobalAvgPool BatchNorm
     LayerNorm Sequential""".split()
 LAYERS = [
     *((name, {}, IMAGES) for name in PLAIN_LAYERS),
@@ -77,7 +77,10 @@ def test_a_trained_mlp_keeps_its_parameters_under_their_paths(tmp_path, hybridiz
         exported = Exported(net, tmp_path / "mlp.onnx", x[:1])
         assert od.is_training()
     exported.check(x)
-    assert (exported.inputs, exported.outputs) == ({"input": ["batch", 12]}, {"output": ["batch", 3]})
+    assert (exported.inputs, exported.outputs) == (
+        {"input": ["batch", 12]},
+        {"output": ["batch", 3]},
+    )
     stored = {each.name: numpy_helper.to_array(each) for each in exported.model.graph.initializer}
     np.testing.assert_equal(stored, {path: p.numpy() for path, p in net.parameters().items()})
     assert set(od.load(exported.path).parameters()) == set(stored)
@@ -93,7 +96,9 @@ def test_a_trained_resnet(tmp_path):
 @pytest.mark.parametrize("name", ["mnist", "guitar-tcn", "firered-vad", "gtcrn", "silero-vad"])
 def test_a_loaded_model_exports_again(name, models, tmp_path):
     model = od.load(models / name / "model.onnx")
-    inputs = {port.name: np.load(models / name / "inputs" / f"{port.name}.npy") for port in model.inputs}
+    inputs = {
+        port.name: np.load(models / name / "inputs" / f"{port.name}.npy") for port in model.inputs
+    }
     if name == "guitar-tcn":
         inputs["input"] = inputs["input"][..., :14000]
     if name == "gtcrn":
@@ -248,7 +253,11 @@ def test_a_trace_has_canonical_attributes_and_the_dtypes_that_operands_are_cast_
     conv, relu = graph["nodes"]
     assert graph["inputs"] == [{"name": "input", "tensor": conv["inputs"][0]}]
     assert graph["outputs"] == [{"name": "output", "tensor": relu["outputs"][0]}]
-    assert (conv["op"], conv["block"], relu["inputs"]) == ("conv", "nn.Sequential.0", conv["outputs"])
+    assert (conv["op"], conv["block"], relu["inputs"]) == (
+        "conv",
+        "nn.Sequential.0",
+        conv["outputs"],
+    )
     assert conv["attributes"] == dict(stride=(1, 1), padding=(1,) * 4, dilation=(1, 1), groups=1)
     assert conv["input_dtypes"] == ["float32", "float32"]
     x, weight = (graph["tensors"][i] for i in conv["inputs"])

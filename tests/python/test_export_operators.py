@@ -48,7 +48,9 @@ def case_name(case):
 @pytest.mark.parametrize("case", FLOAT_CASES, ids=case_name)
 def test_operators_on_floats(case, tmp_path):
     random = np.random.default_rng(0)
-    inputs = [np.array(random.uniform(low, high, shape), "f4") for shape, low, high in case.operands]
+    inputs = [
+        np.array(random.uniform(low, high, shape), "f4") for shape, low, high in case.operands
+    ]
     round_trip(case.results, tmp_path, *inputs)
 
 
@@ -171,6 +173,71 @@ def test_convolution_geometries(tmp_path):
         return ops.conv(x, w, **sliding), ops.conv_transpose(x, w, output_padding=(1, 2), **sliding)
 
     round_trip(convolutions, tmp_path, sample((2, 4, 9, 8)), sample((4, 2, 3, 2)))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("name", "options"), [("lstm", {}), ("gru", {}), ("gru", {"reset_first": True})]
+)
+def test_a_recurrent_layer_is_one_node_for_any_number_of_steps(name, options, reverse, tmp_path):
+    width, states = (16, 2) if name == "lstm" else (12, 1)
+    shapes = [(width, 3), (width, 4), (width,), (width,), *[(2, 4)] * states]
+    rest = [sample(shape, seed=seed) / 9 for seed, shape in enumerate(shapes)]
+
+    def layer(*operands):
+        return getattr(ops, name)(*operands, reverse=reverse, **options)
+
+    exported = round_trip(layer, tmp_path, sample((5, 2, 3)) / 9, *rest)
+    assert exported.types.count(name.upper()) == 1
+    exported.check(sample((9, 2, 3)) / 9, *rest)
+
+
+@pytest.mark.parametrize(
+    ("axes", "operands", "is_one_node"),
+    [
+        ((-1,), [], True),
+        ((1, 2), [(3, 4), (3, 4)], True),
+        ((2,), [(4,)], True),
+        ((1,), [(3, 1)], False),
+        ((1, 2), [(4,), (3, 1)], False),
+    ],
+)
+def test_layer_norm(axes, operands, is_one_node, tmp_path):
+    def norm(*operands):
+        return ops.layer_norm(*operands, axes=axes, epsilon=0.5)
+
+    exported = round_trip(norm, tmp_path, sample((2, 3, 4)), *map(sample, operands))
+    assert ("LayerNormalization" in exported.types) == is_one_node
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu(approximate, tmp_path):
+    exported = round_trip(lambda x: ops.gelu(x, approximate=approximate), tmp_path, sample((3, 9)))
+    assert exported.types == ["Gelu"]
+
+
+@pytest.mark.parametrize("sizes", [(12, 15), (4, 9)])
+@pytest.mark.parametrize(
+    "coordinates",
+    "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric".split(),
+)
+def test_resize(sizes, coordinates, tmp_path):
+    def resized(x, forms):
+        return [ops.resize(x, sizes=sizes, coordinates=coordinates, **form) for form in forms]
+
+    x = sample((2, 3, 6, 5))
+    smooth = [
+        dict(mode="linear"),
+        dict(mode="cubic"),
+        dict(mode="cubic", cubic_a=-0.5, exclude_outside=True),
+    ]
+    assert round_trip(resized, tmp_path, x, smooth).types == ["Resize"] * 3
+    roundings = "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    nearest = round_trip(
+        resized, tmp_path, x, [dict(mode="nearest", rounding=r) for r in roundings]
+    )
+    assert ("Resize" in nearest.types) == (sizes == (12, 15) and coordinates != "align_corners")
+    round_trip(resized, tmp_path, x, [dict(mode="linear", antialias=True)])
 
 
 @pytest.mark.parametrize("name", RANDOM)
