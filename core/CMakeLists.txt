@@ -88,6 +88,7 @@ add_library(opdock SHARED
   ops/patterns.cpp
   ops/pool.cpp
   ops/random.cpp
+  ops/recurrent.cpp
   ops/reduce.cpp
   ops/rules.cpp
   ops/slice.cpp

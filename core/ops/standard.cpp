@@ -22,6 +22,7 @@ void add_all(Registrar& registrar) {
   ops::add_patterns(registrar);
   ops::add_pools(registrar);
   ops::add_random(registrar);
+  ops::add_recurrent(registrar);
   ops::add_reductions(registrar);
   ops::add_slices(registrar);
   ops::add_unary(registrar);

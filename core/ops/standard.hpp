@@ -19,6 +19,7 @@ void add_norms(Registrar& registrar);
 void add_patterns(Registrar& registrar);
 void add_pools(Registrar& registrar);
 void add_random(Registrar& registrar);
+void add_recurrent(Registrar& registrar);
 void add_reductions(Registrar& registrar);
 void add_slices(Registrar& registrar);
 void add_unary(Registrar& registrar);

@@ -57,6 +57,7 @@ void add_indexing(Registrar& registrar);
 void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);
 void add_random(Registrar& registrar);
+void add_recurrent(Registrar& registrar);
 void add_reductions(Registrar& registrar);
 void add_windows(Registrar& registrar);
 

@@ -11,6 +11,7 @@ void add_all(Registrar& registrar) {
   add_indexing(registrar);
   add_movement(registrar);
   add_random(registrar);
+  add_recurrent(registrar);
   add_reductions(registrar);
   add_matmul(registrar);
   add_windows(registrar);

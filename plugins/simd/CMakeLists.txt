@@ -19,4 +19,5 @@ target_compile_definitions(opdock_simd PRIVATE
 set_source_files_properties(rows/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_subdirectory(layers)
 add_subdirectory(linear)
+add_subdirectory(recurrent)
 add_subdirectory(training)

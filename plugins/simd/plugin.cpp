@@ -2,6 +2,7 @@
 #include "simd/kernels/kernels.hpp"
 #include "simd/layers/layers.hpp"
 #include "simd/linear/linear.hpp"
+#include "simd/recurrent/recurrent.hpp"
 #include "simd/rows/rows.hpp"
 #include "simd/training/training.hpp"
 
@@ -21,6 +22,7 @@ void add_all(Registrar& registrar) {
   add_softmax_kernel(registrar);
   add_linear_kernels(registrar);
   add_layers(registrar);
+  add_recurrent_kernels(registrar);
   add_cross_entropy_kernels(registrar);
   add_optimizer_kernels(registrar);
 }

@@ -1,0 +1,1 @@
+target_sources(opdock_simd PRIVATE recurrent.cpp routines.cpp)
