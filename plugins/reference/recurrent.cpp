@@ -32,15 +32,18 @@ Vector read_line(const Operand& from, int64_t start) {
 }
 
 void write_line(const Vector& line, const Operand& to, int64_t start) {
-  for (int64_t i = 0; i < std::ssize(line); ++i) to.set(start + to.offset(to.rank() - 1, i), line[i]);
+  for (int64_t i = 0; i < std::ssize(line); ++i)
+    to.set(start + to.offset(to.rank() - 1, i), line[i]);
 }
 
 class Recurrent {
  public:
   static void query(Query& query) {
     const DescView x = query.input(kX);
-    const auto weights = static_cast<double>(query.input(kW).elements() + query.input(kR).elements());
-    query.offer({.cost_ns = kNsPerElement * weights * static_cast<double>(x.extent(0) * x.extent(1))});
+    const auto weights =
+        static_cast<double>(query.input(kW).elements() + query.input(kR).elements());
+    query.offer(
+        {.cost_ns = kNsPerElement * weights * static_cast<double>(x.extent(0) * x.extent(1))});
   }
 
   explicit Recurrent(const Signature& call)
@@ -75,7 +78,9 @@ class Recurrent {
   static void lstm_step(Inputs in, const Vector& from_x, Vector& h, Vector& c) {
     const Vector from_h = affine(in[kR], h, in[kRBias]);
     for (size_t i = 0; i < h.size(); ++i) {
-      const auto gate = [&](size_t g) { return from_x[g * h.size() + i] + from_h[g * h.size() + i]; };
+      const auto gate = [&](size_t g) {
+        return from_x[g * h.size() + i] + from_h[g * h.size() + i];
+      };
       c[i] = sigmoid(gate(2)) * c[i] + sigmoid(gate(0)) * std::tanh(gate(3));
       h[i] = sigmoid(gate(1)) * std::tanh(c[i]);
     }

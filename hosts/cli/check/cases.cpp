@@ -371,6 +371,29 @@ Calls norms(bool gradients) {
   return calls;
 }
 
+Calls recurrences(bool is_lstm) {
+  Calls calls;
+  const auto add = [&](const char* name, const Shape& x, int64_t hidden,
+                       std::vector<Value> attributes = {}) {
+    const int64_t width = (is_lstm ? 4 : 3) * hidden;
+    // Small weights keep an error from growing with each step.
+    const Range small{-1.0 / static_cast<double>(hidden), 1.0 / static_cast<double>(hidden)};
+    Call made{name,
+              {{x}, {{width, x[2]}, {}, small}, {{width, hidden}, {}, small}, {{width}}, {{width}}},
+              std::move(attributes),
+              x[0] * (x[2] + hidden),
+              is_lstm ? 3 : 2};
+    made.inputs.resize(is_lstm ? 7 : 6, {{x[1], hidden}});
+    calls.push_back(std::move(made));
+  };
+  add("ragged", {3, 7, 5}, 19);
+  add("narrow", {53, 1, 8}, 4, {named("reverse", true)});
+  add("one_step", {1, 1, 32}, 32);
+  if (!is_lstm) add("reset_first", {3, 2, 5}, 11, {named("reset_first", true)});
+  add("large", {3, 9, 130}, 150);
+  return calls;
+}
+
 Cases guesses(const Value& op, std::vector<Value> attributes) {
   for (const Value& attribute : op["attributes"].items()) {
     if (!attribute["required"].flag() ||
@@ -454,6 +477,7 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("softmax")) return {kFloats, kRelative, kFew, reductions(name)};
   if (is("matmul")) return {kNumbers, kSum, kFew, products()};
   if (is("conv conv_transpose")) return {kFloats, kSum, kFew, convolutions(!is("conv"))};
+  if (is("lstm gru")) return {kFloats, kSum, kFew, recurrences(is("lstm"))};
   if (is("max_pool")) return {kFloats, kExact, kFewWithoutNan, pools(false)};
   if (is("avg_pool")) return {kFloats, kSum, kFew, pools(true)};
   if (is("cross_entropy cross_entropy_gradient")) {

@@ -12,6 +12,7 @@ Along choose_lanes(const Signature& call, const DescView& x, const DescView& y) 
   const int last = x.rank() - 1;
   if (x.is_blocked() || y.is_blocked()) return Along::kChannels;
   if (x.stride(1) == 1 && y.stride(1) == 1) return Along::kChannels;
+  if (call.op() == "conv_transpose") return Along::kNothing;
   const bool lines = x.stride(last) == 1 && y.stride(last) == 1 && y.extent(last) > 2;
   return lines && call.ints("stride").back() <= 2 ? Along::kWidth : Along::kNothing;
 }
@@ -58,6 +59,12 @@ Sweep sweep_of(const Signature& call, const DescView& x, const Weights& w, const
   }
 
   const bool count_padding = sweep.fold == Fold::kMean && call.flag("count_padding");
+  if (call.op() == "conv_transpose") {
+    Windows windows = cut_spread_windows(call, leading, x, *w, y);
+    sweep.regions = std::move(windows.regions);
+    sweep.tap_step = windows.tap_step;
+    return sweep;
+  }
   std::vector<common::WindowAxis> window = common::window_of(call);
   const common::WindowAxis last = window.back();
   if (sweep.along == Along::kWidth) window.pop_back();
@@ -113,9 +120,10 @@ void Channelwise::query(Query& query) {
   const Desc y = window_output(query, x);
   Offer offer{.flags = OD_OFFER_REAL_TIME, .inputs = {x}, .outputs = {y}};
   std::optional<Desc> weights;
-  if (query.op() == "conv") {
+  if (query.input_count() > 1) {
     const DescView w = query.input(1);
-    if (w.extent(1) != 1 || w.extent(0) != x.extent(1)) {
+    if (w.extent(1) != 1 || w.extent(0) != x.extent(1) || y.extent(1) != x.extent(1) ||
+        query.integer("groups") != x.extent(1)) {
       return query.decline("it needs one group and one filter for each channel");
     }
     weights =

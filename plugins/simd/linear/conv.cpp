@@ -8,6 +8,16 @@ namespace {
 Product product_of(const Signature& call, const DescView& x, const DescView& w, const DescView& y) {
   Grid images;
   images.add(y.extent(0), {.x = x.stride(0), .y = y.stride(0)});
+  if (call.op() == "conv_transpose") {
+    return {.batch = {},
+            .windows = cut_spread_windows(call, images, x, w, y),
+            .groups = call.integer("groups"),
+            .x_channel = {x, 1},
+            .w_channel = {w, 0},
+            .w_filter = {w, 1},
+            .y_filter = {y, 1},
+            .is_transposed = true};
+  }
   return {.batch = {},
           .windows = cut_windows(common::window_of(call, x, w.shape().subspan(2)), images, x, w, y),
           .groups = call.integer("groups"),
@@ -15,6 +25,14 @@ Product product_of(const Signature& call, const DescView& x, const DescView& w, 
           .w_channel = {w, 1},
           .w_filter = {w, 0},
           .y_filter = {y, 1}};
+}
+
+// The weights with the taps outside, and either the channels or blocks of filters innermost.
+Desc by_taps(const DescView& weight, int filter_axis, bool in_blocks) {
+  Layout layout = Layout::channels_last(weight.rank());
+  if (filter_axis == 1) std::swap(layout.order.front(), layout.order.back());
+  if (in_blocks) layout.tiles.push_back({filter_axis, kPackedFilters});
+  return Desc::dense(weight, layout);
 }
 
 }  // namespace
@@ -37,16 +55,17 @@ void DirectConv::query(Query& query) {
     if (roles.bias >= 0) made.inputs.emplace_back(Desc::plain(query.input(roles.bias)));
     query.offer(made);
   };
-  if (blocked_only_on(w, 0)) offer(Desc(w));
-  offer(packed_filters(w));
+  const int filter_axis = query.op() == "conv_transpose" ? 1 : 0;
+  const int64_t filters = y.extent(1) / query.integer("groups");
+  const int64_t channels = x.extent(1) / query.integer("groups");
+  if (blocked_only_on(w, filter_axis)) offer(Desc(w));
+  offer(by_taps(w, filter_axis, true));
   // Too few filters to fill a vector: take vectors of channels instead.
   const int lanes = lanes_of(w.dtype());
-  if (w.extent(0) / query.integer("groups") < lanes && w.extent(1) >= lanes) {
-    offer(Desc::dense(w, Layout::channels_last(w.rank())));
-  }
+  if (filters < lanes && channels >= lanes) offer(by_taps(w, filter_axis, false));
   // A plan may do better with filters side by side, since whole vectors are then stored.
-  if (query.op() != "conv" && !query.output().has_layout() && !y.is_blocked() && lanes > 1 &&
-      w.extent(0) / query.integer("groups") % lanes == 0) {
+  if (query.op().starts_with("simd.") && !query.output().has_layout() && !y.is_blocked() &&
+      lanes > 1 && filters % lanes == 0) {
     y = Desc::dense(y, Layout::channel_blocked(y.rank(), lanes));
     offer(packed_filters(w));
   }

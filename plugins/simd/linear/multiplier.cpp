@@ -241,11 +241,12 @@ void Multiplier::list_terms(const Product& product, int64_t index, Group& group)
   int64_t taps = 0;
   for (const Region& region : windows_.regions) taps = std::max(taps, region.taps[2]);
   const bool any_across = std::ranges::find(strategy_.across, true) != strategy_.across.end();
+  const int64_t first_channel = product.is_transposed ? index * channels_ : 0;
   for (int64_t tap = 0; tap < taps; ++tap) {
     const Offsets start = windows_.tap_step[2] * tap;
     for (int64_t channel = 0; channel < channels_; ++channel) {
       const int64_t x = start.x + product.x_channel(index * channels_ + channel);
-      const int64_t w = start.w + product.w_channel(channel);
+      const int64_t w = start.w + product.w_channel(first_channel + channel);
       if (strategy_.gather_pitch != 0) group.gathered.push_back({std::ssize(group.down), w});
       if (any_across) group.across.push_back({w, x});
       group.down.push_back({x, w});
@@ -258,16 +259,17 @@ void Multiplier::list_columns(const Product& product, int lanes, Group& group) c
   int64_t start = -lanes;
   for (int64_t i = 0; i < product.filters(); ++i) {
     const int64_t filter = group.first_filter + i;
+    const int64_t weight = product.is_transposed ? i : filter;
     const int64_t y = product.y_filter(filter);
-    group.filters.push_back({.w = product.w_filter(filter), .y = y});
-    const bool fresh = filter >= start + lanes;
+    group.filters.push_back({.w = product.w_filter(weight), .y = y});
+    const bool fresh = weight >= start + lanes;
     if (fresh) {
-      start = product.w_filter.is_blocked() ? filter / lanes * lanes
-                                            : std::min(filter, product.w_filter.extent() - lanes);
+      start = product.w_filter.is_blocked() ? weight / lanes * lanes
+                                            : std::min(weight, product.w_filter.extent() - lanes);
       group.columns.push_back({product.w_filter(start), i, std::ssize(group.runs)});
     }
     if (fresh || group.runs.back().target + group.runs.back().count != y) {
-      const int64_t lane = (std::ssize(group.columns) - 1) * lanes + filter - start;
+      const int64_t lane = (std::ssize(group.columns) - 1) * lanes + weight - start;
       group.runs.push_back({lane, 0, y, filter});
     }
     ++group.runs.back().count;

@@ -33,6 +33,22 @@ std::vector<Stretch> stretches_of(const common::WindowAxis& axis, bool count_pad
   return stretches;
 }
 
+// Appends each of `outer` with one more axis, whose first window is at `origin`.
+void add_regions(const std::vector<Region>& outer, const std::vector<Stretch>& stretches, int slot,
+                 const Offsets& origin, const Offsets& step, const Offsets& tap_step,
+                 std::vector<Region>& regions) {
+  for (const Region& whole : outer) {
+    for (const Stretch& stretch : stretches) {
+      Region& region = regions.emplace_back(whole);
+      region.origin =
+          region.origin + origin + step * stretch.outputs.begin + tap_step * stretch.taps.begin;
+      region.positions.add(stretch.outputs.size(), step);
+      region.taps[slot] = stretch.taps.size();
+      region.divisor *= stretch.counted;
+    }
+  }
+}
+
 }  // namespace
 
 bool accept_dtype(Query& query) {
@@ -79,18 +95,43 @@ Windows cut_windows(std::span<const common::WindowAxis> window, const Grid& lead
     const Offsets tap_step{.x = x_stride * axis.dilation, .w = w ? w->stride(i + 2) : 0};
     windows.tap_step[slot] = tap_step;
 
-    const std::vector<Stretch> stretches = stretches_of(axis, count_padding);
     std::vector<Region> regions;
-    regions.reserve(windows.regions.size() * stretches.size());
-    for (const Region& outer : windows.regions) {
-      for (const Stretch& stretch : stretches) {
-        Region& region = regions.emplace_back(outer);
-        region.origin = region.origin + Offsets{.x = -axis.before * x_stride} +
-                        step * stretch.outputs.begin + tap_step * stretch.taps.begin;
-        region.positions.add(stretch.outputs.size(), step);
-        region.taps[slot] = stretch.taps.size();
-        region.divisor *= stretch.counted;
-      }
+    add_regions(windows.regions, stretches_of(axis, count_padding), slot,
+                {.x = -axis.before * x_stride}, step, tap_step, regions);
+    windows.regions = std::move(regions);
+  }
+  return windows;
+}
+
+Windows cut_spread_windows(const Signature& call, const Grid& leading, const DescView& x,
+                           const DescView& w, const DescView& y) {
+  Windows windows{{Region{.positions = leading}}};
+  for (int i = 0, axis = 2; axis < x.rank(); ++i, ++axis) {
+    const int slot = i + 5 - x.rank();
+    const int64_t stride = call.ints("stride")[i];
+    const int64_t dilation = call.ints("dilation")[i];
+    const int64_t common = std::gcd(stride, dilation);
+    const int64_t apart = stride / common;  // the taps of one phase
+    windows.tap_step[slot] = {.x = x.stride(axis) * (dilation / common),
+                              .w = -apart * w.stride(axis)};
+
+    std::vector<Region> regions;
+    for (int64_t phase = 0; phase < std::min(stride, y.extent(axis)); ++phase) {
+      const auto source = [&](int64_t tap) {
+        return phase + call.ints("padding")[i] - tap * dilation;
+      };
+      int64_t last_tap = w.extent(axis) - 1;
+      while (last_tap >= 0 && source(last_tap) % stride != 0) --last_tap;
+      const common::WindowAxis window{.input = x.extent(axis),
+                                      .output = ceil_div(y.extent(axis) - phase, stride),
+                                      .taps = last_tap < 0 ? 0 : last_tap / apart + 1,
+                                      .dilation = dilation / common,
+                                      .before = last_tap < 0 ? 0 : -source(last_tap) / stride};
+      add_regions(windows.regions, stretches_of(window, false), slot,
+                  {-window.before * x.stride(axis), std::max<int64_t>(last_tap, 0) * w.stride(axis),
+                   phase * y.stride(axis)},
+                  {.x = x.stride(axis), .y = y.stride(axis) * stride}, windows.tap_step[slot],
+                  regions);
     }
     windows.regions = std::move(regions);
   }

@@ -56,6 +56,11 @@ Windows cut_windows(std::span<const common::WindowAxis> window, const Grid& lead
                     const DescView& x, const std::optional<DescView>& w, const DescView& y,
                     bool count_padding = false);
 
+// The same for a call of conv_transpose. Outputs that are a stride apart read the same taps, so
+// each such phase is a convolution of its own.
+Windows cut_spread_windows(const Signature& call, const Grid& leading, const DescView& x,
+                           const DescView& w, const DescView& y);
+
 // Zeroes the lanes past the last channel of an output that is blocked on no other axis.
 class ChannelPadding {
  public:

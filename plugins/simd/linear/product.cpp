@@ -77,8 +77,8 @@ class Planner {
   void choose_tiles() {
     if (has_vectors(product_.w_filter)) return;
     strategy_.kind = TileKind::kDot;
-    const bool aligned = !product_.x_channel.is_blocked() || product_.groups == 1 ||
-                         product_.channels() % lanes_ == 0;
+    const bool aligned = !(product_.x_channel.is_blocked() || product_.is_transposed) ||
+                         product_.groups == 1 || product_.channels() % lanes_ == 0;
     if (aligned && has_vectors(product_.x_channel) && has_vectors(product_.w_channel)) {
       strategy_.adjacent = product_.channels() / lanes_ * lanes_;
     }

@@ -20,11 +20,12 @@ struct Product {
   AxisOf w_channel;
   AxisOf w_filter;
   AxisOf y_filter;
+  bool is_transposed = false;  // then the groups divide the weights' channels, not their filters
 
   DType dtype() const { return y_filter.desc.dtype(); }
   // Of one group.
-  int64_t channels() const { return w_channel.extent(); }
-  int64_t filters() const { return w_filter.extent() / groups; }
+  int64_t channels() const { return w_channel.extent() / (is_transposed ? groups : 1); }
+  int64_t filters() const { return y_filter.extent() / groups; }
 };
 
 // The most rows whose sums are held at once.

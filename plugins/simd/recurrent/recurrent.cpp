@@ -39,7 +39,8 @@ class Recurrent {
     const od_machine& machine = query.machine();
     constexpr double kStepNs = 40;
     const double step_ns =
-        kStepNs + common::threaded_ns(machine, projection_ns(machine, query.input(kR), x.extent(1)));
+        kStepNs +
+        common::threaded_ns(machine, projection_ns(machine, query.input(kR), x.extent(1)));
     Offer offer{.cost_ns = step_ns * x.extent(0) +
                            common::threaded_ns(machine, projection_ns(machine, query.input(kW),
                                                                       x.extent(0) * x.extent(1))),
@@ -48,7 +49,8 @@ class Recurrent {
     for (int i = kW; i < query.input_count(); ++i) {
       offer.inputs.emplace_back(i < kH ? in_blocks(query.input(i)) : in_rows(query.input(i)));
     }
-    for (int i = 0; i < query.output_count(); ++i) offer.outputs.emplace_back(in_rows(query.output(i)));
+    for (int i = 0; i < query.output_count(); ++i)
+      offer.outputs.emplace_back(in_rows(query.output(i)));
     query.offer(offer);
   }
 
@@ -88,17 +90,26 @@ class Recurrent {
       std::fill_n(h, state_floats() + sums_floats() + kBlock, 0.0F);
     }
     for (int i = kH; i < frame.input_count(); ++i) {
-      copy_rows(frame.input<float>(i), frame.input_desc(i).stride(0), h + (i - kH) * states, state_row_);
+      copy_rows(frame.input<float>(i), frame.input_desc(i).stride(0), h + (i - kH) * states,
+                state_row_);
     }
 
     const DescView x = frame.input_desc(kX);
     const DescView y = frame.output_desc();
-    Projection of_x{nullptr, x.stride(batch_ == 1 ? 0 : 1), x.stride(2), 0, x.extent(2),
-                    frame.input<float>(kW), frame.input<float>(kWBias), from_x, sums_row_};
-    const Projection of_h{h, state_row_, 1, batch_, hidden_,
-                          frame.input<float>(kR), frame.input<float>(kRBias), from_h, sums_row_};
-    Cells cells{nullptr, from_h, from_reset_h, sums_row_, h, h + states, h + states, state_row_,
-                nullptr, y.stride(1), batch_, hidden_};
+    Projection of_x{nullptr,
+                    x.stride(batch_ == 1 ? 0 : 1),
+                    x.stride(2),
+                    0,
+                    x.extent(2),
+                    frame.input<float>(kW),
+                    frame.input<float>(kWBias),
+                    from_x,
+                    sums_row_};
+    const Projection of_h{
+        h,      state_row_, 1, batch_, hidden_, frame.input<float>(kR), frame.input<float>(kRBias),
+        from_h, sums_row_};
+    Cells cells{nullptr,    from_h,     from_reset_h, sums_row_,   h,      h + states,
+                h + states, state_row_, nullptr,      y.stride(1), batch_, hidden_};
     for (int64_t done = 0; done < steps_; done += steps_at_once_) {
       const int64_t count = std::min(steps_at_once_, steps_ - done);
       const int64_t first = reverse_ ? steps_ - done - count : done;
@@ -113,7 +124,8 @@ class Recurrent {
       }
     }
     for (int i = 1; i <= frame.input_count() - kH; ++i) {
-      copy_rows(h + (i - 1) * states, state_row_, frame.output<float>(i), frame.output_desc(i).stride(0));
+      copy_rows(h + (i - 1) * states, state_row_, frame.output<float>(i),
+                frame.output_desc(i).stride(0));
     }
   }
 
