@@ -9,6 +9,7 @@ opdock_add_plugin(onnx
   plugin.cpp program.cpp scope.cpp ops/control.cpp
   file/mapped_file.cpp file/model.cpp file/weights.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
+  ops/lattice.cpp ops/recurrent.cpp ops/scatter.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
   export/batch_axis.cpp export/draft.cpp export/elementwise.cpp export/encode.cpp export/layers.cpp

@@ -54,6 +54,12 @@ MakeStep space_to_depth_step, center_crop_pad_step;
 MakeStep quantize_step, dequantize_step, dynamic_quantize_step, matmul_integer_step;
 MakeStep qlinear_matmul_step, conv_integer_step, qlinear_conv_step;
 
+// recurrent.cpp
+MakeStep recurrent_step;
+
+// scatter.cpp
+MakeStep gather_elements_step, gather_nd_step, scatter_elements_step, scatter_nd_step;
+
 // reduce.cpp
 MakeStep reduce_extreme_step, reduce_log_sum_step, cumulative_step;
 MakeStep reduce_step, reduce_sum_step, reduce_l1_step, reduce_l2_step, reduce_sum_square_step;

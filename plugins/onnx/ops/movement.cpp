@@ -1,6 +1,7 @@
 // Operators that select and join elements.
 #include "onnx/errors.hpp"
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/lattice.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -79,8 +80,12 @@ Step slice_step(NodeReader& node, const char* op) {
 }
 
 Step gather_step(NodeReader& node, const char* /*op*/) {
-  return [axis = node.integer("axis").value_or(0)](NodeCall& io) {
+  return [axis = node.integer("axis").value_or(0),
+          lattice = Lattice::of(node.constant(1))](NodeCall& io) {
     const Tensor& x = io.tensor(0);
+    if (Tensor windows = lattice ? gather_lattice(x, *lattice, axis_in(axis, x)) : Tensor()) {
+      return io.give(std::move(windows));
+    }
     const std::optional<Small>& known = io.datum(1).small;
     if (!known || known->values.size() != 1) return io.give(gather(x, io.tensor(1), axis));
     // One index that the host knows makes a view.
