@@ -1,0 +1,64 @@
+// Tracing and saving from C++, with a plugin's operators. tests/python covers the standard ones.
+#include "opdock/plugin.hpp"
+#include "support/support.hpp"
+
+namespace opdock::test {
+namespace {
+
+void same_as_input(Inference& call) {
+  call.add_output(call.input(0).dtype(), call.input(0).shape());
+}
+
+void add_acme(Registrar& registrar) {
+  add_operator(registrar,
+               {.name = "acme.double",
+                .infer = same_as_input,
+                .decompose = [](const Signature& /*call*/, const std::vector<Tensor>& inputs) {
+                  return std::vector{inputs[0] + inputs[0]};
+                }});
+  add_operator(registrar, {.name = "acme.secret", .infer = same_as_input});
+  add_format(registrar, "acme", ".acme", {.read = [](const std::string&) { return Block(); }});
+}
+
+constexpr od_plugin_def kAcme = plugin_def<add_acme>("acme", "");
+
+Block calling(const char* op) {
+  return Block::define("Net", [op](const Block& /*self*/, const Value& arguments) -> Value {
+    return call(op, {arguments[0].tensor()});
+  });
+}
+
+class Export : public ::testing::Test {
+ protected:
+  Export() { session.runtime.add_plugin(kAcme); }
+
+  Session session;
+  TempDir folder;
+  std::vector<Value> example{iota({2, 3})};
+};
+
+TEST_F(Export, ATraceDecomposesWhatIsNotListed) {
+  const auto first_op = [&](const Value& operators) {
+    return calling("acme.double").trace(example, operators)["nodes"][0]["op"].string();
+  };
+  EXPECT_EQ(first_op({}), "acme.double");
+  EXPECT_EQ(first_op(Value::list({"acme.double"})), "acme.double");
+  EXPECT_EQ(first_op(Value::list({"exp"})), "add");
+  EXPECT_TRUE(fails([&] { first_op(Value::list({3})); }, OD_WRONG_TYPE, {"expected a string"}));
+}
+
+TEST_F(Export, APluginsOperatorIsDecomposedOrRefusedByName) {
+  const std::string path = folder / "model.onnx";
+  calling("acme.double").save(path, example);
+  EXPECT_TRUE(fails([&] { calling("acme.secret").save(path, example); }, OD_UNSUPPORTED,
+                    {"Net: acme.secret cannot be exported"}));
+  EXPECT_TRUE(close(load(path)(iota({5, 3})).tensor(), iota({5, 3}) * 2));
+}
+
+TEST_F(Export, AFormatMayOnlyRead) {
+  EXPECT_TRUE(fails([&] { calling("exp").save(folder / "model.acme", example); }, OD_UNSUPPORTED,
+                    {"model.acme", "can only be read"}));
+}
+
+}  // namespace
+}  // namespace opdock::test
