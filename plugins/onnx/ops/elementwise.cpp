@@ -1,4 +1,6 @@
 // Elementwise operators. Each writes over an input that dies at its node, where it can.
+#include <cmath>
+
 #include "onnx/ops/families.hpp"
 
 namespace opdock::onnx {
@@ -69,6 +71,15 @@ Step test_step(NodeReader& /*node*/, const char* op) {
   return [op](NodeCall& io) { io.give(call(op, {io.tensor(0)})); };
 }
 
+Step is_inf_step(NodeReader& node, const char* /*op*/) {
+  return [negative = node.flag("detect_negative", true),
+          positive = node.flag("detect_positive", true)](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    if (!negative && !positive) return io.give(broadcast_to(scalar(false), x.shape()));
+    io.give(negative && positive ? isinf(x) : equal(x, positive ? HUGE_VAL : -HUGE_VAL));
+  };
+}
+
 Step reciprocal_step(NodeReader& /*node*/, const char* op) {
   return [op, one = Coefficient(1)](NodeCall& io) {
     const Tensor x = take_floats(io);
@@ -99,6 +110,12 @@ Step binary_step(NodeReader& /*node*/, const char* op) {
     require_same_dtype(io.tensor(0), io.tensor(1));
     io.give(overwrite(io.take(0), op, {io.tensor(1)}));
   };
+}
+
+Step bit_shift_step(NodeReader& node, const char* /*op*/) {
+  if (!node.string("direction")) fail(OD_BAD_FILE, "attribute \"direction\" is missing");
+  const bool is_left = node.choice("direction", {"LEFT", "RIGHT"}) == 0;
+  return binary_step(node, is_left ? "bitwise_left_shift" : "bitwise_right_shift");
 }
 
 Step commutative_step(NodeReader& /*node*/, const char* op) {

@@ -96,6 +96,27 @@ class Window {
     return widths;
   }
 
+  // The padding with which ceil_mode's last, partial windows are whole.
+  Shape padding_for_ceil(const Tensor& x) const {
+    Shape computed;
+    const Ints given = padding(x, taps_, computed);
+    const size_t axes = taps_.size();
+    Shape widths(given.begin(), given.end());
+    widths.resize(2 * axes);
+    for (size_t i = 0; i < axes; ++i) {
+      const int64_t stride = strides_.empty() ? 1 : strides_[i];
+      const int64_t reach = checked_product(taps_[i] - 1, dilations_.empty() ? 1 : dilations_[i]);
+      if (std::max({stride, reach, widths[i], widths[axes + i]}) > INT32_MAX) {
+        fail(OD_INVALID_ARGUMENT, "the window of axis ", i + 2, " would pass ", INT32_MAX);
+      }
+      const int64_t end = widths[i] + x.extent(static_cast<int>(i) + 2);
+      const int64_t room = std::max<int64_t>(end + widths[axes + i] - reach - 1, 0);
+      const int64_t start = ceil_div(room, stride) * stride;
+      if (start < end) widths[axes + i] += start - room;
+    }
+    return widths;
+  }
+
   static Shape list(NodeReader& node, std::string_view name, int64_t least) {
     Shape values = node.integers(name).value_or(Shape());
     if (std::ranges::any_of(values, [&](int64_t value) { return value < least; })) {
@@ -124,6 +145,17 @@ Tensor swap_last_axes(const Tensor& x) {
   Shape axes = axes_from(0, x);
   std::swap(axes[axes.size() - 2], axes.back());
   return transpose(x, axes);
+}
+
+// The root of total(|x| to the power p).
+template <class Total>
+Step lp_step(NodeReader& node, Total total) {
+  const int64_t p = node.integer("p").value_or(2);
+  if (p < 1) fail(OD_BAD_FILE, "attribute \"p\" is ", p, ", but must be positive");
+  return [p, total](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    io.give(p == 2 ? sqrt(total(x * x)) : pow(total(pow(abs(x), p)), 1 / static_cast<double>(p)));
+  };
 }
 
 }  // namespace
@@ -211,6 +243,27 @@ Step global_pool_step(NodeReader& /*node*/, const char* op) {
     const Shape axes = axes_from(2, io.tensor(0));
     io.give(call(op, {io.tensor(0)}, {{"axes", axes}, {"keepdims", true}}));
   };
+}
+
+Step lp_pool_step(NodeReader& node, const char* op) {
+  const Window window(node);
+  if (window.taps().empty()) fail(OD_BAD_FILE, "attribute \"kernel_shape\" is missing");
+  const bool ceil_mode = node.flag("ceil_mode") && !window.is_automatic();
+  return lp_step(node, [=](const Tensor& x) {
+    Shape computed = ceil_mode ? window.padding_for_ceil(x) : Shape();
+    const Ints padding = ceil_mode ? computed : window.padding(x, window.taps(), computed);
+    const Tensor means = call(op, {x},
+                              {{"window", window.taps()},
+                               {"stride", window.strides()},
+                               {"padding", padding},
+                               {"dilation", window.dilations()},
+                               {"count_padding", true}});
+    return means * element_count(window.taps());
+  });
+}
+
+Step global_lp_pool_step(NodeReader& node, const char* /*op*/) {
+  return lp_step(node, [](const Tensor& x) { return sum(x, axes_from(2, x), true); });
 }
 
 }  // namespace opdock::onnx

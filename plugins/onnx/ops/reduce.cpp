@@ -1,5 +1,7 @@
 // Reductions. In ONNX the result has the input's dtype.
-#include "onnx/ops/families.hpp"
+#include <cmath>
+
+#include "onnx/ops/parts.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -37,12 +39,37 @@ Step reduction_step(NodeReader& node, Body body, int64_t axes_are_input_since = 
   };
 }
 
+// Each round doubles the number of factors in every product.
+Tensor running_product(Tensor x, int axis) {
+  for (int64_t reach = 1; reach < x.extent(axis); reach *= 2) {
+    const Tensor longer = slice_axis(x, axis, reach) * slice_axis(x, axis, 0, -reach);
+    x = concat({slice_axis(x, axis, 0, reach), longer}, axis);
+  }
+  return x;
+}
+
 }  // namespace
 
 Step reduce_step(NodeReader& node, const char* op) {
-  const bool needs_floats = std::string_view(op) == "mean";
+  const bool needs_floats = std::string_view(op) != "prod";
   return reduction_step(node, [=](const Reduction& reduce, const Tensor& x, NodeCall& io) {
     return reduce(op, needs_floats ? as_floats(x) : x, io);
+  });
+}
+
+// Over no elements the result is an infinity, which a cast turns into an integer's limit.
+Step reduce_extreme_step(NodeReader& node, const char* op) {
+  const bool is_max = std::string_view(op) == "max";
+  return reduction_step(node, [=](const Reduction& reduce, const Tensor& x, NodeCall& io) {
+    if (x.elements() > 0) return reduce(op, x, io);
+    const Tensor none = reduce("sum", cast(x, DType::kFloat32), io);
+    return is_max && x.dtype() == DType::kBool ? none : none + (is_max ? -HUGE_VAL : HUGE_VAL);
+  });
+}
+
+Step reduce_log_sum_step(NodeReader& node, const char* /*op*/) {
+  return reduction_step(node, [](const Reduction& reduce, const Tensor& x, NodeCall& io) {
+    return log(reduce("sum", as_floats(x), io));
   });
 }
 
@@ -80,6 +107,23 @@ Step arg_reduce_step(NodeReader& node, const char* op) {
     const Tensor index = call(op, {last ? slice(x, axis, {.step = -1}) : x},
                               {{"axes", axis}, {"keepdims", keepdims}});
     io.give(last ? x.extent(axis_in(axis, x)) - 1 - index : index);
+  };
+}
+
+Step cumulative_step(NodeReader& node, const char* op) {
+  return [adds = std::string_view(op) == "cumsum", exclusive = node.flag("exclusive"),
+          reverse = node.flag("reverse")](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    const int axis = axis_in(io.integer(1), x);
+    Tensor y = reverse ? flip(x, axis) : x;
+    if (exclusive) {
+      Shape before(x.rank());
+      before[axis] = 1;
+      const Tensor neutral = scalar(adds ? 0 : 1, x);
+      y = slice_axis(pad(y, before, Shape(x.rank()), "constant", neutral), axis, 0, -1);
+    }
+    y = cast(adds ? cumsum(y, axis) : running_product(y, axis), x.dtype());
+    io.give(reverse ? flip(y, axis) : y);
   };
 }
 

@@ -1,0 +1,159 @@
+// The operators of transformers: attention, rotary positions and the cache of keys and values.
+#include <cmath>
+
+#include "onnx/ops/parts.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+// As (batch, heads, steps, size), from that or from (batch, steps, heads * size).
+Tensor split_heads(const Tensor& x, int64_t heads) {
+  if (x.rank() == 4 && (heads == 0 || heads == x.extent(1))) return x;
+  if (x.rank() != 3 || heads < 1 || x.extent(2) % heads != 0) {
+    fail(OD_INVALID_ARGUMENT, "shape ", x.shape(), " does not split into ", heads, " heads");
+  }
+  return transpose(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}),
+                   {0, 2, 1, 3});
+}
+
+Tensor join_heads(const Tensor& x) {
+  return reshape(transpose(x, {0, 2, 1, 3}), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
+}
+
+// Heads of `a` that share one of `b` become rows of one product, so `b` is not repeated.
+Tensor grouped_product(const Tensor& a, const Tensor& b) {
+  const int64_t heads = a.extent(1);
+  const int64_t groups = b.extent(1);
+  if (heads == groups) return matmul(a, b);
+  if (groups == 0 || heads % groups != 0) {
+    fail(OD_INVALID_ARGUMENT, heads, " heads of queries cannot share ", groups, " of keys");
+  }
+  const Tensor rows = reshape(a, {a.extent(0), groups, heads / groups * a.extent(2), a.extent(3)});
+  return reshape(matmul(rows, b), {a.extent(0), heads, a.extent(2), b.extent(3)});
+}
+
+class Attention {
+ public:
+  explicit Attention(NodeReader& node)
+      : query_heads_(node.integer("q_num_heads").value_or(0)),
+        key_heads_(node.integer("kv_num_heads").value_or(0)),
+        scale_(node.real("scale")),
+        cap_(node.real("softcap").value_or(0)),
+        is_causal_(node.flag("is_causal")),
+        shown_(node.integer("qk_matmul_output_mode").value_or(0)) {
+    if (const auto type = node.integer("softmax_precision")) softmax_dtype_ = dtype_for(*type);
+    if (shown_ < 0 || shown_ > 3) {
+      fail(OD_BAD_FILE, "attribute \"qk_matmul_output_mode\" is ", shown_, ", not 0 to 3");
+    }
+  }
+
+  void operator()(NodeCall& io) const {
+    const DType dtype = floats_of(io, 0).dtype();
+    const Tensor queries = widened(split_heads(io.tensor(0), query_heads_));
+    const Tensor keys = with_past(io, 1);
+    const Tensor values = with_past(io, 2);
+    const auto show = [&](int64_t stage, const Tensor& scores) {
+      if (stage == shown_ && io.wants(3)) io.give(cast(scores, dtype), 3);
+    };
+    Tensor scores = grouped_product(queries, transpose(widened(keys), {0, 1, 3, 2}));
+    scores *= scale_ ? *scale_ : 1 / std::sqrt(static_cast<double>(queries.extent(3)));
+    show(0, scores);
+    if (cap_ > 0) scores = tanh(scores / cap_) * cap_;
+    show(1, scores);
+    scores = masked(std::move(scores), io);
+    show(2, scores);
+    scores = cast(softmax(cast(scores, softmax_dtype_.value_or(scores.dtype()))), queries.dtype());
+    show(3, scores);
+    const Tensor y = cast(grouped_product(scores, widened(values)), dtype);
+    io.give(io.tensor(0).rank() == 3 ? join_heads(y) : y);
+    io.give(keys, 1);
+    io.give(values, 2);
+  }
+
+ private:
+  enum Input : size_t { kMask = 3, kPastKeys = 4, kLengths = 6 };
+
+  // The keys (input 1) or the values (2).
+  Tensor with_past(const NodeCall& io, size_t input) const {
+    const Tensor fresh = split_heads(io.tensor(input), key_heads_);
+    const size_t past = kPastKeys + input - 1;
+    return io.has(past) ? concat({io.tensor(past), fresh}, 2) : fresh;
+  }
+
+  Tensor masked(Tensor scores, const NodeCall& io) const {
+    const int64_t steps = scores.extent(3);
+    const Tensor never = scalar(-HUGE_VAL, scores);
+    if (io.has(kMask)) {
+      const Tensor& mask = ranked(io, kMask, 1, 4);
+      const Tensor bias =
+          mask.dtype() == DType::kBool ? where(mask, 0, never) : cast(mask, scores.dtype());
+      // One column stands for all; otherwise a short mask hides the rest.
+      scores += bias.extent(-1) == 1 ? bias : lengthened(bias, bias.rank() - 1, steps, never);
+    }
+    if (is_causal_) {
+      const int64_t past = io.has(kPastKeys) ? io.tensor(kPastKeys).extent(2) : 0;
+      const Tensor latest = reshape(counting(scores, scores.extent(2)) + past, {-1, 1});
+      scores += where(counting(scores, steps) <= latest, 0, never);
+    }
+    if (io.has(kLengths)) {
+      scores += where(counting(scores, steps) < along(io.tensor(kLengths), 0, 4), 0, never);
+    }
+    return scores;
+  }
+
+  int64_t query_heads_;
+  int64_t key_heads_;
+  std::optional<float> scale_;
+  float cap_;
+  bool is_causal_;
+  int64_t shown_;  // the stage of the scores that output 3 gives
+  std::optional<DType> softmax_dtype_;
+};
+
+}  // namespace
+
+Step attention_step(NodeReader& node, const char* /*op*/) { return Attention(node); }
+
+Step rotary_embedding_step(NodeReader& node, const char* /*op*/) {
+  return [heads = node.integer("num_heads").value_or(0), interleaved = node.flag("interleaved"),
+          stated_width = node.integer("rotary_embedding_dim").value_or(0)](NodeCall& io) {
+    const bool is_joined = floats_of(io, 0).rank() == 3;
+    const Tensor x = split_heads(io.tensor(0), is_joined ? heads : 0);
+    const int64_t width = stated_width != 0 ? stated_width : x.extent(3);
+    const auto angles = [&](size_t input) {
+      const Tensor table = io.has(3) ? gather(io.tensor(input), io.tensor(3)) : io.tensor(input);
+      if (table.rank() != 3 || 2 * table.extent(2) != width || width > x.extent(3)) {
+        fail(OD_INVALID_ARGUMENT, "input ", input, " of shape ", io.tensor(input).shape(),
+             " cannot turn ", width, " of a head's ", x.extent(3), " elements");
+      }
+      return expand_dims(table, 1);
+    };
+    const Tensor cosines = angles(1);
+    const Tensor sines = angles(2);
+    const Tensor a = slice(x, 3, interleaved ? Range{0, width, 2} : Range{0, width / 2});
+    const Tensor b = slice(x, 3, interleaved ? Range{1, width, 2} : Range{width / 2, width});
+    const std::array turned{a * cosines - b * sines, a * sines + b * cosines};
+    Tensor y = interleaved
+                   ? reshape(stack(turned, 4), {x.extent(0), x.extent(1), x.extent(2), width})
+                   : concat(turned, 3);
+    if (width < x.extent(3)) y = concat({y, slice_axis(x, 3, width)}, 3);
+    io.give(is_joined ? join_heads(y) : y);
+  };
+}
+
+Step tensor_scatter_step(NodeReader& node, const char* /*op*/) {
+  return [axis = node.integer("axis").value_or(-2),
+          wraps = node.choice("mode", {"linear", "circular"}) == 1](NodeCall& io) {
+    const Tensor& cache = io.tensor(0);
+    const Tensor& fresh = ranked(io, 1, cache.rank(), cache.rank());
+    const int time = axis_in(axis, cache);
+    if (time == 0) fail(OD_INVALID_ARGUMENT, "axis 0 is the batch, so it cannot be the steps");
+    Tensor places = counting(cache, fresh.extent(time));
+    if (io.has(2)) places = places + along(io.tensor(2), 0, 2);
+    if (wraps) places = remainder(places, cache.extent(time));
+    const Tensor samples = along(counting(cache, cache.extent(0)), 0, 2);
+    io.give(index_update(cache, {samples, places}, move_axis(fresh, time, 1), Shape{0, time}));
+  };
+}
+
+}  // namespace opdock::onnx

@@ -1,0 +1,72 @@
+// Operators that find indices, or pick elements by them.
+#include "onnx/ops/parts.hpp"
+
+namespace opdock::onnx {
+
+// Its results are always sorted, which `sorted` = 0 allows too.
+Step top_k_step(NodeReader& node, const char* /*op*/) {
+  node.accept("sorted", AttributeType::kInt);
+  const auto stated = node.opset() < 10 ? std::optional(node.required_integer("k")) : std::nullopt;
+  if (node.input_count() != (stated ? 1 : 2)) {
+    fail(OD_BAD_FILE, "it has ", node.input_count(), " inputs, but takes ", stated ? 1 : 2);
+  }
+  return [stated, axis = node.integer("axis").value_or(-1),
+          largest = node.flag("largest", true)](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    const int64_t k = stated ? *stated : io.integer(1);
+    if (k < 0 || k > x.extent(axis_in(axis, x))) {
+      fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(), " has no top ", k);
+    }
+    const Tensor indices = slice_axis(argsort(x, axis, largest), axis, 0, k);
+    if (io.wants(0)) io.give(take_along_axis(x, indices, axis));
+    io.give(indices, 1);
+  };
+}
+
+Step one_hot_step(NodeReader& node, const char* /*op*/) {
+  return [axis = node.integer("axis").value_or(-1), wraps = node.opset() >= 11](NodeCall& io) {
+    const auto depth = cast(io.tensor(1), DType::kInt64).item<int64_t>();
+    const Tensor& values = io.tensor(2);
+    if (depth < 1 || values.shape() != Shape{2}) {
+      fail(OD_INVALID_ARGUMENT, "it needs a positive depth and two values, but has ", depth,
+           " and shape ", values.shape());
+    }
+    Tensor indices = expand_dims(cast(io.tensor(0), DType::kInt64), axis);
+    if (wraps) indices = where(indices < 0, indices + depth, indices);
+    const Tensor places = along(counting(indices, depth), axis_in(axis, indices), indices.rank());
+    io.give(where(equal(indices, places), slice_axis(values, 0, 1), slice_axis(values, 0, 0, 1)));
+  };
+}
+
+Step nonzero_step(NodeReader& /*node*/, const char* /*op*/) {
+  return [](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    io.give(x.rank() > 0 ? nonzero(x) : slice_axis(nonzero(reshape(x, {1})), 0, 0, 0));
+  };
+}
+
+Step compress_step(NodeReader& node, const char* /*op*/) {
+  return [axis = node.integer("axis")](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    const Tensor kept = squeeze(nonzero(ranked(io, 1, 1, 1)), 0);
+    io.give(axis ? gather(x, kept, *axis) : gather(reshape(x, {x.elements()}), kept));
+  };
+}
+
+Step reverse_sequence_step(NodeReader& node, const char* /*op*/) {
+  const int64_t time = node.integer("time_axis").value_or(0);
+  const int64_t batch = node.integer("batch_axis").value_or(1);
+  if ((time != 0 && time != 1) || batch != 1 - time) {
+    fail(OD_BAD_FILE, "its axes are ", time, " and ", batch, ", but must be 0 and 1");
+  }
+  return [time = static_cast<int>(time)](NodeCall& io) {
+    const Tensor& x = ranked(io, 0, 2);
+    const Tensor steps = along(counting(x, x.extent(time)), time, 2);
+    const Tensor lengths = along(io.tensor(1), 1 - time, 2);
+    const Tensor samples = along(counting(x, x.extent(1 - time)), 1 - time, 2);
+    io.give(index(x, {where(steps < lengths, lengths - 1 - steps, steps), samples},
+                  Shape{time, 1 - time}));
+  };
+}
+
+}  // namespace opdock::onnx

@@ -1,0 +1,63 @@
+// What the decompositions of several families share.
+#pragma once
+
+#include "onnx/errors.hpp"
+#include "onnx/ops/families.hpp"
+#include "opdock/cpp/indexing.hpp"
+
+namespace opdock::onnx {
+
+// In at least float32, so that a 16-bit result is rounded once.
+inline Tensor widened(const Tensor& x) {
+  return cast(x, x.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32);
+}
+
+inline const Tensor& floats_of(const NodeCall& io, size_t input) {
+  const Tensor& x = io.tensor(input);
+  if (!is_float(x.dtype())) {
+    fail(OD_WRONG_TYPE, "input ", input, " is ", name_of(x.dtype()), ", not a float");
+  }
+  return x;
+}
+
+inline const Tensor& ranked(const NodeCall& io, size_t input, int least, int most = INT32_MAX) {
+  const Tensor& x = io.tensor(input);
+  if (x.rank() < least || x.rank() > most) {
+    fail(OD_INVALID_ARGUMENT, "input ", input, " has shape ", x.shape(), ", but needs ",
+         x.rank() < least ? text("at least ", least) : text("at most ", most), " axes");
+  }
+  return x;
+}
+
+// `constant`, where an operator can take it together with `x`.
+inline Tensor beside(const Tensor& x, const Tensor& constant) {
+  const bool is_host = (x.desc().device()->flags & OD_DEVICE_HOST) != 0;
+  return is_host ? constant : constant.to_device(x.device());
+}
+
+// 0, 1, ..., count - 1 as int64, beside `x`.
+inline Tensor counting(const Tensor& x, int64_t count) { return beside(x, arange(count)); }
+
+// A vector as `axis` of a tensor whose other axes have extent 1.
+inline Tensor along(const Tensor& vector, int axis, int rank) {
+  Shape shape(rank, 1);
+  shape[axis] = vector.elements();
+  return reshape(vector, shape);
+}
+
+inline Tensor move_axis(const Tensor& x, int from, int to) {
+  Shape axes = axes_from(0, x);
+  axes.erase(axes.begin() + from);
+  axes.insert(axes.begin() + to, from);
+  return transpose(x, axes);
+}
+
+// With `value` added at the end of `axis`, up to `extent`.
+inline Tensor lengthened(const Tensor& x, int axis, int64_t extent, const Tensor& value = {}) {
+  if (x.extent(axis) >= extent) return x;
+  Shape after(x.rank());
+  after[axis] = extent - x.extent(axis);
+  return pad(x, Shape(x.rank()), after, "constant", value);
+}
+
+}  // namespace opdock::onnx

@@ -1,0 +1,223 @@
+"""Forms of ONNX operators that the node tests leave out, against ONNX Runtime or NumPy."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import assert_agrees, load, noise, parse, results
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def one_node(op, *inputs, opset=23, outputs=1, **attributes):
+    helper = onnx.helper
+    names = [f"x{i}" for i in range(len(inputs))]
+    given = [f"y{i}" for i in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(op, names, given, "it", **attributes)],
+        "g",
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in zip(names, inputs, strict=True)
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in given],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+@pytest.fixture
+def agrees(tmp_path):
+    def check(op, *inputs, **attributes):
+        model = one_node(op, *inputs, **attributes)
+        assert_agrees(load(tmp_path, model), model, *inputs)
+
+    return check
+
+
+@pytest.fixture
+def run(tmp_path):
+    def compute(op, *inputs, **attributes):
+        block = load(tmp_path, one_node(op, *inputs, **attributes)).hybridize(False)
+        return results(block, *inputs)[0]
+
+    return compute
+
+
+def octets(dtype, *shape):
+    return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+EXTREMES = np.float32([-np.inf, -1e30, -90, -1, -1e-9, 0, 1e-9, 0.5, 1, 1.001, 90, 1e30, np.inf])
+
+
+@pytest.mark.parametrize(
+    ("op", "oracle"),
+    [
+        ("Asinh", np.arcsinh),
+        ("Acosh", np.arccosh),
+        ("Atanh", np.arctanh),
+        ("Softplus", lambda x: np.logaddexp(x, 0)),
+        ("Elu", lambda x: np.where(x > 0, x, np.expm1(x))),
+    ],
+)
+def test_functions_are_accurate_at_the_extremes(run, op, oracle):
+    with np.errstate(all="ignore"):
+        expected = oracle(EXTREMES.astype(np.float64))
+    np.testing.assert_allclose(run(op, EXTREMES), expected, rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhqd,bhkd->bhqk", [(2, 3, 4, 5), (2, 3, 6, 5)]),
+        ("ij,jk,kl->li", [(2, 3), (3, 4), (4, 5)]),
+        ("...ij,...jk", [(5, 1, 2, 3), (4, 3, 2)]),
+        ("i...j,j->...i", [(2, 3, 4, 5), (5,)]),
+        ("iji,jj->ij", [(2, 3, 2), (3, 3)]),
+        ("iii", [(3, 3, 3)]),
+        ("ba, cB", [(2, 3), (4, 5)]),
+        ("ij,ij->", [(2, 1), (2, 3)]),
+        ("i,i,i->i", [(3,), (1,), (3,)]),
+        (",i->i", [(), (3,)]),
+        ("ij,jk", [(2, 0), (0, 3)]),
+    ],
+)
+def test_einsum(run, equation, shapes):
+    operands = [noise(*shape) for shape in shapes]
+    expected = np.einsum(equation, *operands)
+    given = run("Einsum", *operands, equation=equation)
+    np.testing.assert_allclose(given, expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def test_long_integer_products_are_exact(run):
+    a, b = octets(np.uint8, 3, 5000) | 128, octets(np.uint8, 5000, 4) | 128
+    zeros = np.uint8([1, 2, 3]), np.uint8([0, 1, 2, 3])
+    expected = (a.astype(np.int32) - zeros[0][:, None]) @ (b.astype(np.int32) - zeros[1])
+    np.testing.assert_array_equal(run("MatMulInteger", a, b, *zeros), expected, strict=True)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_long_integer_convolutions_are_exact(run, groups):
+    x, w = octets(np.uint8, 1, 128 * groups, 12, 12) | 128, octets(np.uint8, 16, 128, 3, 3) | 128
+    expected = run("Conv", x.astype(np.float64), w.astype(np.float64), group=groups)
+    np.testing.assert_array_equal(run("ConvInteger", x, w, group=groups), expected)
+
+
+def test_quantized_convolution_with_scales_per_channel(agrees):
+    x = octets(np.uint8, 1, 2, 5, 5) // 8, np.float32(0.5), np.uint8(9)
+    w = octets(np.int8, 3, 2, 3, 3) // 8, np.float32([0.013, 0.027, 0.041]), np.int8([0, 0, 0])
+    y = np.float32(0.25), np.uint8(100)
+    agrees("QLinearConv", *x, *w, *y, np.int32([5, -70, 300]), pads=[1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize("align", [0, 1])
+def test_grid_sample(agrees, mode, padding, align):
+    grid = noise(2, 6, 7, 2)
+    if mode == "cubic" and padding == "border":  # outside, ONNX Runtime and PyTorch disagree
+        grid = np.tanh(grid)
+    options = {"mode": mode, "padding_mode": padding, "align_corners": align}
+    agrees("GridSample", noise(2, 3, 4, 5), grid, opset=20, **options)
+
+
+@pytest.mark.parametrize("length", [7, 12, 16])
+def test_fourier_transforms(run, length):
+    x, size = noise(2, 12, 2), np.array(length)
+    signal = x[..., 0] + 1j * x[..., 1]
+    for inputs, options, expected in [
+        (x, {}, np.fft.fft(signal, length)),
+        (x[..., :1], {"onesided": 1}, np.fft.rfft(signal.real, length)),
+        (x, {"onesided": 1, "inverse": 1}, np.fft.irfft(signal, length)),
+    ]:
+        y = run("DFT", inputs, size, **options)
+        np.testing.assert_allclose(y @ np.array([1, 1j])[: y.shape[-1]], expected, atol=1e-5)
+
+
+def test_forms_of_older_opsets(agrees):
+    agrees("TopK", noise(3, 5), k=2, outputs=2, opset=9)
+    agrees("Hardmax", noise(2, 3, 4), axis=1, opset=11)
+    agrees("GlobalLpPool", noise(2, 3, 4, 5), p=3, opset=18)
+    agrees("ReduceLogSumExp", noise(2, 3) * 100, axes=[1], opset=13)
+
+
+def test_forms_of_several_axes(agrees):
+    agrees("ReverseSequence", noise(2, 4, 3), np.int64([3, 1]), batch_axis=0, time_axis=1)
+    agrees("Tile", noise(1, 3, 1), np.int64([2, 1, 4]))
+    agrees("LpPool", noise(1, 2, 8), kernel_shape=[3], strides=[2], ceil_mode=1, opset=18)
+    agrees("STFT", noise(2, 50, 1), np.array(7), noise(16))
+
+
+def test_a_range_counts_large_integers_exactly(run):
+    bounds = np.array(2**60 + 7), np.array(2**60), np.array(-3)
+    assert (run("Range", *bounds) - 2**60).tolist() == [7, 4, 1]
+
+
+def test_sequences_inside_a_graph(tmp_path, hybridized):
+    model = parse("""g (float[5, 2] x) => (float[N, 2] y, float[1, 2] last, int64 n)
+        <int64 two = {2}, int64 back = {-1}, int64 front = {0}> {
+      parts = SplitToSequence (x, two)
+      last = SequenceAt (parts, back)
+      shorter = SequenceErase (parts)
+      n = SequenceLength (shorter)
+      longer = SequenceInsert (shorter, last, front)
+      y = ConcatFromSequence <axis = 0> (longer)
+    }""")
+    assert_agrees(load(tmp_path, model).hybridize(hybridized), model, noise(5, 2))
+
+
+def test_a_transformers_shape_arithmetic_is_done_while_tracing(tmp_path, counted):
+    model = parse("""g (float[B, T] x) => (float[B, T] y)
+        <int64 zero = {0}, int64 one = {1}, int64[1] open = {-1}, int64[1] first = {0}> {
+      shape = Shape (x)
+      steps = Gather (shape, one)
+      positions = Range (zero, steps, one)
+      batch = Gather (shape, first)
+      wanted = Concat <axis = 0> (batch, open)
+      rank = Shape (wanted)
+      ones = ConstantOfShape <value = int64[1] {1}> (rank)
+      opens = Neg (ones)
+      is_open = Equal (wanted, opens)
+      target = Where (is_open, ones, wanted)
+      all = Expand (positions, target)
+      floats = Cast <to = 1> (all)
+      y = Add (x, floats)
+    }""")
+    block = load(tmp_path, model)
+    for shape in [(2, 5), (3, 100)]:
+        assert_agrees(block, model, noise(*shape))
+    before = counted("calls.simd") + counted("calls.reference")
+    results(block, noise(3, 100))
+    assert counted("calls.simd") + counted("calls.reference") == before + 1
+
+
+X = noise(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "words"),
+    [
+        ("Einsum", [X], {"equation": "i1"}, "stray '1'"),
+        ("Einsum", [X], {"equation": "ij->k"}, "'k'"),
+        ("Einsum", [X], {"equation": "i,j"}, "2 operands"),
+        ("Einsum", [X], {"equation": "ijk"}, "at least 3"),
+        ("Einsum", [X], {"equation": "ii"}, "no diagonal"),
+        ("Einsum", [X, X], {"equation": "ij,jk"}, "extents 3 and 2"),
+        ("Range", [np.array(0)] * 3, {}, "does not end"),
+        ("TopK", [X, np.array([4])], {"outputs": 2}, "no top 4"),
+        ("Tile", [X, np.array([2])], {}, "at most 1"),
+        ("DepthToSpace", [noise(1, 3, 2, 2)], {"blocksize": 2}, "no multiple of 4"),
+        ("DepthToSpace", [X], {"blocksize": 0}, "blocksize"),
+        ("DepthToSpace", [X], {"blocksize": 1, "mode": "RDC"}, "one of DCR, CRD"),
+        ("QuantizeLinear", [X, noise(2)], {}, r"shape \(3\)"),
+        ("Attention", [noise(1, 2, 4)] * 3, {}, "0 heads"),
+        ("Attention", [noise(1, 3, 2, 4), *[noise(1, 2, 2, 4)] * 2], {}, "cannot share"),
+        ("SequenceLength", [X], {}, "not a sequence"),
+        ("DFT", [noise(5000, 1)], {}, "at most 4096"),
+        ("DFT", [noise(4, 2)], {"inverse": 1}, "onesided"),
+        ("Elu", [np.int32([1])], {}, "not a float"),
+    ],
+)
+def test_a_mistake_names_its_node_and_cause(run, op, inputs, attributes, words):
+    errors = ValueError, TypeError, NotImplementedError
+    with pytest.raises(errors, match=f'{op} node "it": .*{words}'):
+        run(op, *inputs, **attributes)
