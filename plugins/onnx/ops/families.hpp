@@ -14,10 +14,13 @@ MakeStep thresholded_relu_step, shrink_step, formula_step, hardmax_step;
 MakeStep attention_step, rotary_embedding_step, tensor_scatter_step;
 
 // constant.cpp
-MakeStep constant_step, constant_of_shape_step, identity_step, dropout_step;
+MakeStep constant_step, constant_of_shape_step, identity_step, dropout_step, random_normal_step;
 
 // control.cpp
 MakeStep if_step, loop_step, scan_step;
+
+// detection.cpp
+MakeStep non_max_suppression_step, roi_align_step;
 
 // einsum.cpp
 MakeStep einsum_step;
@@ -31,11 +34,10 @@ MakeStep div_step, mod_step, pow_step, where_step, cast_step, cast_like_step;
 DType cast_target(NodeReader& node);
 
 // indexing.cpp
-MakeStep top_k_step, one_hot_step, nonzero_step, compress_step, reverse_sequence_step;
+MakeStep top_k_step, one_hot_step, nonzero_step, compress_step, reverse_sequence_step, unique_step;
 
 // linear.cpp
-MakeStep lp_pool_step, global_lp_pool_step;
-MakeStep matmul_step, gemm_step, conv_step, conv_transpose_step, pool_step, global_pool_step;
+MakeStep matmul_step, gemm_step, conv_step, conv_transpose_step, causal_conv_step, col2im_step;
 
 // losses.cpp
 MakeStep likelihood_loss_step, cross_entropy_step;
@@ -49,6 +51,9 @@ MakeStep batch_norm_step, lrn_step, softmax_step, log_softmax_step;
 // patterns.cpp
 MakeStep range_step, tile_step, trilu_step, eye_like_step, depth_to_space_step;
 MakeStep space_to_depth_step, center_crop_pad_step;
+
+// pool.cpp
+MakeStep pool_step, global_pool_step, lp_pool_step, global_lp_pool_step, max_unpool_step;
 
 // quantize.cpp
 MakeStep quantize_step, dequantize_step, dynamic_quantize_step, matmul_integer_step;
