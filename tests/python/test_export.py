@@ -93,7 +93,7 @@ def test_a_trained_resnet(tmp_path):
     assert "Shape" not in exported.types
 
 
-@pytest.mark.parametrize("name", ["mnist", "guitar-tcn", "firered-vad", "gtcrn", "silero-vad"])
+@pytest.mark.parametrize("name", ["mnist", "guitar-tcn", "firered-vad", "gtcrn"])
 def test_a_loaded_model_exports_again(name, models, tmp_path):
     model = od.load(models / name / "model.onnx")
     inputs = {
@@ -106,6 +106,18 @@ def test_a_loaded_model_exports_again(name, models, tmp_path):
     exported = round_trip(model, tmp_path, **inputs)
     assert list(exported.inputs) == [port.name for port in model.inputs]
     assert list(exported.outputs) == [port.name for port in model.outputs]
+
+
+def test_a_branch_on_an_input_exports_once_that_input_is_a_constant(models, tmp_path):
+    folder = models / "silero-vad"
+    model = od.load(folder / "model.onnx")
+    x, state, sr = (np.load(folder / "inputs" / f"{name}.npy") for name in ("input", "state", "sr"))
+    x = x[:, :576]
+    with pytest.raises(NotImplementedError, match=r"If node .* cannot be traced"):
+        model.export(tmp_path / "model.onnx", x, state, sr)
+    block = Function(lambda x, state: block.model(x, state, od.array(sr)))
+    block.model = model
+    round_trip(block, tmp_path, x, state)
 
 
 def test_names_come_from_keywords_and_nesting(tmp_path):
