@@ -30,6 +30,7 @@ add_library(opdock SHARED
   api/loaders.cpp
   api/plugins.cpp
   api/runtimes.cpp
+  api/streams.cpp
   api/table.cpp
   api/tensors.cpp
   api/trainers.cpp
@@ -95,6 +96,18 @@ add_library(opdock SHARED
   ops/standard.cpp
   ops/unary.cpp
   ops/views.cpp
+  streams/automatic_state.cpp
+  streams/build.cpp
+  streams/explicit_state.cpp
+  streams/loops.cpp
+  streams/progress.cpp
+  streams/request.cpp
+  streams/routine.cpp
+  streams/signal.cpp
+  streams/state.cpp
+  streams/stream.cpp
+  streams/timeline.cpp
+  streams/timing.cpp
   training/checkpoint.cpp
   training/optimizer.cpp
   training/ranks.cpp

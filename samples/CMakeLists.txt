@@ -15,6 +15,9 @@ foreach(plugin IN ITEMS reference openmp simd onednn onnx)
   endif()
 endforeach()
 
+add_executable(sample_stream stream.c)
+target_link_libraries(sample_stream PRIVATE opdock::opdock PkgConfig::sndfile)
+
 find_path(STB_INCLUDE_DIR stb/stb_image_resize.h)
 find_library(STB_LIBRARY stb)
 if(STB_INCLUDE_DIR AND STB_LIBRARY)

@@ -21,7 +21,12 @@ struct Arguments {
   double seconds = 1;
   std::string policy;
   std::string output;
-  double budget = 60;  // tune's --seconds
+  double budget = 60;                  // tune's --seconds
+  std::vector<std::string> time_axes;  // [NAME=]A
+  std::vector<std::string> states;     // IN=OUT
+  int64_t frames = 0;
+  bool primes = false;
+  bool any_kernel = false;
 };
 
 Value plugins_report(const Runtime& runtime, const Arguments& arguments);
@@ -32,6 +37,9 @@ void print_tune(const Value& report);
 
 Value run_report(const Runtime& runtime, const Arguments& arguments);
 void print_run(const Value& report);
+
+Value stream_report(const Runtime& runtime, const Arguments& arguments);
+void print_stream(const Value& report);
 
 Value explain_report(const Runtime& runtime, const Arguments& arguments);
 void print_explain(const Value& report);

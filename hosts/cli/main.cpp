@@ -20,9 +20,9 @@ class CommandLine {
     CLI::App& run = add("run", "Run a model on .npy files", run_report, print_run);
     add_model(run);
     add_pairs(run, "--input", "NAME=FILE.npy", arguments_.inputs, "One for each input");
-    run.add_option("--output-dir", arguments_.output_dir, "Where to write NAME.npy for each output")
-        ->type_name("DIR")
-        ->required();
+    add_output_dir(run);
+
+    add_stream();
 
     CLI::App& explain = add("explain", "Show how each operator of a model would run, and why",
                             explain_report, print_explain);
@@ -102,6 +102,39 @@ class CommandLine {
     const Runtime runtime({.policy_file = policy_});
     const Context context(runtime);
     return report_(runtime, arguments_);
+  }
+
+  void add_stream() {
+    CLI::App& stream =
+        add("stream", "Run a model on a signal, chunk by chunk", stream_report, print_stream);
+    add_model(stream);
+    add_pairs(stream, "--input", "NAME=FILE", arguments_.inputs,
+              "A .npy or .wav file for each input; state defaults to zeros");
+    stream
+        .add_option("--time-axis", arguments_.time_axes,
+                    "Of the first input and the outputs, or of the one named")
+        ->type_name("[NAME=]A")
+        ->allow_extra_args(false)
+        ->required();
+    stream.add_option("--frames", arguments_.frames, "How many each push has")
+        ->type_name("N")
+        ->check(CLI::Range(int64_t{1}, int64_t{INT32_MAX}))
+        ->required();
+    add_pairs(stream, "--state", "IN=OUT", arguments_.states,
+              "An input, and the output that replaces it");
+    stream.add_flag("--prime", arguments_.primes,
+                    "Start after silence, so that n frames in give n out");
+    stream.add_flag("--any-kernel", arguments_.any_kernel,
+                    "Accept kernels that are not safe for real time");
+    add_output_dir(stream);
+  }
+
+  void add_output_dir(CLI::App& command) {
+    command
+        .add_option("--output-dir", arguments_.output_dir,
+                    "Where to write NAME.npy for each output")
+        ->type_name("DIR")
+        ->required();
   }
 
   void add_check() {

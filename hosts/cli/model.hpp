@@ -10,6 +10,7 @@ class Model {
   explicit Model(const std::string& path)
       : block_(load(path)), inputs_(block_.inputs()), outputs_(block_.outputs()) {}
 
+  const Block& block() const { return block_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
 

@@ -29,6 +29,7 @@ nanobind_add_module(opdock_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMA
   native/operator.cpp
   native/runtime.cpp
   native/samples.cpp
+  native/stream.cpp
   native/tensor.cpp
   native/thread.cpp
   native/trainer.cpp

@@ -16,8 +16,8 @@ set_target_properties(opdock_foreign_library PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 opdock_add_tests(cli
-  bench_test.cpp command.cpp models_test.cpp npy_test.cpp picture_test.cpp reports_test.cpp
-  run_test.cpp tune_test.cpp)
+  bench_test.cpp command.cpp models_test.cpp npy_test.cpp picture_test.cpp real_time_test.cpp
+  reports_test.cpp run_test.cpp tune_test.cpp ${PROJECT_SOURCE_DIR}/hosts/cli/check/probes.cpp)
 target_link_libraries(cli_tests PRIVATE opdock_npy opdock_onnx_writer nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE
   OPDOCK_COMMAND="$<TARGET_FILE:opdock_cli>"

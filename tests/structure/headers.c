@@ -1,1 +1,2 @@
 #include "opdock/opdock.h"
+#include "opdock/stream.h"

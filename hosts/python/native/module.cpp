@@ -5,6 +5,7 @@
 #include "native/loader.hpp"
 #include "native/operator.hpp"
 #include "native/runtime.hpp"
+#include "native/stream.hpp"
 #include "native/trainer.hpp"
 
 using namespace opdock::python;
@@ -27,6 +28,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   add_operator_type(module);
   add_block_type(module);
   add_trainer_type(module);
+  add_stream_type(module);
   add_operands(module);
   add_exchange(module);
   add_loader(module);

@@ -194,6 +194,7 @@ from opdock._statistics import std as std
 from opdock._statistics import sum as sum
 from opdock._statistics import sum_to_shape as sum_to_shape
 from opdock._statistics import var as var
+from opdock._streams import Stream as Stream
 from opdock._training import Trainer as Trainer
 from opdock._training import cross_entropy as cross_entropy
 from opdock._training import squared_error as squared_error

@@ -14,6 +14,7 @@ from opdock._exchange import TensorLike
 from opdock._files import Path, existing, writable
 from opdock._gradients import GradMode, mode_code
 from opdock._native import Tensor
+from opdock._streams import Stream
 
 BeforeHook = Callable[["Block", tuple[Any, ...], dict[str, Any]], object]
 AfterHook = Callable[["Block", tuple[Any, ...], dict[str, Any], Any], Any]
@@ -104,6 +105,27 @@ class Block(_native.BlockBase):
     ) -> None:
         """Calls the block, and writes the tensors of its result, depth first, into these arrays."""
         self._call_into(list(out) if isinstance(out, list | tuple) else [out], args, kwargs)
+
+    def stream(
+        self,
+        *examples: Any,
+        time_axis: int | Mapping[str, int],
+        state: Mapping[str, str] | None = None,
+        real_time: bool = True,
+    ) -> Stream:
+        """A stream over a snapshot of the parameters.
+
+        The examples, by position or in one dict, give the shapes, the largest push, the first state
+        and the inputs that never change. `time_axis` is that of the first input and the outputs, or a
+        map by name. `state` maps inputs to the outputs that replace them; without it, each operator
+        keeps the history that it needs. `real_time=False` accepts kernels that may allocate.
+        """
+        by_name = len(examples) == 1 and isinstance(examples[0], Mapping)
+        axis = dict(time_axis) if isinstance(time_axis, Mapping) else time_axis
+        arguments = dict(examples[0]) if by_name else examples
+        return Stream(
+            _native.StreamHandle(self, arguments, axis, dict(state or {}), bool(real_time))
+        )
 
     def summary(self, *args: Any, **kwargs: Any) -> str:
         """A table of the block and its descendants. With arguments, it shows what each gave."""

@@ -1,0 +1,260 @@
+#include "core/streams/timeline.hpp"
+
+#include "core/host_data.hpp"
+
+namespace opdock::core {
+namespace {
+
+using Kind = Timing::Kind;
+
+// Placeholders have no memory, so a long signal costs nothing to trace. The shortest is a multiple
+// of the strides of most models.
+constexpr int64_t kFirstLength = 960;
+constexpr int64_t kLastLength = int64_t{1} << 24;
+constexpr int64_t kLongestPeriod = int64_t{1} << 20;
+
+bool same_attributes(const Node& a, const Node& b) {
+  const LentValues first(a.attributes);
+  const LentValues second(b.attributes);
+  return std::equal(first.data(), first.data() + first.size(), second.data(),
+                    second.data() + second.size(), [](const od_value& x, const od_value& y) {
+                      return x.kind == y.kind && registry::same_content(x, y);
+                    });
+}
+
+bool same_values(Context& context, Tensor& a, Tensor& b) {
+  if (!a.desc().same_format(b.desc())) return false;
+  if (&a.storage() == &b.storage() && a.offset() == b.offset()) return true;
+  std::vector<std::byte> first(a.desc().bytes());
+  std::vector<std::byte> second(first.size());
+  read(context, a, first);
+  read(context, b, second);
+  return first == second;
+}
+
+// Frames for each frame pushed.
+struct Rate {
+  int64_t frames = 1;
+  int64_t pushed = 1;
+
+  bool operator==(const Rate&) const = default;
+  Rate times(int64_t up, int64_t down) const {
+    const Rate product{checked_product(frames, up), checked_product(pushed, down)};
+    const int64_t common = std::gcd(product.frames, product.pushed);
+    return {product.frames / common, product.pushed / common};
+  }
+};
+
+class Reader {
+ public:
+  Reader(Context& context, const StreamRequest& request, StreamModel& model)
+      : context_(context), request_(request), model_(model) {}
+
+  Timeline run() {
+    Capture first = trace_long_enough();
+    line_.output_names = request_.output_names(first);
+    request_.check_names(line_.output_names);
+    line_.graph = std::move(first.graph);
+    const Graph second = request_.trace(2 * frames_).graph;
+    require_same_nodes(second);
+    find_axes(second);
+    fold_constants();
+    for (const Node& node : graph().nodes) line_.nodes.push_back(timed(graph(), node));
+    require_same_timing(second);
+    count_frames();
+    require_lengths(second, 2 * frames_);
+    if (model_.period > 1 && !(holds_for(frames_ + 1) && holds_for(2 * frames_ - 1)))
+      model_.whole_multiple = model_.period;
+    return std::move(line_);
+  }
+
+ private:
+  const Graph& graph() const { return line_.graph; }
+  [[noreturn]] static void refuse(const Node& node, std::string_view why) {
+    refuse_node(*node.site, node.op->name, why);
+  }
+
+  // A model fails, or gives nothing, on a signal that is shorter than its reach. With few frames
+  // left, a slice might be clamped.
+  Capture trace_long_enough() {
+    std::optional<Error> first_error;
+    for (const int64_t start : {kFirstLength, 16 * model_.largest_push}) {
+      for (frames_ = start; frames_ <= kLastLength; frames_ *= 4) {
+        try {
+          const Capture shorter = request_.trace(frames_);
+          const auto is_empty = [&](EdgeId edge) { return shorter.graph.desc(edge).is_empty(); };
+          if (std::ranges::none_of(shorter.graph.results, is_empty))
+            return request_.trace(frames_ *= 2);
+        } catch (const Error& error) {
+          if (error.code() == OD_UNSUPPORTED || error.code() == OD_OUT_OF_MEMORY) throw;
+          if (!first_error) first_error = error;
+        }
+      }
+    }
+    if (!first_error) fail(OD_UNSUPPORTED, "an output is empty however long the signal is");
+    fail(first_error->code(), "it takes no long signal; for ", kFirstLength,
+         " frames: ", first_error->what());
+  }
+
+  void require_same_nodes(const Graph& other) const {
+    const auto [own, theirs] =
+        std::ranges::mismatch(graph().nodes, other.nodes, [](const Node& a, const Node& b) {
+          return a.op == b.op && a.inputs == b.inputs && a.outputs == b.outputs;
+        });
+    if (own != graph().nodes.end() || theirs != other.nodes.end()) {
+      refuse(own != graph().nodes.end() ? *own : *theirs,
+             "from here on, the operators depend on the length of the signal");
+    }
+    if (graph().results != other.results || graph().edges.size() != other.edges.size())
+      fail(OD_UNSUPPORTED, "its results depend on the length of the signal");
+  }
+
+  void find_axes(const Graph& other) {
+    line_.axes.assign(graph().edges.size(), kNone);
+    const auto find = [&](EdgeId edge) {
+      const Ints own = graph().desc(edge).shape();
+      const Ints theirs = other.desc(edge).shape();
+      int count = own.size() == theirs.size() ? 0 : 2;
+      for (int axis = 0; count < 2 && axis < std::ssize(own); ++axis) {
+        if (own[axis] != theirs[axis] && count++ == 0) line_.axes[edge] = axis;
+      }
+      return count < 2;
+    };
+    for (EdgeId edge = 0; edge < std::ssize(graph().edges); ++edge) {
+      if (graph().edges[edge].source == Edge::Source::kArgument) find(edge);
+    }
+    for (const Node& node : graph().nodes) {
+      if (!std::ranges::all_of(node.outputs, find))
+        refuse(node, "it pairs each frame with every other");
+      for (const EdgeId input : node.inputs) {
+        const Edge& edge = graph().edges[input];
+        const bool differs = edge.source == Edge::Source::kLiteral
+                                 ? !same_values(context_, *graph().literals[edge.index],
+                                                *other.literals[other.edges[input].index])
+                                 : edge.is_constant && line_.axes[input] != kNone;
+        if (differs) refuse(node, "it uses a constant that depends on the length of the signal");
+      }
+    }
+  }
+
+  void fold_constants() {
+    std::vector<Node> nodes;
+    EdgeIds kept;
+    for (const Node& node : graph().nodes) {
+      if (!node.outputs.empty() && graph().edges[node.outputs[0]].is_constant) {
+        nodes.push_back(node);
+      } else {
+        kept.insert(kept.end(), node.inputs.begin(), node.inputs.end());
+      }
+    }
+    line_.constants = source_values(graph(), {}, {});
+    const Override unobserved(context_.observer, nullptr);
+    evaluate(context_, nodes, line_.constants, kept);
+  }
+
+  TimedNode timed(const Graph& owner, const Node& node) const {
+    return time_node(context_, owner, node, line_.axes,
+                     [&](EdgeId edge) { return line_.constants[edge]; });
+  }
+
+  void require_same_timing(const Graph& other) const {
+    for (size_t i = 0; i < other.nodes.size(); ++i) {
+      const TimedNode theirs = timed(other, other.nodes[i]);
+      if (theirs.timing != line_.nodes[i].timing ||
+          !same_attributes(theirs.node, line_.nodes[i].node))
+        refuse(other.nodes[i], "what it does depends on the length of the signal");
+    }
+  }
+
+  int add(Length length, Rate rate) {
+    model_.lengths.push_back(length);
+    rates_.push_back(rate);
+    model_.period = std::lcm(model_.period, rate.pushed);
+    if (model_.period > kLongestPeriod)
+      fail(OD_UNSUPPORTED, "its strides multiply to more than ", kLongestPeriod);
+    return static_cast<int>(rates_.size() - 1);
+  }
+
+  // That of the node's operands, which is the least of theirs.
+  int joined_length(const Node& node) {
+    int joined = kNone;
+    for (const EdgeId input : node.inputs) {
+      const int own = line_.lengths[input];
+      if (own == kNone || own == joined) continue;
+      if (joined != kNone && rates_[own] != rates_[joined])
+        refuse(node, "its operands have different rates");
+      joined = joined == kNone ? own : add({.parent = joined, .bound = own}, rates_[own]);
+    }
+    return joined;
+  }
+
+  int length_after(const Timing& timing, int input) {
+    const auto& [kind, stride, span, before, after, padding, rounds_up] = timing;
+    if (kind == Kind::kShift) return add({input, -before - after}, rates_[input]);
+    if (kind == Kind::kSpread)
+      return add({input, -1, 1, stride, span - before - after}, rates_[input].times(stride, 1));
+    if (kind != Kind::kWindow) return input;
+    const Rate rate = rates_[input].times(1, stride);
+    // A last, partial window counts only if it starts before the padding.
+    const int bound = rounds_up ? add({input, before - 1, stride, 1, 1}, rate) : kNone;
+    return add({input, before + after - span + (rounds_up ? stride - 1 : 0), stride, 1, 1, bound},
+               rate);
+  }
+
+  void count_frames() {
+    line_.lengths.assign(graph().edges.size(), kNone);
+    const int pushed = add({}, {});
+    for (size_t edge = 0; edge < line_.lengths.size(); ++edge) {
+      if (graph().edges[edge].source == Edge::Source::kArgument) line_.lengths[edge] = pushed;
+    }
+    for (size_t i = 0; i < line_.nodes.size(); ++i) {
+      const Node& node = graph().nodes[i];
+      if (line_.nodes[i].timing.kind == Kind::kConstant) continue;
+      const int length = length_after(line_.nodes[i].timing, joined_length(node));
+      for (const EdgeId output : node.outputs) {
+        if (line_.axes[output] != kNone) line_.lengths[output] = length;
+      }
+    }
+  }
+
+  void require_lengths(const Graph& other, int64_t frames) const {
+    Progress progress(model_);
+    progress.update(model_, frames, true);
+    for (const Node& node : other.nodes) {
+      const EdgeId edge = node.outputs[0];
+      if (line_.lengths[edge] != kNone &&
+          progress.lengths[line_.lengths[edge]] != other.desc(edge).extent(line_.axes[edge]))
+        refuse(node, "it changes the number of frames in a way that has no rule");
+    }
+  }
+
+  // Whether the model does the same for a signal of that length.
+  bool holds_for(int64_t frames) const {
+    std::optional<Graph> other;
+    try {
+      other = request_.trace(frames).graph;
+      require_same_nodes(*other);
+      require_same_timing(*other);
+      require_lengths(*other, frames);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() == OD_OUT_OF_MEMORY) throw;
+      return false;
+    }
+  }
+
+  Context& context_;
+  const StreamRequest& request_;
+  StreamModel& model_;
+  Timeline line_;
+  int64_t frames_ = 0;
+  std::vector<Rate> rates_;  // of each length
+};
+
+}  // namespace
+
+Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model) {
+  return Reader(context, request, model).run();
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,45 @@
+// What each operator does along time: which frames of its input a frame of its result needs.
+#pragma once
+
+#include "core/graph/graph.hpp"
+
+namespace opdock::core {
+
+struct Timing {
+  enum class Kind {
+    kConstant,
+    kPerFrame,
+    kShift,      // drops `before` frames at the start, and `after` at the end
+    kWindow,     // frame i needs `span` frames from i * stride - before on, padded at both ends
+    kSpread,     // each frame adds to `span`, a stride on from the last; the ends are then cut
+    kRecurrent,  // its last operands are state, which its further results replace
+  };
+
+  bool operator==(const Timing&) const = default;
+
+  Kind kind = Kind::kConstant;
+  int64_t stride = 1;
+  int64_t span = 1;
+  int64_t before = 0;
+  int64_t after = 0;  // of kSpread: may be negative
+  double padding = 0;
+  bool rounds_up = false;
+
+  // Of kSpread: the frames before its own that reach into a frame's stride.
+  int64_t overlap() const { return (span - 1) / stride; }
+};
+
+// A node that works on a window of the signal, with no padding of its own along time.
+struct TimedNode {
+  Timing timing;
+  Node node;  // with a null operator if it does nothing else
+  // If its "shape" attribute depends on the frames, the axis that counts them.
+  int shape_axis = kNone;
+};
+
+// `axes` has the time axis of each edge, or kNone. `constant` gives an edge's value. Throws, naming
+// the operator and the reason, if the node cannot stream.
+TimedNode time_node(Context& context, const Graph& graph, const Node& node,
+                    std::span<const int> axes, const std::function<TensorRef(EdgeId)>& constant);
+
+}  // namespace opdock::core

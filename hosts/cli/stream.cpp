@@ -1,0 +1,235 @@
+// opdock stream
+#include "opdock/stream.hpp"
+
+#include <charconv>
+
+#include "cli/commands.hpp"
+#include "cli/model.hpp"
+#include "cli/npy.hpp"
+#include "cli/output_dir.hpp"
+#include "cli/wav.hpp"
+#include "cli/words.hpp"
+
+namespace opdock::cli {
+namespace {
+
+constexpr int64_t kMostChannels = 8;
+
+Value parse_state(const std::vector<std::string>& pairs) {
+  Value state = Value::map();
+  for (const std::string& pair : pairs) {
+    const size_t sign = pair.find('=');
+    state.push_back(named(pair.substr(0, sign), pair.substr(sign + 1)));
+  }
+  return state;
+}
+
+// One without a name is that of the first input that is not state, and of the other outputs.
+Value parse_time_axes(const std::vector<std::string>& words, const Model& model,
+                      const Value& state) {
+  Value axes = Value::map();
+  std::optional<int64_t> common;
+  for (const std::string& word : words) {
+    const size_t sign = word.rfind('=');
+    const char* end = word.data() + word.size();
+    int64_t axis = 0;
+    const auto [stop, error] = std::from_chars(word.data() + (sign + 1), end, axis);
+    if (error != std::errc() || stop != end)
+      throw UsageError(text("--time-axis: \"", word, "\" is not A or NAME=A"));
+    if (sign != std::string::npos) {
+      axes.push_back(named(word.substr(0, sign), axis));
+    } else if (std::exchange(common, axis)) {
+      throw UsageError("--time-axis is given twice without a name");
+    }
+  }
+  const auto add = [&](const std::string& name) {
+    if (common && axes.find(name) == nullptr) axes.push_back(named(name, *common));
+  };
+  const auto first = std::ranges::find_if(model.inputs(),
+                                          [&](const Port& port) { return !state.find(port.name); });
+  if (first != model.inputs().end()) add(first->name);
+  for (const Port& port : model.outputs()) add(port.name);
+  return axes;
+}
+
+int resolved(int64_t axis, const Port& port, size_t rank) {
+  const auto count = static_cast<int64_t>(rank);
+  if (axis < -count || axis >= count)
+    fail(OD_OUT_OF_RANGE, "the time axis is ", axis, ", but the input is ", port_words(port));
+  return static_cast<int>(axis < 0 ? axis + count : axis);
+}
+
+// The channels go to the last axis that can take them.
+Tensor from_sound(const Sound& sound, const Port& port, const Value* time_axis,
+                  const std::string& path) {
+  if (time_axis == nullptr || !port.shape)
+    fail(OD_INVALID_ARGUMENT, path, ": a sound needs an input with a time axis, not ",
+         port_words(port));
+  Shape shape = *port.shape;
+  const int axis = resolved(time_axis->integer(), port, shape.size());
+  shape.erase(shape.begin() + axis);
+  const auto open = std::find(shape.rbegin(), shape.rend(), OD_UNKNOWN);
+  if (open != shape.rend() && std::ranges::count(shape, sound.channels) == 0)
+    *open = sound.channels;
+  std::ranges::replace(shape, OD_UNKNOWN, 1);
+  if (element_count(shape) != sound.channels)
+    fail(OD_INVALID_ARGUMENT, path, ": it has ", sound.channels, " channels, which do not fit ",
+         port_words(port));
+  shape.insert(shape.begin(), std::ssize(sound.samples) / sound.channels);
+  Shape order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin(), order.begin() + 1, order.begin() + axis + 1);
+  const Tensor samples = array(DType::kFloat32, shape, sound.samples.data());
+  return cast(transpose(samples, order), port.dtype.value_or(DType::kFloat32));
+}
+
+Sound to_sound(const Tensor& signal, int axis, int channels, int rate) {
+  Shape order(signal.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  return {rate, channels, cast(transpose(signal, order), DType::kFloat32).to_vector<float>()};
+}
+
+class StreamJob {
+ public:
+  explicit StreamJob(const Arguments& arguments)
+      : arguments_(arguments),
+        model_(arguments.model),
+        state_(parse_state(arguments.states)),
+        axes_(parse_time_axes(arguments.time_axes, model_, state_)) {
+    const std::vector<std::optional<std::string>> files = model_.match(arguments.inputs);
+    for (size_t i = 0; i < files.size(); ++i) read(model_.inputs()[i], files[i]);
+    if (signals_.empty()) fail(OD_INVALID_ARGUMENT, "--time-axis names no input");
+  }
+
+  Value run() {
+    Value examples = constants_;
+    for (const Signal& signal : signals_) {
+      Shape shape = signal.whole.shape();
+      shape[signal.axis] = share(signal, arguments_.frames);
+      examples.push_back(named(signal.name, zeros(shape, signal.whole.dtype())));
+    }
+    Stream stream(model_.block(), examples, {axes_, state_, !arguments_.any_kernel});
+    const Value report = stream.report();
+    if (const int64_t granule = report["granule"].integer(); length() % granule != 0) {
+      fail(OD_INVALID_ARGUMENT, "input \"", signals_[0].name, "\" has ", length(),
+           " frames, but the model takes a whole multiple of ", granule);
+    }
+    if (arguments_.primes) stream.prime();
+
+    std::vector<std::vector<Tensor>> pieces(report["outputs"].items().size());
+    const auto keep = [&](const Value& result) {
+      for (size_t i = 0; i < pieces.size(); ++i)
+        pieces[i].push_back((result.is_tensor() ? result : result[i]).tensor());
+    };
+    for (int64_t first = 0; first < length(); first += arguments_.frames)
+      keep(stream.call(chunks_from(first)));
+    const int64_t delay = stream.delay();
+    const Value last = stream.state();
+    keep(stream.flush());
+
+    OutputDir folder(arguments_.output_dir);
+    for (size_t i = 0; i < pieces.size(); ++i) write_signal(folder, report, i, pieces[i]);
+    for (const Value& pair : state_.items())
+      write(folder, pair.string(), last["state." + pair.key()].tensor());
+    folder.commit();
+    return Value::map({named("outputs", written_),
+                       named("pushes", ceil_div(length(), arguments_.frames)),
+                       named("delay", delay), named("stream", report)});
+  }
+
+ private:
+  struct Signal {
+    std::string name;
+    Tensor whole;
+    int axis;
+  };
+
+  int64_t length() const { return signals_[0].whole.extent(signals_[0].axis); }
+  int64_t share(const Signal& signal, int64_t frames) const {
+    return checked_product(frames, signal.whole.extent(signal.axis)) / length();
+  }
+
+  void read(const Port& port, const std::optional<std::string>& file) {
+    const Value* axis = axes_.find(port.name);
+    Tensor tensor;
+    if (file && is_wav(*file)) {
+      const Sound sound = read_wav(*file);
+      if (signals_.empty()) rate_ = sound.rate;
+      tensor = from_sound(sound, port, axis, *file);
+    } else if (file) {
+      tensor = npy::read(*file);
+    } else if (state_.find(port.name) && port.shape &&
+               std::ranges::count(*port.shape, OD_UNKNOWN) == 0) {
+      tensor = zeros(*port.shape, port.dtype.value_or(DType::kFloat32));
+    } else {
+      fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", port_words(port));
+    }
+    if (axis == nullptr) return constants_.push_back(named(port.name, tensor));
+    signals_.push_back({port.name, tensor, resolved(axis->integer(), port, tensor.rank())});
+    if (tensor.elements() == 0) fail(OD_INVALID_ARGUMENT, "input \"", port.name, "\" is empty");
+  }
+
+  std::vector<Value> chunks_from(int64_t first) const {
+    std::vector<Value> chunks;
+    const int64_t end = std::min(first + arguments_.frames, length());
+    for (const Signal& signal : signals_)
+      chunks.emplace_back(
+          slice(signal.whole, signal.axis, {share(signal, first), share(signal, end)}));
+    return chunks;
+  }
+
+  void write(OutputDir& folder, const std::string& name, const Tensor& tensor, Value extra = {}) {
+    Value output = describe({name}, tensor);
+    output.push_back(named("file", folder.add(name, ".npy", npy::encode(tensor)).string()));
+    if (!extra.is_none()) output.push_back(std::move(extra));
+    written_.push_back(std::move(output));
+  }
+
+  // What has a frame for each sample of a sound, and few enough channels, is a sound too.
+  void write_signal(OutputDir& folder, const Value& report, size_t index,
+                    const std::vector<Tensor>& pieces) {
+    const Value& port = report["outputs"][index];
+    const auto axis = static_cast<int>(port["time_axis"].integer());
+    const Tensor whole = concat(pieces, axis);
+    Shape frame = whole.shape();
+    frame[axis] = 1;
+    const int64_t channels = element_count(frame);
+    Value sound;
+    if (rate_ != 0 && port["frames"].integer() == report["period"].integer() &&
+        is_float(whole.dtype()) && channels <= kMostChannels) {
+      const std::string bytes =
+          encode_wav(to_sound(whole, axis, static_cast<int>(channels), rate_));
+      sound = named("sound", folder.add(port["name"].string(), ".wav", bytes).string());
+    }
+    write(folder, port["name"].string(), whole, std::move(sound));
+  }
+
+  const Arguments& arguments_;
+  Model model_;
+  Value state_;
+  Value axes_;
+  std::vector<Signal> signals_;
+  Value constants_ = Value::map();  // and the first state
+  int rate_ = 0;                    // of the first signal, if it is a sound
+  Value written_ = Value::list();
+};
+
+}  // namespace
+
+Value stream_report(const Runtime& /*runtime*/, const Arguments& arguments) {
+  if (arguments.output_dir.empty()) throw UsageError("--output-dir is empty");
+  return StreamJob(arguments).run();
+}
+
+void print_stream(const Value& report) {
+  for (const Value& output : report["outputs"].items()) {
+    const Value* sound = output.find("sound");
+    print_line(text(tensor_words(output), " -> ", output["file"].string(),
+                    sound != nullptr ? ", " + sound->string() : ""));
+  }
+  print_line(text(report["pushes"].integer(), " pushes, after which ", report["delay"].integer(),
+                  " frames were held back"));
+}
+
+}  // namespace opdock::cli

@@ -1,0 +1,22 @@
+// Sound files, through libsndfile.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace opdock::cli {
+
+struct Sound {
+  int rate = 0;
+  int channels = 0;
+  std::vector<float> samples;  // frame by frame, from -1 to 1
+};
+
+// Whether the path ends in .wav, in any letter case.
+bool is_wav(const std::string& path);
+// Errors start with the path.
+Sound read_wav(const std::string& path);
+// The contents of a file of 32-bit floats, so that nothing is clipped or rounded.
+std::string encode_wav(const Sound& sound);
+
+}  // namespace opdock::cli

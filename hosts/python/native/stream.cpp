@@ -1,0 +1,116 @@
+#include "native/stream.hpp"
+
+#include "native/block.hpp"
+#include "native/values.hpp"
+#include "opdock/stream.h"
+
+namespace opdock::python {
+namespace {
+
+class StreamHandle {
+ public:
+  StreamHandle(nb::handle block, nb::handle examples, nb::handle time_axis, const nb::dict& state,
+               bool real_time) {
+    Thread& thread = Thread::current();
+    Lent lent(Lent::Arrays::kBorrow);
+    for (const nb::handle value : {examples, time_axis, nb::handle(state)}) lent.add(value);
+    const od_stream_def definition{sizeof(od_stream_def), real_time ? 0 : OD_STREAM_ANY_KERNEL,
+                                   lent.data(), lent.data() + 1, lent.data() + 2};
+    od_stream* made = nullptr;
+    od_error* error = od_stream_create(thread.get(), block_of(block).get(), &definition, &made);
+    stream_.reset(made);
+    thread.check(error);
+  }
+  explicit StreamHandle(StreamHandle* other) {
+    od_stream* made = nullptr;
+    other->use([&](od_context*, od_stream* stream) { return od_stream_copy(stream, &made); });
+    stream_.reset(made);
+  }
+
+  nb::object push(const nb::tuple& positional, const nb::dict& keywords) {
+    Lent chunks(Lent::Arrays::kBorrow);
+    chunks.add_arguments(positional.ptr(), keywords.ptr());
+    const od_value none{};
+    return call(chunks.count() > 0 ? chunks.data() : &none, chunks.count());
+  }
+  nb::object flush() { return call(nullptr, 0); }
+
+  int64_t delay() {
+    int64_t frames = 0;
+    use([&](od_context*, od_stream* stream) -> od_error* {
+      frames = od_stream_delay(stream);
+      return nullptr;
+    });
+    return frames;
+  }
+  void prime() {
+    use([](od_context*, od_stream* stream) { return od_stream_prime(stream); });
+  }
+  void reset() {
+    use([](od_context*, od_stream* stream) -> od_error* {
+      od_stream_reset(stream);
+      return nullptr;
+    });
+  }
+
+  nb::object report() {
+    OwnedValue map;
+    use([&](od_context*, od_stream* stream) { return od_stream_report(stream, &map); });
+    return to_python(map);
+  }
+  nb::object state() {
+    OwnedValue map;
+    use([&](od_context* context, od_stream* stream) {
+      return od_stream_state(context, stream, &map);
+    });
+    return to_python(map);
+  }
+  void set_state(const nb::dict& map) {
+    Lent lent(Lent::Arrays::kBorrow);
+    lent.add(map);
+    use([&](od_context* context, od_stream* stream) {
+      return od_stream_set_state(context, stream, lent.data());
+    });
+  }
+
+ private:
+  nb::object call(const od_value* arguments, int32_t count) {
+    OwnedValue result;
+    use([&](od_context* context, od_stream* stream) {
+      return od_stream_call(context, stream, arguments, count, &result);
+    });
+    return to_python(result);
+  }
+
+  // A call may let go of the interpreter's lock, and a stream is for one thread at a time.
+  template <class Call>
+  void use(const Call& work) {
+    Thread& thread = Thread::current();
+    if (is_busy_.test_and_set()) fail(OD_FAILED, "another thread is using the stream");
+    od_error* error = work(thread.get(), stream_.get());
+    is_busy_.clear();
+    thread.check(error);
+  }
+
+  std::unique_ptr<od_stream, void (*)(od_stream*)> stream_{nullptr, od_stream_release};
+  std::atomic_flag is_busy_;
+};
+
+}  // namespace
+
+void add_stream_type(nb::module_& module) {
+  nb::class_<StreamHandle>(module, "StreamHandle")
+      .def(nb::init<nb::handle, nb::handle, nb::handle, const nb::dict&, bool>(), nb::arg(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def(nb::init<StreamHandle*>())
+      .def("push", &StreamHandle::push)
+      .def("flush", &StreamHandle::flush)
+      .def("delay", &StreamHandle::delay)
+      .def("prime", &StreamHandle::prime)
+      .def("reset", &StreamHandle::reset)
+      .def("report", &StreamHandle::report)
+      .def("state", &StreamHandle::state)
+      .def("set_state", &StreamHandle::set_state);
+}
+
+}  // namespace opdock::python

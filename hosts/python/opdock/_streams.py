@@ -1,0 +1,76 @@
+"""Streams: a model run on a signal, chunk by chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from opdock import _native
+from opdock._exchange import TensorLike
+from opdock._files import Path, load_tensors, save_tensors
+from opdock._native import Tensor
+
+
+class Stream:
+    """The state of one signal over a block. `Block.stream` makes one."""
+
+    __slots__ = ("__weakref__", "_handle")
+
+    def __init__(self, handle: _native.StreamHandle) -> None:
+        self._handle = handle
+
+    def __call__(self, /, *chunks: Any, **named: TensorLike) -> Any:
+        """Pushes a chunk of each signal: by position, by name, or in one dict.
+
+        Gives the frames that have become computable: a tensor, or a tuple for several outputs.
+        """
+        if len(chunks) == 1 and type(chunks[0]) is dict:
+            return self._handle.push((), chunks[0] | named)
+        return self._handle.push(chunks, named)
+
+    def flush(self) -> Any:
+        """Ends the signal and gives the rest of it. The stream is then as after `reset`."""
+        return self._handle.flush()
+
+    @property
+    def delay(self) -> int:
+        """How many input frames have been pushed whose output is still held back."""
+        return self._handle.delay()
+
+    def prime(self) -> None:
+        """Starts a new signal after so much silence that n frames in give their whole share out."""
+        self._handle.prime()
+
+    def reset(self) -> None:
+        """Starts a new signal."""
+        self._handle.reset()
+
+    def copy(self) -> Stream:
+        """Another stream in the same state. The two share their weights and plans."""
+        return Stream(_native.StreamHandle(self._handle))
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Stream:
+        return self.copy()
+
+    def report(self) -> dict[str, Any]:
+        """Its inputs and outputs, the sizes of its pushes, and its memory."""
+        return self._handle.report()
+
+    @property
+    def state(self) -> dict[str, Tensor | str]:
+        """A snapshot, which any stream of the same model can be set to."""
+        return self._handle.state()
+
+    @state.setter
+    def state(self, state: Mapping[str, TensorLike | str]) -> None:
+        self._handle.set_state(dict(state))
+
+    def save(self, path: Path) -> None:
+        """Writes `state` to a safetensors file, whole or not at all."""
+        save_tensors(path, self.state)
+
+    def load(self, path: Path) -> None:
+        """Goes on from a saved state. After an error the stream is as it was."""
+        self.state = load_tensors(path)

@@ -1,0 +1,314 @@
+"""Streams of blocks: joined, the pushes give what one call gives, however the signal is split."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import opdock as od
+
+random = np.random.default_rng(0)
+
+
+def noise(*shape):
+    return random.uniform(-1, 1, shape).astype(np.float32)
+
+
+def weight(*shape):
+    return od.array(noise(*shape) / np.sqrt(np.prod(shape[1:])), dtype="float32")
+
+
+class Lambda(od.Block):
+    def __init__(self, function):
+        self.function = function
+
+    def forward(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
+def cut(x, axis, begin, end):
+    return x[(slice(None),) * axis + (slice(begin, end),)]
+
+
+def listed(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def pushed(stream, x, axis, sizes):
+    """For each output, what every push and then the flush gave."""
+    results, done = [], 0
+    while done < x.shape[axis]:
+        size = next(sizes)
+        results.append(listed(stream(cut(x, axis, done, done + size))))
+        done += size
+    results.append(listed(stream.flush()))
+    return [[piece.numpy() for piece in pieces] for pieces in zip(*results, strict=True)]
+
+
+def any_sizes(most, granule=1):
+    while True:
+        yield granule * int(random.integers(0, most // granule + 1))
+
+
+def assert_close(got, expected):
+    np.testing.assert_allclose(np.asarray(got), np.asarray(expected), rtol=1e-4, atol=1e-5)
+
+
+W3, W4, W5, W1 = weight(4, 4, 3), weight(4, 4, 4), weight(4, 4, 5), weight(4, 4, 1)
+GROUPED, DEPTHWISE, PLANE = weight(4, 2, 3), weight(4, 1, 7), weight(3, 1, 3, 3)
+BIAS, DENSE = weight(4), weight(4, 6)
+
+
+def pad(x, before, after, value=0.0):
+    return od.ops.pad(x, value, before=(0, 0, before), after=(0, 0, after))
+
+
+def tcn(x):
+    for dilation in 1, 3, 9:
+        x = od.relu(od.conv(x, W3, BIAS, dilation=dilation)) + od.conv(x, W1)[..., 2 * dilation :]
+    return x
+
+
+def unet(x):
+    down = od.tanh(od.conv(x, W4, BIAS, stride=2, padding=1))
+    deep = od.conv(down, W3, padding=1)
+    up = od.conv_transpose(od.concat([down[:, :2], deep[:, 2:]], axis=1), W4, stride=2, padding=1)
+    return up + x
+
+
+def recurrent(name):
+    def forward(x):
+        y = od.conv(x, W3, stride=2).transpose(2, 0, 1)
+        return od.conv(RECURRENT[name](y).transpose(1, 2, 0)[..., 1:], W3, padding=1)
+
+    return forward
+
+
+RECURRENT = {}
+
+# Each takes (2, 4, time).
+MODELS = {
+    "identity": lambda x: x,
+    "per frame": lambda x: od.ops.softmax(x.transpose(0, 2, 1) @ DENSE).reshape(2, -1, 2, 3).sum(2),
+    "valid": lambda x: od.conv(x, W5, BIAS, dilation=3),
+    "same": lambda x: od.conv(od.conv(x, W3, BIAS, padding=1), W5, padding=4, dilation=2),
+    "causal": lambda x: od.conv(pad(od.conv(pad(x, 2, 0), W3, BIAS), 6, 0), DEPTHWISE, groups=4),
+    "strided": lambda x: od.conv(od.conv(x, W5, stride=3, padding=2), GROUPED, stride=2, groups=2),
+    "stride past the taps": lambda x: od.conv(x, W3, stride=5),
+    "wide padding": lambda x: od.conv(x, W3, BIAS, padding=5),
+    "transposed": lambda x: od.conv_transpose(x, W5, BIAS, stride=2, padding=1, output_padding=1),
+    "transposed with gaps": lambda x: od.conv_transpose(x, W3, BIAS, stride=4),
+    "transposed, dilated": lambda x: od.conv_transpose(od.conv_transpose(x, W3, dilation=4), W4),
+    "pools": lambda x: od.avg_pool(od.max_pool(x, 3, stride=2, padding=1), 4, stride=1),
+    "last window": lambda x: od.max_pool(x, 3, stride=2, ceil_mode=True),
+    "two paddings": lambda x: od.max_pool(x, 3, stride=1, padding=1) + od.conv(x, W3, padding=1),
+    "pad and slice": lambda x: pad(x[..., 3:-2], 4, 3, 0.5)[:, 1:, 1::2],
+    "difference": lambda x: x[..., 7:] - x[..., :-7],
+    "plane": lambda x: od.conv(x[:, None], PLANE, padding=1, stride=(2, 1)),
+    "tcn": tcn,
+    "unet": unet,
+    "two rates": lambda x: (od.conv(x, W3), od.max_pool(x, 4)),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_any_split_gives_the_whole_result(name):
+    block = Lambda(MODELS[name])
+    stream = block.stream(noise(2, 4, 12), time_axis=2)
+    report = stream.report()
+    for length, most in (120, 12), (78, 1), (101, 40):
+        x = noise(2, 4, length - length % report["whole_multiple"])
+        outputs = pushed(stream, x, 2, any_sizes(most))
+        for pieces, port, whole in zip(outputs, report["outputs"], listed(block(x)), strict=True):
+            assert_close(np.concatenate(pieces, port["time_axis"]), whole)
+            counts = [piece.shape[port["time_axis"]] for piece in pieces]
+            assert most > 12 or max(counts) <= port["most_frames"]
+
+
+def test_a_push_gives_what_has_become_computable():
+    stream = Lambda(lambda x: od.conv(x, W5, padding=(1, 2))).stream(noise(1, 4, 8), time_axis=-1)
+    counts = [(stream(noise(1, 4, n)).shape[2], stream.delay) for n in (2, 1, 1, 8)]
+    assert counts == [(0, 2), (0, 3), (1, 3), (8, 3)]
+    assert (stream.report()["lookahead"], stream.flush().shape[2], stream.delay) == (2, 2, 0)
+
+
+@pytest.mark.parametrize("name", ["tcn", "same", "causal", "unet"])
+def test_a_primed_stream_gives_a_frame_for_each(name):
+    block, x = Lambda(MODELS[name]), noise(2, 4, 40)
+    stream = block.stream(noise(2, 4, 8), time_axis=2)
+    stream(x)
+    stream.prime()
+    pieces = [stream(x[..., i : i + 4]).numpy() for i in range(0, 40, 4)]
+    assert [piece.shape[2] for piece in pieces] == [4] * 10 and stream.delay == 0
+    silence = np.zeros((2, 4, stream.report()["silence"]), np.float32)
+    joined = np.concatenate([*pieces, stream.flush().numpy()], 2)
+    whole = block(np.concatenate([silence, x], 2)).numpy()
+    assert_close(joined, whole[..., -joined.shape[2] :])
+
+
+def test_several_signals_and_constants():
+    block = Lambda(lambda a, b, gain, mode: od.conv(a, W3) * gain + b.transpose(0, 2, 1)[..., 2:])
+    a, b, gain = noise(1, 4, 30), noise(1, 30, 4), noise(4, 1)
+    examples = {"a": a[..., :8], "b": b[:, :8], "gain": gain, "mode": "any"}
+    stream = block.stream(examples, time_axis={"a": 2, "b": 1})
+    first, second = stream(a[..., :7], b[:, :7]), stream({"b": b[:, 7:], "a": a[..., 7:]})
+    assert_close(od.concat([first, second], axis=2), block(a, b, gain, "any"))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x - x.mean(axis=2, keepdims=True), "mean: its result depends on the whole"),
+        (lambda x: od.ops.softmax(x), "softmax: it works along the time axis"),
+        (lambda x: x[..., ::-1], "slice: it reverses time"),
+        (lambda x: x[..., -5:], "slice: it keeps a fixed part"),
+        (lambda x: x[..., x.shape[2] // 2 :], "slice: what it does depends on the length"),
+        (lambda x: x / x.shape[2], "divide: it uses a constant that depends on the length"),
+        (lambda x: x.transpose(0, 2, 1) @ x, "matmul: it pairs each frame with every other"),
+        (lambda x: x.reshape(1, -1), "reshape: it mixes the time axis"),
+        (lambda x: x + od.ops.random_like(x), "random_like: it is random"),
+        (lambda x: od.avg_pool(x, 3, padding=1), "avg_pool: its divisor changes"),
+        (lambda x: x if x.sum().item() else -x, "it reads the elements"),
+    ],
+)
+def test_what_cannot_stream_is_refused_with_the_reason(function, reason):
+    with pytest.raises(NotImplementedError, match=f"Lambda cannot stream: .*{reason}"):
+        Lambda(function).stream(noise(1, 4, 8), time_axis=2)
+
+
+def test_padding_that_follows_the_length_fixes_where_a_signal_may_end():
+    block = Lambda(lambda x: od.conv(x, W3, stride=2, padding=(x.shape[2] % 2, 1)))
+    stream, x = block.stream(noise(1, 4, 8), time_axis=2), noise(1, 4, 10)
+    first = stream(x[..., :9])
+    with pytest.raises(ValueError, match="must end on a multiple of 2"):
+        stream.flush()
+    assert_close(od.concat([first, stream(x[..., 9:]), stream.flush()], axis=2), block(x))
+
+
+def test_real_time_can_be_waived():
+    block, x = Lambda(lambda x: od.conv(x, W3.astype("float64"))), noise(1, 4, 8).astype(float)
+    with pytest.raises(NotImplementedError, match="conv: its kernel, reference.* is not safe"):
+        block.stream(x, time_axis=2)
+    stream = block.stream(x, time_axis=2, real_time=False)
+    assert not stream.report()["real_time"]
+    assert_close(stream(x), block(x))
+
+
+def packed(x, caches):
+    """Two circular buffers in one tensor."""
+    kept = []
+    for cache in caches[0], caches[1]:
+        window = od.concat([cache, x], axis=2)
+        kept.append(window[..., -4:])
+        x = od.tanh(od.conv(window, W5)) + x
+    return {"y": x, "next": od.stack(kept)}
+
+
+def summed(x, caches):
+    """State that is no circular buffer, with parts that change places."""
+    y = od.cumsum(x, axis=2) + caches[0, ..., :1]
+    return {"y": y, "next": od.stack([od.broadcast_to(y[..., -1:], (1, 4, 4)), caches[1] + 0])}
+
+
+@pytest.mark.parametrize(("function", "rings"), [(packed, 2), (summed, 0)])
+def test_explicit_state(function, rings):
+    block, x, first = Lambda(function), noise(1, 4, 100), noise(2, 1, 4, 4)
+    examples = {"x": x[..., :6], "caches": first}
+    stream = block.stream(examples, time_axis=2, state={"caches": "next"}, real_time=False)
+    assert stream.report()["rings"] == rings
+    whole = block(x, first)
+    for _ in range(2):
+        assert_close(np.concatenate(pushed(stream, x, 2, any_sizes(9))[0], 2), whole["y"])
+    stream(x)
+    assert_close(stream.state["state.caches"], whole["next"])
+
+
+def test_states_may_swap_or_pass_through():
+    block = Lambda(lambda x, a, b, c: (x + a + c, b, a, c))
+    one = np.ones((1, 1), np.float32)
+    state = {"1": "1", "2": "2", "3": "3"}
+    stream = block.stream(one, one, 2 * one, 10 * one, time_axis=1, state=state)
+    assert [stream(one).item() for _ in range(3)] == [12, 13, 12]
+
+
+def test_a_model_of_fixed_size_takes_whole_multiples():
+    block = Lambda(lambda x, level: (x.reshape(1, 5).sum(1, keepdims=True) + level,) * 2)
+    stream = block.stream(noise(1, 5), od.zeros((1, 1)), time_axis=1, state={"1": "1"})
+    assert stream(np.ones((1, 15), np.float32)).tolist() == [[5, 10, 15]]
+    with pytest.raises(ValueError, match="has 7 frames, but Lambda takes a whole multiple of 5"):
+        stream(noise(1, 7))
+
+
+def test_mistakes_are_named():
+    block, examples = Lambda(packed), {"x": noise(1, 4, 6), "caches": noise(2, 1, 4, 4)}
+    with pytest.raises(ValueError, match='output "nxet", but its outputs are y, next'):
+        block.stream(examples, time_axis=2, state={"caches": "nxet"})
+    with pytest.raises(ValueError, match='input "cache", but its inputs are x, caches'):
+        block.stream(examples, time_axis=2, state={"cache": "next"})
+    with pytest.raises(ValueError, match='"y" is .* so it cannot be the next "caches"'):
+        block.stream(examples, time_axis=2, state={"caches": "y"})
+    with pytest.raises(IndexError, match="the time axis is 3"):
+        block.stream(examples, time_axis=3, state={"caches": "next"})
+    with pytest.raises(ValueError, match='a time axis is given for "z"'):
+        block.stream(examples, time_axis={"x": 2, "z": 2}, state={"caches": "next"})
+    stream = block.stream(examples, time_axis=2, state={"caches": "next"})
+    with pytest.raises(ValueError, match=r'chunk of "x" is float32 \(1, 3, 2\), but must be'):
+        stream(noise(1, 3, 2))
+    with pytest.raises(TypeError, match="is float64"):
+        stream(np.zeros((1, 4, 2)))
+    with pytest.raises(ValueError, match="one tensor for each of x, but got 0"):
+        stream()
+
+
+@pytest.mark.parametrize("name", ["unet", "tcn", "two paddings"])
+@pytest.mark.parametrize("first", [0, 3, 45])
+def test_state_is_copied_saved_and_reset(name, first, tmp_path):
+    block, x = Lambda(MODELS[name]), noise(2, 4, 80)
+    stream = block.stream(x[..., :8], time_axis=2)
+    stream(x[..., :first])
+    stream.save(tmp_path / "state")
+    twin, restored = copy.copy(stream), block.stream(x[..., :20], time_axis=2)
+    restored(x)
+    restored.load(tmp_path / "state")
+    rest = stream(x[..., first:]).numpy()
+    np.testing.assert_array_equal(twin(x[..., first:]).numpy(), rest)
+    assert_close(restored(x[..., first:]), rest)
+    stream.reset()
+    assert_close(od.concat([stream(x), stream.flush()], axis=2), block(x))
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    x = noise(2, 4, 60)
+    stream, other = (Lambda(MODELS[name]).stream(x, time_axis=2) for name in ("tcn", "valid"))
+    stream(x), other(x)
+    good, twin = stream.state, stream.copy()
+    for bad, message in [
+        (other.state, "history"),
+        ({}, "not the state of a stream"),
+        (good | {"frames": "-1"}, "no count of frames"),
+        (good | {"frames": "3"}, "must be float32"),
+        (good | {"more": x}, "1 tensors too many"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            stream.state = bad
+    np.testing.assert_array_equal(stream(x).numpy(), twin(x).numpy())
+
+
+def test_streams_share_one_model_and_keep_their_snapshot(counted):
+    net, x = od.nn.Conv1d(64, 3, in_channels=64), noise(1, 64, 4)
+    first, before = net.stream(x, time_axis=2), net(x).numpy()
+    dispatches, in_use = counted("dispatches"), counted("bytes_in_use")
+    streams = [net.stream(x, time_axis=2) for _ in range(1000)]
+    assert (counted("dispatches"), counted("bytes_in_use")) == (dispatches, in_use)
+    assert first.report()["state_bytes"] < 16 * x.nbytes
+    net.weight *= 2
+    assert_close(streams[-1](x), before)
+    assert_close(net.stream(x, time_axis=2)(x), net(x))
+
+
+def test_a_decaying_signal_has_no_denormals():
+    block = Lambda(lambda x, level: (level * 0.5 + x,) * 2)
+    stream = block.stream(od.zeros((1, 1)), od.ones((1, 1)), time_axis=1, state={"1": "1"})
+    decay = stream(od.zeros((1, 140))).numpy()[0]
+    assert decay[125] == 2.0**-126 and not decay[126:].any()
+    assert (od.array(decay[125:126]) * 0.5).item() > 0  # the thread's own mode is back
