@@ -80,8 +80,10 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
     capture.result = OwnedValue(copy_value(result.get(), none));
     trace->set_results(results.tensors());
   } catch (const Error& error) {
-    throw_located(context, error);
+    if (!trace->is_abandoned()) throw_located(context, error);
   }
+  // Forward may have caught that error, or turned it into one of its own.
+  if (trace->is_abandoned()) trace->abandon(trace->cause());
   if (trace->has_effects())
     trace->abandon("it sets a parameter, or keeps a tensor beyond the call");
   capture.graph = std::move(trace->graph());

@@ -278,8 +278,8 @@ bool Trace::has_escapes() const {
 }
 
 std::vector<TensorRef> Trace::abandon(std::string cause) {
-  if (is_strict_) fail(OD_UNSUPPORTED, "it cannot be traced, because ", cause);
   cause_ = std::move(cause);
+  if (is_strict_) fail(OD_UNSUPPORTED, "it cannot be traced, because ", cause_);
   context_.trace = nullptr;
   const size_t first_saved = std::ranges::count_if(placeholders_, std::not_fn(&Tensor::is_unique));
   std::ranges::move(saved_, std::back_inserter(placeholders_));

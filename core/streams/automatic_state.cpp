@@ -6,6 +6,7 @@
 
 #include "core/call.hpp"
 #include "core/host_data.hpp"
+#include "core/perform.hpp"
 #include "core/streams/build.hpp"
 #include "core/streams/timeline.hpp"
 
@@ -22,10 +23,17 @@ struct Need {
   auto operator<=>(const Need&) const = default;
 };
 
+std::vector<Tensor*> borrowed(std::span<const TensorRef> tensors) {
+  std::vector<Tensor*> raw(tensors.size());
+  std::ranges::transform(tensors, raw.begin(), &TensorRef::get);
+  return raw;
+}
+
 class AutomaticState {
  public:
   AutomaticState(Context& context, const StreamRequest& request, StreamModel& model)
       : context_(context),
+        block_(request.block()),
         model_(model),
         line_(trace_timeline(context, request, model)),
         producers_(line_.graph.producers()),
@@ -56,6 +64,14 @@ class AutomaticState {
         sources{};  // of the edges that it reads frame by frame
     EdgeIds sinks{};
   };
+
+  // The placeholders of a stage that is being traced.
+  struct Values {
+    std::vector<TensorRef> operands;  // the sources, then each cell as it is now
+    std::map<std::pair<EdgeId, int64_t>, TensorRef> edges{};
+  };
+
+  void record(const Member& member, int64_t units, size_t first_cell, Values& values) const;
 
   void add_outputs(const StreamRequest& request) {
     for (size_t i = 0; i < line_.output_names.size(); ++i) {
@@ -218,6 +234,7 @@ class AutomaticState {
   }
 
   Context& context_;
+  Block& block_;
   StreamModel& model_;
   Timeline line_;
   std::vector<int> producers_;
@@ -227,62 +244,77 @@ class AutomaticState {
   std::vector<StagePlan> plans_;  // of each stage
 };
 
+// It is traced, so that an operator that no kernel takes is decomposed.
 Graph AutomaticState::graph_for(size_t index, int64_t units) const {
   const Stage& stage = model_.stages[index];
   const StagePlan& plan = plans_[index];
-  Graph graph;
-  const auto add_argument = [&](DescriptorRef desc) {
-    return graph.add_edge(
-        {std::move(desc), Edge::Source::kArgument, static_cast<int>(graph.edges.size())});
-  };
-  for (const Source& source : stage.sources)
-    add_argument(
-        model_.rings[source.ring].signal.window(source.frames(units), context_.runtime().cpu()));
-  for (const int cell : stage.cells) add_argument(&model_.cells[cell].first->desc());
-
-  // An argument's edge has its index.
-  std::map<std::pair<EdgeId, int64_t>, EdgeId> edges(plan.sources.begin(), plan.sources.end());
-  const auto edge_for = [&](EdgeId original, int64_t offset) {
-    const TensorRef& constant = line_.constants[original];
-    if (!constant) return edges.at({original, offset});
-    graph.literals.push_back(constant);
-    return graph.add_edge({&constant->desc(), Edge::Source::kLiteral,
-                           static_cast<int>(graph.literals.size() - 1), true});
-  };
-  auto site = std::make_shared<const Site>(Site{model_.type, ""});
-  EdgeIds next_cells(stage.cells.size());
-  for (auto member = plan.members.rbegin(); member != plan.members.rend(); ++member) {
-    const auto& [timing, original, shape_axis] = line_.nodes[member->node];
-    Node node = original;
-    site = node.site;
-    const size_t cells = timing.kind == Kind::kRecurrent ? node.outputs.size() - 1 : 0;
-    const int64_t offset = member->offset + (timing.kind == Kind::kShift ? timing.before : 0);
-    for (size_t i = 0, first_cell = node.inputs.size() - cells; i < node.inputs.size(); ++i) {
-      node.inputs[i] =
-          i == 0 && member->window != kNone ? member->window
-          : i >= first_cell
-              ? static_cast<EdgeId>(stage.sources.size() + member->first_cell + i - first_cell)
-              : edge_for(node.inputs[i], offset);
-    }
-    if (shape_axis != kNone) {
-      Shape shape = node.attributes[0].ints();
-      shape[shape_axis] = units;
-      node.attributes = {named("shape", shape)};
-    }
-    if (node.op != nullptr) graph.emit(context_, node);
-    const EdgeIds& outputs = node.op != nullptr ? graph.nodes.back().outputs : node.inputs;
-    for (size_t i = 0; i < original.outputs.size(); ++i)
-      edges[{original.outputs[i], member->offset}] = outputs[i];
-    std::copy_n(outputs.begin() + 1, cells,
-                next_cells.begin() + static_cast<ptrdiff_t>(member->first_cell));
+  Runtime& runtime = context_.runtime();
+  std::vector<TensorRef> stand_ins;
+  for (const Source& source : stage.sources) {
+    const DescriptorRef desc =
+        model_.rings[source.ring].signal.window(source.frames(units), runtime.cpu());
+    stand_ins.push_back(make_ref<Tensor>(desc, Storage::wrap(runtime, nullptr), 0));
   }
+  for (const int cell : stage.cells) {
+    const DescriptorRef desc = &model_.cells[cell].first->desc();
+    stand_ins.push_back(make_ref<Tensor>(desc, Storage::wrap(runtime, nullptr), 0));
+  }
+  const std::vector<Tensor*> leaves = borrowed(stand_ins);
+  Guard guard(context_, {}, leaves);
+  Dependencies dependencies(block_);
+  Trace trace(context_, leaves, guard, dependencies);
+  trace.make_strict({});
 
-  const auto add_result = [&](EdgeId edge, const Layout& layout) {
-    graph.results.push_back(graph.emit(context_, in_layout(context_, edge, layout, site)));
+  Values values{trace.arguments()};
+  for (const auto& [key, source] : plan.sources) values.edges[key] = values.operands[source];
+  for (auto member = plan.members.rbegin(); member != plan.members.rend(); ++member)
+    record(*member, units, stage.sources.size(), values);
+
+  std::vector<TensorRef> results;
+  const AtSite at(context_, *line_.graph.nodes[producers_[plan.sinks[0]]].site);
+  const auto add_result = [&](Tensor& tensor, const Layout& layout) {
+    results.push_back(trace.to(tensor, nullptr, layout.tag().c_str()));
   };
-  for (const EdgeId sink : plan.sinks) add_result(edges.at({sink, 0}), signal_of(sink).by_frames());
-  for (const EdgeId cell : next_cells) add_result(cell, Layout::plain(graph.desc(cell).rank()));
-  return graph;
+  for (const EdgeId sink : plan.sinks)
+    add_result(*values.edges.at({sink, 0}), signal_of(sink).by_frames());
+  for (const TensorRef& cell : std::span(values.operands).last(stage.cells.size()))
+    add_result(*cell, Layout::plain(cell->desc().rank()));
+  trace.set_results(borrowed(results));
+  return std::move(trace.graph());
+}
+
+void AutomaticState::record(const Member& member, int64_t units, size_t first_cell,
+                            Values& values) const {
+  const auto& [timing, node, shape_axis] = line_.nodes[member.node];
+  const size_t count = timing.kind == Kind::kRecurrent ? node.outputs.size() - 1 : 0;
+  const Outputs cells = std::span(values.operands).subspan(first_cell + member.first_cell, count);
+  const int64_t offset = member.offset + (timing.kind == Kind::kShift ? timing.before : 0);
+  Few<Tensor*> inputs;
+  for (const EdgeId edge : std::span(node.inputs).first(node.inputs.size() - count)) {
+    const TensorRef& constant = line_.constants[edge];
+    inputs.push_back(inputs.empty() && member.window != kNone ? values.operands[member.window].get()
+                     : constant                               ? constant.get()
+                                : values.edges.at({edge, offset}).get());
+  }
+  for (const TensorRef& cell : cells) inputs.push_back(cell.get());
+
+  std::vector<Value> attributes = node.attributes;
+  if (shape_axis != kNone) {
+    Shape shape = attributes[0].ints();
+    shape[shape_axis] = units;
+    attributes = {named("shape", shape)};
+  }
+  std::vector<TensorRef> outputs(node.outputs.size());
+  if (node.op == nullptr) {
+    outputs[0] = inputs[0];
+  } else {
+    const AtSite at(context_, *node.site);
+    perform(context_, *node.op, span_of(inputs), {LentValues(attributes).data(), attributes.size()},
+            outputs);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    values.edges[{node.outputs[i], member.offset}] = outputs[i];
+  std::ranges::copy(std::span(outputs).last(count), cells.begin());
 }
 
 }  // namespace

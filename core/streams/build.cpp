@@ -86,6 +86,7 @@ std::shared_ptr<const StreamModel> stream_model(Context& context, Block& block,
     StreamState::lay_out(*model);
     return block.share_stream_model(recipe, model);
   } catch (const Error& error) {
+    if (error.code() == OD_FAILED) throw;  // forward's own
     throw Error(error.code(), text(block.type(), " cannot stream: ", error.what()));
   }
 }

@@ -78,7 +78,8 @@ class Survey {
   }
 
   void find_rates(int64_t steady, int64_t first_output) {
-    model_.silence = std::max<int64_t>(first_output - model_.period, 0);
+    // In whole periods, so that strides meet the signal as they would without it.
+    model_.silence = (first_output - 1) / model_.period * model_.period;
     const std::vector<int64_t> share = share_after(steady);
     later_.update(model_, steady, true);
     for (size_t i = 0; i < share.size(); ++i) {
@@ -86,7 +87,7 @@ class Survey {
       const int64_t held = later_.emitted[i] - now_.emitted[i];
       model_.lookahead = std::max(model_.lookahead, held * model_.period / share[i]);
     }
-    while (share_after(model_.silence) != share) model_.silence += model_.granule;
+    while (share_after(model_.silence) != share) model_.silence += model_.period;
   }
 
   StreamModel& model_;

@@ -151,7 +151,7 @@ std::string StreamRequest::recipe() const {
   return recipe;
 }
 
-Capture StreamRequest::trace(int64_t frames) const {
+Capture StreamRequest::trace(int64_t frames, const Trace::Keeps& keeps) const {
   const LentValues lent(arguments_);
   const std::span<const od_value> arguments(lent.data(), arguments_.size());
   const Device& cpu = context_.runtime().cpu();
@@ -167,7 +167,7 @@ Capture StreamRequest::trace(int64_t frames) const {
     stand_ins[input.leaf] = Descriptor::make(input.example->desc(), &cpu);
     places[input.leaf] = count++;
   }
-  Capture made = capture(context_, block_, arguments, stand_ins);
+  Capture made = capture(context_, block_, arguments, stand_ins, keeps);
   for (Edge& edge : made.graph.edges) {
     if (edge.source != Edge::Source::kArgument) continue;
     edge.index = places[edge.index];

@@ -33,7 +33,7 @@ class StreamRequest {
 
   // The block's graph for `frames` frames of the first signal, and as many of the others as keeps
   // the examples' proportions. Its arguments are the signals, by frames, then the states, plain.
-  Capture trace(int64_t frames) const;
+  Capture trace(int64_t frames, const Trace::Keeps& keeps = {}) const;
   // Of each tensor in the capture's result.
   std::vector<std::string> output_names(const Capture& capture) const;
   // The one that the host gave for it, if any.

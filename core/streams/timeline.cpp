@@ -55,7 +55,7 @@ class Reader {
     line_.output_names = request_.output_names(first);
     request_.check_names(line_.output_names);
     line_.graph = std::move(first.graph);
-    const Graph second = request_.trace(2 * frames_).graph;
+    const Graph second = trace(2 * frames_).graph;
     require_same_nodes(second);
     find_axes(second);
     fold_constants();
@@ -69,6 +69,7 @@ class Reader {
   }
 
  private:
+  Capture trace(int64_t frames) const { return request_.trace(frames, has_time_rule); }
   const Graph& graph() const { return line_.graph; }
   [[noreturn]] static void refuse(const Node& node, std::string_view why) {
     refuse_node(*node.site, node.op->name, why);
@@ -81,10 +82,9 @@ class Reader {
     for (const int64_t start : {kFirstLength, 16 * model_.largest_push}) {
       for (frames_ = start; frames_ <= kLastLength; frames_ *= 4) {
         try {
-          const Capture shorter = request_.trace(frames_);
+          const Capture shorter = trace(frames_);
           const auto is_empty = [&](EdgeId edge) { return shorter.graph.desc(edge).is_empty(); };
-          if (std::ranges::none_of(shorter.graph.results, is_empty))
-            return request_.trace(frames_ *= 2);
+          if (std::ranges::none_of(shorter.graph.results, is_empty)) return trace(frames_ *= 2);
         } catch (const Error& error) {
           if (error.code() == OD_UNSUPPORTED || error.code() == OD_OUT_OF_MEMORY) throw;
           if (!first_error) first_error = error;
@@ -92,6 +92,7 @@ class Reader {
       }
     }
     if (!first_error) fail(OD_UNSUPPORTED, "an output is empty however long the signal is");
+    if (first_error->code() == OD_FAILED) throw Error(*first_error);
     fail(first_error->code(), "it takes no long signal; for ", kFirstLength,
          " frames: ", first_error->what());
   }
@@ -232,7 +233,7 @@ class Reader {
   bool holds_for(int64_t frames) const {
     std::optional<Graph> other;
     try {
-      other = request_.trace(frames).graph;
+      other = trace(frames).graph;
       require_same_nodes(*other);
       require_same_timing(*other);
       require_lengths(*other, frames);

@@ -20,6 +20,14 @@ constexpr std::array<std::string_view, 11> kSafeOffAxes{
     "concat",      "split",  "unstack", "gather",     "scatter", "softmax",
     "log_softmax", "cumsum", "argsort", "layer_norm", "rms_norm"};
 
+constexpr std::array<std::string_view, 13> kWithOwnRule{
+    "conv", "conv_transpose", "max_pool", "avg_pool",     "slice", "slice_axis", "slice_update",
+    "pad",  "reshape",        "squeeze",  "broadcast_to", "lstm",  "gru"};
+
+bool is_one_of(const Operator& op, std::span<const std::string_view> names) {
+  return std::ranges::count(names, std::string_view(op.name)) > 0;
+}
+
 Shape copy(Ints ints) { return {ints.begin(), ints.end()}; }
 
 class Timer {
@@ -51,9 +59,9 @@ class Timer {
       pad(constant);
     } else if (node_.is("reshape") || node_.is("squeeze") || node_.is("broadcast_to")) {
       reshape();
-    } else if (is_one_of(kSafeOffAxes)) {
+    } else if (is_one_of(*node_.op, kSafeOffAxes)) {
       check_axes();
-    } else if (!node_.op->has_flag(OD_OP_ELEMENTWISE) && !is_one_of(kSafeByShape)) {
+    } else if (!has_time_rule(*node_.op)) {
       refuse("no rule says which frames it needs");
     }
     return std::move(timed_);
@@ -64,9 +72,6 @@ class Timer {
     refuse_node(*node_.site, node_.op->name, why);
   }
 
-  bool is_one_of(std::span<const std::string_view> names) const {
-    return std::ranges::count(names, std::string_view(node_.op->name)) > 0;
-  }
   const od_value* attribute(std::string_view name) const {
     const auto found = std::ranges::find(inference_.attributes(), name, &od_value::key);
     return found != inference_.attributes().end() && found->kind != OD_NONE ? &*found : nullptr;
@@ -231,6 +236,11 @@ class Timer {
 };
 
 }  // namespace
+
+bool has_time_rule(const Operator& op) {
+  return op.has_flag(OD_OP_ELEMENTWISE) || is_one_of(op, kSafeByShape) ||
+         is_one_of(op, kSafeOffAxes) || is_one_of(op, kWithOwnRule);
+}
 
 TimedNode time_node(Context& context, const Graph& graph, const Node& node,
                     std::span<const int> axes, const std::function<TensorRef(EdgeId)>& constant) {

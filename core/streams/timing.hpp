@@ -37,6 +37,9 @@ struct TimedNode {
   int shape_axis = kNone;
 };
 
+// An operator without one is best traced as its decomposition.
+bool has_time_rule(const Operator& op);
+
 // `axes` has the time axis of each edge, or kNone. `constant` gives an edge's value. Throws, naming
 // the operator and the reason, if the node cannot stream.
 TimedNode time_node(Context& context, const Graph& graph, const Node& node,

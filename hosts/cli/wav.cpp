@@ -3,6 +3,7 @@
 #include <sndfile.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 

@@ -12,7 +12,13 @@ import opdock as od
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ("ring", "identity", "mixed", "broadcast", "stack")
-PAGES = ("README.md", "docs/python.md", "docs/from-pytorch.md", "docs/training.md", "docs/streams.md")
+PAGES = (
+    "README.md",
+    "docs/python.md",
+    "docs/from-pytorch.md",
+    "docs/training.md",
+    "docs/streams.md",
+)
 
 
 def run(script, folder):

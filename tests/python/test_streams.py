@@ -186,7 +186,7 @@ def test_padding_that_follows_the_length_fixes_where_a_signal_may_end():
 
 
 def test_real_time_can_be_waived():
-    block, x = Lambda(lambda x: od.conv(x, W3.astype("float64"))), noise(1, 4, 8).astype(float)
+    block, x = Lambda(lambda x: od.conv(x, W3.astype("float16"))), noise(1, 4, 8).astype("f2")
     with pytest.raises(NotImplementedError, match="conv: its kernel, reference.* is not safe"):
         block.stream(x, time_axis=2)
     stream = block.stream(x, time_axis=2, real_time=False)
