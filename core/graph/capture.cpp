@@ -55,7 +55,7 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
     // A trace that cannot be abandoned never reads them.
     tensors.push_back(
         stand_ins[i] ? make_ref<Tensor>(stand_ins[i], Storage::wrap(context.runtime(), nullptr), 0)
-                     : relinked(&real(context, *given.tensors()[i]), {}));
+                     : for_saving(context, *given.tensors()[i]));
     leaves.push_back(tensors.back().get());
   }
   const Override paused(context.recording, false);

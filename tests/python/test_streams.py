@@ -76,15 +76,17 @@ def unet(x):
     return up + x
 
 
-def recurrent(name):
+def recurrent(name, gates, states, **options):
+    operands = [weight(4 * gates, 4), weight(4 * gates, 4), weight(4 * gates), weight(4 * gates)]
+    operands += [weight(2, 4) for _ in range(states)]
+
     def forward(x):
-        y = od.conv(x, W3, stride=2).transpose(2, 0, 1)
-        return od.conv(RECURRENT[name](y).transpose(1, 2, 0)[..., 1:], W3, padding=1)
+        steps = od.conv(x, W3, stride=2).transpose(2, 0, 1)
+        y, *_ = getattr(od.ops, name)(steps, *operands, **options)
+        return od.conv(y.transpose(1, 2, 0)[..., 1:], W3, padding=1)
 
     return forward
 
-
-RECURRENT = {}
 
 # Each takes (2, 4, time).
 MODELS = {
@@ -105,6 +107,8 @@ MODELS = {
     "pad and slice": lambda x: pad(x[..., 3:-2], 4, 3, 0.5)[:, 1:, 1::2],
     "difference": lambda x: x[..., 7:] - x[..., :-7],
     "plane": lambda x: od.conv(x[:, None], PLANE, padding=1, stride=(2, 1)),
+    "lstm": recurrent("lstm", 4, 2),
+    "gru": recurrent("gru", 3, 1),
     "tcn": tcn,
     "unet": unet,
     "two rates": lambda x: (od.conv(x, W3), od.max_pool(x, 4)),
@@ -161,6 +165,7 @@ def test_several_signals_and_constants():
         (lambda x: x - x.mean(axis=2, keepdims=True), "mean: its result depends on the whole"),
         (lambda x: od.ops.softmax(x), "softmax: it works along the time axis"),
         (lambda x: x[..., ::-1], "slice: it reverses time"),
+        (recurrent("gru", 3, 1, reverse=True), "gru: it runs backwards"),
         (lambda x: x[..., -5:], "slice: it keeps a fixed part"),
         (lambda x: x[..., x.shape[2] // 2 :], "slice: what it does depends on the length"),
         (lambda x: x / x.shape[2], "divide: it uses a constant that depends on the length"),
@@ -173,7 +178,7 @@ def test_several_signals_and_constants():
 )
 def test_what_cannot_stream_is_refused_with_the_reason(function, reason):
     with pytest.raises(NotImplementedError, match=f"Lambda cannot stream: .*{reason}"):
-        Lambda(function).stream(noise(1, 4, 8), time_axis=2)
+        Lambda(function).stream(noise(2, 4, 8), time_axis=2)
 
 
 def test_padding_that_follows_the_length_fixes_where_a_signal_may_end():
@@ -260,7 +265,7 @@ def test_mistakes_are_named():
         stream()
 
 
-@pytest.mark.parametrize("name", ["unet", "tcn", "two paddings"])
+@pytest.mark.parametrize("name", ["unet", "tcn", "two paddings", "lstm"])
 @pytest.mark.parametrize("first", [0, 3, 45])
 def test_state_is_copied_saved_and_reset(name, first, tmp_path):
     block, x = Lambda(MODELS[name]), noise(2, 4, 80)
