@@ -9,6 +9,7 @@ opdock_add_plugin(onnx
   plugin.cpp program.cpp scope.cpp
   file/mapped_file.cpp file/model.cpp file/weights.cpp
   ops/activation.cpp ops/attention.cpp ops/control.cpp ops/einsum.cpp ops/indexing.cpp
+  ops/detection.cpp ops/pool.cpp
   ops/losses.cpp ops/patterns.cpp ops/quantize.cpp ops/sampling.cpp ops/sequence.cpp ops/signal.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
   ops/lattice.cpp ops/recurrent.cpp ops/scatter.cpp

@@ -59,6 +59,13 @@ void mark_last_uses(Program& program) {
   program.instructions = std::move(needed);
 }
 
+// Noise differs from call to call, and a loop might never end.
+bool may_fold(const Node& node) {
+  return !node.type.starts_with("Random") &&
+         std::ranges::all_of(node.attributes,
+                             [](const NodeAttribute& given) { return given.graphs.empty(); });
+}
+
 // Where nodes stand.
 struct Site {
   Scope& scope;
@@ -219,10 +226,9 @@ class Compiler {
   static std::vector<Source> fold_or_emit(Instruction instruction, const Node& node,
                                           const Site& site) {
     const bool is_constant =
-        std::ranges::all_of(instruction.inputs,
-                            [](const Source& input) { return input.slot == kNoSlot; }) &&
-        std::ranges::all_of(node.attributes,  // a loop might never end
-                            [](const NodeAttribute& given) { return given.graphs.empty(); });
+        may_fold(node) && std::ranges::all_of(instruction.inputs, [](const Source& input) {
+          return input.slot == kNoSlot;
+        });
     try {
       if (is_constant) return fold(instruction);
     } catch (const Error&) {

@@ -83,7 +83,7 @@ TEST_F(BadModel, RefusesTheWrongNumberOfOperands) {
   EXPECT_TRUE(damaged(x_to_y().node("Relu", {"x", "x"}, {"y"}), {"at most 1"}));
   EXPECT_TRUE(damaged(x_to_y(12).node("Squeeze", {"x", "x"}, {"y"}), {"attribute in opset 12"}));
   EXPECT_TRUE(unsupported(
-      x_to_y().node("MaxPool", {"x"}, {"y", "indices"}, ints_attribute("kernel_shape", {1})),
+      x_to_y().node("AveragePool", {"x"}, {"y", "indices"}, ints_attribute("kernel_shape", {1})),
       {"y_node", "2 outputs"}));
 }
 

@@ -147,6 +147,36 @@ def test_forms_of_several_axes(agrees):
     agrees("STFT", noise(2, 50, 1), np.array(7), noise(16))
 
 
+@pytest.mark.parametrize("options", [{}, {"ceil_mode": 1, "storage_order": 1}])
+def test_max_pool_gives_its_indices(agrees, options):
+    window = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 1, 1], "dilations": [1, 2]}
+    agrees("MaxPool", noise(2, 3, 8, 9).round(), outputs=2, opset=19, **window, **options)
+
+
+def test_col2im_with_a_ragged_edge(agrees):
+    shapes = np.int64([6, 7]), np.int64([3, 2])
+    agrees("Col2Im", noise(2, 12, 6), *shapes, strides=[2, 3], pads=[0, 1, 0, 0], opset=18)
+
+
+@pytest.mark.filterwarnings("ignore:.*eagerly:RuntimeWarning")
+def test_operators_whose_work_depends_on_data(agrees):
+    agrees("Unique", noise(2, 30).round(), axis=1, sorted=0, outputs=4, opset=18)
+    limits = np.int64([9]), np.float32([0.2]), np.float32([-0.5])
+    agrees("NonMaxSuppression", noise(2, 40, 4), noise(2, 3, 40), *limits, opset=18)
+    regions = np.float32([[1, 2, 15, 9], [-9, -9, 4, 30], [5, 5, 5.2, 5.1]]), np.int64([1, 0, 1])
+    size = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5}
+    for options in [{"opset": 10}, {"opset": 16}, {"opset": 16, "sampling_ratio": 2}]:
+        agrees("RoiAlign", noise(2, 3, 8, 9), *regions, **size, **options)
+
+
+def test_noise_is_drawn_on_each_call(tmp_path, hybridized):
+    model = one_node("RandomNormal", shape=[10000], mean=5.0, scale=2.0)
+    block = load(tmp_path, model).hybridize(hybridized)
+    (first,), (second,) = results(block), results(block)
+    assert (first.mean(), first.std()) == pytest.approx((5, 2), abs=0.15)
+    assert (first != second).mean() > 0.99
+
+
 def test_a_range_counts_large_integers_exactly(run):
     bounds = np.array(2**60 + 7), np.array(2**60), np.array(-3)
     assert (run("Range", *bounds) - 2**60).tolist() == [7, 4, 1]
@@ -214,6 +244,7 @@ X = noise(2, 3)
         ("SequenceLength", [X], {}, "not a sequence"),
         ("DFT", [noise(5000, 1)], {}, "at most 4096"),
         ("DFT", [noise(4, 2)], {"inverse": 1}, "onesided"),
+        ("RandomNormalLike", [X], {"seed": 1.0}, '"seed" is not supported'),
         ("Elu", [np.int32([1])], {}, "not a float"),
     ],
 )

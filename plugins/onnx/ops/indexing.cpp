@@ -69,4 +69,37 @@ Step reverse_sequence_step(NodeReader& node, const char* /*op*/) {
   };
 }
 
+Step unique_step(NodeReader& node, const char* /*op*/) {
+  return [stated = node.integer("axis"), sorted = node.flag("sorted", true)](NodeCall& io) {
+    const Tensor x = stated ? io.tensor(0) : reshape(io.tensor(0), {io.tensor(0).elements()});
+    const int axis = axis_in(stated.value_or(0), x);
+    const int64_t count = x.extent(axis);
+    const int64_t width = count > 0 ? x.elements() / count : 0;
+    const Tensor rows = reshape(move_axis(x, axis, 0), {count, width});
+    // Stable sorts, from the last column to the first, put the rows in dictionary order.
+    Tensor order = counting(x, count);
+    for (int64_t i = width; i > 0; --i) {
+      order = gather(order, argsort(gather(squeeze(slice_axis(rows, 1, i - 1, i), 1), order)));
+    }
+    const Tensor ordered = gather(rows, order);
+    const Tensor is_new =
+        logical_or(any(not_equal(ordered, roll(ordered, 1, 0)), 1), equal(counting(x, count), 0));
+    const Tensor starts = squeeze(nonzero(is_new), 0);
+    const Tensor bounds = pad(starts, {0}, {1}, "constant", scalar(count, starts));
+    Tensor firsts = gather(order, starts);
+    Tensor groups = scatter(order, order, cumsum(is_new) - 1);
+    Tensor counts = slice_axis(bounds, 0, 1) - starts;
+    if (!sorted) {
+      const Tensor turns = argsort(firsts);
+      firsts = gather(firsts, turns);
+      groups = gather(argsort(turns), groups);
+      counts = gather(counts, turns);
+    }
+    io.give(gather(x, firsts, axis));
+    io.give(firsts, 1);
+    io.give(groups, 2);
+    io.give(counts, 3);
+  };
+}
+
 }  // namespace opdock::onnx
