@@ -1,5 +1,7 @@
 """Forms of ONNX operators that the node tests leave out, against ONNX Runtime or NumPy."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -158,8 +160,8 @@ def test_col2im_with_a_ragged_edge(agrees):
     agrees("Col2Im", noise(2, 12, 6), *shapes, strides=[2, 3], pads=[0, 1, 0, 0], opset=18)
 
 
-@pytest.mark.filterwarnings("ignore:.*eagerly:RuntimeWarning")
-def test_operators_whose_work_depends_on_data(agrees):
+def test_operators_whose_work_depends_on_data(agrees, recwarn):
+    warnings.simplefilter("always")
     agrees("Unique", noise(2, 30).round(), axis=1, sorted=0, outputs=4, opset=18)
     limits = np.int64([9]), np.float32([0.2]), np.float32([-0.5])
     agrees("NonMaxSuppression", noise(2, 40, 4), noise(2, 3, 40), *limits, opset=18)
@@ -167,6 +169,7 @@ def test_operators_whose_work_depends_on_data(agrees):
     size = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5}
     for options in [{"opset": 10}, {"opset": 16}, {"opset": 16, "sampling_ratio": 2}]:
         agrees("RoiAlign", noise(2, 3, 8, 9), *regions, **size, **options)
+    assert ["runs eagerly" in str(warning.message) for warning in recwarn] == [True] * 5
 
 
 def test_noise_is_drawn_on_each_call(tmp_path, hybridized):
