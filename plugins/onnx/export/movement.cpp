@@ -135,6 +135,16 @@ Wires write_gather(Draft& draft, const Operation& op) {
   return {draft.change("Gather", op.inputs[0], {op.inputs[1]}, {{"axis", op.integer("axis")}})};
 }
 
+// GatherElements does not broadcast.
+Wires write_take_along_axis(Draft& draft, const Operation& op) {
+  const int64_t axis = op.integer("axis");
+  Shape lines = op.result_shapes[0];
+  const Wire indices = draft.expand(draft.cast(op.inputs[1], DType::kInt64), lines);
+  lines[axis] = op.shapes[0][axis];
+  return {draft.change("GatherElements", draft.expand(op.inputs[0], lines), {indices},
+                       {{"axis", axis}})};
+}
+
 // The modes other than constant have been decomposed.
 Wires write_pad(Draft& draft, const Operation& op) {
   Shape widths = op.ints("before");

@@ -51,6 +51,7 @@ Wires write_extreme_index(Draft& draft, const Operation& op) {
 
 Wires write_softmax(Draft& draft, const Operation& op) {
   const Shape& axes = op.ints("axes");
+  if (element_count(op.shapes[0]) == 0) return op.inputs;
   if (axes.size() == 1) return {draft.apply(op.type, op.inputs, {{"axis", axes[0]}})};
   const Wire x = op.inputs[0];
   const Wire shifted = draft.apply("Sub", {x, reduced(draft, "ReduceMax", x, axes)});

@@ -24,6 +24,7 @@ constexpr DTypes kFloats = set_of({kFloat32, kFloat64});
 constexpr DTypes kCommon = kFloats | set_of({kInt32, kInt64});
 constexpr DTypes kOrdered = kCommon | set_of({kUInt32, kUInt64});
 constexpr DTypes kNumbers = kAny & ~set_of({kBool, kFloat16, kBFloat16});
+constexpr DTypes kExpandable = kAny & ~set_of({kBFloat16});
 // With this, a uint64 is computed as the int64 that has its bits.
 constexpr DTypes kWraps = kAny + 1;
 constexpr DTypes kTotals = kFloats | set_of({kInt64}) | kWraps;
@@ -101,14 +102,15 @@ constexpr Row kRows[] = {
     {"slice",               write_slice,         "",               kAny},
     {"split",               write_split,         "",               kAny},
     {"transpose",           write_transpose,     "",               kAny},
-    {"broadcast_to",        write_broadcast_to,  "",               kAny & ~set_of({kBFloat16})},
+    {"broadcast_to",        write_broadcast_to,  "",               kExpandable},
     {"expand_dims",         write_expand_dims,   "",               kAny},
     {"squeeze",             write_squeeze,       "",               kAny},
     {"reshape",             write_reshape,       "",               kAny},
     {"concat",              write_concat,        "",               kAny},
     {"gather",              write_gather,        "",               kAny},
+    {"take_along_axis",     write_take_along_axis, "",             kExpandable},
     {"pad",                 write_pad,           "",               kOrdered},
-    {"slice_update",        write_slice_update,  "",               kAny & ~set_of({kBFloat16})},
+    {"slice_update",        write_slice_update,  "",               kExpandable},
     {"scatter",             write_scatter,       "",               kOrdered, 0b101},
 
     {"sum",                 write_reduction,     "ReduceSum",      kTotals},
