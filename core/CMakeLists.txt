@@ -91,6 +91,7 @@ add_library(opdock SHARED
   ops/random.cpp
   ops/recurrent.cpp
   ops/reduce.cpp
+  ops/resize.cpp
   ops/rules.cpp
   ops/slice.cpp
   ops/standard.cpp

@@ -1,4 +1,4 @@
-// Batch normalization by the batch's own statistics, and its gradient.
+// Layer normalization; and batch normalization by the batch's own statistics, with its gradient.
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
@@ -8,6 +8,36 @@
 
 namespace opdock::ops {
 namespace {
+
+void check_epsilon(const Signature& call) {
+  if (!(call.real("epsilon") >= 0)) {
+    fail(OD_INVALID_ARGUMENT, "epsilon is ", call.real("epsilon"), ", but must be 0 or more");
+  }
+}
+
+void infer_layer_norm(Inference& call) {
+  const Ints shape = call.input(0).shape();
+  canonical_axes(call);
+  check_epsilon(call);
+  for (int i = 1; i < call.input_count(); ++i) {
+    if (!broadcasts_to(call.input(i).shape(), shape)) {
+      fail(OD_INVALID_ARGUMENT, "operand ", i, " has shape ", call.input(i).shape(),
+           ", which does not broadcast to ", shape, " of operand 0");
+    }
+  }
+  call.add_output(unify(call, Domain::kFloats), shape);
+}
+
+// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
+Results decompose_layer_norm(const Signature& call, const Results& inputs) {
+  const Ints axes = call.ints("axes");
+  Tensor y = widened(inputs[0]);
+  y -= mean(y, axes, true);
+  y *= 1 / sqrt(mean(y * y, axes, true) + call.real("epsilon"));
+  if (inputs.size() > 1) y *= cast(inputs[1], y.dtype());
+  if (inputs.size() > 2) y += cast(inputs[2], y.dtype());
+  return {cast(y, call.output().dtype())};
+}
 
 // The operands before `vectors` have one shape, and the rest a value for each of its channels. So
 // do the results, of which the last two are at least float32.
@@ -25,9 +55,7 @@ void infer_norm(Inference& call, int vectors) {
            ", but must have ", expected, ", since operand 0 has ", x.shape());
     }
   }
-  if (!(call.real("epsilon") >= 0)) {
-    fail(OD_INVALID_ARGUMENT, "epsilon is ", call.real("epsilon"), ", but must be 0 or more");
-  }
+  check_epsilon(call);
   const DType dtype = unify(call, Domain::kFloats);
   call.add_output(dtype, x.shape());
   const DType wide = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
@@ -47,7 +75,6 @@ int64_t values_per_channel(const Tensor& x) {
   return x.elements() / std::max<int64_t>(x.extent(1), 1);
 }
 
-// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
 Results decompose_norm(const Signature& call, const Results& inputs) {
   const Tensor x = cast(inputs[0], call.output(1).dtype());
   const Tensor average = mean(x, all_but_channels(x));
@@ -121,6 +148,12 @@ void derive_norm(Derivation& call) {
 
 void add_norms(Registrar& registrar) {
   const AttributeDef epsilon{"epsilon", OD_FLOAT, 1e-5};
+  add_operator(registrar, {.name = "layer_norm",
+                           .summary = "Standardizes over some axes, then scales and shifts",
+                           .max_inputs = 3,
+                           .attributes = {{"axes", OD_INTS, Shape{-1}}, epsilon},
+                           .infer = infer_layer_norm,
+                           .decompose = decompose_layer_norm});
   const uint64_t moments = saves_input(0) | saves_output(1) | saves_output(2);
   add_operator(registrar, {.name = "batch_norm",
                            .summary = "Standardizes each channel; also gives its mean and variance",

@@ -1,6 +1,7 @@
 #include "core/ops/standard.hpp"
 
 #include "core/host_spaces.hpp"
+#include "core/ops/resize.hpp"
 #include "core/ops/training.hpp"
 #include "opdock/cpp/registrar.hpp"
 
@@ -24,6 +25,7 @@ void add_all(Registrar& registrar) {
   ops::add_random(registrar);
   ops::add_recurrent(registrar);
   ops::add_reductions(registrar);
+  ops::add_resize(registrar);
   ops::add_slices(registrar);
   ops::add_unary(registrar);
   ops::add_views(registrar);

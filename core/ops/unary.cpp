@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "core/ops/elementwise.hpp"
+#include "core/ops/parts.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/numeric.hpp"
@@ -125,9 +126,53 @@ void derive(Derivation& call, const Slope& slope) {
   call.set(0, slope.chain(saved, call.upstream()));
 }
 
+// The approximate GELU is x * (1 + tanh(u)) / 2, which is x * sigmoid(2u).
+constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kGeluCubic = 0.044715 * kGeluLinear;
+
+bool is_exact(const Signature& gelu) { return gelu.string("approximate") == "none"; }
+
+// The share of x that passes.
+Tensor gelu_share(const Signature& call, In x) {
+  if (is_exact(call)) return times(plus_one(erf(x * (std::numbers::sqrt2 / 2))), 0.5);
+  return sigmoid(times(times(x * x, kGeluCubic) + kGeluLinear, x));
+}
+
+void derive_gelu(Derivation& call) {
+  const Tensor x = widened(call.saved_input(0));
+  const Tensor share = gelu_share(call, x);
+  Tensor slope =
+      is_exact(call)
+          ? times(exp(times(x * x, -0.5)), std::numbers::inv_sqrtpi / std::numbers::sqrt2)
+          : times(times(1 - share, share), times(x * x, 3 * kGeluCubic) + kGeluLinear);
+  slope *= x;
+  slope += share;
+  call.set(0, times(std::move(slope), call.upstream()));
+}
+
+OperatorDef define_gelu() {
+  OperatorDef op = define({"gelu", "x times the standard normal distribution at x", 1, kFloats});
+  op.attributes = {{"approximate", OD_STRING, "none"}};
+  op.infer = [infer = op.infer](Inference& call) {
+    if (!is_exact(call) && call.string("approximate") != "tanh") {
+      fail(OD_INVALID_ARGUMENT, "approximate is \"", call.string("approximate"),
+           "\", but must be none or tanh");
+    }
+    infer(call);
+  };
+  op.decompose = [](const Signature& call, const Results& inputs) {
+    const Tensor x = widened(inputs[0]);
+    return Results{cast(times(gelu_share(call, x), x), call.output().dtype())};
+  };
+  op.gradient = derive_gelu;
+  op.saves = {kX};
+  return op;
+}
+
 }  // namespace
 
 void add_unary(Registrar& registrar) {
+  add_operator(registrar, define_gelu());
   for (const Unary& unary : kFunctions) {
     const Function function{unary.name, unary.summary, 1, unary.domain};
     OperatorDef op = define(function);

@@ -1,6 +1,4 @@
 // Activations, and dropout.
-#include <numbers>
-
 #include "nn/layer.hpp"
 #include "opdock/cpp/movement.hpp"
 #include "opdock/cpp/reduce.hpp"
@@ -29,17 +27,11 @@ Tensor hard_swish(const Tensor& x) { return hard_sigmoid(x) * x; }
 Tensor softplus(const Tensor& x) { return log(exp(-abs(x)) + 1) + relu(x); }
 Tensor mish(const Tensor& x) { return tanh(softplus(x)) * x; }
 
-Tensor exact_gelu(const Tensor& x) { return (erf(x * (1 / std::numbers::sqrt2)) + 1) * x * 0.5; }
-
-// (1 + tanh(u)) / 2 is sigmoid(2u).
-Tensor tanh_gelu(const Tensor& x) {
-  constexpr double kFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return sigmoid((x * x * (0.044715 * kFactor) + kFactor) * x) * x;
-}
-
 Block gelu(const Options& options) {
-  const bool is_exact = options.choice("approximate", {"none", "tanh"}) == "none";
-  return composed(options, is_exact ? exact_gelu : tanh_gelu);
+  const std::string approximate(options.choice("approximate", {"none", "tanh"}));
+  return direct(options, [approximate](const Tensor& x) {
+    return call("gelu", {x}, {{"approximate", approximate.c_str()}});
+  });
 }
 
 Block leaky_relu(const Options& options) {

@@ -23,12 +23,9 @@ struct Affine {
   std::optional<Parameter> bias;
 };
 
-// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
-Tensor standardized(const Tensor& x, const Shape& axes, double epsilon) {
-  Tensor centered = widened(x);
-  centered -= mean(centered, axes, true);
-  centered *= 1 / sqrt(mean(centered * centered, axes, true) + epsilon);
-  return centered;
+// Of x, then perhaps a weight and a bias.
+Tensor normalized(const std::vector<Tensor>& operands, const Shape& axes, double epsilon) {
+  return call("layer_norm", operands, {{"axes", axes}, {"epsilon", epsilon}});
 }
 
 // For a layer whose parameters may not be there to say it.
@@ -149,10 +146,10 @@ Block layer_norm(const Options& options) {
       fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but must end in ", expected,
            ", the layer's normalized_shape");
     }
-    Tensor y = standardized(x, axes_from(first, x), epsilon);
-    if (weight) y *= weight;
-    if (affine.bias) y += affine.bias->of(self, last);
-    return narrowed(y, x);
+    std::vector<Tensor> operands{x};
+    if (weight) operands.push_back(weight);
+    if (affine.bias) operands.push_back(affine.bias->of(self, last));
+    return narrowed(normalized(operands, axes_from(first, x), epsilon), x);
   };
   return layer(options, forward, {affine.weight, affine.bias});
 }
@@ -175,7 +172,7 @@ Block group_norm(const Options& options) {
     split[1] /= groups;
     split.insert(split.begin() + 1, groups);
     const Tensor grouped = reshape(x, split);
-    Tensor y = reshape(standardized(grouped, axes_from(2, grouped), epsilon), x.shape());
+    Tensor y = reshape(normalized({widened(grouped)}, axes_from(2, grouped), epsilon), x.shape());
     if (affine.weight) y *= per_channel(affine.weight->of(self, x.extent(1)), x);
     if (affine.bias) y += per_channel(affine.bias->of(self, x.extent(1)), x);
     return narrowed(y, x);

@@ -12,7 +12,7 @@ opdock_add_plugin(onnx
   ops/detection.cpp ops/pool.cpp
   ops/losses.cpp ops/patterns.cpp ops/quantize.cpp ops/sampling.cpp ops/sequence.cpp ops/signal.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
-  ops/lattice.cpp ops/recurrent.cpp ops/scatter.cpp
+  ops/lattice.cpp ops/recurrent.cpp ops/resize.cpp ops/scatter.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
   export/batch_axis.cpp export/draft.cpp export/elementwise.cpp export/encode.cpp export/layers.cpp

@@ -3,6 +3,26 @@
 #include "onnx/errors.hpp"
 
 namespace opdock::onnx {
+namespace {
+
+// What the scales of a Resize are made of. They decide shapes, so they cannot be parameters.
+std::unordered_set<std::string_view> find_settings(const Graph& graph) {
+  std::unordered_set<std::string_view> names;
+  const auto is_setting = [&](std::string_view name) {
+    return !name.empty() && names.contains(name);
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->inputs.empty() || node->type == "Shape" || node->type == "Size") continue;
+    if (node->type == "Resize" || node->type == "Upsample") {
+      names.insert(node->inputs.begin() + 1, node->inputs.end());
+    } else if (std::ranges::any_of(node->outputs, is_setting)) {
+      names.insert(node->inputs.begin(), node->inputs.end());
+    }
+  }
+  return names;
+}
+
+}  // namespace
 
 Source constant_source(Datum datum) {
   if (datum.tensor && !datum.small) datum = Datum::constant(std::move(datum.tensor));
@@ -13,6 +33,7 @@ Source constant_source(Datum datum) {
 Scope::Scope(const Graph& graph, Compiled& compiled, const Weights& weights)
     : Scope(graph, compiled.program, weights, nullptr) {
   compiled_ = &compiled;
+  settings_ = find_settings(graph);
 }
 
 Scope::Scope(const Graph& graph, Program& program, const Weights& weights, Scope* outer)
@@ -41,7 +62,7 @@ Source Scope::resolve(std::string_view name) {
 Source Scope::decode(const StoredTensor& stored) {
   Tensor tensor = within([&] { return text("initializer ", quote(stored.name)); },
                          [&] { return weights_.decode(stored); });
-  if (compiled_ == nullptr || !is_float(tensor.dtype()))
+  if (compiled_ == nullptr || !is_float(tensor.dtype()) || settings_.contains(stored.name))
     return constant_source({std::move(tensor)});
   Source source = new_slot();
   compiled_->parameters.push_back({std::string(stored.name), std::move(tensor)});

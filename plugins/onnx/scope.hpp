@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "onnx/compile.hpp"
 
@@ -39,6 +40,7 @@ class Scope {
   std::unordered_map<std::string_view, const StoredTensor*> initializers_;
   std::unordered_map<std::string_view, Source> sources_;
   std::vector<std::pair<Source, int>> captures_;
+  std::unordered_set<std::string_view> settings_;  // floats that are not parameters
 };
 
 }  // namespace opdock::onnx

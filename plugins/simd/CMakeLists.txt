@@ -9,6 +9,7 @@ opdock_add_plugin(simd plugin.cpp
   engine/reduction.cpp engine/walk.cpp
   kernels/elementwise.cpp kernels/gather.cpp kernels/movement.cpp kernels/reductions.cpp
   kernels/chain.cpp kernels/nonzero.cpp kernels/random.cpp kernels/scatter.cpp kernels/softmax.cpp
+  kernels/resize.cpp kernels/steps.cpp rows/resample.cpp
   rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/philox.cpp rows/tile_copy.cpp
   rows/plain.cpp rows/transcendental.cpp)
 target_link_libraries(opdock_simd PRIVATE hwy::hwy)
@@ -21,3 +22,4 @@ add_subdirectory(layers)
 add_subdirectory(linear)
 add_subdirectory(recurrent)
 add_subdirectory(training)
+add_subdirectory(transformers)

@@ -1,10 +1,12 @@
 #include "simd/kernels/indexing.hpp"
 #include "simd/kernels/kernels.hpp"
+#include "simd/kernels/resize.hpp"
 #include "simd/layers/layers.hpp"
 #include "simd/linear/linear.hpp"
 #include "simd/recurrent/recurrent.hpp"
 #include "simd/rows/rows.hpp"
 #include "simd/training/training.hpp"
+#include "simd/transformers/transformers.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -23,6 +25,8 @@ void add_all(Registrar& registrar) {
   add_linear_kernels(registrar);
   add_layers(registrar);
   add_recurrent_kernels(registrar);
+  add_transformer_layers(registrar);
+  add_resize_kernel(registrar);
   add_cross_entropy_kernels(registrar);
   add_optimizer_kernels(registrar);
 }

@@ -1,5 +1,7 @@
-// A whole ONNX model, from a folder with model.onnx, input.npy and expected.npy.
+// A whole ONNX model, from a folder with model.onnx, input0.npy, input1.npy, ... and
+// expected.npy.
 #include <cmath>
+#include <filesystem>
 #include <fstream>
 
 #include "bench/bench.hpp"
@@ -18,6 +20,13 @@ void check_result(const Tensor& result, const std::string& folder) {
   verify(result, expected, 1e-4 * largest);
 }
 
+std::vector<Value> inputs_in(const std::string& folder) {
+  std::vector<Value> inputs;
+  const auto next = [&] { return text(folder, "/input", inputs.size(), ".npy"); };
+  while (std::filesystem::exists(next())) inputs.emplace_back(npy::read(next()));
+  return inputs;
+}
+
 // In MiB.
 double memory(const std::string& key) {
   std::ifstream status("/proc/self/status");
@@ -31,15 +40,15 @@ double memory(const std::string& key) {
 Trial steady_calls(const Runtime& runtime, const std::string& folder, bool hybridized) {
   const Block model = load(folder + "/model.onnx");
   if (!hybridized) model.hybridize(false);
-  const Tensor x = npy::read(folder + "/input.npy");
-  check_result(model(x).tensor(), folder);
+  const std::vector<Value> inputs = inputs_in(folder);
+  check_result(model.call(inputs).tensor(), folder);
   const Value before = runtime.counters();
-  check_result(model(x).tensor(), folder);
+  check_result(model.call(inputs).tensor(), folder);
   const auto rise = [&](const char* name) { return runtime.counter(name) - before[name].real(); };
   const Counters counters{
       {"bytes copied by operators", rise("bytes_copied") - rise("reorder_bytes")},
       {"by reorders", rise("reorder_bytes")}};
-  return {[=] { model(x); }, [counters] { return Counters(counters); }};
+  return {[=] { model.call(inputs); }, [counters] { return Counters(counters); }};
 }
 
 // It means something only as the first benchmark of its process.
@@ -49,15 +58,15 @@ Trial first_result(const std::string& folder) {
     Tensor result;
   };
   const auto loaded = std::make_shared<Loaded>();
-  const Tensor x = npy::read(folder + "/input.npy");
+  const std::vector<Value> inputs = inputs_in(folder);
   const double before = memory("VmRSS");
   const auto step = [=] {
     loaded->model = load(folder + "/model.onnx");
-    loaded->result = loaded->model(x).tensor();
+    loaded->result = loaded->model.call(inputs).tensor();
   };
   const auto counters = [=] {
     constexpr int kLaterCalls = 3;
-    for (int call = 0; call < kLaterCalls; ++call) loaded->model(x);
+    for (int call = 0; call < kLaterCalls; ++call) loaded->model.call(inputs);
     check_result(loaded->result, folder);
     return Counters{{"peak MiB", memory("VmHWM") - before}};
   };

@@ -183,6 +183,12 @@ called("conv", "", X, (3, 11, 2, 2), (3,), padding=(1,))
 called("conv_transpose", "", X, (11, 3, 2, 2), (3,), stride=(2,))
 called("max_pool", "", X, window=(2,), stride=(1,))
 called("avg_pool", "", X, window=(2,), stride=(1,))
+called("gelu", "", X)
+called("gelu", "tanh", X, approximate="tanh")
+called("layer_norm", "", X, (3,), (3,))
+called("layer_norm", "channels", X, CHANNELS, axes=(1, 2))
+for mode in "nearest", "linear", "cubic":
+    called("resize", mode, X, sizes=(5, 2), mode=mode)
 called("batch_norm", "", X, (11,), (11,))
 for reverse in False, True:
     called("lstm", reverse, (3, 2, 3), (8, 3), (8, 2), (8,), (8,), (2, 2), (2, 2), reverse=reverse)

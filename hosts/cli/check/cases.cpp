@@ -394,6 +394,33 @@ Calls recurrences(bool is_lstm) {
   return calls;
 }
 
+Calls gelus() {
+  Calls calls = elementwise(1);
+  calls.push_back({"tanh", {{ragged()}}, {named("approximate", "tanh")}});
+  return calls;
+}
+
+Calls layer_norms() {
+  return {call("ragged", "2x19x3x5 19x1x1 19x1x1", {ints("axes", {2, 3})}, 15),
+          call("rows", "5x67 67 67", {}, 67),
+          call("bare", "2x3x32", {}, 32),
+          call("scaled", "2x19x3x5 3x5", {ints("axes", {2, 3})}, 15),
+          call("channels", "2x19x3x5", {ints("axes", {1})}, 19),
+          call("large", "131x700 700 700", {}, 700)};
+}
+
+Calls resizes() {
+  const auto to = [](const char* name, const char* x, const Shape& sizes, const char* mode) {
+    return call(name, x, {ints("sizes", sizes), named("mode", mode)}, 16);
+  };
+  return {to("ragged", "2x19x3x5", {7, 9}, "linear"),
+          to("nearest", "2x19x3x5", {6, 10}, "nearest"),
+          to("cubic", "1x16x5x23", {8, 11}, "cubic"),
+          to("line", "2x9x11", {37}, "linear"),
+          to("volume", "2x3x2x3x4", {3, 2, 5}, "linear"),
+          to("large", "2x37x31x33", {62, 66}, "linear")};
+}
+
 Cases guesses(const Value& op, std::vector<Value> attributes) {
   for (const Value& attribute : op["attributes"].items()) {
     if (!attribute["required"].flag() ||
@@ -475,6 +502,9 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("prod")) return {kAll, kRelative, kFew, reductions(name), {-1.02, -0.98}};
   if (is("max min argmax argmin")) return {kAll, kExact, kFew, reductions(name)};
   if (is("softmax")) return {kFloats, kRelative, kFew, reductions(name)};
+  if (is("gelu")) return {kFloats, kSum, kFew, gelus(), {-5, 5}};
+  if (is("layer_norm")) return {kFloats, kSum, kFew, layer_norms()};
+  if (is("resize")) return {kFloats, kSum, kFew, resizes()};
   if (is("matmul")) return {kNumbers, kSum, kFew, products()};
   if (is("conv conv_transpose")) return {kFloats, kSum, kFew, convolutions(!is("conv"))};
   if (is("lstm gru")) return {kFloats, kSum, kFew, recurrences(is("lstm"))};

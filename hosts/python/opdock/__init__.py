@@ -123,6 +123,9 @@ from opdock._gradients import grad as grad
 from opdock._gradients import is_recording as is_recording
 from opdock._gradients import pause as pause
 from opdock._gradients import record as record
+from opdock._layers import gelu as gelu
+from opdock._layers import layer_norm as layer_norm
+from opdock._layers import resize as resize
 from opdock._linear import avg_pool as avg_pool
 from opdock._linear import conv as conv
 from opdock._linear import conv_transpose as conv_transpose

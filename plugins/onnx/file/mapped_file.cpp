@@ -36,6 +36,15 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   if (data_ == MAP_FAILED) fail_to_read();
 }
 
+void MappedFile::release(std::string_view part) const {
+  constexpr size_t kLeast = 1 << 16;
+  const size_t start =
+      reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(data_);
+  if (part.size() < kLeast || start >= size_) return;
+  const size_t first = start - start % static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  madvise(static_cast<char*>(data_) + first, start + part.size() - first, MADV_DONTNEED);
+}
+
 MappedFile::~MappedFile() {
   if (data_ != nullptr) munmap(data_, size_);
 }

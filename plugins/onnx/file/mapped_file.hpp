@@ -15,6 +15,8 @@ class MappedFile {
   ~MappedFile();
 
   std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+  // If `part` is of this file, its pages stop counting as ours until they are read again.
+  void release(std::string_view part) const;
 
  private:
   void* data_ = nullptr;

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "onnx/errors.hpp"
-#include "onnx/file/mapped_file.hpp"
 #include "onnx/file/message.hpp"
 
 namespace opdock::onnx {
@@ -115,7 +114,9 @@ Tensor Weights::decode(const StoredTensor& stored) const {
         std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
       fail(OD_BAD_FILE, "a bool is neither 0 nor 1");
     }
-    return array(dtype, fields.shape, bytes.data());
+    Tensor tensor = array(dtype, fields.shape, bytes.data());
+    file_.release(stored.message);
+    return tensor;
   };
   const auto from_file = [&] {
     const MappedFile file(locate(fields.location));

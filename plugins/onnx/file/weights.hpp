@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "onnx/file/mapped_file.hpp"
 #include "onnx/file/model.hpp"
 #include "opdock/cpp/tensor.hpp"
 
@@ -10,7 +11,9 @@ namespace opdock::onnx {
 
 class Weights {
  public:
-  explicit Weights(const std::filesystem::path& model) : model_(std::filesystem::absolute(model)) {}
+  // Borrows `file`.
+  Weights(const std::filesystem::path& model, const MappedFile& file)
+      : model_(std::filesystem::absolute(model)), file_(file) {}
 
   // Allocates the tensor only once the data that its shape claims is known to be there.
   Tensor decode(const StoredTensor& stored) const;
@@ -20,6 +23,7 @@ class Weights {
   std::filesystem::path locate(const std::filesystem::path& location) const;
 
   std::filesystem::path model_;
+  const MappedFile& file_;
 };
 
 }  // namespace opdock::onnx

@@ -47,6 +47,8 @@ MakeStep concat_step, split_step, slice_step, gather_step, pad_step;
 
 // norm.cpp
 MakeStep batch_norm_step, lrn_step, softmax_step, log_softmax_step;
+MakeStep layer_norm_step, rms_norm_step, instance_norm_step, group_norm_step, lp_norm_step;
+MakeStep mean_variance_norm_step, gelu_step;
 
 // patterns.cpp
 MakeStep range_step, tile_step, trilu_step, eye_like_step, depth_to_space_step;
@@ -69,6 +71,9 @@ MakeStep gather_elements_step, gather_nd_step, scatter_elements_step, scatter_nd
 MakeStep reduce_extreme_step, reduce_log_sum_step, cumulative_step;
 MakeStep reduce_step, reduce_sum_step, reduce_l1_step, reduce_l2_step, reduce_sum_square_step;
 MakeStep arg_reduce_step;
+
+// resize.cpp
+MakeStep resize_step, upsample_step;
 
 // sampling.cpp
 MakeStep grid_sample_step, affine_grid_step;

@@ -1,4 +1,4 @@
-// Normalizations.
+// Normalizations, and Gelu.
 #include "onnx/ops/families.hpp"
 
 namespace opdock::onnx {
@@ -24,7 +24,135 @@ struct Affine {
   Tensor shift;
 };
 
+double epsilon_of(NodeReader& node) { return node.real("epsilon").value_or(1e-5F); }
+
+// Statistics are never narrower than float32.
+DType stash_type_of(NodeReader& node) {
+  return dtype_for(node.integer("stash_type").value_or(1)) == DType::kFloat64 ? DType::kFloat64
+                                                                              : DType::kFloat32;
+}
+
+const Tensor& floats(NodeCall& io) {
+  if (!is_float(io.tensor(0).dtype())) {
+    fail(OD_WRONG_TYPE, "it takes floats, not ", name_of(io.tensor(0).dtype()));
+  }
+  return io.tensor(0);
+}
+
+Tensor at_least(DType dtype, const Tensor& x) {
+  return size_of(x.dtype()) < size_of(dtype) ? cast(x, dtype) : x;
+}
+
+// Input `input`, which has as many values as `shape`, in that shape.
+Tensor shaped(NodeCall& io, size_t input, const Shape& shape) {
+  const Tensor& values = io.tensor(input);
+  if (values.rank() != 1 || values.extent(0) != element_count(shape)) {
+    fail(OD_INVALID_ARGUMENT, "input ", input, " has shape ", values.shape(), ", but must have ",
+         element_count(shape), " values");
+  }
+  return reshape(values, shape);
+}
+
+// One value for each channel of `x`.
+Shape channel_shape(const Tensor& x) {
+  Shape shape(x.rank() - axis_in(1, x), 1);
+  shape[0] = x.extent(1);
+  return shape;
+}
+
 }  // namespace
+
+Step layer_norm_step(NodeReader& node, const char* op) {
+  return [op, axis = node.integer("axis").value_or(-1), epsilon = epsilon_of(node),
+          stash = stash_type_of(node)](NodeCall& io) {
+    const Tensor& x = floats(io);
+    const Shape axes = axes_from(axis_in(axis, x), x);
+    std::vector<Tensor> operands{stash == DType::kFloat64 ? cast(x, stash) : x, io.tensor(1)};
+    if (io.has(2)) operands.push_back(io.tensor(2));
+    io.give(cast(call(op, operands, {{"axes", axes}, {"epsilon", epsilon}}), x.dtype()));
+    if (!io.wants(1) && !io.wants(2)) return;
+    const Tensor average = mean(cast(x, stash), axes, true);
+    const Tensor centered = cast(x, stash) - average;
+    io.give(average, 1);
+    if (io.wants(2)) io.give(1 / sqrt(mean(centered * centered, axes, true) + epsilon), 2);
+  };
+}
+
+Step rms_norm_step(NodeReader& node, const char* /*op*/) {
+  return [axis = node.integer("axis").value_or(-1), epsilon = epsilon_of(node),
+          stash = stash_type_of(node)](NodeCall& io) {
+    const Tensor x = at_least(stash, floats(io));
+    const Tensor y = x / sqrt(mean(x * x, axes_from(axis_in(axis, x), x), true) + epsilon);
+    io.give(cast(y, io.tensor(1).dtype()) * io.tensor(1));
+  };
+}
+
+Step instance_norm_step(NodeReader& node, const char* op) {
+  return [op, epsilon = epsilon_of(node)](NodeCall& io) {
+    const Tensor& x = floats(io);
+    const Shape channels = channel_shape(x);
+    const Shape axes = axes_from(2, x);
+    io.give(call(op, {x, shaped(io, 1, channels), shaped(io, 2, channels)},
+                 {{"axes", axes}, {"epsilon", epsilon}}));
+  };
+}
+
+// Before opset 21 the scale and the bias have a value for each group, not for each channel.
+Step group_norm_step(NodeReader& node, const char* op) {
+  const int64_t groups = node.required_integer("num_groups");
+  if (groups < 1)
+    fail(OD_BAD_FILE, "attribute \"num_groups\" is ", groups, ", but must be positive");
+  return [op, groups, by_channel = node.opset() >= 21, epsilon = epsilon_of(node),
+          stash = stash_type_of(node)](NodeCall& io) {
+    const Tensor& x = floats(io);
+    Shape factors = channel_shape(x);
+    if (x.extent(1) % groups != 0) {
+      fail(OD_INVALID_ARGUMENT, "the ", x.extent(1), " channels do not divide into ", groups,
+           " groups");
+    }
+    Shape split = x.shape();
+    split[1] /= groups;
+    split.insert(split.begin() + 1, groups);
+    factors[0] = by_channel ? split[2] : 1;
+    factors.insert(factors.begin(), groups);
+    const Tensor grouped = reshape(at_least(stash, x), split);
+    const Shape axes = axes_from(2, grouped);
+    Tensor y = call(op, {grouped}, {{"axes", axes}, {"epsilon", epsilon}});
+    y *= shaped(io, 1, factors);
+    y += shaped(io, 2, factors);
+    io.give(cast(reshape(y, x.shape()), x.dtype()));
+  };
+}
+
+// A vector of zeros stays one.
+Step lp_norm_step(NodeReader& node, const char* /*op*/) {
+  const int64_t p = node.integer("p").value_or(2);
+  if (p != 1 && p != 2) fail(OD_BAD_FILE, "attribute \"p\" is ", p, ", but must be 1 or 2");
+  return [p, axis = node.integer("axis").value_or(-1)](NodeCall& io) {
+    const Tensor x = at_least(DType::kFloat32, floats(io));
+    const Tensor length = p == 1 ? sum(abs(x), axis, true) : sqrt(sum(x * x, axis, true));
+    io.give(cast(x / where(equal(length, 0), 1, length), io.tensor(0).dtype()));
+  };
+}
+
+Step mean_variance_norm_step(NodeReader& node, const char* /*op*/) {
+  return [axes = node.integers("axes").value_or(Shape{0, 2, 3})](NodeCall& io) {
+    Tensor y = at_least(DType::kFloat32, floats(io));
+    y -= mean(y, axes, true);
+    y /= sqrt(mean(y * y, axes, true)) + 1e-9;
+    io.give(cast(y, io.tensor(0).dtype()));
+  };
+}
+
+Step gelu_step(NodeReader& node, const char* op) {
+  const char* approximate = node.choice("approximate", {"none", "tanh"}) == 0 ? "none" : "tanh";
+  return [op, approximate](NodeCall& io) {
+    floats(io);
+    Tensor x = io.take(0);
+    update(x, op, {}, {{"approximate", approximate}});
+    io.give(std::move(x));
+  };
+}
 
 Step batch_norm_step(NodeReader& node, const char* /*op*/) {
   node.insist("spatial", 1);

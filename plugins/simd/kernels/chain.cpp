@@ -1,13 +1,11 @@
 // Chains of elementwise operators on float32 or float64, fused into one pass over memory.
 //
-// The operator simd.chain takes their inputs and `steps`, such as "multiply 0 1;add 3 2;relu 4".
-// Values are numbered from the inputs on, each step makes the next, and the last is the result.
-#include <sstream>
-
+// The operator simd.chain takes their inputs, and `steps` on those.
 #include "opdock/cpp/fusion.hpp"
 #include "simd/engine/map.hpp"
 #include "simd/kernels/elementwise.hpp"
 #include "simd/kernels/kernels.hpp"
+#include "simd/kernels/steps.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -15,21 +13,6 @@ namespace {
 constexpr int kMostInputs = kMaxOperands - 1;
 // Each step has a buffer, and all of them should stay in the first-level cache.
 constexpr size_t kMostSteps = 6;
-
-struct ChainStep {
-  std::string op;
-  std::vector<Program::Value> arguments;
-};
-
-// How many operands of the chain's dtype `op` takes; 0 if it takes or gives another.
-size_t arity_of(std::string_view op) {
-  constexpr std::array kUnary{"negative", "abs",     "sign", "relu", "floor",
-                              "ceil",     "round",   "sqrt", "exp",  "log",
-                              "tanh",     "sigmoid", "erf",  "sin",  "cos"};
-  constexpr std::array kBinary{"add",     "subtract", "multiply", "divide", "maximum",
-                               "minimum", "prelu",    "pow",      "gate"};
-  return std::ranges::count(kUnary, op) + 2 * std::ranges::count(kBinary, op);
-}
 
 bool has_one_float_dtype(const Signature& call) {
   const DType dtype = call.input(0).dtype();
@@ -39,20 +22,9 @@ bool has_one_float_dtype(const Signature& call) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat64;
 }
 
-std::vector<ChainStep> steps_of(const Signature& call) {
-  std::vector<ChainStep> steps;
-  std::istringstream all{std::string(call.string("steps"))};
-  for (std::string line; std::getline(all, line, ';');) {
-    const auto known = static_cast<Program::Value>(call.input_count() + steps.size());
-    ChainStep& step = steps.emplace_back();
-    std::istringstream words(line);
-    words >> step.op;
-    for (Program::Value value = 0; words >> value && value >= 0 && value < known;)
-      step.arguments.push_back(value);
-    if (step.arguments.empty() || step.arguments.size() != arity_of(step.op)) {
-      fail(OD_INVALID_ARGUMENT, '"', line, "\" is not an operator on earlier values");
-    }
-  }
+std::vector<Step> steps_of(const Signature& call) {
+  std::vector<Step> steps =
+      parse_steps(call.string("steps"), std::vector<DType>(call.input_count(), DType::kFloat32));
   if (steps.empty() || steps.size() > kMostSteps)
     fail(OD_INVALID_ARGUMENT, "it takes 1 to ", kMostSteps, " steps");
   return steps;
@@ -83,20 +55,13 @@ class Chain : public Map {
       : Map(call, compile(call), compute_ns(call, instructions(call))) {}
 
  private:
-  static double instructions(const Signature& call) {
-    double total = 0;
-    for (const ChainStep& step : steps_of(call)) total += instructions_of(step.op);
-    return total;
-  }
+  static double instructions(const Signature& call) { return instructions_of(steps_of(call)); }
 
   static Program compile(const Signature& call) {
     const DType dtype = call.output().dtype();
     Program program(std::vector<DType>(call.input_count(), dtype));
-    for (const ChainStep& step : steps_of(call)) {
-      const RowFunction arithmetic = find_arithmetic(step.op, dtype);
-      program.apply(arithmetic != nullptr ? arithmetic : find_transcendental(step.op, dtype),
-                    step.arguments, dtype);
-    }
+    for (const Step& step : steps_of(call))
+      program.apply(find_step(step.op, dtype), step.arguments, dtype);
     return program;
   }
 };
@@ -126,7 +91,7 @@ std::optional<Claim> claim_of(const Fusion& fusion, const std::vector<int32_t>& 
   std::string steps;
   for (const int32_t index : nodes) {
     const GraphNode node = fusion.node(index);
-    steps += text(steps.empty() ? "" : ";", node.op());
+    steps += text(steps.empty() ? "" : ";", step_name(node));
     for (const int32_t edge : node.input_edges())
       steps += text(' ', std::ranges::find(values, edge) - values.begin());
     values.push_back(node.output_edge());
@@ -136,7 +101,7 @@ std::optional<Claim> claim_of(const Fusion& fusion, const std::vector<int32_t>& 
 }
 
 bool can_chain(const GraphNode& node) {
-  return arity_of(node.op()) > 0 && has_one_float_dtype(node);
+  return arity_of(node.op()) > 0 && node.op() != "where" && has_one_float_dtype(node);
 }
 
 // The latest node that feeds `nodes` and nothing else, and has their shape; or -1.

@@ -2,6 +2,7 @@
 
 #include "simd/engine/map.hpp"
 #include "simd/kernels/kernels.hpp"
+#include "simd/kernels/steps.hpp"
 #include "simd/rows/plain.hpp"
 
 namespace opdock::simd {
@@ -21,7 +22,7 @@ void for_each_function(const Visit& visit) {
   add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "gate"});
   add(kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
   add(kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "where", "cast"});
-  add(kPolynomial, {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos"});
+  add(kPolynomial, {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos", "gelu"});
   add(kScalar, {"floor_divide", "remainder", "pow"});
 }
 
@@ -46,7 +47,7 @@ Layout dominant_layout(const Signature& call) {
 
 // Widens the inputs, applies the operator and narrows its result.
 Program compile(const Signature& call) {
-  const std::string_view op = call.op();
+  const std::string_view op = step_name(call);
   std::vector<DType> dtypes(call.input_count());
   std::vector<Program::Value> arguments(dtypes.size());
   for (int i = 0; i < call.input_count(); ++i) {

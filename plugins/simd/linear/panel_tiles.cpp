@@ -36,7 +36,7 @@ void multiply(const PanelJob& job) {
   for (int64_t at = 0; panel != end; panel += kVectors * kLanes, at += step) {
     hn::Vec<D> term[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) term[v] = hn::Load(D(), panel + v * kLanes);
+    for (int v = 0; v < Vectors; ++v) term[v] = hn::LoadU(D(), panel + v * kLanes);
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) {
       const hn::Vec<D> factor = hn::Set(D(), rows[r][at]);

@@ -1,4 +1,6 @@
 // Row functions for exp, log and their kin, and the steps of softmax.
+#include <numbers>
+
 #include "simd/rows/fold.hpp"
 #include "simd/rows/scalar.hpp"
 
@@ -13,12 +15,28 @@ namespace opdock::simd::HWY_NAMESPACE {
 namespace {
 
 template <class T>
+HWY_INLINE Vec<T> gelu(Vec<T> x) {
+  const Vec<T> half = hn::Mul(x, splat<T>(0.5));
+  return hn::MulAdd(half, erf<T>(hn::Mul(x, splat<T>(std::numbers::sqrt2 / 2))), half);
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+template <class T>
+HWY_INLINE Vec<T> gelu_tanh(Vec<T> x) {
+  constexpr double kFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Vec<T> slope = hn::MulAdd(hn::Mul(x, x), splat<T>(0.044715 * kFactor), splat<T>(kFactor));
+  return hn::Mul(x, sigmoid<T>(hn::Mul(x, slope)));
+}
+
+template <class T>
 RowFunction find(std::string_view op) {
   if (op == "exp") return Mapped<exp<T>, T>::run;
   if (op == "log") return Mapped<log<T>, T>::run;
   if (op == "tanh") return Mapped<tanh<T>, T>::run;
   if (op == "sigmoid") return Mapped<sigmoid<T>, T>::run;
   if (op == "erf") return Mapped<erf<T>, T>::run;
+  if (op == "gelu") return Mapped<gelu<T>, T>::run;
+  if (op == "gelu_tanh") return Mapped<gelu_tanh<T>, T>::run;
   if (op == "sin") return Mapped<sin<T>, T>::run;
   if (op == "cos") return Mapped<cos<T>, T>::run;
   return nullptr;

@@ -72,7 +72,11 @@ PEERS = {
         {**BIND_THREADS, "TORCHINDUCTOR_COMPILE_THREADS": "1"},
     ),
     "ONNX Runtime": Peer(
-        "onnxruntime", "pypi", from_pypi, ["onnxruntime", "onnx"], {"ORT_DISABLE_TELEMETRY": "1"}
+        "onnxruntime",
+        "pypi",
+        from_pypi,
+        ["onnxruntime", "onnx", "huggingface_hub"],
+        {"ORT_DISABLE_TELEMETRY": "1"},
     ),
     "OpenVINO": Peer("openvino", "pypi", from_pypi, ["openvino", "onnx"]),
     "NumPy": Peer("numpy", "pypi", from_pypi, ["numpy"]),

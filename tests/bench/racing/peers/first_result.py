@@ -26,7 +26,7 @@ def main(folder: str, threads: int) -> None:
     before = memory("VmRSS")
     start = time.perf_counter()
     session = open_session(job.model, threads)
-    feed = {session.get_inputs()[0].name: job.inputs[0]}
+    feed = {port.name: x for port, x in zip(session.get_inputs(), job.inputs, strict=True)}
     session.run(None, feed)
     seconds = time.perf_counter() - start
     for _ in range(LATER_CALLS):

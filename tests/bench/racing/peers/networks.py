@@ -1,8 +1,8 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
-"""Fills a folder with model.onnx, a random input.npy, and ONNX Runtime's result as expected.npy.
+"""Fills a folder with model.onnx, random input0.npy, ..., and ONNX Runtime's result, expected.npy.
 
-Usage: FOLDER SOURCE. The source is an ONNX file, or the name of one of the onnx package's light
-networks, which have an architecture but no weights.
+Usage: FOLDER SOURCE. The source is an ONNX file; or a text encoder on the Hugging Face hub, as
+OWNER/NAME; or one of the onnx package's light networks, which have an architecture but no weights.
 """
 
 import math
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -19,18 +20,26 @@ from racing.peers.work import Array, noise
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 PRODUCTS = ("Conv", "Gemm")
+TOKENS = 128
 SPREAD_OF_SCORES = 2  # a softmax of these is neither flat nor all in one class
 
 
-def evaluate(model: Any, output: str | None = None) -> tuple[Array, Array]:
-    """A seeded input, and what the model makes of it."""
+def sentence() -> list[Array]:
+    """Token ids, their mask and their types."""
+    tokens = np.random.default_rng(0).integers(1000, 30000, (1, TOKENS))
+    return [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
+
+
+def evaluate(model: Any, output: str | None = None) -> tuple[list[Array], Array]:
+    """Seeded inputs, and what the model makes of them."""
     if output:
         model = onnx.load_from_string(model.SerializeToString())
         model.graph.output[0].CopyFrom(helper.make_empty_tensor_value_info(output))
     session = ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    port = session.get_inputs()[0]
-    x = noise(tuple(port.shape))
-    return x, session.run(None, {port.name: x})[0]
+    ports = session.get_inputs()
+    inputs = sentence() if ports[0].name == "input_ids" else [noise(tuple(ports[0].shape))]
+    feed = {port.name: x for port, x in zip(ports, inputs, strict=True)}
+    return inputs, session.run(None, feed)[0]
 
 
 def draw(op: str, operand: int, shape: tuple[int, ...], seed: int) -> Array:
@@ -84,13 +93,16 @@ def light_network(name: str) -> Any:
 
 
 def main(folder: Path, source: str) -> None:
+    if "/" in source and not source.endswith(".onnx"):
+        source = huggingface_hub.hf_hub_download(source, "onnx/model.onnx")
     model = onnx.load(source) if source.endswith(".onnx") else light_network(source)
-    x, expected = evaluate(model)
+    inputs, expected = evaluate(model)
     if not np.isfinite(expected).all() or expected.std() == 0:
         sys.exit(f"{source} gives a result that is constant or not finite")
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "model.onnx")
-    np.save(folder / "input.npy", x)
+    for i, x in enumerate(inputs):
+        np.save(folder / f"input{i}.npy", x)
     np.save(folder / "expected.npy", expected)
 
 

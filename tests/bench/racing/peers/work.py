@@ -4,6 +4,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -222,9 +223,10 @@ def start() -> Work:
 
 
 def models(model: str, threads: Shape) -> Work:
-    x, expected = np.load(f"{model}/input.npy"), np.load(f"{model}/expected.npy")
+    inputs = [np.load(path) for path in sorted(Path(model).glob("input[0-9].npy"))]
+    expected = np.load(f"{model}/expected.npy")
     tolerance = 1e-4 * abs(expected).max()
-    return Work([x], expected, tolerance, model=f"{model}/model.onnx", threads=threads[0])
+    return Work(inputs, expected, tolerance, model=f"{model}/model.onnx", threads=threads[0])
 
 
 CLASSES = 1000

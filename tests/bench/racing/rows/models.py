@@ -27,6 +27,13 @@ def generate(folder: Path, source: str, folders: Folders) -> None:
         with_ort(folders, "networks", str(folder), source)
 
 
+def download(folder: Path, name: str, folders: Folders) -> None:
+    try:
+        generate(folder, name, folders)
+    except subprocess.CalledProcessError as error:
+        raise Absent(f"{name} could not be downloaded and run") from error
+
+
 def fetch(folder: Path, name: str, folders: Folders) -> None:
     source = Path(os.environ.get("OPDOCK_MODELS", ""), name, "model.onnx")
     if "OPDOCK_MODELS" not in os.environ or not source.exists():
@@ -47,6 +54,7 @@ def first_results(folder: Path, threads: int, folders: Folders) -> list[Turn]:
 def case(title: str, name: str, limit: float = 1, threads: int = THREADS) -> Case:
     folder = WORK / "models" / name
     targets = [Target(FASTEST_PEER, limit), Target("eager", 1, group="each model")]
+    prepare = fetch if name == "mnist" else download if "/" in name else generate
     first = Target(ORT_FIRST_RESULT, 1, counters=("peak MiB",))
     return Case(
         title,
@@ -56,7 +64,7 @@ def case(title: str, name: str, limit: float = 1, threads: int = THREADS) -> Cas
             Goal("first result", [first], "first result", "from load to first result"),
         ],
         peers=(ORT, "OpenVINO"),
-        prepare=partial(fetch if name == "mnist" else generate, folder, name),
+        prepare=partial(prepare, folder, name),
         probe=partial(first_results, folder, threads),
     )
 
@@ -70,5 +78,6 @@ ROW = Row(
         case("ShuffleNet", "shufflenet"),
         case("Inception v2", "inception_v2"),
         case("mnist, one thread", "mnist", 1 / 1.3, threads=1),
+        case("all-MiniLM-L6-v2, 128 tokens", "Xenova/all-MiniLM-L6-v2"),
     ],
 )

@@ -1,0 +1,107 @@
+// Resampling along some axes, as of images.
+#include "core/ops/resize.hpp"
+
+#include "core/ops/parts.hpp"
+#include "core/ops/rules.hpp"
+#include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/resize.hpp"
+
+namespace opdock::ops {
+namespace {
+
+void require_one_of(const Signature& call, const char* name,
+                    std::initializer_list<std::string_view> choices) {
+  if (std::ranges::count(choices, call.string(name)) > 0) return;
+  std::string list;
+  for (const std::string_view choice : choices) list += text(list.empty() ? "" : ", ", choice);
+  fail(OD_INVALID_ARGUMENT, name, " is \"", call.string(name), "\", but must be one of ", list);
+}
+
+void check_size(const Signature& call, int64_t axis, int64_t size) {
+  const int64_t extent = call.input(0).extent(static_cast<int>(axis));
+  if (size < 0 || (extent == 0 && size > 0)) {
+    fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", call.input(0).shape(),
+         " cannot be resized to ", size);
+  }
+  if (call.has("scale") &&
+      !(call.real("scale") > 0 && std::abs(call.real("scale") * extent - size) < 1)) {
+    fail(OD_INVALID_ARGUMENT, "a scale of ", call.real("scale"), " does not take axis ", axis,
+         " of shape ", call.input(0).shape(), " to ", size);
+  }
+}
+
+void infer_resize(Inference& call) {
+  require_one_of(call, "mode", {"nearest", "linear", "cubic"});
+  require_one_of(call, "coordinates",
+                 {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                  "asymmetric", "tf_half_pixel_for_nn"});
+  require_one_of(call, "rounding", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  const DescView x = call.input(0);
+  const Ints sizes = call.ints("sizes");
+  Shape last = first_axes(static_cast<int>(sizes.size()));
+  for (int64_t& axis : last) axis -= std::ssize(sizes);
+  Shape axes = resolve_axes(call.has("axes") ? call.ints("axes") : last, x.rank(), x.shape());
+  if (axes.size() != sizes.size()) {
+    fail(OD_INVALID_ARGUMENT, "sizes ", sizes, " must have an entry for each of axes ", axes);
+  }
+  Shape shape = copy_of(x.shape());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    check_size(call, axes[i], sizes[i]);
+    shape[axes[i]] = sizes[i];
+  }
+  std::ranges::sort(axes);
+  Shape sorted_sizes;
+  for (const int64_t axis : axes) sorted_sizes.push_back(shape[axis]);
+  call.canonicalize({"axes", axes});
+  call.canonicalize({"sizes", sorted_sizes});
+  const bool only_picks = call.string("mode") == "nearest";
+  call.add_output(only_picks ? x.dtype() : unify(call, Domain::kFloats), shape);
+}
+
+Tensor resample(const Tensor& x, int axis, const ResizeTaps& taps) {
+  const auto picked = [&](int64_t tap) {
+    return gather(x, beside(x, array(copy_of(taps.indices(tap)))), axis);
+  };
+  if (taps.taps() == 1) return picked(0);
+  Tensor sum;
+  for (int64_t tap = 0; tap < taps.taps(); ++tap) {
+    const Tensor weights = array(DType::kFloat64, taps.size(), taps.weights(tap).data());
+    Tensor term = picked(tap);
+    term *= along(beside(x, cast(weights, x.dtype())), axis, x.rank());
+    if (sum) term += sum;
+    sum = std::move(term);
+  }
+  return sum;
+}
+
+Results decompose_resize(const Signature& call, const Results& inputs) {
+  if (call.output().elements() == 0) return {filled(call, inputs[0], 0)};
+  Tensor y = call.string("mode") == "nearest" ? inputs[0] : widened(inputs[0]);
+  const Ints axes = call.ints("axes");
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    y = resample(y, static_cast<int>(*axis), ResizeTaps(call, static_cast<int>(*axis)));
+  }
+  return {cast(y, call.output().dtype())};
+}
+
+}  // namespace
+
+void add_resize(Registrar& registrar) {
+  const ResizeOptions usual;
+  add_operator(registrar, {.name = "resize",
+                           .summary = "Resamples some axes to other sizes",
+                           .attributes = {AttributeDef::required("sizes", OD_INTS),
+                                          {"axes", OD_INTS},
+                                          {"mode", OD_STRING, usual.mode},
+                                          {"coordinates", OD_STRING, usual.coordinates},
+                                          {"rounding", OD_STRING, usual.rounding},
+                                          {"scale", OD_FLOAT},
+                                          {"cubic_a", OD_FLOAT, usual.cubic_a},
+                                          {"antialias", OD_FLAG, usual.antialias},
+                                          {"exclude_outside", OD_FLAG, usual.exclude_outside}},
+                           .infer = infer_resize,
+                           .decompose = decompose_resize});
+}
+
+}  // namespace opdock::ops

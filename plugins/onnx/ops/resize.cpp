@@ -1,0 +1,157 @@
+// Resize and Upsample.
+#include "opdock/cpp/resize.hpp"
+
+#include <map>
+
+#include "onnx/errors.hpp"
+#include "onnx/ops/families.hpp"
+
+namespace opdock::onnx {
+namespace {
+
+enum class Aspect { kStretch, kNotLarger, kNotSmaller };
+
+// What becomes of one axis. `scale` is there only if it is not the ratio of the extents.
+struct Target {
+  int64_t axis;
+  int64_t size;
+  std::optional<double> scale{};
+};
+
+Target scaled(const Tensor& x, int64_t axis, double scale, double size) {
+  if (!(scale > 0 && size < 0x1p62)) {
+    fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(), " cannot be scaled by ",
+         scale);
+  }
+  const bool is_ratio = scale * x.extent(static_cast<int>(axis)) == size;
+  return {axis, static_cast<int64_t>(size), is_ratio ? std::nullopt : std::optional(scale)};
+}
+
+void check_count(const char* name, size_t count, Ints axes) {
+  if (count != axes.size()) {
+    fail(OD_INVALID_ARGUMENT, "it has ", count, ' ', name, ", but resizes axes ", axes);
+  }
+}
+
+std::vector<Target> by_scales(const Tensor& x, Ints axes, const std::vector<float>& scales) {
+  check_count("scales", scales.size(), axes);
+  std::vector<Target> targets;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto extent = static_cast<float>(x.extent(static_cast<int>(axes[i])));
+    targets.push_back(scales[i] == 1
+                          ? Target{axes[i], x.extent(static_cast<int>(axes[i]))}
+                          : scaled(x, axes[i], scales[i], std::floor(extent * scales[i])));
+  }
+  return targets;
+}
+
+std::vector<Target> by_sizes(const Tensor& x, Ints axes, Ints sizes, Aspect aspect) {
+  check_count("sizes", sizes.size(), axes);
+  const auto extent = [&](size_t i) {
+    return static_cast<double>(x.extent(static_cast<int>(axes[i])));
+  };
+  double scale = aspect == Aspect::kNotLarger ? HUGE_VAL : 0;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const double own = sizes[i] / extent(i);
+    scale = aspect == Aspect::kNotLarger ? std::min(scale, own) : std::max(scale, own);
+  }
+  std::vector<Target> targets;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    targets.push_back(aspect == Aspect::kStretch
+                          ? Target{axes[i], sizes[i]}
+                          : scaled(x, axes[i], scale, std::round(scale * extent(i))));
+  }
+  return targets;
+}
+
+// One call takes all the axes that change by the same `scale`.
+Tensor resized(Tensor x, const std::vector<Target>& targets, ResizeOptions options) {
+  const DType dtype = x.dtype();
+  if (!is_float(dtype) && options.mode != "nearest") {
+    fail(OD_UNSUPPORTED, "mode ", quote(options.mode), " takes floats, not ", name_of(dtype));
+  }
+  std::map<std::optional<double>, std::pair<Shape, Shape>> calls;
+  for (const Target& target : targets) {
+    if (!target.scale && target.size == x.extent(static_cast<int>(target.axis))) continue;
+    calls[target.scale].first.push_back(target.size);
+    calls[target.scale].second.push_back(target.axis);
+  }
+  for (const auto& [scale, lists] : calls) {
+    options.scale = scale;
+    x = resize(x, lists.first, lists.second, options);
+  }
+  return x;
+}
+
+// An input that is left out may also be given as an empty tensor.
+bool is_given(NodeCall& io, size_t input) {
+  return io.has(input) && io.tensor(input).elements() > 0;
+}
+
+std::vector<float> scales_in(NodeCall& io, size_t input) {
+  return cast(io.tensor(input), DType::kFloat32).to_vector<float>();
+}
+
+std::string word(NodeReader& node, const char* name,
+                 std::initializer_list<std::string_view> choices) {
+  return std::string(std::data(choices)[node.choice(name, choices)]);
+}
+
+}  // namespace
+
+// Also Resize of opset 10, which has the same inputs and may shrink.
+Step upsample_step(NodeReader& node, const char* /*op*/) {
+  if (node.input_count() != (node.opset() < 9 ? 1 : 2)) {
+    fail(OD_BAD_FILE, "it has ", node.input_count(), " inputs, but in opset ", node.opset(),
+         " it takes ", node.opset() < 9 ? 1 : 2);
+  }
+  const auto fixed = node.opset() < 9 ? node.reals("scales") : std::nullopt;
+  if (node.opset() < 9 && !fixed) fail(OD_BAD_FILE, "attribute \"scales\" is missing");
+  return [fixed, mode = word(node, "mode", {"nearest", "linear"})](NodeCall& io) {
+    Tensor x = io.tensor(0);
+    std::vector<Target> growing = by_scales(x, axes_from(0, x), fixed ? *fixed : scales_in(io, 1));
+    std::vector<Target> shrinking;
+    std::erase_if(growing, [&](const Target& target) {
+      const bool shrinks = target.size < x.extent(static_cast<int>(target.axis));
+      if (shrinks) shrinking.push_back(target);
+      return shrinks;
+    });
+    x = resized(x, shrinking, {mode, "asymmetric", "ceil"});
+    io.give(resized(x, growing, {mode, "asymmetric", "floor"}));
+  };
+}
+
+Step resize_step(NodeReader& node, const char* op) {
+  if (node.opset() < 11) return upsample_step(node, op);
+  // It and input 1 count only with tf_crop_and_resize.
+  node.accept("extrapolation_value", AttributeType::kFloat);
+  if (node.string("coordinate_transformation_mode") == "tf_crop_and_resize") {
+    fail(OD_UNSUPPORTED, "the coordinates of tf_crop_and_resize are not supported");
+  }
+  const ResizeOptions options{
+      .mode = word(node, "mode", {"nearest", "linear", "cubic"}),
+      .coordinates = word(node, "coordinate_transformation_mode",
+                          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                           "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
+      .rounding =
+          word(node, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+      .cubic_a = node.real("cubic_coeff_a").value_or(-0.75F),
+      .antialias = node.flag("antialias"),
+      .exclude_outside = node.flag("exclude_outside")};
+  const auto aspect = static_cast<Aspect>(
+      node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+  return [options, aspect, given_axes = node.integers("axes")](NodeCall& io) {
+    const Tensor& x = io.tensor(0);
+    Shape axes = given_axes.value_or(axes_from(0, x));
+    for (int64_t& axis : axes) axis = axis_in(axis, x);
+    if (is_given(io, 2) == is_given(io, 3)) {
+      fail(OD_INVALID_ARGUMENT, "it needs either scales or sizes, and not both");
+    }
+    io.give(resized(x,
+                    is_given(io, 2) ? by_scales(x, axes, scales_in(io, 2))
+                                    : by_sizes(x, axes, io.ints(3), aspect),
+                    options));
+  };
+}
+
+}  // namespace opdock::onnx
