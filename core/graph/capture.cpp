@@ -80,7 +80,8 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
     capture.result = OwnedValue(copy_value(result.get(), none));
     trace->set_results(results.tensors());
   } catch (const Error& error) {
-    if (!trace->is_abandoned()) throw_located(context, error);
+    const bool has_cause = std::string_view(error.what()).find(trace->cause()) != std::string::npos;
+    if (!trace->is_abandoned() || has_cause) throw_located(context, error);
   }
   // Forward may have caught that error, or turned it into one of its own.
   if (trace->is_abandoned()) trace->abandon(trace->cause());
