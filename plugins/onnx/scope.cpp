@@ -5,7 +5,7 @@
 namespace opdock::onnx {
 namespace {
 
-// What the scales of a Resize are made of. They decide shapes, so they cannot be parameters.
+// Floats that decide shapes, such as what the scales of a Resize are made of, cannot be parameters.
 std::unordered_set<std::string_view> find_settings(const Graph& graph) {
   std::unordered_set<std::string_view> names;
   const auto is_setting = [&](std::string_view name) {
@@ -18,6 +18,11 @@ std::unordered_set<std::string_view> find_settings(const Graph& graph) {
     } else if (std::ranges::any_of(node->outputs, is_setting)) {
       names.insert(node->inputs.begin(), node->inputs.end());
     }
+  }
+  // These may follow from the model's data, so only an initializer that is used directly counts.
+  for (const Node& node : graph.nodes) {
+    if (node.type == "Range") names.insert(node.inputs.begin(), node.inputs.end());
+    if (node.type == "OneHot" && node.inputs.size() > 1) names.insert(node.inputs[1]);
   }
   return names;
 }

@@ -12,7 +12,7 @@ from onnx_models import parse
 import opdock.onnx_backend as backend
 
 # Raise it as operators are added, so that none slips back into being refused.
-LEAST_PASSES = 1357
+LEAST_PASSES = 1446
 
 
 def arrays(folder, kind):

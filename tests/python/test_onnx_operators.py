@@ -185,6 +185,18 @@ def test_a_range_counts_large_integers_exactly(run):
     assert (run("Range", *bounds) - 2**60).tolist() == [7, 4, 1]
 
 
+def test_floats_that_decide_shapes_are_not_parameters(tmp_path):
+    model = parse("""g (int64[2] x) => (float[2, 3] y)
+        <float start = {1}, float limit = {4}, float depth = {3}, float[2] values = {0, 2}> {
+      ramp = Range (start, limit, start)
+      hot = OneHot (x, depth, values)
+      y = Mul (hot, ramp)
+    }""")
+    block = load(tmp_path, model)
+    assert results(block, np.int64([2, 0]))[0].tolist() == [[0, 0, 6], [2, 0, 0]]
+    assert list(block.parameters()) == ["values"]
+
+
 def test_sequences_inside_a_graph(tmp_path, hybridized):
     model = parse("""g (float[5, 2] x) => (float[N, 2] y, float[1, 2] last, int64 n)
         <int64 two = {2}, int64 back = {-1}, int64 front = {0}> {
