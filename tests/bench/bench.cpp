@@ -9,11 +9,29 @@
 namespace opdock::bench {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 // The last-level cache takes several passes to settle, and new threads a while to find their cores.
 void warm_up(const Trial& trial) {
-  using Clock = std::chrono::steady_clock;
   const auto end = Clock::now() + std::chrono::milliseconds(25);
   while (Clock::now() < end) trial.step();
+}
+
+void run_steps(const Trial& trial, benchmark::State& state) {
+  if (!trial.is_timed_singly) {
+    for ([[maybe_unused]] auto iteration : state) trial.step();
+    return;
+  }
+  std::vector<std::chrono::nanoseconds> times(state.max_iterations);
+  auto next = times.begin();
+  for ([[maybe_unused]] auto iteration : state) {
+    const auto start = Clock::now();
+    trial.step();
+    *next++ = Clock::now() - start;
+  }
+  std::ostringstream label;
+  for (const auto time : times) label << time.count() << ' ';
+  state.SetLabel(label.str());
 }
 
 }  // namespace
@@ -55,7 +73,7 @@ void Bench::add(const std::string& name, const std::function<Trial()>& prepare, 
         prepared_name_ = name;
         if (steps == 0) warm_up(prepared_);
       }
-      for ([[maybe_unused]] auto iteration : state) prepared_.step();
+      run_steps(prepared_, state);
       for (const auto& [key, value] : prepared_.counters ? prepared_.counters() : Counters()) {
         state.counters[key] = value;
       }

@@ -15,6 +15,7 @@ using Counters = std::map<std::string, double>;
 struct Trial {
   std::function<void()> step;            // what is timed
   std::function<Counters()> counters{};  // optional; read after the steps
+  bool is_timed_singly = false;          // the label then lists each step's nanoseconds
 };
 
 class Bench {

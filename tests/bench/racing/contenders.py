@@ -65,10 +65,11 @@ def turn_of(run: dict[str, Any]) -> Turn:
     name, _, setting = re.split("/iterations|/real_time", run["name"])[0].partition("@")
     if run.get("error_occurred"):
         return Turn(name, setting, error=run["error_message"])
+    nanoseconds = run.pop("label", "").split() or [run["real_time"]]
     # Counters are the only numbers that follow the unit.
     trailing = list(run)[list(run).index("time_unit") + 1 :]
     counters = {key: run[key] for key in trailing}
-    return Turn(name, setting, [run["real_time"] * 1e-9], counters)
+    return Turn(name, setting, [float(each) * 1e-9 for each in nanoseconds], counters)
 
 
 class PeerProcess:

@@ -79,6 +79,7 @@ PEERS = {
         {"ORT_DISABLE_TELEMETRY": "1"},
     ),
     "OpenVINO": Peer("openvino", "pypi", from_pypi, ["openvino", "onnx"]),
+    "tract": Peer("tract", "pypi", from_pypi, ["tract", "onnx"]),
     "NumPy": Peer("numpy", "pypi", from_pypi, ["numpy"]),
     "JAX": Peer("jax", "pypi", from_pypi, ["jax"], {"JAX_PLATFORMS": "cpu"}),
     "MXNet": Peer("mxnet", "mxnet", from_pypi, ["mxnet==1.9.1", "numpy<1.24"]),

@@ -11,6 +11,7 @@ from racing.results import Comparison, Line, Timing
 from racing.row import FASTEST_PEER, FROM_CPP, Case, Folders, Goal, Row, Turn
 
 ROUNDS = 3
+PERMILLE = 1000
 
 
 def take_our_turn(row: Row, case: Case, folders: Folders, names: list[str]) -> list[Turn]:
@@ -62,8 +63,11 @@ def best_timings(turns: list[Turn]) -> dict[str, Timing]:
         if len(seconds) > 1:
             low, _, high = statistics.quantiles(seconds, method="inclusive")
             spread = (high - low) / median
+        tail = None
+        if len(seconds) >= PERMILLE:
+            tail = statistics.quantiles(seconds, n=PERMILLE, method="inclusive")[-1]
         if name not in best or median < best[name].median:
-            best[name] = Timing(contender_of(name), setting, median, spread)
+            best[name] = Timing(contender_of(name), setting, median, spread, tail)
     return best
 
 

@@ -12,6 +12,7 @@ class Timing:
     setting: str
     median: float  # seconds
     spread: float | None  # the interquartile range over the median; None for a single run
+    tail: float | None = None  # the 99.9th percentile, if there are the samples for one
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def save(result: RowResult, folder: Path) -> None:
 def load(name: str, folder: Path) -> RowResult | None:
     def revive(fields: dict[str, Any]) -> Any:
         for kind in (Timing, Comparison, Line, RowResult):
-            if fields.keys() == kind.__dataclass_fields__.keys():
+            if fields.keys() - {"tail"} == kind.__dataclass_fields__.keys() - {"tail"}:
                 return kind(**fields)
         return fields
 

@@ -25,9 +25,13 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def tail(timing: Timing) -> str:
+    return "" if timing.tail is None else f" [{duration(timing.tail)}]"
+
+
 def timed(timing: Timing) -> str:
     spread = "" if timing.spread is None else f" ±{timing.spread / 2:.0%}"
-    return duration(timing.median) + spread
+    return duration(timing.median) + spread + tail(timing)
 
 
 def named(timing: Timing) -> str:
@@ -41,7 +45,7 @@ def notes(line: Line) -> str:
         + (f" (at most {amount(line.bounds[name])})" if name in line.bounds else "")
         for name, value in line.counters.items()
     ]
-    others = [f"{timing.contender} {duration(timing.median)}" for timing in line.beside]
+    others = [f"{each.contender} {duration(each.median)}{tail(each)}" for each in line.beside]
     return "<br>".join(filter(None, ("; ".join(counters), ", ".join(others), *line.errors)))
 
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from racing.peers.work import (
     MLP_RATE,
     Array,
     Pairs,
+    Pushes,
     Work,
     batches,
     changes,
@@ -288,3 +289,21 @@ def train(work: Work) -> Benchmarks:
         return Benchmark(step, lambda: {"reorders": reorders()}, steps=1)
 
     return {"opdock/eager": partial(prepare, False), "opdock/hybridized": partial(prepare, True)}
+
+
+def streams(work: Pushes) -> Benchmarks:
+    def start() -> Callable[[], od.Tensor]:
+        model, chunks = od.load(work.model), tensors(work)
+        examples = {**work.given, model.inputs[0].name: chunks[0]}
+        stream = model.stream(examples, time_axis=work.axis, state=dict(work.state))
+        if not work.state:
+            stream.prime()
+        feed = cycle(chunks)
+        return lambda: stream(next(feed))
+
+    def prepare() -> Benchmark:
+        trial = work.trial("", start, od.Tensor.numpy)
+        work.check(trial.read(trial.run()))
+        return Benchmark(trial.run)
+
+    return {"from Python": prepare}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from racing.peers import graphs
-from racing.peers.work import Array, Trial, Trials, Work, fed_back, grow
+from racing.peers import graphs, stream_graphs
+from racing.peers.work import Array, Pushes, Trial, Trials, Work, fed_back, grow
 from racing.row import THREADS
 
 VERSION = ort.__version__
@@ -54,6 +54,46 @@ def append(work: Work) -> Trials:
         return session.run(["y"], {"x0": parts[0], "x1": parts[1]})[0]
 
     yield Trial("", partial(grow, concat, work.inputs))
+
+
+def streams(work: Pushes) -> Trials:
+    step = stream_graphs.step(work)
+
+    def plain() -> Callable[[], Array]:
+        run, chunks = open_session(step.model, work.threads).run, cycle(work.inputs)
+        state = list(step.state)
+
+        def push() -> Array:
+            feed = dict(zip(step.inputs, (next(chunks), *state), strict=True))
+            result, *state[:] = run(step.outputs, feed)
+            return result
+
+        return push
+
+    def bound() -> Callable[[], Array]:
+        session, chunks = open_session(step.model, work.threads), cycle(work.inputs)
+        wrap = ort.OrtValue.ortvalue_from_numpy
+        chunk, result = work.inputs[0].copy(), np.empty(work.result_shape, np.float32)
+        even, odd = ([wrap(each.copy()) for each in step.state] for _ in range(2))
+        bindings = []
+        for old, new in ((even, odd), (odd, even)):
+            bindings.append(session.io_binding())
+            for name, value in zip(step.inputs, (wrap(chunk), *old), strict=True):
+                bindings[-1].bind_ortvalue_input(name, value)
+            for name, value in zip(step.outputs, (wrap(result), *new), strict=True):
+                bindings[-1].bind_ortvalue_output(name, value)
+        turns = cycle((binding, even, odd) for binding in bindings)  # keeps the state alive
+
+        def push() -> Array:
+            chunk[...] = next(chunks)
+            session.run_with_iobinding(next(turns)[0])
+            return result
+
+        return push
+
+    if not work.by_windows:  # those take too long to gain from it
+        yield work.trial("bound buffers", bound)
+    yield work.trial("", plain)
 
 
 identity = partial(settings, graphs.identity)

@@ -1,12 +1,17 @@
 """How a Python contender is timed, be it a peer or Opdock."""
 
+import gc
+import time
 import timeit
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 BATCHES = 5
 SECONDS_PER_BATCH = 0.005
 SECONDS_PER_TURN = 0.1
+SINGLE_CALLS = 1000
+MOST_SECONDS_OF_SINGLE_CALLS = 0.7
 
 
 class Statement:
@@ -20,8 +25,35 @@ class Statement:
         return eval(self.code, dict(self.names))
 
 
+@dataclass
+class Singly:
+    """Work whose calls are timed one by one, because the slowest matter."""
+
+    call: Callable[[], Any]
+
+    def __call__(self) -> Any:
+        return self.call()
+
+    def times(self) -> list[float]:
+        call, clock = self.call, time.perf_counter
+        warm = clock() + SECONDS_PER_BATCH
+        while clock() < warm:
+            call()
+        seconds: list[float] = []
+        end = warm + MOST_SECONDS_OF_SINGLE_CALLS
+        gc.disable()  # as timeit does
+        try:
+            while len(seconds) < SINGLE_CALLS and (start := clock()) < end:
+                call()
+                seconds.append(clock() - start)
+        finally:
+            gc.enable()
+        return seconds or [timeit.timeit(call, number=1)]
+
+
 class Timer:
     def __init__(self, run: Callable[[], object]) -> None:
+        self._run = run
         if isinstance(run, Statement):
             self._timer = timeit.Timer(run.code, globals=run.names)
         else:
@@ -33,6 +65,8 @@ class Timer:
 
     def take_turn(self) -> list[float]:
         """The seconds of a call, in each of a few batches."""
+        if isinstance(self._run, Singly):
+            return self._run.times()
         seconds = self._timer.timeit(self._calls)
         if seconds > SECONDS_PER_TURN:
             return [seconds / self._calls]

@@ -2,13 +2,14 @@
 """Each row's inputs and right answer, from the parameters of one of its cases."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from racing.peers.timing import Singly
 from racing.row import THREADS, Shape
 
 Array = Any  # of whichever library
@@ -249,3 +250,73 @@ def train(folder: str) -> Work:
     tolerance[0] = 1e-4
     start = dict(np.load(f"{folder}/start.npz"))
     return Work([batch["images"], batch["labels"], start], expected, tolerance)
+
+
+CHECKED_PUSHES = 64
+
+
+@dataclass(frozen=True)
+class Pushes(Work):
+    """The inputs are a recording's chunks. The answer joins what those after the `lead` give."""
+
+    axis: int = 0
+    lead: int = 0  # the pushes that fill a stateless model's history
+    given: Mapping[str, Array] = field(default_factory=dict)  # the model's inputs, by name
+    state: Mapping[str, str] = field(default_factory=dict)
+    by_windows: bool = False  # each chunk brings its own history
+
+    @property
+    def result_shape(self) -> Shape:
+        return tuple(np.split(self.expected, CHECKED_PUSHES, self.axis)[0].shape)
+
+    def trial(
+        self,
+        setting: str,
+        prepare: Callable[[], Callable[[], Array]],
+        read: Callable[[Array], Array] = np.array,
+        late: Callable[[], int] = int,
+    ) -> Trial:
+        """`prepare` gives a function that pushes the next chunk, and `read` copies its result.
+
+        `late` tells how many frames of no meaning come before the answer.
+        """
+        run = Singly(lambda: None)
+
+        def play(_: None) -> Array:
+            run.call = prepare()
+            pieces = [read(run()) for _ in range(self.lead + CHECKED_PUSHES + late())]
+            frames = range(late(), late() + self.expected.shape[self.axis])
+            return np.concatenate(pieces[self.lead :], self.axis).take(frames, self.axis)
+
+        return Trial(setting, run, play)
+
+
+def streams(model: str, axis: Shape, frames: Shape, state: str, form: str) -> Pushes:
+    """In the form "published", a stateless model is to be run on overlapping windows."""
+    (time,), (size,) = axis, frames
+    pairs = dict(pair.split(":") for pair in state.split(",") if pair)
+    given = {path.stem: np.load(path) for path in Path(model, "inputs").glob("*.npy")}
+    (signal,) = (value for name, value in given.items() if name not in pairs and value.ndim > 0)
+    (answer,) = (p for p in Path(model, "expected").glob("*.npy") if p.stem not in pairs.values())
+    expected = np.load(answer)
+    history = 0 if pairs else signal.shape[time] - expected.shape[time]
+    share = size * expected.shape[time] // (signal.shape[time] - history)
+    by_windows = form == "published"
+    if by_windows:
+        lead, span, starts = 0, history + size, range(0, CHECKED_PUSHES * size, size)
+    else:
+        lead, span = -(-history // size), size
+        signal = np.insert(signal, [0] * (lead * size - history), 0, time)
+        starts = range(0, signal.shape[time] - size + 1, size)
+    return Pushes(
+        [signal.take(range(start, start + span), time) for start in starts],
+        expected.take(range(CHECKED_PUSHES * share), time),
+        1e-4 * abs(expected).max(),
+        model=f"{model}/model.onnx",
+        threads=1,
+        axis=time,
+        lead=lead,
+        given=given,
+        state=pairs,
+        by_windows=by_windows,
+    )

@@ -14,6 +14,7 @@ from racing.rows import (
     ring,
     stack,
     start,
+    streams,
     tiny,
     train,
 )
@@ -32,6 +33,7 @@ MODULES = (
     mlp,
     train,
     models,
+    streams,
     plan,
     start,
 )
