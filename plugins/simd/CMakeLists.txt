@@ -21,5 +21,6 @@ set_source_files_properties(rows/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-
 add_subdirectory(layers)
 add_subdirectory(linear)
 add_subdirectory(recurrent)
+add_subdirectory(thin)
 add_subdirectory(training)
 add_subdirectory(transformers)

@@ -5,6 +5,7 @@
 #include "simd/linear/linear.hpp"
 #include "simd/recurrent/recurrent.hpp"
 #include "simd/rows/rows.hpp"
+#include "simd/thin/thin.hpp"
 #include "simd/training/training.hpp"
 #include "simd/transformers/transformers.hpp"
 
@@ -27,6 +28,7 @@ void add_all(Registrar& registrar) {
   add_recurrent_kernels(registrar);
   add_transformer_layers(registrar);
   add_resize_kernel(registrar);
+  add_thin_kernels(registrar);
   add_cross_entropy_kernels(registrar);
   add_optimizer_kernels(registrar);
 }

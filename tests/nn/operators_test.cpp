@@ -58,9 +58,8 @@ TEST(ConvTranspose, MatchesTheModelOnOneDnn) {
   EXPECT_GT(check_transposed_convolutions("", "onednn"), 40);
 }
 
-TEST(ConvTranspose, DecomposesForABackendWithoutIt) {
-  const char* policy = "[plugins]\ndisable = ['onednn']\n[dispatch]\nfallback = 'error'";
-  EXPECT_EQ(check_transposed_convolutions(policy, ""), 150);
+TEST(ConvTranspose, MatchesTheModelOnSimd) {
+  EXPECT_EQ(check_transposed_convolutions(pinned("conv_transpose", "simd"), "simd"), 150);
 }
 
 TEST(ConvTranspose, PacksItsWeightsOnce) {

@@ -63,6 +63,50 @@ void merge_scales(Context& context, Graph& graph) {
   }
 }
 
+// With stride 1, a conv_transpose is a conv with mirrored weights, which has more kernels and
+// fuses.
+void mirror(Context& context, Graph& graph, Node& node) {
+  const registry::Policy& policy = context.dispatcher().policy();
+  if (policy.has_rule_for("conv_transpose") || policy.has_rule_for("conv")) return;
+  const NodeCall call(graph, node);
+  const registry::Inference inference = call.infer(context);
+  const auto list = [&](const char* name) { return canonical_ints(inference, name); };
+  const Ints stored = graph.desc(node.inputs[1]).shape();
+  const size_t spatial = stored.size() - 2;
+  Shape padding(2 * spatial);
+  for (size_t i = 0; i < spatial; ++i) {
+    const int64_t margin = (stored[i + 2] - 1) * list("dilation")[i];
+    padding[i] = margin - list("padding")[i];
+    padding[spatial + i] = margin - list("padding")[spatial + i] + list("output_padding")[i];
+  }
+  if (std::ranges::max(list("stride")) > 1 || std::ranges::min(padding) < 0) return;
+
+  const int64_t groups = canonical(inference, "groups").as.integer;
+  const Shape grouped{groups, stored[0] / groups, stored[1], element_count(stored.subspan(2))};
+  Shape shape(stored.begin(), stored.end());
+  shape[0] = groups * grouped[2];
+  shape[1] = grouped[1];
+  Node conv{
+      &context.runtime().op("conv"),
+      node.inputs,
+      {named("padding", padding), named("dilation", list("dilation")), named("groups", groups)},
+      node.site,
+      node.outputs};
+  const auto apply = [&](const char* op, std::vector<Value> attributes) {
+    conv.inputs[1] = graph.emit(
+        context, {&context.runtime().op(op), {conv.inputs[1]}, std::move(attributes), node.site});
+  };
+  // The copies spare reshape a reorder, which the policy might forbid.
+  apply("copy", {named("layout", "plain")});
+  apply("reshape", {named("shape", grouped)});
+  apply("slice", {named("axes", Shape{3}), named("begin", Shape{-1}),
+                  named("end", Shape{INT64_MIN}), named("step", Shape{-1})});
+  apply("transpose", {named("axes", Shape{0, 2, 1, 3})});
+  apply("copy", {named("layout", "plain")});
+  apply("reshape", {named("shape", shape)});
+  node = std::move(conv);
+}
+
 class ScaleFolder {
  public:
   ScaleFolder(Context& context, Graph& graph)
@@ -70,13 +114,17 @@ class ScaleFolder {
 
   void run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
+      const auto is_constant = [&](EdgeId edge) { return graph_.edges[edge].is_constant; };
+      const auto has_constant_weights = [&] {
+        return (node.is("conv") ||
+                (node.is("conv_transpose") && !graph_.desc(node.inputs[1]).is_empty())) &&
+               std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
+      };
+      if (node.is("conv_transpose") && has_constant_weights()) mirror(context_, graph_, node);
       for (const int side : {0, 1}) {
         if (folds(node, side)) node = folded(node, side);
       }
-      const auto is_constant = [&](EdgeId edge) { return graph_.edges[edge].is_constant; };
-      if (node.is("conv") && std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant)) {
-        convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
-      }
+      if (has_constant_weights()) convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
       graph_.nodes.push_back(std::move(node));
     }
     std::erase_if(graph_.nodes, [](const Node& node) { return node.op == nullptr; });
@@ -111,7 +159,18 @@ class ScaleFolder {
     if (node.is("multiply") || node.is("divide")) {
       Shape per_filter(y.rank(), 1);
       per_filter[0] = y.extent(1);
-      conv.inputs[1] = emit(*node.op, {conv.inputs[1], reshaped("reshape", factors, per_filter)});
+      EdgeId spread = factors;
+      if (conv.is("conv_transpose")) {
+        // Its weights have the filters of one group on axis 1, and the groups along axis 0.
+        const Descriptor& weight = graph_.desc(conv.inputs[1]);
+        const int64_t groups = y.extent(1) / weight.extent(1);
+        spread =
+            reshaped("broadcast_to", reshaped("reshape", factors, {groups, 1, weight.extent(1)}),
+                     {groups, weight.extent(0) / groups, weight.extent(1)});
+        spread = emit(context_.runtime().op("copy"), {spread}, {named("layout", "plain")});
+        std::copy_n(weight.shape().begin(), 2, per_filter.begin());
+      }
+      conv.inputs[1] = emit(*node.op, {conv.inputs[1], reshaped("reshape", spread, per_filter)});
     } else if (!has_bias) {
       conv.inputs.push_back(node.is("add") ? factors
                                            : emit(context_.runtime().op("negative"), {factors}));

@@ -55,6 +55,16 @@ class Finder {
       claim.attributes.push_back(named("relu", true));
       claim.nodes.push_back(users_[result]);
       fusion_.add(claim);
+    } else if (const std::optional<GraphNode> prelu = sole_user(result, "prelu")) {
+      const DescView slope = prelu->input(1);
+      if (prelu->input_edges()[1] == result || slope.rank() > conv.output().rank() ||
+          (slope.elements() != 1 && !has_one_value_per_channel(slope, conv.output()))) {
+        return;
+      }
+      claim.attributes.push_back(named("prelu", true));
+      claim.inputs.push_back(prelu->input_edges()[1]);
+      claim.nodes.push_back(users_[result]);
+      fusion_.add(claim);
     }
   }
 

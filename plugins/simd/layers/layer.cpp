@@ -35,7 +35,9 @@ std::vector<int64_t> blocks_of(const DescView& desc, int lanes) {
 }
 
 bool accept_layer(Query& query) {
-  return accept_layer(query, query.input(Roles(query).x), query.output());
+  const Roles roles(query);
+  if (roles.slope >= 0) query.decline("it has no prelu");
+  return roles.slope < 0 && accept_layer(query, query.input(roles.x), query.output());
 }
 
 bool accept_layer(Query& query, const DescView& x, const DescView& y) {

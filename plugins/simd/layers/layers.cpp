@@ -41,6 +41,9 @@ void infer_layer(Inference& call) {
   demand(roles.bias < 0 || call.input(roles.bias).elements() == weight.extent(0));
   demand(roles.scale < 0 || (call.input(roles.scale).elements() == x.extent(1) &&
                              call.input(roles.scale + 1).elements() == x.extent(1)));
+  demand(roles.end > roles.weight && roles.end - roles.weight <= 4);
+  const int64_t slopes = roles.slope >= 0 ? call.input(roles.slope).elements() : 1;
+  demand((slopes == 1 || slopes == weight.extent(0)) && (roles.slope < 0 || !roles.rectifies));
   call.add_output(DType::kFloat32, shape);
 }
 
@@ -55,13 +58,14 @@ void add_layers(Registrar& registrar) {
     add_operator(registrar, {.name = name,
                              .summary = "A convolution with what comes before and after it",
                              .min_inputs = residuals + 2,
-                             .max_inputs = residuals + 5,
+                             .max_inputs = residuals + 6,
                              .attributes = {AttributeDef::required("stride", OD_INTS),
                                             AttributeDef::required("padding", OD_INTS),
                                             AttributeDef::required("dilation", OD_INTS),
                                             {"groups", OD_INT, 1},
-                                            {"relu", OD_FLAG, false}},
-                             .weights = uint64_t{0b11110} << residuals,
+                                            {"relu", OD_FLAG, false},
+                                            {"prelu", OD_FLAG, false}},
+                             .weights = uint64_t{0b111110} << residuals,
                              .infer = infer_layer});
     registrar.add_kernel<linear::DirectConv>(name, "direct");
     layers::add_panel_conv(registrar, name);

@@ -2,6 +2,7 @@
 //
 // simd.conv takes x, the weights, then optionally a bias, then optionally a scale and a shift for
 // each channel of x, which a relu follows. simd.conv_add takes a residual before all of those.
+// With `prelu`, its slope comes last: one for all filters, or one for each.
 #pragma once
 
 #include "opdock/cpp/fusion.hpp"

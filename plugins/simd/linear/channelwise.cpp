@@ -105,8 +105,10 @@ double serial_ns(const Signature& call, const Sweep& sweep) {
   constexpr double kWindowCycles = 10;
   double cycles = 0;
   for (const Region& region : sweep.regions) {
+    // A window on its own waits for each of its taps in turn.
+    const double each = std::max(tap_cycles, region.positions.size() < 4 ? 4.0 : 0);
     cycles += static_cast<double>(region.positions.size() * vectors) *
-              (static_cast<double>(region.tap_count()) * tap_cycles + kWindowCycles);
+              (static_cast<double>(region.tap_count()) * each + kWindowCycles);
   }
   return std::max(cycles_ns(call.machine(), cycles),
                   common::traffic_ns(call.machine(), 2.0 * call.output().bytes()));

@@ -41,6 +41,7 @@ void DirectConv::query(Query& query) {
   if (!accept_dtype(query)) return;
   const Roles roles(query);
   if (roles.scale >= 0) return query.decline("it does not scale its input");
+  if (roles.slope >= 0) return query.decline("it has no prelu");
   const Desc x = or_plain(query.input(roles.x), 1);
   const DescView w = query.input(roles.weight);
   Desc y = window_output(query, x);

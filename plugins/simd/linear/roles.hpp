@@ -11,13 +11,17 @@ struct Roles {
       : residual(call.op().ends_with("_add") ? 0 : -1),
         x(residual + 1),
         weight(x + 1),
-        bias((call.input_count() - weight) % 2 == 0 ? weight + 1 : -1),
-        scale(call.input_count() - weight > 2 ? call.input_count() - 2 : -1),
+        slope(call.op().starts_with("simd.") && call.flag("prelu") ? call.input_count() - 1 : -1),
+        end(slope >= 0 ? slope : call.input_count()),
+        bias((end - weight) % 2 == 0 ? weight + 1 : -1),
+        scale(end - weight > 2 ? end - 2 : -1),
         rectifies(call.op().starts_with("simd.") && call.flag("relu")) {}
 
   int residual;
   int x;
   int weight;
+  int slope;
+  int end;  // of the inputs before the slope
   int bias;
   int scale;  // the shift follows it
   bool rectifies;
