@@ -128,10 +128,17 @@ Results decompose_pad(const Signature& call, const Results& inputs) {
     const int64_t extent = x.extent(axis);
     const int64_t before = call.ints("before")[axis];
     if (call.output().extent(axis) == extent) continue;
-    Shape sources(call.output().extent(axis));
-    for (int64_t i = 0; i < std::ssize(sources); ++i)
-      sources[i] = padded_source(mode, i - before, extent);
-    x = gather(x, array(sources).to_device(x.device()), axis);
+    // Only the borders are gathered, so the indices are few however long the axis is.
+    const auto border = [&](int64_t begin, int64_t end) {
+      Shape sources(end - begin);
+      for (int64_t i = begin; i < end; ++i) sources[i - begin] = padded_source(mode, i, extent);
+      return gather(x, array(sources).to_device(x.device()), axis);
+    };
+    const int64_t after = call.ints("after")[axis];
+    Results parts{x};
+    if (before > 0) parts.insert(parts.begin(), border(-before, 0));
+    if (after > 0) parts.push_back(border(extent, extent + after));
+    x = concat(parts, axis);
   }
   return {x};
 }
