@@ -115,10 +115,11 @@ class Block(_native.BlockBase):
     ) -> Stream:
         """A stream over a snapshot of the parameters.
 
-        The examples, by position or in one dict, give the shapes, the largest push, the first state
-        and the inputs that never change. `time_axis` is that of the first input and the outputs, or a
-        map by name. `state` maps inputs to the outputs that replace them; without it, each operator
-        keeps the history that it needs. `real_time=False` accepts kernels that may allocate.
+        The examples, by position or in one dict, give the shapes, the largest push, the first
+        state and the inputs that never change. `time_axis` is that of the first input and the
+        outputs, or a map by name. `state` maps inputs to the outputs that replace them; without
+        it, each operator keeps the history that it needs. `real_time=False` accepts kernels that
+        may allocate.
         """
         by_name = len(examples) == 1 and isinstance(examples[0], Mapping)
         axis = dict(time_axis) if isinstance(time_axis, Mapping) else time_axis
