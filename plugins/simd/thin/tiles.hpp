@@ -53,7 +53,8 @@ struct TileSet {
   Tile::Function (*find)(Form form, int rows, int vectors);
 };
 
-constexpr int most_rows(int vectors) { return vectors <= 2 ? kMostRows : kMostVectors / vectors; }
+// Twelve sums, and their factors, fill sixteen registers.
+constexpr int most_rows(int vectors) { return vectors <= 2 ? kMostRows : 2 * kMostRows / vectors; }
 
 TileSet tile_set();
 
