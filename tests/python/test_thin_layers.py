@@ -91,7 +91,7 @@ def test_convolutions_of_any_geometry(policy, seed):
     np.testing.assert_array_equal(getattr(ops, op)(*operands, **options).numpy(), wanted)
 
 
-@pytest.mark.parametrize("rows", [(1,), (2,), (5,), (11,), (2, 3)])
+@pytest.mark.parametrize("rows", [(1,), (2,), (3,), (5,), (11,), (2, 3)])
 @pytest.mark.parametrize(
     ("terms", "columns"), [(1, 1), (16, 1), (24, 3), (9, 64), (80, 200), (3, 258)]
 )
