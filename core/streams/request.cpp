@@ -1,6 +1,7 @@
 #include "core/streams/request.hpp"
 
 #include "core/blocks/leaves.hpp"
+#include "core/blocks/parameters.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/host_data.hpp"
 #include "registry/spelling.hpp"
@@ -148,6 +149,11 @@ std::string StreamRequest::recipe() const {
     spell(context_, arguments_[i], !is_signal, recipe);
   }
   for (const Input& state : states_) recipe += text(state.leaf, '=', state.next, '\0');
+  // The host may write to these without the block's knowing.
+  for (ParameterSlot& slot : parameter_slots(block_)) {
+    if (slot.value && real(context_, *slot.value).storage().is_exposed())
+      spell(context_, opdock::Tensor(od_get_api(), slot.value.detach()), true, recipe);
+  }
   return recipe;
 }
 

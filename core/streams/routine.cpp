@@ -50,9 +50,13 @@ class Routine::Builder {
     for (const int id : program_.result_buffers) {
       if (!homes_[id]) homes_[id] = work(program_.buffers[id].bytes);
     }
+    std::vector<size_t> moved;
     for (size_t i = 0; i < aliases_.size(); ++i) {
-      if (!is_direct[i]) add_move(i);
+      if (!is_direct[i]) moved.push_back(i);
     }
+    // Those that read a window come first, since they decide when its tail must be there.
+    std::ranges::stable_sort(moved, std::greater(), [&](size_t i) { return windows_behind(i); });
+    for (const size_t i : moved) add_move(i);
     for (int64_t i = 0; i <= end_; ++i) {
       std::ranges::move(moves_[i], std::back_inserter(routine_.actions_));
       if (i == end_) break;
@@ -112,6 +116,26 @@ class Routine::Builder {
     return true;
   }
 
+  // How many windows it has passed through as a mere view, as in a chain of delays.
+  int windows_behind(size_t result) const {
+    for (size_t i = 0; i < aliases_.size(); ++i) {
+      if (aliases_[i].kind == Alias::Kind::kTail &&
+          is_in_argument(program_.results[result], aliases_[i].argument))
+        return 1 + windows_behind(i);
+    }
+    return 0;
+  }
+
+  // Before which instruction an argument is first read, by that or by a move.
+  int64_t first_read(int argument) const {
+    const int64_t last =
+        first_with(0, [&](const Place& place) { return is_in_argument(place, argument); });
+    const auto reads = [&](const Action& move) { return move.operands[0].base == 1 + argument; };
+    int64_t when = 0;
+    while (when < last && std::ranges::none_of(moves_[when], reads)) ++when;
+    return when;
+  }
+
   void add_move(size_t result) {
     const Place& place = program_.results[result];
     const Alias alias = aliases_[result];
@@ -122,18 +146,11 @@ class Routine::Builder {
     if (std::ranges::any_of(aliases_, is_overwritten)) {
       Operand spare = work(place.desc->span_bytes());
       spare.fixed.desc = source.fixed.desc;
-      moves_[0].insert(moves_[0].begin(), {nullptr, {std::exchange(source, spare), spare}});
+      routine_.actions_.push_back({nullptr, {std::exchange(source, spare), spare}});
     }
-    const int64_t when =
-        alias.kind == Alias::Kind::kTail
-            ? first_with(0,
-                         [&](const Place& other) { return is_in_argument(other, alias.argument); })
-            : end_;
+    const int64_t when = alias.kind == Alias::Kind::kTail ? first_read(alias.argument) : end_;
     const Operand target{{source.fixed.desc, nullptr, 0}, first_result_ + static_cast<int>(result)};
-    // A result that is a view of a window is moved once the window's own tail is there.
-    std::vector<Action>& moves = moves_[when];
-    const bool is_early = when == end_ && alias.kind == Alias::Kind::kTail;
-    moves.insert(is_early && when != 0 ? moves.begin() : moves.end(), {nullptr, {source, target}});
+    moves_[when].insert(moves_[when].begin(), {nullptr, {source, target}});
   }
 
   Routine& routine_;
