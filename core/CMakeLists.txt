@@ -100,10 +100,12 @@ add_library(opdock SHARED
   streams/automatic_state.cpp
   streams/build.cpp
   streams/explicit_state.cpp
+  streams/idioms.cpp
   streams/loops.cpp
   streams/progress.cpp
   streams/request.cpp
   streams/routine.cpp
+  streams/running_sum.cpp
   streams/signal.cpp
   streams/state.cpp
   streams/stream.cpp

@@ -8,6 +8,7 @@
 #include "core/host_data.hpp"
 #include "core/perform.hpp"
 #include "core/streams/build.hpp"
+#include "core/streams/running_sum.hpp"
 #include "core/streams/timeline.hpp"
 
 namespace opdock::core {
@@ -39,11 +40,11 @@ class AutomaticState {
         producers_(line_.graph.producers()),
         needs_(line_.axes.size()),
         rings_(line_.axes.size()) {
-    add_outputs(request);
+    add_outputs();
     for (int i = static_cast<int>(line_.nodes.size()) - 1; i >= 0; --i) {
       if (line_.nodes[i].timing.kind != Kind::kConstant) place(i);
     }
-    add_inputs(request);
+    add_inputs();
     std::ranges::reverse(model.stages);
     std::ranges::reverse(plans_);
   }
@@ -73,7 +74,7 @@ class AutomaticState {
 
   void record(const Member& member, int64_t units, size_t first_cell, Values& values) const;
 
-  void add_outputs(const StreamRequest& request) {
+  void add_outputs() {
     for (size_t i = 0; i < line_.output_names.size(); ++i) {
       const EdgeId edge = line_.graph.results[i];
       const std::string& name = line_.output_names[i];
@@ -82,17 +83,9 @@ class AutomaticState {
       model_.outputs.push_back({name, signal_of(edge), {ring_of(edge)}});
     }
     if (model_.outputs.empty()) fail(OD_INVALID_ARGUMENT, "it gives no tensor");
-    for (const StreamRequest::Input& input : request.signals()) {
-      if (input.frames() != model_.largest_push) {
-        fail(OD_INVALID_ARGUMENT, "the example for \"", input.name, "\" has ", input.frames(),
-             " frames, but the first has ", model_.largest_push);
-      }
-    }
   }
 
-  void add_inputs(const StreamRequest& request) {
-    for (const StreamRequest::Input& input : request.signals())
-      model_.inputs.push_back({input.name, *input.signal, {}});
+  void add_inputs() {
     for (EdgeId edge = 0; edge < std::ssize(rings_); ++edge) {
       if (line_.graph.edges[edge].source != Edge::Source::kArgument) continue;
       serve_from_ring(edge);
@@ -225,11 +218,14 @@ class AutomaticState {
 
   size_t add_cells(const Node& node, Stage& stage) {
     const size_t first = stage.cells.size();
-    for (const EdgeId edge : std::span(node.inputs).last(node.outputs.size() - 1)) {
+    const auto add = [&](TensorRef value) {
       stage.cells.push_back(static_cast<int>(model_.cells.size()));
-      model_.cells.push_back(
-          {text(model_.cells.size()), to(context_, *line_.constants[edge], nullptr, "plain")});
-    }
+      model_.cells.push_back({text(model_.cells.size()), std::move(value)});
+    };
+    if (node.is("cumsum"))
+      add(first_total(context_, line_.graph.desc(node.outputs[0]), line_.axes[node.outputs[0]]));
+    for (const EdgeId edge : std::span(node.inputs).last(node.outputs.size() - 1))
+      add(to(context_, *line_.constants[edge], nullptr, "plain"));
     return first;
   }
 
@@ -285,7 +281,7 @@ Graph AutomaticState::graph_for(size_t index, int64_t units) const {
 
 void AutomaticState::record(const Member& member, int64_t units, size_t first_cell,
                             Values& values) const {
-  const auto& [timing, node, shape_axis] = line_.nodes[member.node];
+  const auto& [timing, node, shape_axis, far_bound] = line_.nodes[member.node];
   const size_t count = timing.kind == Kind::kRecurrent ? node.outputs.size() - 1 : 0;
   const Outputs cells = std::span(values.operands).subspan(first_cell + member.first_cell, count);
   const int64_t offset = member.offset + (timing.kind == Kind::kShift ? timing.before : 0);
@@ -301,12 +297,17 @@ void AutomaticState::record(const Member& member, int64_t units, size_t first_ce
   std::vector<Value> attributes = node.attributes;
   if (shape_axis != kNone) {
     Shape shape = attributes[0].ints();
-    shape[shape_axis] = units;
-    attributes = {named("shape", shape)};
+    shape[shape_axis] *= units;
+    attributes[0] = named(attributes[0].key(), shape);
   }
   std::vector<TensorRef> outputs(node.outputs.size());
   if (node.op == nullptr) {
     outputs[0] = inputs[0];
+  } else if (timing.kind == Kind::kRecurrent && node.is("cumsum")) {
+    const AtSite at(context_, *node.site);
+    outputs[0] = running_sum(context_, *inputs[0], line_.axes[node.outputs[0]],
+                             line_.graph.desc(node.outputs[0]).dtype(),
+                             values.operands[first_cell + member.first_cell]);
   } else {
     const AtSite at(context_, *node.site);
     perform(context_, *node.op, span_of(inputs), {LentValues(attributes).data(), attributes.size()},

@@ -87,7 +87,10 @@ class Survey {
       const int64_t held = later_.emitted[i] - now_.emitted[i];
       model_.lookahead = std::max(model_.lookahead, held * model_.period / share[i]);
     }
-    while (share_after(model_.silence) != share) model_.silence += model_.period;
+    // Padding may fill a period before the signal has reached every layer.
+    for (int64_t frames = model_.silence; frames < steady; frames += model_.period) {
+      if (share_after(frames) != share) model_.silence = frames + model_.period;
+    }
   }
 
   StreamModel& model_;
@@ -113,7 +116,9 @@ void Progress::update(const StreamModel& model, int64_t frames, bool has_ended) 
     const int64_t parent = length.parent == kNone ? frames : lengths[length.parent];
     const int64_t own =
         floor_div(parent + length.before, length.divisor) * length.factor + length.after;
-    lengths[i] = limited(parent == 0 ? 0 : std::max<int64_t>(own, 0), length.bound);
+    // The padding around nothing waits for the end.
+    const bool is_empty = has_ended ? frames == 0 : parent == 0;
+    lengths[i] = limited(is_empty ? 0 : std::max<int64_t>(own, 0), length.bound);
   }
   for (const StreamPort& input : model.inputs) {
     for (const int ring : input.rings) written[ring] = frames / model.granule * input.frames;

@@ -1,6 +1,7 @@
 #include "core/streams/timeline.hpp"
 
 #include "core/host_data.hpp"
+#include "core/streams/idioms.hpp"
 
 namespace opdock::core {
 namespace {
@@ -51,20 +52,19 @@ class Reader {
       : context_(context), request_(request), model_(model) {}
 
   Timeline run() {
-    Capture first = trace_long_enough();
-    line_.output_names = request_.output_names(first);
-    request_.check_names(line_.output_names);
-    line_.graph = std::move(first.graph);
-    const Graph second = trace(2 * frames_).graph;
-    require_same_nodes(second);
-    find_axes(second);
-    fold_constants();
-    for (const Node& node : graph().nodes) line_.nodes.push_back(timed(graph(), node));
+    Graph second = understand(trace_long_enough());
+    // What a model pads or cuts by the length is alike only for lengths in step with its strides.
+    if (frames_ % model_.period != 0) {
+      frames_ = ceil_div(frames_, model_.period) * model_.period;
+      second = understand(trace(frames_));
+    }
+    require_same_constants(second);
     require_same_timing(second);
-    count_frames();
     require_lengths(second, 2 * frames_);
-    if (model_.period > 1 && !(holds_for(frames_ + 1) && holds_for(2 * frames_ - 1)))
+    if (model_.period > model_.granule &&
+        !(holds_for(frames_ + model_.granule) && holds_for(2 * frames_ - model_.granule))) {
       model_.whole_multiple = model_.period;
+    }
     return std::move(line_);
   }
 
@@ -75,11 +75,37 @@ class Reader {
     refuse_node(*node.site, node.op->name, why);
   }
 
+  // Fills in the timeline from the trace for `frames_`, and gives the graph for twice as many.
+  Graph understand(Capture first) {
+    line_ = {};
+    line_.output_names = request_.output_names(first);
+    line_.graph = std::move(first.graph);
+    request_.check_names(line_.output_names);
+    Graph second = trace(2 * frames_).graph;
+    require_same_nodes(graph(), second);
+    written_ = graph();
+    written_axes_ = find_axes(second);
+
+    line_.graph = rewritten(std::move(line_.graph));
+    second = rewritten(std::move(second));
+    require_same_nodes(graph(), second);
+    line_.axes = find_axes(second);
+    line_.constants = constants_of(graph());
+    for (const Node& node : graph().nodes) line_.nodes.push_back(timed(graph(), node));
+    count_frames();
+    return second;
+  }
+
+  Graph rewritten(Graph traced) const {
+    rewrite_idioms(context_, traced, written_axes_, constants_of(traced));
+    return traced;
+  }
+
   // A model fails, or gives nothing, on a signal that is shorter than its reach. With few frames
   // left, a slice might be clamped.
   Capture trace_long_enough() {
     std::optional<Error> first_error;
-    for (const int64_t start : {kFirstLength, 16 * model_.largest_push}) {
+    for (const int64_t start : {std::lcm(kFirstLength, model_.granule), 16 * model_.largest_push}) {
       for (frames_ = start; frames_ <= kLastLength; frames_ *= 4) {
         try {
           const Capture shorter = trace(frames_);
@@ -93,31 +119,31 @@ class Reader {
     }
     if (!first_error) fail(OD_UNSUPPORTED, "an output is empty however long the signal is");
     if (first_error->code() == OD_FAILED) throw Error(*first_error);
-    fail(first_error->code(), "it takes no long signal; for ", kFirstLength,
-         " frames: ", first_error->what());
+    fail(first_error->code(), "it takes no long signal; for ",
+         std::lcm(kFirstLength, model_.granule), " frames: ", first_error->what());
   }
 
-  void require_same_nodes(const Graph& other) const {
+  static void require_same_nodes(const Graph& first, const Graph& other) {
     const auto [own, theirs] =
-        std::ranges::mismatch(graph().nodes, other.nodes, [](const Node& a, const Node& b) {
+        std::ranges::mismatch(first.nodes, other.nodes, [](const Node& a, const Node& b) {
           return a.op == b.op && a.inputs == b.inputs && a.outputs == b.outputs;
         });
-    if (own != graph().nodes.end() || theirs != other.nodes.end()) {
-      refuse(own != graph().nodes.end() ? *own : *theirs,
+    if (own != first.nodes.end() || theirs != other.nodes.end()) {
+      refuse(own != first.nodes.end() ? *own : *theirs,
              "from here on, the operators depend on the length of the signal");
     }
-    if (graph().results != other.results || graph().edges.size() != other.edges.size())
+    if (first.results != other.results || first.edges.size() != other.edges.size())
       fail(OD_UNSUPPORTED, "its results depend on the length of the signal");
   }
 
-  void find_axes(const Graph& other) {
-    line_.axes.assign(graph().edges.size(), kNone);
+  std::vector<int> find_axes(const Graph& other) const {
+    std::vector<int> axes(graph().edges.size(), kNone);
     const auto find = [&](EdgeId edge) {
       const Ints own = graph().desc(edge).shape();
       const Ints theirs = other.desc(edge).shape();
       int count = own.size() == theirs.size() ? 0 : 2;
       for (int axis = 0; count < 2 && axis < std::ssize(own); ++axis) {
-        if (own[axis] != theirs[axis] && count++ == 0) line_.axes[edge] = axis;
+        if (own[axis] != theirs[axis] && count++ == 0) axes[edge] = axis;
       }
       return count < 2;
     };
@@ -127,6 +153,12 @@ class Reader {
     for (const Node& node : graph().nodes) {
       if (!std::ranges::all_of(node.outputs, find))
         refuse(node, "it pairs each frame with every other");
+    }
+    return axes;
+  }
+
+  void require_same_constants(const Graph& other) const {
+    for (const Node& node : graph().nodes) {
       for (const EdgeId input : node.inputs) {
         const Edge& edge = graph().edges[input];
         const bool differs = edge.source == Edge::Source::kLiteral
@@ -138,19 +170,20 @@ class Reader {
     }
   }
 
-  void fold_constants() {
+  EdgeValues constants_of(const Graph& owner) const {
     std::vector<Node> nodes;
     EdgeIds kept;
-    for (const Node& node : graph().nodes) {
-      if (!node.outputs.empty() && graph().edges[node.outputs[0]].is_constant) {
+    for (const Node& node : owner.nodes) {
+      if (!node.outputs.empty() && owner.edges[node.outputs[0]].is_constant) {
         nodes.push_back(node);
       } else {
         kept.insert(kept.end(), node.inputs.begin(), node.inputs.end());
       }
     }
-    line_.constants = source_values(graph(), {}, {});
+    EdgeValues values = source_values(owner, {}, {});
     const Override unobserved(context_.observer, nullptr);
-    evaluate(context_, nodes, line_.constants, kept);
+    evaluate(context_, nodes, values, kept);
+    return values;
   }
 
   TimedNode timed(const Graph& owner, const Node& node) const {
@@ -164,6 +197,8 @@ class Reader {
       if (theirs.timing != line_.nodes[i].timing ||
           !same_attributes(theirs.node, line_.nodes[i].node))
         refuse(other.nodes[i], "what it does depends on the length of the signal");
+      if (theirs.far_bound != 0 && theirs.far_bound == line_.nodes[i].far_bound)
+        refuse(other.nodes[i], "it keeps a fixed part of the signal");
     }
   }
 
@@ -204,9 +239,16 @@ class Reader {
 
   void count_frames() {
     line_.lengths.assign(graph().edges.size(), kNone);
+    model_.lengths.clear();
+    rates_.clear();
+    model_.period = model_.granule;
     const int pushed = add({}, {});
     for (size_t edge = 0; edge < line_.lengths.size(); ++edge) {
-      if (graph().edges[edge].source == Edge::Source::kArgument) line_.lengths[edge] = pushed;
+      if (graph().edges[edge].source != Edge::Source::kArgument) continue;
+      const int64_t share = model_.inputs[graph().edges[edge].index].frames;
+      line_.lengths[edge] = share == model_.granule ? pushed
+                                                    : add({pushed, 0, model_.granule, share},
+                                                          Rate().times(share, model_.granule));
     }
     for (size_t i = 0; i < line_.nodes.size(); ++i) {
       const Node& node = graph().nodes[i];
@@ -234,7 +276,10 @@ class Reader {
     std::optional<Graph> other;
     try {
       other = trace(frames).graph;
-      require_same_nodes(*other);
+      require_same_nodes(written_, *other);
+      other = rewritten(std::move(*other));
+      require_same_nodes(graph(), *other);
+      require_same_constants(*other);
       require_same_timing(*other);
       require_lengths(*other, frames);
       return true;
@@ -248,6 +293,9 @@ class Reader {
   const StreamRequest& request_;
   StreamModel& model_;
   Timeline line_;
+  // Before its idioms were rewritten.
+  Graph written_;
+  std::vector<int> written_axes_;
   int64_t frames_ = 0;
   std::vector<Rate> rates_;  // of each length
 };
@@ -255,6 +303,11 @@ class Reader {
 }  // namespace
 
 Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model) {
+  int64_t granules = 0;
+  for (const auto& input : request.signals()) granules = std::gcd(granules, input.frames());
+  model.granule = model.largest_push / granules;
+  for (const auto& input : request.signals())
+    model.inputs.push_back({input.name, *input.signal, {}, input.frames() / granules});
   return Reader(context, request, model).run();
 }
 

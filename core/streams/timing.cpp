@@ -11,6 +11,9 @@ namespace {
 
 using Kind = Timing::Kind;
 
+// Exporters write one of several large numbers for the open end of a slice.
+constexpr int64_t kNoBound = 999'999'999;
+
 // Their results keep the time axis only if they leave it alone.
 constexpr std::array<std::string_view, 12> kSafeByShape{
     "copy", "transpose", "expand_dims", "stack", "matmul", "sum",
@@ -20,9 +23,9 @@ constexpr std::array<std::string_view, 11> kSafeOffAxes{
     "concat",      "split",  "unstack", "gather",     "scatter", "softmax",
     "log_softmax", "cumsum", "argsort", "layer_norm", "rms_norm"};
 
-constexpr std::array<std::string_view, 13> kWithOwnRule{
+constexpr std::array<std::string_view, 14> kWithOwnRule{
     "conv", "conv_transpose", "max_pool", "avg_pool",     "slice", "slice_axis", "slice_update",
-    "pad",  "reshape",        "squeeze",  "broadcast_to", "lstm",  "gru"};
+    "pad",  "reshape",        "squeeze",  "broadcast_to", "lstm",  "gru",        "resize"};
 
 bool is_one_of(const Operator& op, std::span<const std::string_view> names) {
   return std::ranges::count(names, std::string_view(op.name)) > 0;
@@ -59,7 +62,12 @@ class Timer {
       pad(constant);
     } else if (node_.is("reshape") || node_.is("squeeze") || node_.is("broadcast_to")) {
       reshape();
+    } else if (node_.is("resize")) {
+      resize();
+    } else if (node_.is("cumsum") && is_time(attribute("axis")->as.integer)) {
+      timed_.timing.kind = Kind::kRecurrent;
     } else if (is_one_of(*node_.op, kSafeOffAxes)) {
+      if (node_.is("concat")) axis_ = axes_[node_.outputs[0]];
       check_axes();
     } else if (!has_time_rule(*node_.op)) {
       refuse("no rule says which frames it needs");
@@ -108,17 +116,50 @@ class Timer {
     const auto outside = [](const Descriptor& desc, int at) {
       return element_count(desc.shape().first(at));
     };
-    if (output().extent(axis) != input().extent(axis_) ||
-        (!node_.is("broadcast_to") && outside(output(), axis) != outside(input(), axis_))) {
+    const int64_t from = input().extent(axis_);
+    const int64_t to = output().extent(axis);
+    const bool is_apart =
+        node_.is("broadcast_to") ? from == to : outside(output(), axis) == outside(input(), axis_);
+    if (!is_apart || std::min(from, to) == 0 || (to % from != 0 && from % to != 0)) {
       refuse(text("it mixes the time axis with another, from ", input().shape(), " to ",
                   output().shape()));
     }
+    // The axes after time may become several frames, or several frames those axes.
+    if (to > from) timed_.timing = {Kind::kSpread, to / from, to / from};
+    if (to < from) timed_.timing = {Kind::kWindow, from / to, from / to};
     // A squeeze might drop the time axis of a single frame.
     if (node_.is("squeeze")) timed_.node.op = &context_.runtime().op("reshape");
     Shape shape = copy(output().shape());
-    shape[axis] = 1;
+    shape[axis] = std::max<int64_t>(to / from, 1);
     timed_.node.attributes = {named("shape", shape)};
     timed_.shape_axis = axis;
+  }
+
+  // Whether a whole factor makes that many copies of each frame.
+  bool only_repeats() const {
+    const auto is = [&](std::string_view name, std::string_view start) {
+      return std::string_view(attribute(name)->as.string).starts_with(start);
+    };
+    const bool floors = is("coordinates", "asymmetric") || is("coordinates", "tf_half_pixel");
+    return is("mode", "nearest") && attribute("scale") == nullptr &&
+           !is("coordinates", "align_corners") && is("rounding", floors ? "floor" : "round");
+  }
+
+  void resize() {
+    const Shape axes = ints("axes");
+    const auto at = static_cast<int>(std::ranges::find(axes, axis_) - axes.begin());
+    if (at == std::ssize(axes)) return;
+    Shape sizes = ints("sizes");
+    const int64_t frames = input().extent(axis_);
+    const bool is_whole = frames > 0 && sizes[at] > 0 && sizes[at] % frames == 0;
+    if (!is_whole || !(only_repeats() || (sizes[at] == frames && attribute("scale") == nullptr)))
+      refuse("along time, it can only repeat each frame a whole number of times");
+    sizes[at] /= frames;
+    if (sizes[at] > 1) timed_.timing = {Kind::kSpread, sizes[at], sizes[at]};
+    set("axes", axes);
+    set("sizes", sizes);
+    std::swap(timed_.node.attributes.front(), timed_.node.attributes.back());
+    timed_.shape_axis = at;
   }
 
   // Takes the time axis out of the node's padding.
@@ -188,6 +229,10 @@ class Timer {
       if (!inference_.gives_views() && !is_single && end[i] < 0) end[i] = INT64_MIN;
       if (!is_time(axes[i])) continue;
       if (step[i] < 0) refuse("it reverses time");
+      for (const int64_t index : {begin[i], end[i]}) {
+        if ((index > extent && index < kNoBound) || (index < -extent && index > -kNoBound))
+          timed_.far_bound = index;
+      }
       timing.before = bound(std::exchange(begin[i], 0));
       timing.after = extent - bound(std::exchange(end[i], INT64_MAX));
       timing.stride = step[i];

@@ -12,7 +12,7 @@ struct Timing {
     kShift,      // drops `before` frames at the start, and `after` at the end
     kWindow,     // frame i needs `span` frames from i * stride - before on, padded at both ends
     kSpread,     // each frame adds to `span`, a stride on from the last; the ends are then cut
-    kRecurrent,  // its last operands are state, which its further results replace
+    kRecurrent,  // its last operands are state, which its further results replace; or cumsum
   };
 
   bool operator==(const Timing&) const = default;
@@ -33,8 +33,10 @@ struct Timing {
 struct TimedNode {
   Timing timing;
   Node node;  // with a null operator if it does nothing else
-  // If its "shape" attribute depends on the frames, the axis that counts them.
+  // If its first attribute depends on the frames, the entry that counts them. It is for one unit.
   int shape_axis = kNone;
+  // Of a slice: a bound that lies outside this signal, but would cut a longer one.
+  int64_t far_bound = 0;
 };
 
 // An operator without one is best traced as its decomposition.

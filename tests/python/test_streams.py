@@ -63,6 +63,16 @@ def pad(x, before, after, value=0.0):
     return od.ops.pad(x, value, before=(0, 0, before), after=(0, 0, after))
 
 
+def upsampled(x, factor, mode="nearest", **options):
+    return od.ops.resize(x, sizes=(factor * x.shape[2],), mode=mode, **options)
+
+
+def cropped(x):
+    """Its strides do not divide the lengths that are traced first."""
+    y = upsampled(od.max_pool(x, 7, ceil_mode=True), 7)
+    return y[..., : x.shape[2]] + x
+
+
 def tcn(x):
     for dilation in 1, 3, 9:
         x = od.relu(od.conv(x, W3, BIAS, dilation=dilation)) + od.conv(x, W1)[..., 2 * dilation :]
@@ -109,6 +119,16 @@ MODELS = {
     "plane": lambda x: od.conv(x[:, None], PLANE, padding=1, stride=(2, 1)),
     "lstm": recurrent("lstm", 4, 2),
     "gru": recurrent("gru", 3, 1),
+    "zeros in front": lambda x: od.conv(od.concat([od.zeros((2, 4, 2)), x], axis=2), W3, BIAS),
+    "zeros like": lambda x: od.maximum(x, od.zeros(x.shape)),
+    "voice": lambda x: od.concat([od.broadcast_to(BIAS[:, None], x.shape), x], axis=1),
+    "own divisor": lambda x: od.avg_pool(x[:, None], (3, 5), stride=(1, 2), padding=(1, 2)),
+    "upsampled": lambda x: upsampled(x, 3, coordinates="asymmetric", rounding="floor"),
+    "resized channels": lambda x: od.ops.resize(x, sizes=(7,), axes=(1,), mode="linear"),
+    "shuffled": lambda x: x.reshape(2, 2, 2, -1).transpose(0, 1, 3, 2).reshape(2, 2, -1),
+    "stacked frames": lambda x: x.transpose(0, 2, 1).reshape(2, -1, 12),
+    "running sums": lambda x: (od.cumsum(x, axis=-1)[..., 2:], od.cumsum(x > 0, axis=2)),
+    "cropped": cropped,
     "tcn": tcn,
     "unet": unet,
     "two rates": lambda x: (od.conv(x, W3), od.max_pool(x, 4)),
@@ -150,6 +170,33 @@ def test_a_primed_stream_gives_a_frame_for_each(name):
     assert_close(joined, whole[..., -joined.shape[2] :])
 
 
+def test_padding_does_not_count_as_primed():
+    stream = Lambda(lambda x: pad(x, 1, 0) + pad(x[..., 4:], 5, 0)).stream(
+        noise(1, 4, 8), time_axis=2
+    )
+    stream.prime()
+    assert [stream(noise(1, 4, 1)).shape[2] for _ in range(8)] == [1] * 8
+
+
+def test_a_signal_that_is_cut_away_leaves_its_padding():
+    stream = Lambda(lambda x: pad(x[..., 4:], 1, 1, 0.5)).stream(noise(1, 1, 8), time_axis=2)
+    assert od.concat([stream(noise(1, 1, 3)), stream.flush()], axis=2).tolist() == [[[0.5, 0.5]]]
+
+
+def test_a_running_sum_does_not_drift():
+    stream = Lambda(lambda x: od.cumsum(x, axis=0)).stream(noise(1), time_axis=0)
+    assert stream(od.array([2.0**24] + [1.0] * 100))[-1].item() == 2**24 + 100
+
+
+def test_signals_may_have_different_rates():
+    block = Lambda(lambda x, pitch: od.conv(x, W3, padding=1) * upsampled(pitch, 7))
+    x, pitch = noise(1, 4, 70), noise(1, 1, 10)
+    stream = block.stream(x[..., :14], pitch[..., :2], time_axis={"0": 2, "1": 2})
+    pieces = [stream(x[..., :7], pitch[..., :1]), stream(x[..., 7:], pitch[..., 1:])]
+    assert stream.report()["granule"] == 7
+    assert_close(od.concat([*pieces, stream.flush()], axis=2), block(x, pitch))
+
+
 def test_several_signals_and_constants():
     block = Lambda(lambda a, b, gain, mode: od.conv(a, W3) * gain + b.transpose(0, 2, 1)[..., 2:])
     a, b, gain = noise(1, 4, 30), noise(1, 30, 4), noise(4, 1)
@@ -172,7 +219,15 @@ def test_several_signals_and_constants():
         (lambda x: x.transpose(0, 2, 1) @ x, "matmul: it pairs each frame with every other"),
         (lambda x: x.reshape(1, -1), "reshape: it mixes the time axis"),
         (lambda x: x + od.ops.random_like(x), "random_like: it is random"),
-        (lambda x: od.avg_pool(x, 3, padding=1), "avg_pool: its divisor changes"),
+        (lambda x: od.avg_pool(x, 3, ceil_mode=True), "avg_pool: its divisor changes"),
+        (lambda x: x[..., :100000], "slice: it keeps a fixed part"),
+        (lambda x: x[..., -100000:], "slice: it keeps a fixed part"),
+        (lambda x: od.concat([x, x], axis=2), "concat: it works along the time axis"),
+        (lambda x: od.concat([W3[:2], x], axis=2), "concat: it works along the time axis"),
+        (lambda x: x * od.full(x.shape, 1 / x.shape[2]), "multiply: it uses a constant that"),
+        (lambda x: x + od.arange(x.shape[2]), "add: it uses a constant that depends"),
+        (lambda x: upsampled(x, 2, mode="linear"), "resize: along time, it can only repeat"),
+        (lambda x: upsampled(x, 2, rounding="floor"), "resize: along time, it can only repeat"),
         (lambda x: x if x.sum().item() else -x, "it reads the elements"),
     ],
 )
@@ -226,6 +281,20 @@ def test_explicit_state(function, rings):
         assert_close(np.concatenate(pushed(stream, x, 2, any_sizes(9))[0], 2), whole["y"])
     stream(x)
     assert_close(stream.state["state.caches"], whole["next"])
+
+
+@pytest.mark.parametrize("last", [lambda window: window[..., :-4], lambda w: od.conv(w, W5)])
+def test_one_delay_line_feeds_another(last):
+    def delays(x, c, b, a):
+        first = od.concat([a, x], axis=2)
+        second = od.concat([b, first[..., :-4]], axis=2)
+        third = od.concat([c, second[..., 1:-3]], axis=2)
+        return last(third), third[..., -4:], second[..., -4:], first[..., -4:]
+
+    block, x, states = Lambda(delays), noise(1, 4, 100), list(noise(3, 1, 4, 4))
+    stream = block.stream(x[..., :16], *states, time_axis=2, state={"1": "1", "2": "2", "3": "3"})
+    assert stream.report()["rings"] == 3
+    assert_close(np.concatenate(pushed(stream, x, 2, any_sizes(16))[0], 2), block(x, *states)[0])
 
 
 def test_states_may_swap_or_pass_through():
@@ -309,6 +378,15 @@ def test_streams_share_one_model_and_keep_their_snapshot(counted):
     net.weight *= 2
     assert_close(streams[-1](x), before)
     assert_close(net.stream(x, time_axis=2)(x), net(x))
+
+
+def test_a_new_stream_sees_what_was_written_to_an_exposed_parameter():
+    net, x, memory = od.nn.Conv1d(4, 3, in_channels=4), noise(1, 4, 8), noise(4, 4, 3)
+    net.weight = od.from_dlpack(memory)
+    first, before = net.stream(x, time_axis=2), net(x).numpy()
+    memory *= 2
+    assert_close(net.stream(x, time_axis=2)(x), net(x))
+    assert_close(first(x), before)
 
 
 def test_a_decaying_signal_has_no_denormals():
