@@ -101,18 +101,25 @@ TensorRef in_layout_of(Context& context, TensorRef gradient, const Descriptor& d
 void backward(Context& context, Inputs outputs, Inputs upstream, bool keeps_record) {
   as_pass(context, "backward", [&] {
     const std::vector<Seed> seeds = seeds_of(context, outputs, upstream);
+    std::vector<Link> ends;
+    for (const Seed& seed : seeds) ends.push_back(seed.output);
     std::vector<Link> leaves;
-    for (const Seed& seed : seeds) leaves.push_back(seed.output);
-    const std::vector<Step*> steps = steps_behind(leaves, [](const Step&) { return false; });
-    leaves.clear();
-    for (Step* step : steps) {
+    for (Step* step : steps_behind(ends, [](const Step&) { return false; })) {
       if (step->kind == Step::Kind::kLeaf) leaves.push_back({step});
     }
     std::vector<TensorRef> found = propagate(context, seeds, leaves, {keeps_record});
 
+    // A planned step has the operands of all its results. Those of the unused ones are left alone,
+    // as they are eagerly: zeros would let an optimizer decay them.
+    std::vector<Step*> reached;
+    if (std::ranges::count(found, nullptr) > 0) {
+      reached =
+          steps_behind(ends, [](const Step& step) { return step.kind == Step::Kind::kPlanned; });
+    }
     std::vector<Change> changes;
     for (size_t i = 0; i < leaves.size(); ++i) {
       if (!found[i]) {
+        if (!std::ranges::binary_search(reached, leaves[i].step->order, {}, &Step::order)) continue;
         const Tensor like(&desc_of(leaves[i]), nullptr);
         found[i] = filled(context, like, 0);
       }

@@ -238,6 +238,22 @@ def test_tied_parameters_share_a_gradient(hybridized):
     assert net.a.grad.item() == net.b.grad.item() == 11
 
 
+def test_a_head_that_the_loss_leaves_out_gets_no_gradient(hybridized):
+    class Heads(od.Block):
+        def __init__(self):
+            self.used, self.unused = od.array([1.0]), od.array([2.0])
+
+        def forward(self, x):
+            return x * self.used, x * self.unused
+
+    net = Heads().hybridize(hybridized)
+    for _ in range(2):
+        with od.record():
+            first, _second = net(od.array([3.0]))
+        first.backward()
+        assert net.used.grad.tolist() == [3] and net.unused.grad is None
+
+
 def test_training_traces_forward_and_backward_once():
     net = Lambda(lambda self, x: od.tanh(x * self.w).sum(), w=od.array([0.5, -0.5]))
     twin = copy.deepcopy(net)
