@@ -55,7 +55,7 @@ TEST(ConvTranspose, MatchesTheModelOnReference) {
 }
 
 TEST(ConvTranspose, MatchesTheModelOnOneDnn) {
-  EXPECT_GT(check_transposed_convolutions("", "onednn"), 40);
+  EXPECT_GT(check_transposed_convolutions("[dispatch]\nprefer = ['onednn']", "onednn"), 40);
 }
 
 TEST(ConvTranspose, MatchesTheModelOnSimd) {

@@ -35,6 +35,14 @@ Desc by_taps(const DescView& weight, int filter_axis, bool in_blocks) {
   return Desc::dense(weight, layout);
 }
 
+// As measured: each phase of a stride makes a pass of its own over a result that overflows the
+// cache.
+double slowdown_in_phases(const Signature& call) {
+  const bool has_phases =
+      call.op() == "conv_transpose" && std::ranges::max(call.ints("stride")) > 1;
+  return has_phases && call.output().bytes() > call.machine().l2_bytes ? 1.5 : 1;
+}
+
 }  // namespace
 
 void DirectConv::query(Query& query) {
@@ -48,7 +56,8 @@ void DirectConv::query(Query& query) {
   const auto offer = [&](const Desc& weights) {
     Offer made{
         .cost_ns = choose_strategy(product_of(query, x, weights, y), query.machine()).cost_ns *
-                   common::slowdown_in_batches(query.machine(), weights, y),
+                   common::slowdown_in_batches(query.machine(), weights, y) *
+                   slowdown_in_phases(query),
         .flags = OD_OFFER_REAL_TIME | (roles.residual >= 0 ? OD_OFFER_IN_PLACE : 0),
         .inputs = {x, weights},
         .outputs = {y}};
