@@ -22,7 +22,8 @@ class Activations {
       return [name](const Tensor& x) { return call(name.c_str(), {x}); };
     }
     if (name == "softsign") return [](const Tensor& x) { return x / (abs(x) + 1); };
-    if (name == "softplus") return [](const Tensor& x) { return call("logaddexp", {x, scalar(0, x)}); };
+    if (name == "softplus")
+      return [](const Tensor& x) { return call("logaddexp", {x, scalar(0, x)}); };
     if (name == "leakyrelu") {
       return [a = take(alphas_, 0.01F)](const Tensor& x) { return where(x < 0, x * a, x); };
     }
@@ -30,13 +31,16 @@ class Activations {
       return [a = take(alphas_, 1)](const Tensor& x) { return where(x > a, x, 0); };
     }
     if (name == "elu") {
-      return [a = take(alphas_, 1)](const Tensor& x) { return where(x < 0, call("expm1", {x}) * a, x); };
+      return [a = take(alphas_, 1)](const Tensor& x) {
+        return where(x < 0, call("expm1", {x}) * a, x);
+      };
     }
     if (name == "affine") {
       return [a = take(alphas_, 1), b = take(betas_, 0)](const Tensor& x) { return x * a + b; };
     }
     if (name == "scaledtanh") {
-      return [a = take(alphas_, 1), b = take(betas_, 1)](const Tensor& x) { return tanh(x * b) * a; };
+      return
+          [a = take(alphas_, 1), b = take(betas_, 1)](const Tensor& x) { return tanh(x * b) * a; };
     }
     if (name == "hardsigmoid") {
       return [a = take(alphas_, 0.2F), b = take(betas_, 0.5F)](const Tensor& x) {
@@ -81,7 +85,9 @@ class Recurrence {
  public:
   Recurrence(NodeReader& node, std::string_view op)
       : op_(op),
-        gates_(op == "lstm" ? 4 : op == "gru" ? 3 : 1),
+        gates_(op == "lstm"  ? 4
+               : op == "gru" ? 3
+                             : 1),
         hidden_(node.integer("hidden_size")),
         batch_first_(node.flag("layout")),
         reset_first_(op == "gru" && !node.flag("linear_before_reset")),
@@ -106,7 +112,8 @@ class Recurrence {
     for (int64_t index = 0; index < directions_; ++index) {
       Results states;
       for (size_t input = kH; input < kH + outputs.size() - 1; ++input) {
-        const Tensor all = io.has(input) ? steps_first(io.tensor(input)) : broadcast_to(scalar(0, x), state);
+        const Tensor all =
+            io.has(input) ? steps_first(io.tensor(input)) : broadcast_to(scalar(0, x), state);
         require_shape(input, all, state);
         states.push_back(entry(all, index));
       }
@@ -137,7 +144,8 @@ class Recurrence {
     // The specification's default for an RNN has two entries, whatever the direction.
     if (gates_ == 1 && names.size() == 2) names.resize(directions_);
     if (names.size() != usual.size()) {
-      fail(OD_BAD_FILE, "attribute \"activations\" has ", names.size(), " entries, not ", usual.size());
+      fail(OD_BAD_FILE, "attribute \"activations\" has ", names.size(), " entries, not ",
+           usual.size());
     }
     Activations activations(node);
     for (std::string& name : names) {
@@ -166,13 +174,15 @@ class Recurrence {
     require_shape(kR, r, {directions_, width, hidden});
     require_shape(kW, io.tensor(kW), {directions_, width, x.extent(2)});
     if (io.has(kBias)) require_shape(kBias, io.tensor(kBias), {directions_, 2 * width});
-    if (io.has(kPeepholes)) require_shape(kPeepholes, io.tensor(kPeepholes), {directions_, 3 * hidden});
+    if (io.has(kPeepholes))
+      require_shape(kPeepholes, io.tensor(kPeepholes), {directions_, 3 * hidden});
     return hidden;
   }
 
   static void check_lengths(const NodeCall& io, Ints lengths, const Tensor& x) {
     const auto fits = [&](int64_t length) { return length >= 0 && length <= x.extent(0); };
-    if (io.has(kLengths) && (std::ssize(lengths) != x.extent(1) || !std::ranges::all_of(lengths, fits))) {
+    if (io.has(kLengths) &&
+        (std::ssize(lengths) != x.extent(1) || !std::ranges::all_of(lengths, fits))) {
       fail(OD_INVALID_ARGUMENT, "sequence_lens ", lengths, " do not go with ", x.extent(0),
            " steps of ", x.extent(1), " samples");
     }
@@ -182,7 +192,12 @@ class Recurrence {
     const Tensor w = entry(io.tensor(kW), index);
     const Results biases = io.has(kBias) ? equal_parts(entry(io.tensor(kBias), index), 2)
                                          : Results(2, broadcast_to(scalar(0, w), w.extent(0)));
-    return {index, reverse_ || index == 1, w, entry(io.tensor(kR), index), biases[0], biases[1],
+    return {index,
+            reverse_ || index == 1,
+            w,
+            entry(io.tensor(kR), index),
+            biases[0],
+            biases[1],
             io.has(kPeepholes) ? entry(io.tensor(kPeepholes), index) : Tensor()};
   }
 
@@ -218,7 +233,8 @@ class Recurrence {
       step(pass, entry(from_x, t), states);
       ys[t] = states[0];
     }
-    states.insert(states.begin(), steps > 0 ? stack(ys) : slice_axis(expand_dims(states[0], 0), 0, 0, 0));
+    states.insert(states.begin(),
+                  steps > 0 ? stack(ys) : slice_axis(expand_dims(states[0], 0), 0, 0, 0));
     return states;
   }
 

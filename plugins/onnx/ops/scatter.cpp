@@ -20,7 +20,8 @@ std::string reduction_of(NodeReader& node) {
 Tensor positions(const Tensor& like, int axis) {
   Shape shape(like.rank(), 1);
   shape[axis] = like.extent(axis);
-  return reshape(call("arange", {scalar(0, like), scalar(1, like)}, {{"count", shape[axis]}}), shape);
+  return reshape(call("arange", {scalar(0, like), scalar(1, like)}, {{"count", shape[axis]}}),
+                 shape);
 }
 
 // The last axis of `indices` has the coordinates of axes of `x`, after the first `batch`.
@@ -33,7 +34,8 @@ std::vector<Tensor> coordinates(const Tensor& x, const Tensor& indices, int64_t 
   }
   std::vector<Tensor> all = split(indices, Shape(count, 1), -1);
   for (Tensor& each : all) each = squeeze(each, -1);
-  for (int axis = 0; axis < batch; ++axis) all.insert(all.begin() + axis, positions(all.back(), axis));
+  for (int axis = 0; axis < batch; ++axis)
+    all.insert(all.begin() + axis, positions(all.back(), axis));
   return all;
 }
 
@@ -95,7 +97,8 @@ void require_updates(const Tensor& updates, const Shape& shape) {
 // For the operators on elements, whose indices stand for one axis and their places for the others.
 std::vector<Tensor> element_coordinates(const Tensor& x, const Tensor& indices, int64_t axis) {
   if (indices.rank() != x.rank()) {
-    fail(OD_INVALID_ARGUMENT, "indices of shape ", indices.shape(), " must have the rank of ", x.shape());
+    fail(OD_INVALID_ARGUMENT, "indices of shape ", indices.shape(), " must have the rank of ",
+         x.shape());
   }
   std::vector<Tensor> all(x.rank(), indices);
   for (int other = 0, own = axis_in(axis, x); other < x.rank(); ++other) {
@@ -122,7 +125,8 @@ Step scatter_elements_step(NodeReader& node, const char* /*op*/) {
 
 Step gather_nd_step(NodeReader& node, const char* /*op*/) {
   const int64_t batch = node.integer("batch_dims").value_or(0);
-  if (batch < 0) fail(OD_BAD_FILE, "attribute \"batch_dims\" is ", batch, ", but must be 0 or more");
+  if (batch < 0)
+    fail(OD_BAD_FILE, "attribute \"batch_dims\" is ", batch, ", but must be 0 or more");
   return [batch, box = Box::of(batch == 0 ? node.constant(1) : nullptr)](NodeCall& io) {
     const Tensor& x = io.tensor(0);
     io.give(box && box->lies_in(x) ? reshape(slice(x, box->ranges), selected_shape(x, io.tensor(1)))
@@ -132,17 +136,18 @@ Step gather_nd_step(NodeReader& node, const char* /*op*/) {
 
 Step scatter_nd_step(NodeReader& node, const char* /*op*/) {
   const std::string reduction = reduction_of(node);
-  return [reduction, box = Box::of(reduction == "none" ? node.constant(1) : nullptr)](NodeCall& io) {
-    const Tensor indices = io.tensor(1);
-    const Tensor updates = io.tensor(2);
-    Tensor x = io.take(0);
-    require_updates(updates, selected_shape(x, indices));
-    if (!box || !box->lies_in(x)) {
-      return io.give(index_update(x, coordinates(x, indices), updates, {}, reduction.c_str()));
-    }
-    assign(x, box->ranges, reshape(updates, with_rest(box->shape, x, indices)));
-    io.give(std::move(x));
-  };
+  return
+      [reduction, box = Box::of(reduction == "none" ? node.constant(1) : nullptr)](NodeCall& io) {
+        const Tensor indices = io.tensor(1);
+        const Tensor updates = io.tensor(2);
+        Tensor x = io.take(0);
+        require_updates(updates, selected_shape(x, indices));
+        if (!box || !box->lies_in(x)) {
+          return io.give(index_update(x, coordinates(x, indices), updates, {}, reduction.c_str()));
+        }
+        assign(x, box->ranges, reshape(updates, with_rest(box->shape, x, indices)));
+        io.give(std::move(x));
+      };
 }
 
 }  // namespace opdock::onnx
