@@ -14,7 +14,7 @@ class Rewriter {
   void run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
       site_ = node.site;
-      if (node.outputs.size() == 1 && is_signal(node.outputs[0]) && replace(node)) {
+      if (!node.outputs.empty() && is_signal(node.outputs[0]) && replace(node)) {
         graph_.nodes.back().outputs = node.outputs;
       } else {
         graph_.nodes.push_back(std::move(node));
@@ -42,6 +42,8 @@ class Rewriter {
       const int64_t along = canonical(NodeCall(graph_, node).infer(context_), "axis").as.integer;
       if (along == axis) return pad_instead(node, signal - node.inputs.begin(), axis);
       repeat_constants(node, *signal, along);
+    } else if ((node.is("lstm") || node.is("gru")) && axes_[node.inputs[0]] == 1) {
+      repeat_first_states(node);
     }
     return false;
   }
@@ -102,6 +104,18 @@ class Rewriter {
       const EdgeId line =
           emit("slice_axis", {signal}, {named("axis", along), named("begin", 0), named("end", 1)});
       input = for_each_frame(*frame, line);
+    }
+  }
+
+  // Of a recurrent layer that runs within each frame, so that time is its batch.
+  void repeat_first_states(Node& layer) {
+    for (EdgeId& state : std::span(layer.inputs).last(layer.outputs.size() - 1)) {
+      const std::optional<EdgeId> frame = one_frame(state, -2);
+      if (!frame) continue;
+      const EdgeId line = emit(
+          "slice", {layer.inputs[0]},
+          {named("begin", Shape{0, 0}), named("end", Shape{1, 1}), named("axes", Shape{0, 2})});
+      state = for_each_frame(*frame, emit("squeeze", {line}, {named("axes", Shape{0})}));
     }
   }
 

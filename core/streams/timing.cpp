@@ -263,6 +263,7 @@ class Timer {
   }
 
   TimedNode recurrent() {
+    if (axis_ == 1) return std::move(timed_);  // time is its batch
     require_constant(1, "weights or first states");
     if (axis_ != 0) refuse("time is not the axis of its steps");
     if (flag("reverse")) refuse("it runs backwards in time");

@@ -98,6 +98,18 @@ def recurrent(name, gates, states, **options):
     return forward
 
 
+def within_frames(name, gates, states):
+    operands = [weight(3 * gates, 2), weight(3 * gates, 3), weight(3 * gates), weight(3 * gates)]
+    first = weight(1, 3)
+
+    def forward(x):
+        starts = [od.broadcast_to(first, (x.shape[2], 3))] * states
+        y, h, *_ = getattr(od.ops, name)(x.transpose(1, 2, 0), *operands, *starts, reverse=True)
+        return y[:, 1:], h
+
+    return forward
+
+
 # Each takes (2, 4, time).
 MODELS = {
     "identity": lambda x: x,
@@ -129,6 +141,8 @@ MODELS = {
     "stacked frames": lambda x: x.transpose(0, 2, 1).reshape(2, -1, 12),
     "running sums": lambda x: (od.cumsum(x, axis=-1)[..., 2:], od.cumsum(x > 0, axis=2)),
     "cropped": cropped,
+    "lstm within frames": within_frames("lstm", 4, 2),
+    "gru within frames": within_frames("gru", 3, 1),
     "tcn": tcn,
     "unet": unet,
     "two rates": lambda x: (od.conv(x, W3), od.max_pool(x, 4)),
