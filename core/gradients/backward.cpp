@@ -101,8 +101,8 @@ TensorRef in_layout_of(Context& context, TensorRef gradient, const Descriptor& d
 void backward(Context& context, Inputs outputs, Inputs upstream, bool keeps_record) {
   as_pass(context, "backward", [&] {
     const std::vector<Seed> seeds = seeds_of(context, outputs, upstream);
-    std::vector<Link> ends;
-    for (const Seed& seed : seeds) ends.push_back(seed.output);
+    std::vector<Link> ends(seeds.size());
+    std::ranges::transform(seeds, ends.begin(), &Seed::output);
     std::vector<Link> leaves;
     for (Step* step : steps_behind(ends, [](const Step&) { return false; })) {
       if (step->kind == Step::Kind::kLeaf) leaves.push_back({step});

@@ -21,7 +21,7 @@ struct Need {
   int stage;
   int64_t offset;
 
-  auto operator<=>(const Need&) const = default;
+  auto operator<=>(const Need&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 std::vector<Tensor*> borrowed(std::span<const TensorRef> tensors) {

@@ -49,10 +49,10 @@ void plan_stages(Context& context, StreamModel& model, const StageGraphs& graph_
   for (size_t i = 0; i < model.stages.size(); ++i) {
     Stage& stage = model.stages[i];
     for (int64_t units = most_units[i]; units > 0; units = std::bit_floor<uint64_t>(units - 1)) {
-      std::optional<Graph> graph = graph_of(i, units);
+      const std::optional<Graph> graph = graph_of(i, units);
       if (!graph) continue;
-      Routine routine(context, std::move(*graph), stage.sources.size() + stage.cells.size(),
-                      aliases_of(stage), folds);
+      Routine routine(context, *graph, stage.sources.size() + stage.cells.size(), aliases_of(stage),
+                      folds);
       model.work_bytes = std::max(model.work_bytes, routine.work_bytes());
       model.most_operands = std::max(model.most_operands, routine.most_operands());
       stage.routines.emplace_back(units, std::move(routine));

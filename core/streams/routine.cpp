@@ -162,7 +162,7 @@ class Routine::Builder {
   std::vector<std::vector<Action>> moves_;     // before each instruction, and after the last
 };
 
-Routine::Routine(Context& context, Graph graph, size_t argument_count,
+Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
                  std::span<const Alias> aliases, Folds& folds) {
   for (const Node& node : graph.nodes) {
     if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");

@@ -21,8 +21,8 @@ class Routine {
 
   // The graph's sources are arguments and literals, and its results are dense in the layouts that
   // are wanted. Throws, naming the operator, if one is not fit for a stream.
-  Routine(Context& context, Graph graph, size_t argument_count, std::span<const Alias> aliases,
-          Folds& folds);
+  Routine(Context& context, const Graph& graph, size_t argument_count,
+          std::span<const Alias> aliases, Folds& folds);
 
   int64_t work_bytes() const { return work_bytes_; }
   size_t most_operands() const { return most_operands_; }
