@@ -72,12 +72,12 @@ Value describe_operator(const Catalog& catalog, const Operator& op) {
   std::set<std::string> backends;
   for (const registry::Kernel* kernel : catalog.kernels(op.name))
     backends.insert(kernel->plugin->name);
-  return Value::map(
-      {named("name", op.name), named("summary", op.summary), named("version", op.version),
-       named("min_inputs", op.min_inputs), named("max_inputs", op.max_inputs),
-       named("attributes", list_of(op.schema, describe_attribute)),
-       named("decomposes", op.decompose != nullptr), named("gradient", gradient_source(op)),
-       named("backends", strings(backends))});
+  return Value::map({named("name", op.name), named("summary", op.summary),
+                     named("version", op.version), named("min_inputs", op.min_inputs),
+                     named("max_inputs", op.max_inputs),
+                     named("attributes", list_of(op.schema, describe_attribute)),
+                     named("decomposes", op.decompose != nullptr),
+                     named("gradient", gradient_source(op)), named("backends", strings(backends))});
 }
 
 Value describe_machine(const od_machine& machine) {

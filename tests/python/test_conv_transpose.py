@@ -1,4 +1,4 @@
-"""The simd kernels for transposed convolutions, against the reference's."""
+"""The simd kernels and the decomposition of transposed convolutions, against the reference."""
 
 import numpy as np
 import pytest
@@ -40,3 +40,15 @@ def test_any_geometry_and_layout(policy, seed):
     for layout in "plain", "channels_last", "nC" + "dhw"[5 - x.ndim :] + "8c":
         y = ops.conv_transpose(od.array(x).to(layout=layout), *map(od.array, weights), **options)
         np.testing.assert_array_equal(y.numpy(), wanted)
+
+
+@pytest.mark.parametrize("seed", range(70))
+def test_it_decomposes_on_a_device_without_it(policy, build, seed):
+    operands, options = draw(seed)
+    late = build / "test-plugins/late.so"
+    policy(f"[plugins]\npaths = ['{late}']\n[dispatch]\nprefer = ['reference']")
+    wanted = ops.conv_transpose(*map(od.array, operands), **options).numpy()
+    with od.explain() as records:
+        y = ops.conv_transpose(*(od.array(each, device="late") for each in operands), **options)
+    assert "conv" in [record["op"] for record in records]
+    np.testing.assert_array_equal(y.numpy(), wanted)
