@@ -116,8 +116,8 @@ const od_format_def& Catalog::format_for(std::string_view path) const {
       known.emplace_back(format.extension);
     }
   }
-  fail(OD_UNSUPPORTED, path, ": no loaded plugin reads such files",
-       known.empty() ? "" : "; they read " + listed(known));
+  fail(OD_UNSUPPORTED, path, ": no loaded plugin knows such files",
+       known.empty() ? "" : "; they know " + listed(known));
 }
 
 const Extension& Catalog::extension(std::string_view name, uint32_t version) const {

@@ -2,7 +2,7 @@
 // that a kernel can send them in few messages.
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
-#include "core/ops/training.hpp"
+#include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/movement.hpp"
 

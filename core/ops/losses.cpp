@@ -1,7 +1,7 @@
 // Losses.
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
-#include "core/ops/training.hpp"
+#include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/indexing.hpp"
 #include "opdock/cpp/numeric.hpp"

@@ -2,7 +2,7 @@
 // settings, and gives the new parameter and moments.
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
-#include "core/ops/training.hpp"
+#include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/movement.hpp"
 #include "opdock/cpp/numeric.hpp"

@@ -2,7 +2,6 @@
 
 #include "core/host_spaces.hpp"
 #include "core/ops/resize.hpp"
-#include "core/ops/training.hpp"
 #include "opdock/cpp/registrar.hpp"
 
 namespace opdock {

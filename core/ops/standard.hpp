@@ -10,12 +10,15 @@ class Registrar;
 namespace ops {
 
 void add_binary(Registrar& registrar);
+void add_collectives(Registrar& registrar);
 void add_convolutions(Registrar& registrar);
 void add_elementwise(Registrar& registrar);
 void add_indexing(Registrar& registrar);
+void add_losses(Registrar& registrar);
 void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);
 void add_norms(Registrar& registrar);
+void add_optimizers(Registrar& registrar);
 void add_patterns(Registrar& registrar);
 void add_pools(Registrar& registrar);
 void add_random(Registrar& registrar);
