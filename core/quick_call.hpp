@@ -10,7 +10,8 @@ namespace opdock::core {
 // it needs no conversion or scratch. Otherwise it does nothing and gives null, and `call` does the
 // same work.
 template <size_t kInputs>
-TensorRef quick_call(Context& context, const Operator& op, od_tensor* const* inputs) {
+[[gnu::always_inline]] inline TensorRef quick_call(Context& context, const Operator& op,
+                                                   od_tensor* const* inputs) {
   if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || context.trace != nullptr ||
       context.recording || context.is_observed() || context.profiler) {
     return nullptr;
