@@ -1,4 +1,5 @@
-// Recurrent layers. Their gates are in ONNX's order, so that its weights need no copy.
+// Recurrent layers. Gates are in the order that model files use, so that their weights need no
+// copy.
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"

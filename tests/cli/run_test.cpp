@@ -71,8 +71,9 @@ TEST_F(RunCommand, WritesNothingForABadModelOrPolicy) {
   EXPECT_TRUE(run_file(folder.write("m.txt", "")).is(1, {"m.txt", ".onnx"}));
   EXPECT_TRUE(run_file(folder.write("cut.onnx", negating().file().substr(0, 20)))
                   .is(1, {"cut.onnx", "truncated"}));
-  EXPECT_TRUE(run(negating().node("Det", {"x"}, {"a"}).node("LSTM", {"x"}, {"b"}), {input(x)})
-                  .is(1, {"Det", "LSTM"}));
+  EXPECT_TRUE(
+      run(negating().node("Det", {"x"}, {"a"}).node("TfIdfVectorizer", {"x"}, {"b"}), {input(x)})
+          .is(1, {"Det", "TfIdfVectorizer"}));
   EXPECT_TRUE(run(negating().node("MatMul", {"x", "x"}, {"z"}).output("z"), {input(x)})
                   .is(1, {"z_node", "(3, 2)"}));
   policy = "[dispatch]\nprefered = ['simd']\n";
