@@ -1,5 +1,4 @@
-// Recurrent layers. Gates are in the order that model files use, so that their weights need no
-// copy.
+// Recurrent layers. Gates are in the order of model files, so that their weights need no copy.
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"

@@ -28,6 +28,7 @@ std::vector<Graph> heads() {
           {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
           {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
           {"matmul", {13, 19}, {19, 21}},
+          {"matmul_few_rows", {3, 19}, {19, 21}},
           {"matmul_batched", {2, 16, 32}, {32, 48}},
           {"map", {2, 19, 3, 5}},
           {"map_matrix", {7, 33}}};
