@@ -19,6 +19,10 @@ bool is_integer_key(PyObject* item) {
 // A key of integers, slices, None and Ellipsis, as a slice, a squeeze and an expand_dims.
 class Selection {
  public:
+  Selection() = default;
+  // Moving a small vector may allocate too, so there is only a copy.
+  Selection(const Selection&) = default;
+
   static std::optional<Selection> of(nb::handle key, const DescView& x) {
     PyObject* single = key.ptr();
     const auto items = PyTuple_Check(single)
