@@ -17,15 +17,19 @@ Fence::Fence(const Device& device, void* queue, uint64_t queue_id, std::string w
   check_device(device, space_.event_record(space_.state, queue, &event_));
 }
 
-std::optional<Error> Fence::wait() {
-  std::call_once(waited_, [&] {
-    try {
-      check_device(device_, space_.event_wait(space_.state, event_));
-    } catch (const Error& error) {
-      failure_ = Error(error.code(), text(work_, " failed on ", error.what()));
-    }
-  });
-  return failure_;
+Fence::~Fence() {
+  od_error_release(failure_);
+  space_.event_destroy(space_.state, event_);
+}
+
+bool Fence::wait() noexcept {
+  std::call_once(waited_, [&] { failure_ = space_.event_wait(space_.state, event_); });
+  return failure_ == nullptr;
+}
+
+void Fence::throw_failure() const {
+  fail(od_error_code(failure_), work_, " failed on ", device_.name, ": ",
+       od_error_message(failure_));
 }
 
 Queue::Queue(const Device& device, uint64_t id, void* native)
@@ -34,9 +38,7 @@ Queue::Queue(const Device& device, uint64_t id, void* native)
 }
 
 Queue::~Queue() {
-  // Only a lack of memory for a failure's message throws here, and nobody is left to tell.
-  od_error_release(guard(od_get_api(), [&] { drain(); }));
-  in_flight_.clear();
+  drain();
   replays_.clear();
   space_.queue_destroy(space_.state, raw_);
 }
@@ -85,23 +87,33 @@ void Queue::end() {
   }
 }
 
-void Queue::retire_oldest() {
-  if (const FenceRef& fence = in_flight_.front().fence) {
-    std::optional<Error> failure = fence->wait();
-    if (!failure_) failure_ = std::move(failure);
+// Waits for all that is enqueued, without allocating. The caller has a failure to tell of already.
+void Queue::settle() noexcept {
+  void* event = nullptr;
+  if (od_error* error = space_.event_record(space_.state, raw_, &event)) {
+    return od_error_release(error);
+  }
+  od_error_release(space_.event_wait(space_.state, event));
+  space_.event_destroy(space_.state, event);
+}
+
+void Queue::retire_oldest() noexcept {
+  const FenceRef& fence = in_flight_.front().fence;
+  if (!fence) {
+    settle();  // the space may have had no event to give when the work failed
+  } else if (!fence->wait() && !first_failed_) {
+    first_failed_ = fence;
   }
   in_flight_.pop_front();
 }
 
-void Queue::drain() {
+void Queue::drain() noexcept {
   while (!in_flight_.empty()) retire_oldest();
 }
 
 void Queue::finish() {
   drain();
-  if (const std::optional<Error> failure = std::exchange(failure_, std::nullopt)) {
-    throw Error(*failure);
-  }
+  if (const FenceRef failed = std::exchange(first_failed_, nullptr)) failed->throw_failure();
 }
 
 void throw_if_write_failed(Storage& storage) {
@@ -109,9 +121,7 @@ void throw_if_write_failed(Storage& storage) {
   std::unique_lock lock(annex.mutex);
   const FenceRef write = annex.last_write;
   lock.unlock();
-  if (const std::optional<Error> failure = write ? write->wait() : std::nullopt) {
-    throw Error(*failure);
-  }
+  if (write && !write->wait()) write->throw_failure();
 }
 
 void wait_for(Storage& storage) {

@@ -14,13 +14,15 @@ class Fence {
   Fence(const Device& device, void* queue, uint64_t queue_id, std::string work);
   Fence(const Fence&) = delete;
   Fence& operator=(const Fence&) = delete;
-  ~Fence() { space_.event_destroy(space_.state, event_); }
+  ~Fence();
 
   uint64_t queue_id() const { return queue_id_; }
   void* event() const { return event_; }
   bool has_passed() const { return space_.event_happened(space_.state, event_) != 0; }
-  // Blocks, and gives the work's failure, if any, each time that it is called.
-  std::optional<Error> wait();
+  // Blocks, and tells whether the work succeeded.
+  bool wait() noexcept;
+  // After a wait that said no.
+  [[noreturn]] void throw_failure() const;
 
  private:
   const Device& device_;
@@ -29,7 +31,7 @@ class Fence {
   std::string work_;
   void* event_ = nullptr;
   std::once_flag waited_;
-  std::optional<Error> failure_;
+  od_error* failure_ = nullptr;  // as the space gave it, so that waiting needs no memory
 };
 
 // One context's queue on one device. It keeps what its work uses alive until that is done.
@@ -59,15 +61,15 @@ class Queue {
     begin(std::move(work));
     try {
       enqueue(raw_);
+      end();
     } catch (...) {
-      end();  // part of it may be enqueued
+      settle();  // part of it may be enqueued, and no fence tells of that
       throw;
     }
-    end();
   }
 
   // Waits for everything. finish then throws the first failure since it last did.
-  void drain();
+  void drain() noexcept;
   void finish();
 
  private:
@@ -80,14 +82,15 @@ class Queue {
   void begin(Work work);
   void end();
   void follow(const FenceRef& fence);
-  void retire_oldest();
+  void retire_oldest() noexcept;
+  void settle() noexcept;
 
   const Device& device_;
   const od_space_def& space_;
   uint64_t id_;
   void* raw_ = nullptr;
   std::deque<InFlight> in_flight_;
-  std::optional<Error> failure_;
+  FenceRef first_failed_;
   Replays replays_;
 };
 
