@@ -1,6 +1,7 @@
 #include "core/allocator.hpp"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <bit>
 #include <cstdlib>
@@ -22,6 +23,13 @@ int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * u
 int64_t capacity_for(int64_t bytes) {
   const auto unit = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   return round_up(std::max<int64_t>(bytes, 1), std::max(unit, Allocator::kAlignment));
+}
+
+// A kernel that overcommits would map more than that, and kill the process as it fills the pages.
+bool exceeds_machine(int64_t bytes) {
+  struct sysinfo machine {};
+  return bytes >= kHugePage && sysinfo(&machine) == 0 &&
+         static_cast<uint64_t>(bytes) / machine.mem_unit > machine.totalram + machine.totalswap;
 }
 
 // Aligned to a huge page, since only aligned ranges can get one.
@@ -94,6 +102,9 @@ Allocation Allocator::obtain(const Device& device, int64_t capacity) const {
       registry::rethrow(api_, error, failure());
     }
     return allocation;
+  }
+  if (exceeds_machine(capacity)) {
+    fail(OD_OUT_OF_MEMORY, failure(), ": that is more than the machine has");
   }
   allocation.buffer =
       capacity >= kHugePage ? map_huge(capacity) : std::aligned_alloc(kAlignment, capacity);

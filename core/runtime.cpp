@@ -38,6 +38,8 @@ Runtime::Runtime(const od_runtime_options& options)
       ops_{&standard_.op("broadcast_to"), &standard_.op("cast"),  &standard_.op("concat"),
            &standard_.op("copy"),         &standard_.op("slice"), &standard_.op("slice_update")},
       allocator_(od_get_api()) {
+  registry::check_flags(options.flags, OD_RUNTIME_NO_ENVIRONMENT | OD_RUNTIME_NO_BUNDLED_PLUGINS,
+                        "the options");
   if (options_.warn == nullptr) options_.warn = warn_on_stderr;
   if (options.pool != nullptr) {
     host_pool_ = registry::read_sized(options.pool, "the thread pool");
@@ -94,6 +96,7 @@ void Runtime::install(const registry::Policy& policy, int threads) {
                                &counters_.dispatches});
   threads_ = threads;
   allocator_.set_limit(policy.cache_bytes);
+  memory_limit_.store(policy.limit_bytes, std::memory_order_relaxed);
   const std::lock_guard lock(dispatcher_mutex_);
   dispatcher_.swap(next);
   epoch_.fetch_add(1, std::memory_order_release);

@@ -50,6 +50,8 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
   const Device& cpu() const { return loader_.cpu(); }
   const CoreOperators& ops() const { return ops_; }
   Allocator& allocator() { return allocator_; }
+  // The policy's bound on the counter `bytes_in_use`.
+  int64_t memory_limit() const { return memory_limit_.load(std::memory_order_relaxed); }
   Counters& counters() { return counters_; }
   uint64_t next_id() { return ids_.fetch_add(1, std::memory_order_relaxed); }
 
@@ -67,6 +69,7 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
   Counters counters_;
   std::atomic<uint64_t> ids_{1};
   std::atomic<uint64_t> block_epoch_{0};
+  std::atomic<int64_t> memory_limit_{INT64_MAX};
   // Plugins come first: prepared kernels and cached buffers go back to them.
   registry::Loader loader_;
   registry::Catalog standard_;

@@ -9,6 +9,17 @@ namespace {
 // lock.
 constexpr int64_t kMostInline = 4096;
 
+// Out of line, so that small tensors pay nothing for it.
+[[gnu::noinline]] Allocation allocate_within_limit(Runtime& runtime, const Device& device,
+                                                   int64_t bytes) {
+  const int64_t in_use = runtime.counters().bytes_in_use.load(std::memory_order_relaxed);
+  if (const int64_t limit = runtime.memory_limit(); bytes > limit - in_use) {
+    fail(OD_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: ", in_use,
+         " are in use, and the policy has limit_megabytes = ", limit >> 20U);
+  }
+  return runtime.allocator().allocate(device, bytes);
+}
+
 }  // namespace
 
 Annex::Annex() = default;
@@ -36,7 +47,7 @@ StorageRef Storage::allocate(Runtime& runtime, const Device& device, int64_t byt
     storage->allocation_.buffer =
         behind + -reinterpret_cast<uintptr_t>(behind) % Allocator::kAlignment;
   } else {
-    storage->allocation_ = runtime.allocator().allocate(device, bytes);
+    storage->allocation_ = allocate_within_limit(runtime, device, bytes);
   }
   storage->bytes_ = bytes;
   count(runtime.counters().allocations);

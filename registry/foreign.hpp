@@ -31,6 +31,13 @@ std::span<T> given(T* array, int64_t count, const char* what) {
 
 inline std::string or_empty(const char* string) { return string != nullptr ? string : ""; }
 
+// A flag that was ignored here could never be given a meaning later.
+inline void check_flags(uint32_t flags, uint32_t known, const char* what) {
+  if ((flags & ~known) != 0) {
+    fail(OD_INVALID_ARGUMENT, "unknown flags in ", what, ": ", flags & ~known);
+  }
+}
+
 // A copy of a struct that may be from an earlier or a later ABI. Fields that it lacks are zero.
 template <class Struct>
 Struct read_sized(const Struct* foreign, const char* what) {
@@ -39,8 +46,13 @@ Struct read_sized(const Struct* foreign, const char* what) {
   Struct own{};
   if (size >= sizeof own) {
     own = *foreign;
-  } else {
+  } else if (size % alignof(Struct) == 0) {
     std::memcpy(&own, foreign, size);
+  } else {
+    refuse_argument("struct_size is wrong in ", what, "");
+  }
+  if constexpr (requires { own.reserved; }) {
+    if (own.reserved != 0) refuse_argument("`reserved` is not zero in ", what, "");
   }
   own.struct_size = sizeof own;
   return own;

@@ -12,6 +12,7 @@ inline constexpr int kMaxThreads = 1024;
 inline constexpr int kMaxDevices = 1024;
 inline constexpr int kMaxValueNesting = 64;
 inline constexpr int kMaxCallNesting = 256;
+inline constexpr size_t kMaxTraceNodes = 1U << 18U;
 inline constexpr size_t kMaxPolicyBytes = 1U << 20U;
 inline constexpr size_t kMaxPolicyKeyDepth = 16;
 inline constexpr size_t kMaxHeaderBytes = 16U << 20U;

@@ -58,6 +58,7 @@ struct Policy {
   Permission reorder = Permission::kAllow;
   int threads = 0;  // the pool's default
   int64_t cache_bytes = int64_t{1} << 30U;
+  int64_t limit_bytes = INT64_MAX;
   std::bitset<kPassNames.size()> disabled_passes;
   bool replay = false;
   std::vector<Rule> rules;

@@ -224,7 +224,10 @@ class Reader {
   }
 
   void read_memory(const toml::table& table) {
-    check_keys(table, "in [memory]", {"cache_megabytes"});
+    check_keys(table, "in [memory]", {"cache_megabytes", "limit_megabytes"});
+    if (const auto megabytes = integer(table, "limit_megabytes", 1, INT32_MAX)) {
+      policy_.limit_bytes = *megabytes << 20U;
+    }
     if (const auto megabytes = integer(table, "cache_megabytes", 0, INT32_MAX)) {
       policy_.cache_bytes = *megabytes << 20U;
     }

@@ -4,6 +4,7 @@
 
 #include "core/gradients/planned.hpp"
 #include "core/gradients/tape.hpp"
+#include "registry/limits.hpp"
 #include "registry/planner.hpp"
 
 namespace opdock::core {
@@ -170,6 +171,10 @@ bool Trace::record(const Operator& op, Inputs inputs, Attributes attributes, Out
       std::ranges::none_of(inputs, [&](Tensor* input) { return is_traced(*input); })) {
     return false;
   }
+  if (graph_.nodes.size() >= registry::kMaxTraceNodes) {
+    abandon(text("it makes more than ", registry::kMaxTraceNodes, " calls"));
+    return false;
+  }
   for (Tensor* input : inputs) node.inputs.push_back(edge_of(*input));
   for (const od_value& attribute : attributes)
     node.attributes.emplace_back(od_get_api(), attribute);
@@ -208,7 +213,8 @@ TensorRef Trace::to(Tensor& tensor, const Device* device, const char* layout) {
   Tensor* input = &tensor;
   const od_value attribute{"layout", OD_STRING, 0, {.string = layout}};
   TensorRef result;
-  record(*context_.runtime().ops().copy, {&input, 1}, {&attribute, 1}, {&result, 1});
+  if (!record(*context_.runtime().ops().copy, {&input, 1}, {&attribute, 1}, {&result, 1}))
+    return nullptr;
   graph_.nodes.back().wanted_layout = Layout::parse(layout, tensor.desc().rank());
   return result;
 }
@@ -282,7 +288,7 @@ std::vector<TensorRef> Trace::abandon(std::string cause) {
   if (is_strict_) fail(OD_UNSUPPORTED, "it cannot be traced, because ", cause_);
   context_.trace = nullptr;
   const size_t first_saved = std::ranges::count_if(placeholders_, std::not_fn(&Tensor::is_unique));
-  std::ranges::move(saved_, std::back_inserter(placeholders_));
+  placeholders_.insert(placeholders_.end(), saved_.begin(), saved_.end());
   saved_.clear();
   std::erase_if(placeholders_, [](const TensorRef& tensor) { return tensor->is_unique(); });
   EdgeIds kept = graph_.results;

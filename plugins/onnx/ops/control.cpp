@@ -6,6 +6,13 @@
 namespace opdock::onnx {
 namespace {
 
+// A few bytes of a model can ask for a loop that never ends.
+constexpr int64_t kMostTrips = int64_t{1} << 22U;
+
+void check_trips(int64_t trips) {
+  if (trips > kMostTrips) fail(OD_INVALID_ARGUMENT, "it takes more than ", kMostTrips, " trips");
+}
+
 Tensor tensor_of(const Datum& datum) {
   if (datum.sequence) fail(OD_WRONG_TYPE, "its graph gives a sequence where a tensor is needed");
   return datum.tensor ? datum.tensor : to_tensor(*datum.small);
@@ -72,10 +79,12 @@ Step loop_step(NodeReader& node, const char* /*op*/) {
       fail(OD_INVALID_ARGUMENT, "it has neither a trip count nor a condition, so it never ends");
     }
     const int64_t trips = io.has(0) ? io.integer(0) : INT64_MAX;
+    if (!io.has(1)) check_trips(trips);
     std::vector<Datum> carried{io.has(1) ? io.datum(1) : Datum{{}, Small{{1}, true, DType::kBool}}};
     for (size_t i = 0; i < states; ++i) carried.push_back(io.datum(2 + i));
     std::vector<std::vector<Tensor>> collected(body->outputs.size() - carried.size());
     for (int64_t step = 0; step < trips && (!io.has(1) || is_true(carried[0])); ++step) {
+      check_trips(step + 1);
       carried.insert(carried.begin(), Datum{{}, Small{{step}, true}});
       carried = body->run(std::move(carried), io);
       for (size_t i = 0; i < collected.size(); ++i) {
@@ -110,6 +119,7 @@ Step scan_step(NodeReader& node, const char* /*op*/) {
       return io.tensor(states + i).extent(axis_in(axes[i], io.tensor(states + i)));
     };
     const int64_t steps = length_of(0);
+    check_trips(steps);
     for (size_t i = 1; i < scanned; ++i) {
       if (length_of(i) == steps) continue;
       fail(OD_INVALID_ARGUMENT, "its inputs have ", steps, " and ", length_of(i), " steps");
