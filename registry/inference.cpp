@@ -127,6 +127,9 @@ void Inference::cast(int32_t index, od_dtype dtype) {
   if (index < 0 || index >= std::ssize(call_.inputs)) {
     fail(OD_FAILED, "the shape rule cast input ", index, ", which is not there");
   }
+  if (name_of(static_cast<DType>(dtype)) == "unknown") {
+    fail(OD_FAILED, "the shape rule cast input ", index, " to the unknown dtype ", dtype);
+  }
   for (size_t i = casts_.size(); i < call_.inputs.size(); ++i) {
     casts_.push_back(call_.inputs[i]->dtype());
   }

@@ -18,6 +18,8 @@ Answer::Answer(const od_api* api, const Kernel& kernel, LentSignature& signature
 
 void Answer::add_offer(const od_offer* foreign) {
   const od_offer offer = read_sized(foreign, "the offer");
+  check_flags(offer.flags, OD_OFFER_REAL_TIME | OD_OFFER_IN_PLACE | OD_OFFER_ALL_IN_PLACE,
+              "the offer");
   if (!(offer.cost_ns >= 0)) fail(OD_FAILED, "the offer's cost is negative or NaN");
   KernelOffer own{offer.cost_ns, offer.flags, offer.variant, layouts(offer.inputs, inputs_),
                   layouts(offer.outputs, outputs_)};

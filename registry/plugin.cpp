@@ -6,6 +6,9 @@
 namespace opdock::registry {
 namespace {
 
+constexpr uint32_t kOperatorFlags = OD_OP_VIEW | OD_OP_MOVES_DATA | OD_OP_EFFECTS | OD_OP_RANDOM |
+                                    OD_OP_ELEMENTWISE | OD_OP_NO_GRADIENT;
+
 bool is_simple_name(std::string_view name) {
   return !name.empty() &&
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos;
@@ -30,6 +33,7 @@ od_plugin_def Plugin::read_definition(const od_plugin_def* foreign) {
       definition.min_abi_version != 0 ? definition.min_abi_version : definition.abi_version;
   demand(needed <= OD_ABI_VERSION, "it needs ABI version ", needed,
          ", but this runtime has version ", OD_ABI_VERSION);
+  check_flags(definition.flags, OD_PLUGIN_FALLBACK, "the plugin's definition");
   demand(is_simple_name(or_empty(definition.name)), "its name \"", or_empty(definition.name),
          "\" must be lowercase letters, digits, '_' and '-'");
   demand(all_set(definition.create), "it has no create function");
@@ -65,6 +69,7 @@ void Plugin::add(const od_operator_def* foreign) {
   Operator& op = operators.emplace_back();
   static_cast<od_operator_def&>(op) = read_sized(foreign, "an operator's definition");
   op.name = keep_name(op.name, "an operator");
+  check_flags(op.flags, kOperatorFlags, op.name);
   op.summary = keep(or_empty(op.summary));
   op.version = std::max(op.version, 1U);
   demand(standard_ || std::strchr(op.name, '.') != nullptr, "operator \"", op.name,
@@ -84,10 +89,13 @@ void Plugin::add(const od_operator_def* foreign) {
 void Plugin::add_attribute(Operator& op, const od_attribute_def* foreign) {
   od_attribute_def attribute = read_sized(foreign, "an attribute's definition");
   attribute.name = keep_name(attribute.name, "an attribute");
+  check_flags(attribute.flags, OD_ATTRIBUTE_REQUIRED, attribute.name);
   const od_value fallback = attribute.fallback != nullptr ? *attribute.fallback : od_value{};
   demand(attribute.kind >= OD_FLAG && attribute.kind <= OD_INTS &&
              (fallback.kind == OD_NONE || fallback.kind == attribute.kind),
          "attribute \"", attribute.name, "\" of \"", op.name, "\" or its default has a wrong kind");
+  if (fallback.kind == OD_STRING) given(fallback.as.string, "an attribute's default");
+  if (fallback.kind == OD_INTS) given(fallback.as.integers, fallback.count, "a default's integers");
   od_value& kept =
       op.defaults.emplace_back(*LentValues(defaults_.emplace_back(api_, fallback)).data());
   kept.key = attribute.name;
@@ -109,6 +117,7 @@ void Plugin::add(const od_kernel_def* foreign) {
 void Plugin::add(const od_space_def* foreign) {
   od_space_def& space = spaces.emplace_back(read_sized(foreign, "a space's definition"));
   space.name = keep_name(space.name, "a space");
+  check_flags(space.flags, OD_DEVICE_HOST | OD_DEVICE_SHARED, space.name);
   demand(space.name != std::string_view(cpu_.space) && std::strchr(space.name, ':') == nullptr &&
              space.name == lowercase(space.name),
          "a space cannot be named \"", space.name, '"');

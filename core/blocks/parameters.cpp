@@ -104,6 +104,7 @@ void attach_parameters(Block& block, std::string_view path, od_grad_mode mode) {
 
 void set_parameters(Context& context, Block& block, const Value& map, uint32_t flags,
                     std::string_view source) {
+  registry::check_flags(flags, OD_ALLOW_MISSING | OD_ALLOW_EXTRA, "setting parameters");
   if (map.kind() != OD_MAP) {
     fail(OD_WRONG_TYPE, "the parameters must be a map, not ", Value::name_of_kind(map.kind()));
   }

@@ -1,5 +1,6 @@
 #include "core/blocks/ports.hpp"
 
+#include "registry/limits.hpp"
 #include "registry/spelling.hpp"
 
 namespace opdock::core {
@@ -8,8 +9,18 @@ Port Port::read(const od_port* foreign) {
   const od_port raw = registry::read_sized(foreign, "a port");
   Port port{given(raw.name, "a port's name")};
   if (raw.dtype != 0) port.dtype = static_cast<DType>(raw.dtype);
+  if (port.dtype && name_of(*port.dtype) == "unknown") {
+    fail(OD_WRONG_TYPE, "port \"", port.name, "\" has the unknown dtype ", raw.dtype);
+  }
+  if (raw.rank > registry::kMaxRank) {
+    fail(OD_INVALID_ARGUMENT, "port \"", port.name, "\" has rank ", raw.rank,
+         ", which is above the limit of ", registry::kMaxRank);
+  }
   if (raw.rank != OD_UNKNOWN) {
     const Ints extents = given(raw.shape, raw.rank, "a port's extents");
+    if (std::ranges::any_of(extents, [](int64_t extent) { return extent < OD_UNKNOWN; })) {
+      fail(OD_INVALID_ARGUMENT, "port \"", port.name, "\" has a negative extent in ", extents);
+    }
     port.shape.emplace(extents.begin(), extents.end());
   }
   return port;

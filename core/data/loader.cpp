@@ -105,9 +105,7 @@ Loader::Loader(Context& context, const od_loader_def& definition)
   if ((definition.arrays != nullptr) == (definition.fetch != nullptr)) {
     fail(OD_INVALID_ARGUMENT, "loader: give either arrays or a fetch function");
   }
-  if ((definition.flags & ~(OD_LOADER_SHUFFLE | OD_LOADER_DROP_LAST)) != 0) {
-    fail(OD_UNSUPPORTED, "loader: the flags ", definition.flags, " are unknown");
-  }
+  registry::check_flags(definition.flags, OD_LOADER_SHUFFLE | OD_LOADER_DROP_LAST, "the loader");
   check_range("batch_size", definition.batch_size, 1, INT32_MAX);
   check_range("workers", definition.workers, 0, registry::kMaxThreads);
   check_range("prefetch", definition.prefetch, 0, kMostPrefetch);

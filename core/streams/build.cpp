@@ -66,6 +66,7 @@ void plan_stages(Context& context, StreamModel& model, const StageGraphs& graph_
 
 std::shared_ptr<const StreamModel> stream_model(Context& context, Block& block,
                                                 const od_stream_def& definition) {
+  registry::check_flags(definition.flags, OD_STREAM_ANY_KERNEL, "the stream's definition");
   stop_tracing(context, "it makes a stream");
   if (&block.runtime() != &context.runtime())
     fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
