@@ -1,7 +1,6 @@
 // Activations, and dropout.
 #include "nn/layer.hpp"
 #include "opdock/cpp/movement.hpp"
-#include "opdock/cpp/reduce.hpp"
 
 namespace opdock::nn {
 namespace {
@@ -56,16 +55,9 @@ Block parametric_relu(const Options& options) {
   return layer(options, forward, {weight});
 }
 
-Block softmax_layer(const Options& options) {
-  return direct(options,
-                [axis = options.integer("dim", -1)](const Tensor& x) { return softmax(x, axis); });
-}
-
-Block log_softmax(const Options& options) {
-  return composed(options, [axis = options.integer("dim", -1)](const Tensor& x) {
-    Tensor y = x - max(x, axis, true);
-    y -= log(sum(exp(y), axis, true));
-    return y;
+Block softmax_layer(const Options& options, const char* op) {
+  return direct(options, [op, axes = Shape{options.integer("dim", -1)}](const Tensor& x) {
+    return call(op, {x}, {{"axes", axes}});
   });
 }
 
@@ -99,8 +91,10 @@ void add_activations(Registrar& registrar) {
   add_type(registrar, "LeakyReLU", {"negative_slope"}, leaky_relu);
   add_type(registrar, "ELU", {"alpha"}, elu);
   add_type(registrar, "PReLU", {"num_parameters", "init", "dtype"}, parametric_relu);
-  add_type(registrar, "Softmax", {"dim"}, softmax_layer);
-  add_type(registrar, "LogSoftmax", {"dim"}, log_softmax);
+  add_type(registrar, "Softmax", {"dim"},
+           [](const Options& options) { return softmax_layer(options, "softmax"); });
+  add_type(registrar, "LogSoftmax", {"dim"},
+           [](const Options& options) { return softmax_layer(options, "log_softmax"); });
   add_type(registrar, "Dropout", {"p"}, dropout);
 }
 

@@ -26,12 +26,6 @@ Block layer(const Options& options, Forward forward,
   return block;
 }
 
-Shape axes_from(int first, const Tensor& x) {
-  Shape axes;
-  for (int axis = first; axis < x.rank(); ++axis) axes.push_back(axis);
-  return axes;
-}
-
 int64_t channels_of(const Tensor& x) {
   if (x.rank() < 2) {
     fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
@@ -40,11 +34,15 @@ int64_t channels_of(const Tensor& x) {
   return x.extent(1);
 }
 
-Tensor per_channel(const Tensor& values, const Tensor& x) {
-  if (values.elements() != channels_of(x)) {
-    fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but axis 1 must be ",
-         values.elements(), ", the layer's channels");
+void check_channels(const Tensor& x, int64_t expected) {
+  if (channels_of(x) != expected && expected != OD_UNKNOWN) {
+    fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but axis 1 must be ", expected,
+         ", the layer's channels");
   }
+}
+
+Tensor per_channel(const Tensor& values, const Tensor& x) {
+  check_channels(x, values.elements());
   Shape shape(x.rank() - 1, 1);
   shape[0] = x.extent(1);
   return reshape(values, shape);

@@ -28,14 +28,6 @@ Tensor normalized(const std::vector<Tensor>& operands, const Shape& axes, double
   return call("layer_norm", operands, {{"axes", axes}, {"epsilon", epsilon}});
 }
 
-// For a layer whose parameters may not be there to say it.
-void check_channels(const Tensor& x, int64_t expected) {
-  if (channels_of(x) != expected && expected != OD_UNKNOWN) {
-    fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but axis 1 must be ", expected,
-         ", the layer's channels");
-  }
-}
-
 class BatchNorm {
  public:
   explicit BatchNorm(const Options& options)

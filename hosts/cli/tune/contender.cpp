@@ -1,27 +1,15 @@
 #include "cli/tune/contender.hpp"
 
-#include <cstring>
+#include <cmath>
 
 #include "cli/inputs.hpp"
 #include "cli/timing.hpp"
-#include "opdock/cpp/half.hpp"
 
 namespace opdock::cli::tune {
 namespace {
 
 // Long enough for a small model to get its caches back from the other contender.
 constexpr int64_t kTurnNs = 5'000'000;
-
-// On the host, since the policy might not allow a cast.
-double real_at(const Output& output, int64_t index) {
-  const auto load = [&](auto element) {
-    std::memcpy(&element, &output.bytes[index * sizeof element], sizeof element);
-    return element;
-  };
-  if (output.dtype == DType::kFloat16) return from_float16(load(uint16_t{}));
-  if (output.dtype == DType::kBFloat16) return from_bfloat16(load(uint16_t{}));
-  return output.dtype == DType::kFloat32 ? load(float{}) : load(double{});
-}
 
 bool is_close(const Output& got, const Output& expected) {
   if (got.dtype != expected.dtype || got.shape != expected.shape) return false;
@@ -67,11 +55,7 @@ std::vector<Output> Contender::outputs() const {
   const ContextScope scope(context_.api(), context_.get());
   scope.seed(0);
   std::vector<Output> outputs;
-  for (const Tensor& result : model_(inputs_)) {
-    outputs.push_back(
-        {result.dtype(), result.shape(), std::vector<std::byte>(result.desc().bytes())});
-    result.read(outputs.back().bytes);
-  }
+  for (const Tensor& result : model_(inputs_)) outputs.push_back(Output::of(result));
   return outputs;
 }
 

@@ -1,17 +1,14 @@
 // A model in a runtime of its own, so that two policies can take turns without planning again.
 #pragma once
 
+#include "cli/check/data.hpp"
 #include "cli/commands.hpp"
 #include "cli/model.hpp"
 
 namespace opdock::cli::tune {
 
-// One of the model's results, on the host.
-struct Output {
-  DType dtype;
-  Shape shape;
-  std::vector<std::byte> bytes;
-};
+// One of the model's results, on the host, since the policy might not allow a cast.
+using Output = checker::Array;
 
 // Floats may differ by rounding, relative to the largest that is expected; nothing else may.
 bool agree(const std::vector<Output>& got, const std::vector<Output>& expected);

@@ -155,7 +155,6 @@ struct OperatorObject {
   PyObject base;
   vectorcallfunc vectorcall;
   PyObject* name;
-  PyObject* doc;
   Callee callee;
 };
 
@@ -187,11 +186,10 @@ PyObject* update_method(PyObject* self, PyObject* const* arguments, Py_ssize_t c
 
 PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   return slot([&] {
-    static std::array<const char*, 3> names{"name", "doc", nullptr};
+    static std::array<const char*, 2> names{"name", nullptr};
     PyObject* name = nullptr;
-    PyObject* doc = Py_None;
-    if (PyArg_ParseTupleAndKeywords(arguments, keywords, "U|O", const_cast<char**>(names.data()),
-                                    &name, &doc) == 0 ||
+    if (PyArg_ParseTupleAndKeywords(arguments, keywords, "U", const_cast<char**>(names.data()),
+                                    &name) == 0 ||
         PyUnicode_AsUTF8(name) == nullptr) {
       throw nb::python_error();
     }
@@ -199,7 +197,6 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
     OperatorObject& op = own(self.ptr());
     op.vectorcall = vectorcall;
     op.name = Py_NewRef(name);
-    op.doc = Py_NewRef(doc);
     op.callee = {PyUnicode_AsUTF8(name)};
     return self;
   });
@@ -208,7 +205,6 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
 void deallocate(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   Py_XDECREF(own(self).name);
-  Py_XDECREF(own(self).doc);
   type->tp_free(self);
   Py_DECREF(type);
 }
@@ -218,15 +214,11 @@ PyObject* represent(PyObject* self) {
 }
 
 PyObject* documentation(PyObject* self, void* /*closure*/) {
-  return slot([&] {
-    const OperatorObject& op = own(self);
-    return op.doc != Py_None ? nb::borrow(op.doc)
-                             : from_package("_catalog", "_describe")(nb::handle(op.name));
-  });
+  return slot([&] { return from_package("_catalog", "_describe")(nb::handle(own(self).name)); });
 }
 
 PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
-  return Py_BuildValue("O(OO)", Py_TYPE(self), own(self).name, own(self).doc);
+  return Py_BuildValue("O(O)", Py_TYPE(self), own(self).name);
 }
 
 template <class Function>

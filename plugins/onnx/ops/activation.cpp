@@ -1,4 +1,4 @@
-// Activations, and other functions of one float that no standard operator computes alone.
+// Activations, and other functions of one float that take attributes or several steps.
 #include "onnx/ops/parts.hpp"
 
 namespace opdock::onnx {
@@ -117,6 +117,16 @@ Step hardmax_step(NodeReader& node, const char* /*op*/) {
     for (const int64_t i : axes) covered[i] = x.extent(static_cast<int>(i));
     const Tensor places = reshape(counting(x, element_count(covered)), covered);
     io.give(cast(equal(places, argmax(x, axes, true)), x.dtype()));
+  };
+}
+
+Step gelu_step(NodeReader& node, const char* op) {
+  const char* approximate = node.choice("approximate", {"none", "tanh"}) == 0 ? "none" : "tanh";
+  return [op, approximate](NodeCall& io) {
+    floats_of(io, 0);
+    Tensor x = io.take(0);
+    update(x, op, {}, {{"approximate", approximate}});
+    io.give(std::move(x));
   };
 }
 

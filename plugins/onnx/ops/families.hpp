@@ -1,14 +1,18 @@
 // What the table's rows name, by the file that defines it.
 #pragma once
 
+#include "common/steps.hpp"
 #include "onnx/ops/table.hpp"
 #include "opdock/opdock.hpp"
 
 namespace opdock::onnx {
 
+using common::axes_from;
+using common::widened;
+
 // activation.cpp
 MakeStep elu_step, selu_step, celu_step, hard_sigmoid_step, hard_swish_step, swish_step;
-MakeStep thresholded_relu_step, shrink_step, formula_step, hardmax_step;
+MakeStep thresholded_relu_step, shrink_step, formula_step, hardmax_step, gelu_step;
 
 // attention.cpp
 MakeStep attention_step, rotary_embedding_step, tensor_scatter_step;
@@ -48,7 +52,7 @@ MakeStep concat_step, split_step, slice_step, gather_step, pad_step;
 // norm.cpp
 MakeStep batch_norm_step, lrn_step, softmax_step, log_softmax_step;
 MakeStep layer_norm_step, rms_norm_step, instance_norm_step, group_norm_step, lp_norm_step;
-MakeStep mean_variance_norm_step, gelu_step;
+MakeStep mean_variance_norm_step;
 
 // patterns.cpp
 MakeStep range_step, tile_step, trilu_step, eye_like_step, depth_to_space_step;
@@ -101,13 +105,6 @@ inline int axis_in(int64_t axis, const Tensor& x) {
     fail(OD_OUT_OF_RANGE, "shape ", x.shape(), " has no axis ", axis);
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-// The axes from `first` on.
-inline Shape axes_from(int first, const Tensor& x) {
-  Shape axes(std::max(x.rank() - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
 }
 
 }  // namespace opdock::onnx

@@ -1,5 +1,5 @@
-// Normalizations, and Gelu.
-#include "onnx/ops/families.hpp"
+// Normalizations.
+#include "onnx/ops/parts.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -32,13 +32,6 @@ DType stash_type_of(NodeReader& node) {
                                                                               : DType::kFloat32;
 }
 
-const Tensor& floats(NodeCall& io) {
-  if (!is_float(io.tensor(0).dtype())) {
-    fail(OD_WRONG_TYPE, "it takes floats, not ", name_of(io.tensor(0).dtype()));
-  }
-  return io.tensor(0);
-}
-
 Tensor at_least(DType dtype, const Tensor& x) {
   return size_of(x.dtype()) < size_of(dtype) ? cast(x, dtype) : x;
 }
@@ -65,7 +58,7 @@ Shape channel_shape(const Tensor& x) {
 Step layer_norm_step(NodeReader& node, const char* op) {
   return [op, axis = node.integer("axis").value_or(-1), epsilon = epsilon_of(node),
           stash = stash_type_of(node)](NodeCall& io) {
-    const Tensor& x = floats(io);
+    const Tensor& x = floats_of(io, 0);
     const Shape axes = axes_from(axis_in(axis, x), x);
     std::vector<Tensor> operands{stash == DType::kFloat64 ? cast(x, stash) : x, io.tensor(1)};
     if (io.has(2)) operands.push_back(io.tensor(2));
@@ -81,7 +74,7 @@ Step layer_norm_step(NodeReader& node, const char* op) {
 Step rms_norm_step(NodeReader& node, const char* /*op*/) {
   return [axis = node.integer("axis").value_or(-1), epsilon = epsilon_of(node),
           stash = stash_type_of(node)](NodeCall& io) {
-    const Tensor x = at_least(stash, floats(io));
+    const Tensor x = at_least(stash, floats_of(io, 0));
     const Tensor y = x / sqrt(mean(x * x, axes_from(axis_in(axis, x), x), true) + epsilon);
     io.give(cast(y, io.tensor(1).dtype()) * io.tensor(1));
   };
@@ -89,7 +82,7 @@ Step rms_norm_step(NodeReader& node, const char* /*op*/) {
 
 Step instance_norm_step(NodeReader& node, const char* op) {
   return [op, epsilon = epsilon_of(node)](NodeCall& io) {
-    const Tensor& x = floats(io);
+    const Tensor& x = floats_of(io, 0);
     const Shape channels = channel_shape(x);
     const Shape axes = axes_from(2, x);
     io.give(call(op, {x, shaped(io, 1, channels), shaped(io, 2, channels)},
@@ -104,7 +97,7 @@ Step group_norm_step(NodeReader& node, const char* op) {
     fail(OD_BAD_FILE, "attribute \"num_groups\" is ", groups, ", but must be positive");
   return [op, groups, by_channel = node.opset() >= 21, epsilon = epsilon_of(node),
           stash = stash_type_of(node)](NodeCall& io) {
-    const Tensor& x = floats(io);
+    const Tensor& x = floats_of(io, 0);
     Shape factors = channel_shape(x);
     if (x.extent(1) % groups != 0) {
       fail(OD_INVALID_ARGUMENT, "the ", x.extent(1), " channels do not divide into ", groups,
@@ -129,7 +122,7 @@ Step lp_norm_step(NodeReader& node, const char* /*op*/) {
   const int64_t p = node.integer("p").value_or(2);
   if (p != 1 && p != 2) fail(OD_BAD_FILE, "attribute \"p\" is ", p, ", but must be 1 or 2");
   return [p, axis = node.integer("axis").value_or(-1)](NodeCall& io) {
-    const Tensor x = at_least(DType::kFloat32, floats(io));
+    const Tensor x = widened(floats_of(io, 0));
     const Tensor length = p == 1 ? sum(abs(x), axis, true) : sqrt(sum(x * x, axis, true));
     io.give(cast(x / where(equal(length, 0), 1, length), io.tensor(0).dtype()));
   };
@@ -137,20 +130,10 @@ Step lp_norm_step(NodeReader& node, const char* /*op*/) {
 
 Step mean_variance_norm_step(NodeReader& node, const char* /*op*/) {
   return [axes = node.integers("axes").value_or(Shape{0, 2, 3})](NodeCall& io) {
-    Tensor y = at_least(DType::kFloat32, floats(io));
+    Tensor y = widened(floats_of(io, 0));
     y -= mean(y, axes, true);
     y /= sqrt(mean(y * y, axes, true)) + 1e-9;
     io.give(cast(y, io.tensor(0).dtype()));
-  };
-}
-
-Step gelu_step(NodeReader& node, const char* op) {
-  const char* approximate = node.choice("approximate", {"none", "tanh"}) == 0 ? "none" : "tanh";
-  return [op, approximate](NodeCall& io) {
-    floats(io);
-    Tensor x = io.take(0);
-    update(x, op, {}, {{"approximate", approximate}});
-    io.give(std::move(x));
   };
 }
 
@@ -158,7 +141,7 @@ Step batch_norm_step(NodeReader& node, const char* /*op*/) {
   node.insist("spatial", 1);
   node.insist("training_mode", 0);
   node.accept("momentum", AttributeType::kFloat);  // only training uses it
-  const Coefficient epsilon(node.real("epsilon").value_or(1e-5F));
+  const Coefficient epsilon(epsilon_of(node));
   // Statistics that are parameters cannot be merged at load, because a host may set them.
   std::optional<Affine> known;
   if (node.constant(1) && node.constant(2) && node.constant(3) && node.constant(4)) {
@@ -210,11 +193,7 @@ Step softmax_step(NodeReader& node, const char* /*op*/) {
 
 Step log_softmax_step(NodeReader& node, const char* /*op*/) {
   return [axes_of = softmax_axes(node)](NodeCall& io) {
-    Tensor x = io.take(0);
-    const Shape axes = axes_of(x);
-    x -= max(x, axes, true);
-    x -= log(sum(exp(x), axes, true));
-    io.give(std::move(x));
+    io.give(log_softmax(io.tensor(0), axes_of(io.tensor(0))));
   };
 }
 

@@ -7,11 +7,6 @@
 
 namespace opdock::onnx {
 
-// In at least float32, so that a 16-bit result is rounded once.
-inline Tensor widened(const Tensor& x) {
-  return cast(x, x.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32);
-}
-
 inline const Tensor& floats_of(const NodeCall& io, size_t input) {
   const Tensor& x = io.tensor(input);
   if (!is_float(x.dtype())) {

@@ -1,0 +1,65 @@
+// The calls of the standard operators, by the file that lists them, and what those files share.
+#pragma once
+
+#include "cli/check/cases.hpp"
+
+namespace opdock::cli::checker {
+
+using Calls = std::vector<Call>;
+
+// 19 channels leave a ragged last block of 4, 8 or 16.
+inline Shape ragged() { return {2, 19, 3, 5}; }
+inline Shape large() { return {2, 37, 31, 33}; }
+
+// "3x4 4x5" gives two inputs. "()" has rank 0.
+inline Call call(std::string name, std::string_view shapes, std::vector<Value> attributes = {},
+                 int64_t terms = 1) {
+  Call made{std::move(name), {{}}, std::move(attributes), terms};
+  bool in_number = false;
+  for (const char c : shapes) {
+    const bool is_digit = c >= '0' && c <= '9';
+    Shape& shape = made.inputs.back().shape;
+    if (is_digit && !in_number) shape.push_back(0);
+    if (is_digit) shape.back() = shape.back() * 10 + (c - '0');
+    if (c == ' ') made.inputs.emplace_back();
+    in_number = is_digit;
+  }
+  return made;
+}
+
+inline Value ints(const char* name, const Shape& values) { return named(name, values); }
+
+// elementwise.cpp
+Calls elementwise(size_t arity, const std::vector<Value>& attributes = {});
+Calls casts();
+Calls selections();
+Calls shifts();
+Calls gelus();
+Calls updates(std::initializer_list<int> moment_counts, int64_t settings);
+
+// movement.cpp
+Calls copies();
+Calls slices(bool updates);
+Calls joins(bool stacks);
+Calls gathers();
+Calls scatters();
+Calls masks();
+Calls pads();
+
+// sums.cpp
+Calls lines(const std::vector<Value>& variant = {});
+Calls reductions(std::string_view op);
+Calls products();
+Calls cross_entropies(bool is_gradient);
+Calls norms(bool gradients);
+Calls layer_norms();
+Calls recurrences(bool is_lstm);
+
+// windows.cpp
+Calls convolutions(bool transposed);
+Calls pools(bool averages);
+Calls weight_gradients();
+Calls pool_gradients(bool averages);
+Calls resizes();
+
+}  // namespace opdock::cli::checker
