@@ -26,7 +26,7 @@ struct Arguments {
   std::vector<std::string> states;     // IN=OUT
   int64_t frames = 0;
   bool primes = false;
-  bool any_kernel = false;
+  bool waives_real_time = false;
 };
 
 Value plugins_report(const Runtime& runtime, const Arguments& arguments);

@@ -124,7 +124,7 @@ class CommandLine {
               "An input, and the output that replaces it");
     stream.add_flag("--prime", arguments_.primes,
                     "Start after silence, so that n frames in give n out");
-    stream.add_flag("--any-kernel", arguments_.any_kernel,
+    stream.add_flag("--no-real-time", arguments_.waives_real_time,
                     "Accept kernels that are not safe for real time");
     add_output_dir(stream);
   }

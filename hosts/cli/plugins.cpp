@@ -20,7 +20,7 @@ std::string contents_of(const Value& plugin) {
                          plugin["fallback"].flag() ? ", as a fallback" : ""));
   }
   for (std::string kind :
-       {"operators", "spaces", "pools", "block_types", "formats", "extensions"}) {
+       {"operators", "spaces", "pools", "block_types", "formats", "fusers", "extensions"}) {
     std::vector<std::string> names;
     for (const Value& name : plugin[kind].items()) names.push_back(name.string());
     std::ranges::replace(kind, '_', ' ');

@@ -109,7 +109,7 @@ class StreamJob {
       shape[signal.axis] = share(signal, arguments_.frames);
       examples.push_back(named(signal.name, zeros(shape, signal.whole.dtype())));
     }
-    Stream stream(model_.block(), examples, {axes_, state_, !arguments_.any_kernel});
+    Stream stream(model_.block(), examples, {axes_, state_, !arguments_.waives_real_time});
     const Value report = stream.report();
     if (const int64_t granule = report["granule"].integer(); length() % granule != 0) {
       fail(OD_INVALID_ARGUMENT, "input \"", signals_[0].name, "\" has ", length(),

@@ -44,7 +44,7 @@ def test_cross_entropy_and_its_gradient(way, shape, axis, reduction, dtype, erro
     x = od.array(logits)
     x.attach_grad()
     with od.record():
-        loss = od.cross_entropy(x, labels, reduction, axis)
+        loss = od.cross_entropy(x, labels, reduction=reduction, axis=axis)
     exact = logits.astype("f8")
     expected = REDUCE[reduction](losses_of(exact, labels, classes))
     assert loss.numpy().dtype == dtype
@@ -61,7 +61,7 @@ def test_cross_entropy_and_its_gradient(way, shape, axis, reduction, dtype, erro
 
 def test_cross_entropy_is_stable_and_takes_masked_classes(way):
     logits = np.array([[1e4, -1e4, 0], [-np.inf, 3, 3], [np.nan, 0, 0]], "f4")
-    losses = od.cross_entropy(logits, np.array([1, 2, 1], "u1"), "none")
+    losses = od.cross_entropy(logits, np.array([1, 2, 1], "u1"), reduction="none")
     np.testing.assert_allclose(losses.numpy(), [2e4, np.log(2), np.nan], rtol=1e-6)
 
 
@@ -70,7 +70,9 @@ def test_cross_entropy_takes_blocked_logits_views_and_no_samples(way):
     blocked = od.array(logits).to(layout="nChw8c")[..., ::2]
     loss = od.cross_entropy(blocked, od.array(labels)[..., ::2])
     assert float(loss) == pytest.approx(losses_of(logits, labels, 1)[..., ::2].mean())
-    assert float(od.cross_entropy(od.zeros((0, 3)), od.zeros(0, dtype="int64"), "sum")) == 0
+    assert (
+        float(od.cross_entropy(od.zeros((0, 3)), od.zeros(0, dtype="int64"), reduction="sum")) == 0
+    )
 
 
 def test_cross_entropy_is_one_kernel_each_way():
@@ -104,7 +106,7 @@ def test_misfitting_operands_are_named():
     with pytest.raises(ValueError, match=r"labels have shape \(2, 1\).* need \(2,?\)"):
         od.cross_entropy(od.zeros((2, 3)), [[0], [1]])
     with pytest.raises(ValueError, match='"avg" is not mean, sum or none'):
-        od.cross_entropy(od.zeros((2, 3)), [0, 1], "avg")
+        od.cross_entropy(od.zeros((2, 3)), [0, 1], reduction="avg")
     with pytest.raises(ValueError, match=r"target has shape \(4,?\).*prediction's, \(4, 1\)"):
         od.squared_error(od.zeros((4, 1)), od.zeros(4))
     with pytest.raises(ValueError, match="a vector of lr, weight_decay, momentum and nesterov"):
@@ -118,7 +120,7 @@ def test_squared_error_and_both_gradients(reduction):
     prediction.attach_grad()
     target.attach_grad()
     with od.record():
-        loss = od.squared_error(prediction, target, reduction)
+        loss = od.squared_error(prediction, target, reduction=reduction)
     np.testing.assert_allclose(loss.numpy(), REDUCE[reduction]((a - b) ** 2))
     loss.backward()
     expected = 2 * (a - b) / (a.size if reduction == "mean" else 1)

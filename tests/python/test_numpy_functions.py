@@ -180,7 +180,8 @@ def test_scatter_is_numpys_at(data):
     expected = x.copy()
     ufuncs[reduction].at(expected, (slice(None),) * axis + (indices,), updates)
     assert_same(
-        run(data, lambda *t: od.scatter(*t, axis, reduction), x, indices, updates), expected
+        run(data, lambda *t: od.scatter(*t, axis, reduction=reduction), x, indices, updates),
+        expected,
     )
 
 

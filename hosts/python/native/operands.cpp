@@ -174,7 +174,6 @@ void add_operands(nb::module_& module) {
     return owned_tensor(object, like ? like->get() : nullptr);
   };
   module.def("as_tensor", convert, nb::arg("data").none(), nb::arg("like").none() = nb::none());
-  module.attr("scalar") = module.attr("as_tensor");
 }
 
 }  // namespace opdock::python

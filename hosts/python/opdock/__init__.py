@@ -7,6 +7,8 @@ from opdock import (
 from opdock import nn as nn
 from opdock import random as random
 from opdock._block import Block as Block
+from opdock._block import Hook as Hook
+from opdock._block import Port as Port
 from opdock._catalog import Model as Model
 from opdock._catalog import PluginBlock as PluginBlock
 from opdock._catalog import blocks as blocks
@@ -29,8 +31,9 @@ from opdock._creation import zeros_like as zeros_like
 from opdock._data import ArrayDataset as ArrayDataset
 from opdock._data import DataLoader as DataLoader
 from opdock._dtypes import DType as DType
+from opdock._dtypes import DTypeLike as DTypeLike
 from opdock._dtypes import bfloat16 as bfloat16
-from opdock._dtypes import bool_
+from opdock._dtypes import bool_ as bool_
 from opdock._dtypes import float16 as float16
 from opdock._dtypes import float32 as float32
 from opdock._dtypes import float64 as float64
@@ -114,6 +117,7 @@ from opdock._elementwise import tan as tan
 from opdock._elementwise import tanh as tanh
 from opdock._elementwise import trunc as trunc
 from opdock._elementwise import where as where
+from opdock._exchange import TensorLike as TensorLike
 from opdock._exchange import array as array
 from opdock._exchange import from_dlpack as from_dlpack
 from opdock._files import load_tensors as load_tensors

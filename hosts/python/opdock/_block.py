@@ -30,10 +30,15 @@ class Port(NamedTuple):
     shape: tuple[int | None, ...] | None
 
 
-class Hook(NamedTuple):
+class Hook:
     """What `Block.add_hook` gives. In a `with` statement, it is removed at the end."""
 
-    remove: Callable[[], None]
+    def __init__(self, remove: Callable[[], None]) -> None:
+        self._remove = remove
+
+    def remove(self) -> None:
+        """Takes the hook off its block, if it is still on."""
+        self._remove()
 
     def __enter__(self) -> Self:
         return self
@@ -128,7 +133,7 @@ class Block(_native.BlockBase):
             _native.StreamHandle(self, arguments, axis, dict(state or {}), bool(real_time))
         )
 
-    def summary(self, *args: Any, **kwargs: Any) -> str:
+    def summary(self, /, *args: Any, **kwargs: Any) -> str:
         """A table of the block and its descendants. With arguments, it shows what each gave."""
         return self._summary(args, kwargs)
 
@@ -270,24 +275,24 @@ class Block(_native.BlockBase):
             owner._parameter_names().add(name)
         owner.__forget(name, keep="" if value is None else "parameter")
 
-    def attach_grad(self, name: str = "", mode: GradMode = "replace") -> Self:
+    def attach_grad(self, path: str = "", mode: GradMode = "replace") -> Self:
         """Sets what backward does for a parameter, for all of a child's, or for all.
 
-        They start as "replace". One that is "never", such as a running mean, changes only by name.
+        They start as "replace". One that is "never", as a running mean is, changes only when named.
         """
-        self._attach(name, mode_code(mode))
+        self._attach(path, mode_code(mode))
         return self
 
-    def freeze(self, name: str = "") -> Self:
+    def freeze(self, path: str = "") -> Self:
         """Computes no gradient for a parameter, for any of a child's, or for any."""
-        return self.attach_grad(name, "none")
+        return self.attach_grad(path, "none")
 
     def defer_parameter(
         self, name: str, shape: Sequence[int | None] | None = None, dtype: DTypeLike | None = None
     ) -> None:
         """Declares a parameter whose shape `forward` will infer; see `parameter`."""
         extents = None if shape is None else [-1 if extent is None else extent for extent in shape]
-        self._defer_parameter(name, extents, 0 if dtype is None else as_dtype(dtype).code)
+        self._defer_parameter(name, extents, 0 if dtype is None else as_dtype(dtype)._code)
         self._parameter_names().add(name)
 
     def set_parameters(

@@ -32,7 +32,7 @@ def asarray(
 
 def zeros(shape: Ints, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of zeros."""
-    code = as_dtype(float32 if dtype is None else dtype).code
+    code = as_dtype(float32 if dtype is None else dtype)._code
     return _placed(_native.zeros(ints(shape), code), device)
 
 

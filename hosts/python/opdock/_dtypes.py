@@ -13,17 +13,21 @@ _BY_NAME: dict[str, DType] = {}
 
 @final
 class DType:
-    """The type of a tensor's elements. It equals its name and NumPy's dtype, and NumPy takes it."""
+    """The type of a tensor's elements. It equals its name and NumPy's dtype, and NumPy takes it.
 
-    __slots__ = ("code", "is_float", "is_integer", "itemsize", "name")
+    `DType(dtype)` gives the one for a name, or for anything that NumPy takes as a dtype.
+    """
 
-    def __init__(self, name: str, family: int, itemsize: int) -> None:
-        self.name = name
-        self.itemsize = itemsize
-        self.code = family | itemsize * 8 << 8 | 1 << 16
-        self.is_float = family in (_FLOAT, _BFLOAT)
-        self.is_integer = family in (_SIGNED, _UNSIGNED)
-        _BY_NAME.setdefault(name, self)
+    __slots__ = ("_code", "is_float", "is_integer", "itemsize", "name")
+
+    name: str
+    itemsize: int
+    is_float: bool
+    is_integer: bool
+    _code: int  # its od_dtype
+
+    def __new__(cls, dtype: DTypeLike, /) -> DType:
+        return as_dtype(dtype)
 
     @property
     def dtype(self) -> numpy.dtype[Any]:
@@ -34,9 +38,9 @@ class DType:
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, DType):
-            return other.code == self.code
+            return other is self
         try:
-            return as_dtype(other).code == self.code
+            return as_dtype(other) is self
         except TypeError:
             return False
 
@@ -50,30 +54,41 @@ class DType:
         return f"opdock.{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)
+        return DType, (self.name,)
 
 
 DTypeLike: TypeAlias = Union[DType, str, type, "numpy.dtype[Any]"]
 
-bool_ = DType("bool", _BOOL, 1)
-int8 = DType("int8", _SIGNED, 1)
-int16 = DType("int16", _SIGNED, 2)
-int32 = DType("int32", _SIGNED, 4)
-int64 = DType("int64", _SIGNED, 8)
-uint8 = DType("uint8", _UNSIGNED, 1)
-uint16 = DType("uint16", _UNSIGNED, 2)
-uint32 = DType("uint32", _UNSIGNED, 4)
-uint64 = DType("uint64", _UNSIGNED, 8)
-float16 = DType("float16", _FLOAT, 2)
-bfloat16 = DType("bfloat16", _BFLOAT, 2)
-float32 = DType("float32", _FLOAT, 4)
-float64 = DType("float64", _FLOAT, 8)
+
+def _define(name: str, family: int, itemsize: int) -> DType:
+    dtype = _BY_NAME[name] = object.__new__(DType)
+    dtype.name = name
+    dtype.itemsize = itemsize
+    dtype.is_float = family in (_FLOAT, _BFLOAT)
+    dtype.is_integer = family in (_SIGNED, _UNSIGNED)
+    dtype._code = family | itemsize * 8 << 8 | 1 << 16
+    return dtype
+
+
+bool_ = _define("bool", _BOOL, 1)
+int8 = _define("int8", _SIGNED, 1)
+int16 = _define("int16", _SIGNED, 2)
+int32 = _define("int32", _SIGNED, 4)
+int64 = _define("int64", _SIGNED, 8)
+uint8 = _define("uint8", _UNSIGNED, 1)
+uint16 = _define("uint16", _UNSIGNED, 2)
+uint32 = _define("uint32", _UNSIGNED, 4)
+uint64 = _define("uint64", _UNSIGNED, 8)
+float16 = _define("float16", _FLOAT, 2)
+bfloat16 = _define("bfloat16", _BFLOAT, 2)
+float32 = _define("float32", _FLOAT, 4)
+float64 = _define("float64", _FLOAT, 8)
 
 
 def as_dtype(dtype: object) -> DType:
     """The dtype for a name, or for anything that NumPy takes as one."""
     if isinstance(dtype, DType):
-        return _BY_NAME[dtype.name]
+        return dtype
     if isinstance(dtype, str) and dtype in _BY_NAME:
         return _BY_NAME[dtype]
     import numpy

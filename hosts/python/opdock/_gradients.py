@@ -39,7 +39,7 @@ class _Modes:
         _native.set_modes(*self._outer.pop())
 
 
-def record(training: bool = True) -> _Modes:
+def record(*, training: bool = True) -> _Modes:
     """Within `with record():`, this thread's calls are recorded for gradients.
 
     They are also in training mode, unless `training` is false.
@@ -77,7 +77,7 @@ def _seeds(outputs: Outputs, upstream: Any) -> tuple[list[Tensor], list[Tensor |
 
 
 @method("backward")
-def backward(outputs: Outputs, upstream: Any = None, keep_record: bool = False) -> None:
+def backward(outputs: Outputs, /, upstream: Any = None, *, keep_record: bool = False) -> None:
     """Gives `grad` to each attached tensor and parameter that the outputs follow from.
 
     `upstream` is the gradient of each output; None stands for ones. What the record saved is freed,
@@ -90,14 +90,14 @@ def backward(outputs: Outputs, upstream: Any = None, keep_record: bool = False) 
 
 @overload
 def grad(
-    outputs: Outputs, inputs: Tensor, upstream: Any = None, keep_record: bool = False
+    outputs: Outputs, inputs: Tensor, upstream: Any = None, *, keep_record: bool = False
 ) -> Tensor: ...
 @overload
 def grad(
-    outputs: Outputs, inputs: Sequence[Tensor], upstream: Any = None, keep_record: bool = False
+    outputs: Outputs, inputs: Sequence[Tensor], upstream: Any = None, *, keep_record: bool = False
 ) -> tuple[Tensor, ...]: ...
 def grad(
-    outputs: Outputs, inputs: Outputs, upstream: Any = None, keep_record: bool = False
+    outputs: Outputs, inputs: Outputs, upstream: Any = None, *, keep_record: bool = False
 ) -> Tensor | tuple[Tensor, ...]:
     """Computes just the gradients of `inputs`, and sets no `grad`. Otherwise as `backward`."""
     tensors, seeds = _seeds(outputs, upstream)

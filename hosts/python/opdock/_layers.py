@@ -23,6 +23,7 @@ def layer_norm(
     /,
     scale: TensorLike | None = None,
     bias: TensorLike | None = None,
+    *,
     axis: Ints = -1,
     epsilon: float = 1e-5,
 ) -> Tensor:
@@ -36,6 +37,7 @@ def resize(
     x: TensorLike,
     /,
     sizes: Ints,
+    *,
     axis: Ints | None = None,
     mode: Literal["nearest", "linear", "cubic"] = "nearest",
     coordinates: str = "half_pixel",

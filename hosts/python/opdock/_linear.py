@@ -40,6 +40,7 @@ def conv_transpose(
     stride: Ints = 1,
     padding: Ints = 0,
     output_padding: Ints = 0,
+    *,
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
@@ -63,6 +64,7 @@ def max_pool(
     window: Ints,
     stride: Ints | None = None,
     padding: Ints = 0,
+    *,
     dilation: Ints = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
@@ -77,6 +79,7 @@ def avg_pool(
     window: Ints,
     stride: Ints | None = None,
     padding: Ints = 0,
+    *,
     dilation: Ints = 1,
     ceil_mode: bool = False,
     count_padding: bool = False,

@@ -212,6 +212,7 @@ def scatter(
     updates: TensorLike,
     /,
     axis: int = 0,
+    *,
     reduction: Literal["none", "add", "multiply", "max", "min"] = "none",
 ) -> Tensor:
     """`x` with `updates` written, or combined by `reduction`, where `take` would read.

@@ -12,7 +12,7 @@ from opdock._native import Tensor
 
 def _rebuild(data: Any, dtype: DType, shape: tuple[int, ...], layout: str, device: str) -> Tensor:
     tensor = (
-        _native.from_bytes(data, dtype.code, shape) if data else _native.zeros(shape, dtype.code)
+        _native.from_bytes(data, dtype._code, shape) if data else _native.zeros(shape, dtype._code)
     )
     return _native.convert(tensor, device, layout)
 

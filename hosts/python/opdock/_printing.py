@@ -53,7 +53,7 @@ def to_repr(x: Tensor) -> str:
     if _is_traced(x) or _is_summarized(x) or (x.size == 0 and x.ndim > 1):
         parts.append(f"shape={x.shape}")
     parts.append(f"dtype={x.dtype.name}")
-    if x.layout != zeros((1,) * x.ndim, float32.code).layout:
+    if x.layout != zeros((1,) * x.ndim, float32._code).layout:
         parts.append(f"layout={x.layout!r}")
     if x.device != "cpu":
         parts.append(f"device={x.device!r}")

@@ -129,14 +129,14 @@ def min(
 
 
 def argmax(
-    x: TensorLike, /, axis: Axes = None, out: TensorLike | None = None, keepdims: bool = False
+    x: TensorLike, /, axis: Axes = None, out: TensorLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
     """The index of the first greatest element. Over several axes, as if they were flat."""
     return _argmax(x, axes=axis, keepdims=keepdims, out=out)
 
 
 def argmin(
-    x: TensorLike, /, axis: Axes = None, out: TensorLike | None = None, keepdims: bool = False
+    x: TensorLike, /, axis: Axes = None, out: TensorLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
     """The index of the first least element. Over several axes, as if they were flat."""
     return _argmin(x, axes=axis, keepdims=keepdims, out=out)
@@ -157,7 +157,7 @@ def all(
 
 
 def logsumexp(
-    x: TensorLike, /, axis: Axes = None, out: TensorLike | None = None, keepdims: bool = False
+    x: TensorLike, /, axis: Axes = None, *, out: TensorLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """`log(sum(exp(x)))` over some axes, without overflow."""
     return _logsumexp(x, axes=axis, keepdims=keepdims, out=out)

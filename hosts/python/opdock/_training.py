@@ -18,7 +18,11 @@ _squared_error = Operator("squared_error")
 
 
 def cross_entropy(
-    logits: TensorLike, labels: TensorLike, reduction: Reduction = "mean", axis: int | None = None
+    logits: TensorLike,
+    labels: TensorLike,
+    *,
+    reduction: Reduction = "mean",
+    axis: int | None = None,
 ) -> Tensor:
     """-log(softmax(logits)) at each sample's label, which is the index of a class.
 
@@ -28,7 +32,7 @@ def cross_entropy(
 
 
 def squared_error(
-    prediction: TensorLike, target: TensorLike, reduction: Reduction = "mean"
+    prediction: TensorLike, target: TensorLike, *, reduction: Reduction = "mean"
 ) -> Tensor:
     """(prediction - target) ** 2. Only the target may broadcast."""
     return _squared_error(prediction, target, reduction=reduction)

@@ -27,6 +27,14 @@ from opdock._block import Block
 from opdock._catalog import PluginBlock
 from opdock._dtypes import DTypeLike
 
+__all__ = [
+    "AvgPool", "BatchNorm", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d",
+    "ConvTranspose3d", "Dense", "Dropout", "ELU", "Embedding", "Flatten", "GELU", "GlobalAvgPool",
+    "GlobalMaxPool", "GroupNorm", "Hardsigmoid", "Hardswish", "Identity", "LayerNorm", "LeakyReLU",
+    "LogSoftmax", "MaxPool", "Mish", "PReLU", "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid",
+    "Softmax", "Softplus", "Tanh",
+]  # fmt: skip
+
 Sizes = int | Sequence[int]
 """One integer for all spatial axes, or one for each."""
 

@@ -21,6 +21,16 @@ from opdock._dtypes import bfloat16
 from opdock._exchange import array
 from opdock._native import Tensor
 
+__all__ = [
+    "Backend",
+    "PreparedModel",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 
