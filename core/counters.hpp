@@ -1,4 +1,4 @@
-// What a runtime counts; docs/reports.md says what each means.
+// What a runtime counts; docs/policy.md says what each means.
 #pragma once
 
 #include <atomic>

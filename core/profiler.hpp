@@ -1,4 +1,4 @@
-// The times of one context's kernels, transfers and block calls. docs/reports.md gives the formats.
+// The times of one context's kernels, transfers and block calls. docs/policy.md gives the formats.
 #pragma once
 
 #include <chrono>

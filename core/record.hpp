@@ -1,4 +1,4 @@
-// Telling a context's observer how a call ran. docs/reports.md gives the format.
+// Telling a context's observer how a call ran. docs/policy.md gives the format.
 #pragma once
 
 #include "core/context.hpp"

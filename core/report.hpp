@@ -1,4 +1,4 @@
-// A runtime's descriptions of itself. docs/reports.md gives their format.
+// A runtime's descriptions of itself. docs/policy.md gives their format.
 #pragma once
 
 #include "core/runtime.hpp"

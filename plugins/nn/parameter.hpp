@@ -14,7 +14,7 @@ struct Initializer {
   static Initializer constant(double value) { return {Kind::kConstant, value}; }
   // PyTorch's default for the weights and biases of dense and convolution layers.
   static Initializer linear() { return {Kind::kUniform, -1, 1, Fan::kIn}; }
-  // See docs/nn.md for the spellings.
+  // See docs/blocks.md for the spellings.
   static Initializer read(const Options& options, std::string_view name, Initializer fallback);
 
   Kind kind;

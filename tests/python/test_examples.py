@@ -15,7 +15,6 @@ SAMPLES = ("ring", "identity", "mixed", "broadcast", "stack")
 PAGES = (
     "README.md",
     "docs/python.md",
-    "docs/from-pytorch.md",
     "docs/training.md",
     "docs/streams.md",
 )

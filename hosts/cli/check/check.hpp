@@ -1,4 +1,4 @@
-// opdock check: tests a plugin against `reference`. See docs/check.md.
+// opdock check: tests a plugin against `reference`. See docs/plugins.md.
 #pragma once
 
 #include "opdock/cpp/value.hpp"

@@ -74,7 +74,7 @@ std::vector<int64_t> offsets_of(const DescView& desc, bool padded = false);
 // the rank gives plain, and one that repeats elements changes `array` to match.
 Tensor lay_out(Array& array, const Form& form, const std::string& device);
 
-// How far a float may be from the right one; see docs/check.md.
+// How far a float may be from the right one; see docs/plugins.md.
 struct Tolerance {
   int64_t terms = 0;     // how many roundings add up in one result; 0 demands the exact value
   bool cancels = false;  // errors go with the largest result, not with each
