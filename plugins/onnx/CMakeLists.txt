@@ -5,8 +5,8 @@ if(NOT PROTOZERO_INCLUDE_DIR)
 endif()
 
 opdock_add_plugin(onnx
-  compile.cpp datum.cpp functions.cpp node_call.cpp node_reader.cpp order.cpp parameters.cpp
-  plugin.cpp program.cpp scope.cpp
+  compile.cpp datum.cpp folding.cpp functions.cpp node_call.cpp node_reader.cpp order.cpp
+  parameters.cpp plugin.cpp program.cpp scope.cpp
   file/mapped_file.cpp file/model.cpp file/weights.cpp
   ops/activation.cpp ops/attention.cpp ops/control.cpp ops/einsum.cpp ops/indexing.cpp
   ops/detection.cpp ops/pool.cpp

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "onnx/errors.hpp"
+#include "onnx/folding.hpp"
 #include "onnx/functions.hpp"
 #include "onnx/ops/table.hpp"
 #include "onnx/order.hpp"
@@ -13,8 +14,6 @@ namespace {
 
 // Of graphs and calls of functions together. Each level takes stack.
 constexpr int kDeepestNesting = 64;
-// Functions that each call the next twice would make a small file unfold without end.
-constexpr int64_t kMostInlinedNodes = 1 << 20;
 
 Port port_of(const ValueInfo& info) {
   if (info.name.empty()) fail(OD_BAD_FILE, "it has no name");
@@ -57,13 +56,6 @@ void mark_last_uses(Program& program) {
   }
   std::ranges::reverse(needed);
   program.instructions = std::move(needed);
-}
-
-// Noise differs from call to call, and a loop might never end.
-bool may_fold(const Node& node) {
-  return !node.type.starts_with("Random") &&
-         std::ranges::all_of(node.attributes,
-                             [](const NodeAttribute& given) { return given.graphs.empty(); });
 }
 
 // Where nodes stand.
@@ -111,9 +103,6 @@ class Compiler {
     if (site.depth > kDeepestNesting) {
       fail(OD_BAD_FILE, "graphs and functions are nested more than ", kDeepestNesting, " deep");
     }
-    if (!calls_.empty() && (inlined_nodes_ += std::ssize(graph.nodes)) > kMostInlinedNodes) {
-      fail(OD_UNSUPPORTED, "functions unfold into more than ", kMostInlinedNodes, " nodes");
-    }
     for (const Node* node : running_order(graph)) add_node(*node, site);
   }
 
@@ -135,6 +124,8 @@ class Compiler {
 
   void add_node(const Node& node, const Site& site) {
     const auto place = [&] { return node.description(); };
+    if (!calls_.empty())
+      charge_inlining(weights_.allowance(), site.label.size() + site.description.size());
     const Mapping* mapping = find_mapping(node);
     std::vector<Source> outputs =
         mapping == nullptr
@@ -205,7 +196,7 @@ class Compiler {
     if (std::ranges::count(calls_, &function) > 0) {
       fail(OD_BAD_FILE, "function ", quote(function.name), " calls itself");
     }
-    const Graph body = body_for(function, node);
+    const Graph body = body_for(function, node, weights_.allowance());
     Scope scope(body, caller.scope.program(), weights_, nullptr);
     for (size_t i = 0; i < body.inputs.size(); ++i) {
       scope.define(body.inputs[i].name,
@@ -223,14 +214,9 @@ class Compiler {
     return results;
   }
 
-  static std::vector<Source> fold_or_emit(Instruction instruction, const Node& node,
-                                          const Site& site) {
-    const bool is_constant =
-        may_fold(node) && std::ranges::all_of(instruction.inputs, [](const Source& input) {
-          return input.slot == kNoSlot;
-        });
+  std::vector<Source> fold_or_emit(Instruction instruction, const Node& node, const Site& site) {
     try {
-      if (is_constant) return fold(instruction);
+      if (may_fold(node.type, instruction.inputs, weights_.allowance())) return fold(instruction);
     } catch (const Error&) {
       if (!site.may_not_run) throw;  // otherwise it fails again if a call gets to it
     }
@@ -257,7 +243,6 @@ class Compiler {
   const Functions& functions_;
   const Weights& weights_;
   std::vector<const Function*> calls_;  // that are being inlined
-  int64_t inlined_nodes_ = 0;
 };
 
 }  // namespace

@@ -30,13 +30,28 @@ const NodeAttribute* referent(const NodeAttribute& use, const Function& function
   return given;
 }
 
-void substitute(Graph& graph, const Function& function, const Node& call) {
+// These are about what a copy takes once it is compiled, apart from tensors and nested graphs.
+size_t bytes_of(const NodeAttribute& attribute) {
+  return sizeof(attribute) + attribute.string.size() + std::span(attribute.integers).size_bytes() +
+         std::span(attribute.reals).size_bytes() + std::span(attribute.strings).size_bytes();
+}
+
+size_t bytes_of(const Node& node) {
+  return 512 + 2 * node.label().size() + 64 * (node.inputs.size() + node.outputs.size());
+}
+
+void substitute(Graph& graph, const Function& function, const Node& call, Allowance& allowance) {
+  charge_inlining(allowance,
+                  64 * (graph.inputs.size() + graph.outputs.size() + graph.initializers.size()));
   for (Node& node : graph.nodes) {
+    charge_inlining(allowance, bytes_of(node));
     std::vector<NodeAttribute> attributes;
     const auto add = [&](NodeAttribute& attribute) {
-      for (Graph& nested : attribute.graphs) substitute(nested, function, call);
+      charge_inlining(allowance, bytes_of(attribute));
+      for (Graph& nested : attribute.graphs) substitute(nested, function, call, allowance);
       if (attribute.reference.empty()) return attributes.push_back(std::move(attribute));
       if (const NodeAttribute* given = referent(attribute, function, call)) {
+        charge_inlining(allowance, bytes_of(*given));
         attributes.emplace_back(*given).name = attribute.name;
       }
     };
@@ -61,7 +76,13 @@ const Function* Functions::find(const Node& node) const {
   return found != by_name_.end() ? found->second : nullptr;
 }
 
-Graph body_for(const Function& function, const Node& call) {
+void charge_inlining(Allowance& allowance, size_t bytes) {
+  if (!allowance.take(Allowance::kInlining, static_cast<double>(bytes))) {
+    fail(OD_UNSUPPORTED, "functions unfold into more than ", Allowance::kWords);
+  }
+}
+
+Graph body_for(const Function& function, const Node& call, Allowance& allowance) {
   Graph body = function.body;
   if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
     fail(OD_BAD_FILE, "it has ", call.inputs.size(), " inputs and ", call.outputs.size(),
@@ -75,7 +96,7 @@ Graph body_for(const Function& function, const Node& call) {
       fail(OD_BAD_FILE, "attribute ", quote(given.name), " is given twice");
     }
   }
-  substitute(body, function, call);
+  substitute(body, function, call, allowance);
   return body;
 }
 

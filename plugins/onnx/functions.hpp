@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "onnx/file/allowance.hpp"
 #include "onnx/file/model.hpp"
 
 namespace opdock::onnx {
@@ -20,6 +21,9 @@ class Functions {
 };
 
 // Checks a call, and gives the function's graph with the call's attributes put in.
-Graph body_for(const Function& function, const Node& call);
+Graph body_for(const Function& function, const Node& call, Allowance& allowance);
+
+// Functions that each call the next twice would make a small file unfold without end.
+void charge_inlining(Allowance& allowance, size_t bytes);
 
 }  // namespace opdock::onnx

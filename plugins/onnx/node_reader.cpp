@@ -29,6 +29,13 @@ NodeReader::NodeReader(const Node& node, std::vector<Source>& inputs, int64_t op
       compile_graph_(compile_graph),
       read_(node.attributes.size()) {}
 
+const Tensor* NodeReader::constant(size_t input) const {
+  if (input >= inputs_.size() || !inputs_[input].constant) return nullptr;
+  const Tensor& tensor = inputs_[input].constant->tensor;
+  const double bytes = static_cast<double>(tensor.elements()) * sizeof(int64_t);
+  return weights_.allowance().take(Allowance::kFolding, bytes) ? &tensor : nullptr;
+}
+
 const NodeAttribute* NodeReader::find(std::string_view name, AttributeType type) {
   const NodeAttribute* found = nullptr;
   for (size_t i = 0; i < node_.attributes.size(); ++i) {

@@ -20,11 +20,8 @@ class NodeReader {
   int64_t opset() const { return opset_; }
   size_t input_count() const { return node_.inputs.size(); }
   size_t output_count() const { return node_.outputs.size(); }
-  // Null unless the input is known at load.
-  const Tensor* constant(size_t input) const {
-    return input < inputs_.size() && inputs_[input].constant ? &inputs_[input].constant->tensor
-                                                             : nullptr;
-  }
+  // Null unless the input is known at load, and loading can afford to work on it.
+  const Tensor* constant(size_t input) const;
 
   // Attributes: nothing if the node lacks it, and an error if it is of another type.
   std::optional<int64_t> integer(std::string_view name);

@@ -40,7 +40,8 @@ class Forward {
 
 Block load_model(const std::string& path) {
   const MappedFile file(path);
-  Compiled compiled = compile(parse_model(file.bytes()), Weights(path, file));
+  Allowance allowance;
+  Compiled compiled = compile(parse_model(file.bytes()), Weights(path, file, allowance));
   make_names_paths(compiled.parameters);
   Block block = Block::define("onnx", Forward(compiled), compiled.inputs, compiled.outputs);
   add_parameters(block, compiled.parameters);

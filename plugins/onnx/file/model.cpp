@@ -8,8 +8,39 @@ namespace {
 
 // Graphs nest through attributes, and each level takes stack.
 constexpr int kDeepestGraph = 32;
+constexpr size_t kLongestFile = INT32_MAX;  // as in protobuf
+constexpr int64_t kMostNodes = 1 << 20;
+// Two bytes of a file make a struct of two hundred, so its size alone is no bound.
+constexpr int64_t kMostParts = 1 << 22;
+// They are searched one by one.
+constexpr size_t kMostAttributes = 256;
 
-Graph parse_graph(std::string_view bytes, int depth);
+// What the file has held so far.
+class Tally {
+ public:
+  void add_node() {
+    if (++nodes_ > kMostNodes) fail(OD_UNSUPPORTED, "there are more than ", kMostNodes, " nodes");
+  }
+  void add_part() {
+    if (++parts_ > kMostParts) {
+      fail(OD_UNSUPPORTED, "there are more than ", kMostParts,
+           " attributes, initializers, inputs, outputs, graphs and functions");
+    }
+  }
+  // As the one after `earlier` others of a node or a function.
+  void add_attribute(size_t earlier) {
+    if (earlier >= kMostAttributes) {
+      fail(OD_UNSUPPORTED, "a node or function has more than ", kMostAttributes, " attributes");
+    }
+    add_part();
+  }
+
+ private:
+  int64_t nodes_ = 0;
+  int64_t parts_ = 0;
+};
+
+Graph parse_graph(std::string_view bytes, int depth, Tally& tally);
 
 std::string_view canonical_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
@@ -24,7 +55,7 @@ StoredTensor parse_tensor(std::string_view bytes) {
   return tensor;
 }
 
-NodeAttribute parse_attribute(std::string_view bytes, int depth) {
+NodeAttribute parse_attribute(std::string_view bytes, int depth, Tally& tally) {
   using Field = AttributeField;
   NodeAttribute attribute;
   Message message("attribute", bytes);
@@ -39,14 +70,15 @@ NodeAttribute parse_attribute(std::string_view bytes, int depth) {
     if (field == Field::kStrings) attribute.strings.push_back(message.bytes());
     if (field == Field::kTensor) attribute.tensor = parse_tensor(message.bytes());
     if (field == Field::kGraph || field == Field::kGraphs) {
-      attribute.graphs.push_back(parse_graph(message.bytes(), depth + 1));
+      attribute.graphs.push_back(parse_graph(message.bytes(), depth + 1, tally));
     }
     if (field == Field::kReference) attribute.reference = message.name();
   });
   return attribute;
 }
 
-Node parse_node(std::string_view bytes, int depth) {
+Node parse_node(std::string_view bytes, int depth, Tally& tally) {
+  tally.add_node();
   Node node;
   Message message("node", bytes);
   const auto read = [&] {
@@ -58,7 +90,8 @@ Node parse_node(std::string_view bytes, int depth) {
       if (field == NodeField::kDomain) node.domain = canonical_domain(message.name());
       if (field == NodeField::kOverload) node.overload = message.name();
       if (field == NodeField::kAttribute) {
-        node.attributes.push_back(parse_attribute(message.bytes(), depth));
+        tally.add_attribute(node.attributes.size());
+        node.attributes.push_back(parse_attribute(message.bytes(), depth, tally));
       }
     });
     if (node.type.empty()) fail(OD_BAD_FILE, "it names no operator");
@@ -110,7 +143,8 @@ ValueInfo parse_value_info(std::string_view bytes) {
   return info;
 }
 
-Graph parse_graph(std::string_view bytes, int depth) {
+Graph parse_graph(std::string_view bytes, int depth, Tally& tally) {
+  tally.add_part();
   if (depth > kDeepestGraph) {
     fail(OD_BAD_FILE, "graphs are nested more than ", kDeepestGraph, " deep");
   }
@@ -118,7 +152,9 @@ Graph parse_graph(std::string_view bytes, int depth) {
   Graph graph;
   Message message("graph", bytes);
   message.for_each([&](uint32_t field) {
-    if (field == Field::kNode) graph.nodes.push_back(parse_node(message.bytes(), depth));
+    if (field == Field::kNode) graph.nodes.push_back(parse_node(message.bytes(), depth, tally));
+    if (field == Field::kInitializer || field == Field::kInput || field == Field::kOutput)
+      tally.add_part();
     if (field == Field::kInitializer) graph.initializers.push_back(parse_tensor(message.bytes()));
     if (field == Field::kInput) graph.inputs.push_back(parse_value_info(message.bytes()));
     if (field == Field::kOutput) graph.outputs.push_back(parse_value_info(message.bytes()));
@@ -140,7 +176,8 @@ void parse_opset(std::string_view bytes, std::optional<int64_t>& opset) {
   if (domain.empty()) opset = std::max(version, opset.value_or(version));
 }
 
-Function parse_function(std::string_view bytes) {
+Function parse_function(std::string_view bytes, Tally& tally) {
+  tally.add_part();
   using Field = FunctionField;
   Function function;
   Graph& body = function.body;
@@ -150,11 +187,15 @@ Function parse_function(std::string_view bytes) {
     if (field == Field::kDomain) function.domain = canonical_domain(message.name());
     if (field == Field::kOverload) function.overload = message.name();
     if (field == Field::kOpset) parse_opset(message.bytes(), function.opset);
+    if (field == Field::kInput || field == Field::kOutput) tally.add_part();
+    if (field == Field::kAttribute || field == Field::kDefault)
+      tally.add_attribute(function.attributes.size() + function.defaults.size());
     if (field == Field::kAttribute) function.attributes.push_back(message.name());
-    if (field == Field::kDefault) function.defaults.push_back(parse_attribute(message.bytes(), 0));
+    if (field == Field::kDefault)
+      function.defaults.push_back(parse_attribute(message.bytes(), 0, tally));
     if (field == Field::kInput) body.inputs.emplace_back().name = message.name();
     if (field == Field::kOutput) body.outputs.emplace_back().name = message.name();
-    if (field == Field::kNode) body.nodes.push_back(parse_node(message.bytes(), 0));
+    if (field == Field::kNode) body.nodes.push_back(parse_node(message.bytes(), 0, tally));
   });
   return function;
 }
@@ -169,14 +210,23 @@ std::string Node::description() const {
 }
 
 Model parse_model(std::string_view bytes) {
+  if (bytes.size() > kLongestFile) {
+    fail(OD_UNSUPPORTED, "the file has more than ", kLongestFile,
+         " bytes; save the weights as external data");
+  }
+  if (bytes.starts_with("version https://git-lfs")) {
+    fail(OD_BAD_FILE, "it is a Git LFS pointer, not the model; run `git lfs pull`");
+  }
   Model model;
+  Tally tally;
   int graphs = 0;
   Message message("file", bytes);
   message.for_each([&](uint32_t field) {
     if (field == ModelField::kOpset) parse_opset(message.bytes(), model.opset);
-    if (field == ModelField::kFunction) model.functions.push_back(parse_function(message.bytes()));
+    if (field == ModelField::kFunction)
+      model.functions.push_back(parse_function(message.bytes(), tally));
     if (field == ModelField::kGraph) {
-      model.graph = parse_graph(message.bytes(), 0);
+      model.graph = parse_graph(message.bytes(), 0, tally);
       ++graphs;
     }
   });

@@ -99,6 +99,11 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
+Weights::Weights(const fs::path& model, const MappedFile& file, Allowance& allowance)
+    : model_(fs::absolute(model)), file_(file), allowance_(allowance) {
+  allowance_.add_file(file.bytes().size());
+}
+
 Tensor Weights::decode(const StoredTensor& stored) const {
   const TensorFields fields = parse_fields(stored.message);
   const DType dtype = dtype_for(fields.element_type);
@@ -114,13 +119,19 @@ Tensor Weights::decode(const StoredTensor& stored) const {
         std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
       fail(OD_BAD_FILE, "a bool is neither 0 nor 1");
     }
+    // Many tensors may name the same external bytes, and a function's are read at each call.
+    if (!allowance_.take(Allowance::kDecoding, static_cast<double>(bytes.size()))) {
+      fail(OD_UNSUPPORTED, "the tensors take more than ", Allowance::kWords);
+    }
     Tensor tensor = array(dtype, fields.shape, bytes.data());
     file_.release(stored.message);
     return tensor;
   };
   const auto from_file = [&] {
-    const MappedFile file(locate(fields.location));
+    const fs::path path = locate(fields.location);
+    const MappedFile file(path);
     const size_t size = file.bytes().size();
+    if (counted_files_.insert(path).second) allowance_.add_file(size);
     const uint64_t length = fields.length.value_or(*needed);
     if (fields.offset > size || length > size - fields.offset) {
       fail(OD_BAD_FILE, length, " bytes at offset ", fields.offset, " go past its end, at ", size);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
+#include "onnx/file/allowance.hpp"
 #include "onnx/file/mapped_file.hpp"
 #include "onnx/file/model.hpp"
 #include "opdock/cpp/tensor.hpp"
@@ -11,9 +13,10 @@ namespace opdock::onnx {
 
 class Weights {
  public:
-  // Borrows `file`.
-  Weights(const std::filesystem::path& model, const MappedFile& file)
-      : model_(std::filesystem::absolute(model)), file_(file) {}
+  // Borrows `file` and `allowance`, which grows with each file that is read.
+  Weights(const std::filesystem::path& model, const MappedFile& file, Allowance& allowance);
+
+  Allowance& allowance() const { return allowance_; }
 
   // Allocates the tensor only once the data that its shape claims is known to be there.
   Tensor decode(const StoredTensor& stored) const;
@@ -24,6 +27,8 @@ class Weights {
 
   std::filesystem::path model_;
   const MappedFile& file_;
+  Allowance& allowance_;
+  mutable std::set<std::filesystem::path> counted_files_;
 };
 
 }  // namespace opdock::onnx

@@ -144,8 +144,9 @@ Step batch_norm_step(NodeReader& node, const char* /*op*/) {
   const Coefficient epsilon(epsilon_of(node));
   // Statistics that are parameters cannot be merged at load, because a host may set them.
   std::optional<Affine> known;
-  if (node.constant(1) && node.constant(2) && node.constant(3) && node.constant(4)) {
-    known.emplace([&](size_t i) { return *node.constant(i); }, epsilon);
+  const std::array given{node.constant(1), node.constant(2), node.constant(3), node.constant(4)};
+  if (std::ranges::all_of(given, [](const Tensor* each) { return each && each->rank() == 1; })) {
+    known.emplace([&](size_t i) { return *given[i - 1]; }, epsilon);
   }
   return [epsilon, known](NodeCall& io) {
     Tensor x = io.take(0);

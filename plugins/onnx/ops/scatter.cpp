@@ -43,6 +43,7 @@ std::vector<Tensor> coordinates(const Tensor& x, const Tensor& indices, int64_t 
 struct Box {
   static std::optional<Box> of(const Tensor* indices) {
     if (indices == nullptr || indices->rank() == 0 || indices->elements() == 0) return std::nullopt;
+    if (indices->extent(-1) > Small::kLongest) return std::nullopt;  // no tensor has so many axes
     Box box;
     int next = 0;  // the axes of the indices before this one are accounted for
     const auto skip_single_axes = [&] {
