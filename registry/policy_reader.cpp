@@ -118,6 +118,7 @@ class Reader {
   std::string string(const toml::node& node, std::string_view key) const {
     std::string value = node.is_string() ? trimmed(node.as_string()->get()) : "";
     if (value.empty()) refuse(node, '"', key, "\" takes a string that is not empty");
+    if (value.find('\0') != std::string::npos) refuse(node, '"', key, "\" holds a zero byte");
     return value;
   }
 
@@ -134,10 +135,20 @@ class Reader {
     return values;
   }
 
-  Names lowercase_strings(const toml::table& table, std::string_view key) const {
-    Names names = strings(table, key);
-    for (std::string& name : names) name = lowercase(name);
-    return names;
+  // A plugin or device need not be there, so a name that none could have would go unnoticed.
+  std::string name_in(const toml::table& table, std::string_view key, std::string_view name) const {
+    const auto is_stray = [](unsigned char c) { return c <= ' ' || c > '~' || c == ','; };
+    if (std::ranges::any_of(name, is_stray) || name.ends_with(".so")) {
+      refuse(*table.get(key), '"', name, "\" in \"", key,
+             "\" is not a name: a name is ASCII, and has no space, comma or \".so\"");
+    }
+    return lowercase(name);
+  }
+
+  Names names(const toml::table& table, std::string_view key) const {
+    Names all = strings(table, key);
+    for (std::string& name : all) name = name_in(table, key, name);
+    return all;
   }
 
   std::optional<int64_t> integer(const toml::table& table, std::string_view key, int64_t least,
@@ -211,12 +222,12 @@ class Reader {
       }
       policy_.paths.push_back((folder_ / path).lexically_normal());
     }
-    policy_.disable = lowercase_strings(table, "disable");
+    policy_.disable = names(table, "disable");
   }
 
   void read_dispatch(const toml::table& table) {
     check_keys(table, "in [dispatch]", {"prefer", "fallback", "reorder", "threads"});
-    policy_.prefer = lowercase_strings(table, "prefer");
+    policy_.prefer = names(table, "prefer");
     if (table.contains("prefer")) policy_.prefer_where = where(*table.get("prefer"));
     policy_.fallback = permission(table, "fallback");
     policy_.reorder = permission(table, "reorder");
@@ -240,7 +251,7 @@ class Reader {
       policy_.replay = replay->as_boolean()->get();
     }
     const Names passes(kPassNames.begin(), kPassNames.end());
-    for (const std::string& name : lowercase_strings(table, "disable")) {
+    for (const std::string& name : names(table, "disable")) {
       const auto found = std::ranges::find(passes, name);
       if (found == passes.end()) {
         refuse(*table.get("disable"), "unknown pass \"", name, '"', suggestion(name, passes));
@@ -261,10 +272,10 @@ class Reader {
     for (const NamedDType& entry : kDTypes) dtypes.emplace_back(entry.name);
     if (const auto index = choice(table, "dtype", dtypes)) rule.dtype = kDTypes[*index].dtype;
     rule.layout = layout(table, "layout");
-    rule.device = lowercase(string(table, "device"));
+    rule.device = name_in(table, "device", string(table, "device"));
     if (table.contains("shape")) rule.shape = shape(*table.get("shape"));
     rule.min_elements = integer(table, "min_elements", 0, INT64_MAX).value_or(0);
-    rule.backend = lowercase(string(table, "backend"));
+    rule.backend = name_in(table, "backend", string(table, "backend"));
     rule.kernel = string(table, "kernel");
     rule.use_layout = layout(table, "use_layout");
     if (rule.backend.empty()) refuse(table, "this rule needs a \"backend\"");

@@ -98,6 +98,11 @@ std::string read_header(const InputFile& file) {
   if (file.size() < kLengthBytes) fail(OD_BAD_FILE, "it is too short for a safetensors file");
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > static_cast<uint64_t>(file.size() - kLengthBytes)) {
+    const std::string_view start(reinterpret_cast<const char*>(&length), sizeof(length));
+    if (start.starts_with("PK\3\4"))
+      fail(OD_BAD_FILE, "it is an archive, such as .pt or .npz, not a safetensors file");
+    if (start == "version ")
+      fail(OD_BAD_FILE, "it is a Git LFS pointer, not the tensors; run `git lfs pull`");
     fail(OD_BAD_FILE, "it is cut short, or is not a safetensors file");
   }
   if (length > registry::kMaxHeaderBytes) {

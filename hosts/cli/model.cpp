@@ -42,13 +42,15 @@ std::string port_words(const Port& port) {
 }
 
 void check_fits(const Port& port, DType dtype, Ints shape, std::string_view source) {
-  const auto allows = [](int64_t wanted, int64_t given) {
-    return wanted == OD_UNKNOWN || wanted == given;
+  const auto allows = [](int64_t extent, int64_t given) {
+    return extent == OD_UNKNOWN || extent == given;
   };
-  if (port.dtype.value_or(dtype) != dtype ||
-      (port.shape && !std::ranges::equal(*port.shape, shape, allows))) {
+  const DType wanted = port.dtype.value_or(dtype);
+  if (wanted != dtype || (port.shape && !std::ranges::equal(*port.shape, shape, allows))) {
+    const std::string advice =
+        wanted == dtype ? "" : text("; nothing is converted, so save it as ", name_of(wanted));
     fail(OD_INVALID_ARGUMENT, "the model takes ", port_words(port), ", but ", source, " gives ",
-         name_of(dtype), ' ', shape_words(shape));
+         name_of(dtype), ' ', shape_words(shape), advice);
   }
 }
 

@@ -14,6 +14,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kAlignment = 64;
+constexpr uint32_t kLongestHeader = UINT16_MAX;
 
 // "f4" for float32. Empty for bfloat16, which NumPy lacks.
 std::string code_of(DType dtype) {
@@ -135,15 +136,20 @@ class Input {
 };
 
 Header read_header(Input& input) {
-  if (input.read(std::min(std::ssize(kMagic), input.left())) != kMagic) {
-    fail(OD_BAD_FILE, "it is not a .npy file");
+  const std::string magic = input.read(std::min(std::ssize(kMagic), input.left()));
+  if (magic.starts_with("PK\3\4")) {
+    fail(OD_BAD_FILE, "it is an archive, such as .npz; save the one array with numpy.save");
   }
+  if (magic != kMagic) fail(OD_BAD_FILE, "it is not a .npy file");
   const int version = static_cast<unsigned char>(input.read(2)[0]);
   if (version < 1 || version > 3) {
     fail(OD_UNSUPPORTED, "it is of version ", version, ", but only 1 to 3 are supported");
   }
   uint32_t length = 0;
   input.read(reinterpret_cast<char*>(&length), version == 1 ? 2 : 4);
+  if (length > kLongestHeader) {
+    fail(OD_BAD_FILE, "its header has more than ", kLongestHeader, " bytes");
+  }
   return Header(input.read(length));
 }
 
@@ -194,7 +200,7 @@ std::string encode(const Tensor& tensor) {
   constexpr size_t kPrefix = kMagic.size() + 4;
   header.append(kAlignment - 1 - (kPrefix + header.size()) % kAlignment, ' ');
   header += '\n';
-  if (header.size() > UINT16_MAX) {
+  if (header.size() > kLongestHeader) {
     fail(OD_UNSUPPORTED, "a .npy file cannot hold ", desc.rank(), " axes");
   }
   std::string file = text(kMagic, '\1', '\0', static_cast<char>(header.size() & 0xffU),

@@ -65,6 +65,8 @@ Tensor from_sound(const Sound& sound, const Port& port, const Value* time_axis,
   if (time_axis == nullptr || !port.shape)
     fail(OD_INVALID_ARGUMENT, path, ": a sound needs an input with a time axis, not ",
          port_words(port));
+  if (port.dtype && !is_float(*port.dtype))
+    fail(OD_WRONG_TYPE, path, ": a sound gives floats from -1 to 1, not ", port_words(port));
   Shape shape = *port.shape;
   const int axis = resolved(time_axis->integer(), port, shape.size());
   shape.erase(shape.begin() + axis);
@@ -159,6 +161,9 @@ class StreamJob {
       tensor = from_sound(sound, port, axis, *file);
     } else if (file) {
       tensor = npy::read(*file);
+      // The shape is for the stream to check: along time it is not that of one call.
+      if (port.dtype && port.dtype != tensor.dtype())
+        check_fits(port, tensor.dtype(), tensor.shape(), *file);
     } else if (state_.find(port.name) && port.shape &&
                std::ranges::count(*port.shape, OD_UNKNOWN) == 0) {
       tensor = zeros(*port.shape, port.dtype.value_or(DType::kFloat32));
