@@ -73,17 +73,26 @@ void Runtime::set_threads(int threads) {
 }
 
 void Runtime::load_plugin(const std::string& path) {
-  const std::lock_guard lock(configuring_);
-  const auto current = dispatcher();
-  loader_.add_file(path, current->policy(), current->catalog());
-  install(current->policy(), threads_);
+  extend([&](const Dispatcher& now) { loader_.add_file(path, now.policy(), now.catalog()); });
 }
 
 void Runtime::add_plugin(const od_plugin_def* definition) {
+  extend([&](const Dispatcher& now) {
+    loader_.add_built_in(definition, now.policy(), now.catalog());
+  });
+}
+
+void Runtime::extend(const std::function<void(const Dispatcher& current)>& add) {
   const std::lock_guard lock(configuring_);
   const auto current = dispatcher();
-  loader_.add_built_in(definition, current->policy(), current->catalog());
-  install(current->policy(), threads_);
+  const size_t count = loader_.added_count();
+  try {
+    add(*current);
+    install(current->policy(), threads_);
+  } catch (...) {
+    loader_.keep_added(count);
+    throw;
+  }
 }
 
 void Runtime::install(const registry::Policy& policy, int threads) {

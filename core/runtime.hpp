@@ -62,6 +62,7 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
 
  private:
   void install(const registry::Policy& policy, int threads);
+  void extend(const std::function<void(const Dispatcher& current)>& add);
 
   od_runtime_options options_;
   std::optional<od_thread_pool> host_pool_;

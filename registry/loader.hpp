@@ -24,6 +24,9 @@ class Loader {
   // These add a plugin to all later catalogs, or throw why it does not fit `current`.
   void add_file(const std::string& path, const Policy& policy, Catalog current);
   void add_built_in(const od_plugin_def* definition, const Policy& policy, Catalog current);
+  // Later catalogs have only the first `count` that were added.
+  size_t added_count() const { return added_.size(); }
+  void keep_added(size_t count) { added_.resize(count); }
 
  private:
   struct Source {
