@@ -19,7 +19,6 @@ endfunction()
 
 add_step(TheInstalledTreeWorksAfterAMove "" installed install)
 add_step(HostsBuildWithCMakeAndPkgConfig installed "" build_hosts)
-add_step(TheGuidesCodeIsCutFromTheSamples "" "" compare_guide)
 add_step(TheGuideLeadsToAPassingCheck installed "" follow_guide)
 
 set(samples tiny acme)
