@@ -146,6 +146,8 @@ Value load(Context& context, const InputFile& file) {
     map.push_back(named(entry.name, opdock::Tensor(od_get_api(), tensor.detach())));
   }
   if (const Value* metadata = header.find(kMetadata); metadata && !metadata->is_none()) {
+    if (metadata->kind() != OD_MAP) fail(OD_BAD_FILE, "its metadata is not a JSON object");
+    check_names(*metadata, OD_BAD_FILE);
     for (const Value& item : metadata->items()) map.push_back(named(item.key(), item.string()));
   }
   return map;
