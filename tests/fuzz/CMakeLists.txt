@@ -2,10 +2,37 @@ if(NOT TARGET opdock_onnx)
   return()
 endif()
 
-set(libfuzzer OFF)
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND OPDOCK_SANITIZE MATCHES address)
-  set(libfuzzer ON)
+add_library(opdock_fuzz_targets STATIC
+  npy.cpp onnx.cpp policy.cpp safetensors.cpp state.cpp target.cpp
+  # libopdock does not export its reader of policies.
+  "$<FILTER:$<TARGET_OBJECTS:opdock_registry>,INCLUDE,/(policy_reader|spelling)\\.>")
+find_package(tomlplusplus CONFIG REQUIRED)
+target_include_directories(opdock_fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(opdock_fuzz_targets PRIVATE OPDOCK_PLUGINS="${OPDOCK_PLUGIN_DIRECTORY}")
+target_link_libraries(opdock_fuzz_targets
+  PUBLIC opdock_test_support
+  PRIVATE opdock_npy opdock_onnx_writer tomlplusplus::tomlplusplus)
+add_dependencies(opdock_fuzz_targets opdock_onnx opdock_reference)
+if(TARGET opdock_simd)
+  add_dependencies(opdock_fuzz_targets opdock_simd)
 endif()
+
+opdock_add_tests(fuzz findings_test.cpp)
+target_link_libraries(fuzz_tests PRIVATE opdock_fuzz_targets)
+target_compile_definitions(fuzz_tests PRIVATE FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/findings")
+
+# Every build compiles this, so that it stays in order.
+add_library(opdock_fuzzer_entry OBJECT fuzzer.cpp mutate.cpp)
+target_include_directories(opdock_fuzzer_entry SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(opdock_fuzzer_entry PUBLIC opdock_fuzz_targets)
+
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang OR NOT OPDOCK_SANITIZE MATCHES address)
+  return()
+endif()
+
+add_executable(fuzzer)
+target_link_libraries(fuzzer PRIVATE opdock_fuzzer_entry)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 # Only the readers report their coverage, so that libFuzzer explores them and not the kernels.
 function(opdock_guide_fuzzer target pattern)
@@ -18,9 +45,7 @@ function(opdock_guide_fuzzer target pattern)
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -O1)
 endfunction()
 
-if(libfuzzer)
-  opdock_guide_fuzzer(opdock "^(files/|streams/state)")
-  opdock_guide_fuzzer(opdock_registry "^policy")
-  opdock_guide_fuzzer(opdock_onnx ".")
-  opdock_guide_fuzzer(opdock_npy ".")
-endif()
+opdock_guide_fuzzer(opdock "^(files/|streams/state)")
+opdock_guide_fuzzer(opdock_registry "^policy")
+opdock_guide_fuzzer(opdock_onnx ".")
+opdock_guide_fuzzer(opdock_npy ".")
