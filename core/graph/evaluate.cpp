@@ -35,7 +35,7 @@ EdgeValues source_values(const Graph& graph, Inputs arguments,
 }
 
 void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
-              const EdgeIds& kept) {
+              const EdgeIds& kept, const std::function<void(const Node&)>& after) {
   std::vector<const Node*> last_use(values.size());
   for (const Node& node : nodes) {
     for (const EdgeId input : node.inputs) last_use[input] = &node;
@@ -47,6 +47,7 @@ void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
     const AtSite at(context, *node.site);
     try {
       evaluate(context, node, values);
+      if (after) after(node);
     } catch (const Error& error) {
       at.rethrow(error);
     }

@@ -13,8 +13,8 @@ EdgeValues source_values(const Graph& graph, Inputs arguments,
                          std::span<const TensorRef> parameters);
 
 // Fills in the outputs of `nodes`. What they read or make is dropped after its last use, unless it
-// is in `kept`.
+// is in `kept`. `after` sees each node's outputs before that.
 void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
-              const EdgeIds& kept);
+              const EdgeIds& kept, const std::function<void(const Node&)>& after = {});
 
 }  // namespace opdock::core

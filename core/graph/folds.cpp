@@ -34,6 +34,43 @@ std::string recipe_of(const Value& attribute) {
 
 bool is_folded(const Edge& edge) { return edge.source == Edge::Source::kNode && edge.is_constant; }
 
+// For each edge, whether it follows from plain tensors without any change of layout.
+std::vector<bool> find_plain(const Graph& graph, const EdgeValues& values) {
+  std::vector<bool> is_plain(values.size());
+  for (size_t edge = 0; edge < values.size(); ++edge)
+    is_plain[edge] = values[edge] && values[edge]->desc().is_plain();
+  for (const Node& node : graph.folded) {
+    if (!std::ranges::all_of(node.inputs, [&](EdgeId edge) { return bool{is_plain[edge]}; }))
+      continue;
+    for (const EdgeId output : node.outputs) is_plain[output] = graph.desc(output).is_plain();
+  }
+  return is_plain;
+}
+
+// The folded nodes that lead to those of `edges` that have no value. The largest results come
+// first, so that the rest fit in the memory that their temporaries leave.
+std::vector<Node> nodes_leading_to(const EdgeIds& edges, const Graph& graph,
+                                   const EdgeValues& values) {
+  std::vector<int64_t> largest(values.size(), kNone);  // of the results that need each edge
+  const auto need = [&](EdgeId edge, int64_t bytes) {
+    if (!values[edge]) largest[edge] = std::max(largest[edge], bytes);
+  };
+  for (const EdgeId edge : edges) need(edge, graph.desc(edge).bytes());
+  std::vector<std::pair<int64_t, int64_t>> order;
+  for (int64_t index = std::ssize(graph.folded); index-- > 0;) {
+    const Node& node = graph.folded[index];
+    int64_t bytes = kNone;
+    for (const EdgeId output : node.outputs) bytes = std::max(bytes, largest[output]);
+    if (bytes == kNone) continue;
+    for (const EdgeId input : node.inputs) need(input, bytes);
+    order.emplace_back(-bytes, index);
+  }
+  std::ranges::sort(order);
+  std::vector<Node> nodes(order.size());
+  for (size_t i = 0; i < order.size(); ++i) nodes[i] = graph.folded[order[i].second];
+  return nodes;
+}
+
 }  // namespace
 
 Folding::Folding(Context& context, Folds& folds, const Graph& graph,
@@ -66,38 +103,45 @@ FoldRef Folding::fold_of(const std::string& recipe) {
   return fold;
 }
 
-// Runs just the folded nodes that lead to those of `edges` that have no value.
-void Folding::compute(const EdgeIds& edges) {
-  std::vector<bool> is_needed(values_.size());
-  for (const EdgeId edge : edges) is_needed[edge] = !values_[edge];
-  std::vector<Node> nodes;
-  for (auto node = graph_.folded.rbegin(); node != graph_.folded.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](EdgeId edge) { return bool{is_needed[edge]}; }))
-      continue;
-    for (const EdgeId input : node->inputs) is_needed[input] = !values_[input];
-    nodes.push_back(*node);
-  }
-  std::ranges::reverse(nodes);
-  EdgeIds kept = edges;
+// `take` is called once for each of `edges`, as soon as it has a value, which it may then lose.
+void Folding::compute(const EdgeIds& edges, const std::function<void(EdgeId)>& take) {
+  std::vector<bool> is_wanted(values_.size());
+  for (const EdgeId edge : edges) is_wanted[edge] = true;
+  const auto deliver = [&](EdgeId edge) {
+    if (!is_wanted[edge]) return;
+    is_wanted[edge] = false;
+    if (graph_.edges[edge].is_constant) values_[edge]->storage().mark_constant();
+    take(edge);
+  };
+  const std::vector<Node> nodes = nodes_leading_to(edges, graph_, values_);
+  EdgeIds kept;
   for (EdgeId edge = 0; edge < std::ssize(values_); ++edge) {
     if (values_[edge]) kept.push_back(edge);
   }
   // Folding is no part of any one call, so the observer is not told of it.
   const Override unobserved(context_.observer, nullptr);
-  evaluate(context_, nodes, values_, kept);
-  for (const EdgeId edge : edges) {
-    if (graph_.edges[edge].is_constant) values_[edge]->storage().mark_constant();
-  }
+  evaluate(context_, nodes, values_, kept,
+           [&](const Node& node) { std::ranges::for_each(node.outputs, deliver); });
+  std::ranges::for_each(edges, deliver);
 }
 
+// What will be plain is not computed yet, or all of a model's weights would be held in both forms.
 std::vector<DescriptorRef> Folding::describe(const EdgeIds& edges) {
+  const std::vector<bool> is_plain = find_plain(graph_, values_);
   EdgeIds unknown;
   std::unique_lock lock(shared_.mutex_);
   for (const EdgeId edge : edges) {
-    if (!is_folded(graph_.edges[edge]) || !folds_[edge]->desc) unknown.push_back(edge);
+    if (!is_folded(graph_.edges[edge]) || folds_[edge]->desc) continue;
+    if (is_plain[edge]) {
+      folds_[edge]->desc = graph_.edges[edge].desc;
+    } else {
+      unknown.push_back(edge);
+    }
   }
   lock.unlock();
-  compute(unknown);
+  std::vector<std::pair<EdgeId, TensorRef>> computed;
+  compute(unknown, [&](EdgeId edge) { computed.emplace_back(edge, values_[edge]); });
+  for (auto& [edge, tensor] : computed) values_[edge] = std::move(tensor);
   lock.lock();
   std::vector<DescriptorRef> descs(edges.size());
   for (size_t i = 0; i < edges.size(); ++i) {
@@ -150,23 +194,30 @@ TensorRef Folding::make(const Binding& binding) {
 
 Constants Folding::bind(std::span<const Binding> bindings, bool trims) {
   Constants constants;
-  EdgeIds missing;
-  std::vector<int> uses(values_.size());
-  for (const Binding& binding : bindings) {
-    if (constants.tensors.emplace_back(find(binding))) continue;
-    missing.push_back(binding.edge);
-    ++uses[binding.edge];
-  }
-  compute(missing);
+  std::vector<std::pair<EdgeId, size_t>> missing;  // with the index of the binding
   for (size_t i = 0; i < bindings.size(); ++i) {
-    if (constants.tensors[i]) continue;
-    constants.tensors[i] = make(bindings[i]);
-    if (--uses[bindings[i].edge] > 0) continue;
-    TensorRef& whole = values_[bindings[i].edge];
+    if (!constants.tensors.emplace_back(find(bindings[i])))
+      missing.emplace_back(bindings[i].edge, i);
+  }
+  const auto edge_of = &std::pair<EdgeId, size_t>::first;
+  std::ranges::sort(missing);
+  EdgeIds edges(missing.size());
+  std::ranges::transform(missing, edges.begin(), edge_of);
+  std::vector<bool> is_read(values_.size());
+  for (const Node& node : graph_.folded) {
+    for (const EdgeId input : node.inputs) is_read[input] = true;
+  }
+  compute(edges, [&](EdgeId edge) {
+    for (auto at = std::ranges::lower_bound(missing, edge, {}, edge_of);
+         at != missing.end() && at->first == edge; ++at) {
+      constants.tensors[at->second] = make(bindings[at->second]);
+    }
+    if (is_read[edge]) return;
+    TensorRef& whole = values_[edge];
     const bool frees_much = whole->is_writable() && whole->storage().bytes() >= kLeastToTrim;
     whole.reset();
     if (trims && frees_much) context_.runtime().allocator().trim();
-  }
+  });
   std::erase(folds_, nullptr);
   constants.folds = std::move(folds_);
   return constants;

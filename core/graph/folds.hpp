@@ -42,17 +42,19 @@ class Folding {
   Folding(Context& context, Folds& folds, const Graph& graph,
           std::span<const TensorRef> parameters);
 
-  // The real descriptor of each of `edges`, which no node of the graph proper makes.
+  // The descriptor that each of `edges`, which no node of the graph proper makes, will be bound
+  // with.
   std::vector<DescriptorRef> describe(const EdgeIds& edges);
 
-  // Each fold's plain form goes as soon as it is packed. With `trims`, so does its memory.
+  // Each fold is packed as soon as it is computed, and its plain form then goes. With `trims`, so
+  // does its memory.
   Constants bind(std::span<const Binding> bindings, bool trims);
 
  private:
   FoldRef fold_of(const std::string& recipe);
   TensorRef find(const Binding& binding) const;
   TensorRef make(const Binding& binding);
-  void compute(const EdgeIds& edges);
+  void compute(const EdgeIds& edges, const std::function<void(EdgeId)>& take);
 
   Context& context_;
   Folds& shared_;
