@@ -111,11 +111,10 @@ void decompose(Context& context, const Call& call, const registry::Inference& in
   registry::LentSignature signature(op, inference.attributes(), context.dispatcher().machine());
   const Few<od_tensor*> operands(inputs.begin(), inputs.end());
   Few<od_tensor*> raw(outputs.size());
-  if (od_error* error = op.decompose(op.state, &context, signature.with(call.inputs, promised),
-                                     operands.data(), raw.data())) {
-    registry::rethrow(od_get_api(), error, op.name);
-  }
+  od_error* error = op.decompose(op.state, &context, signature.with(call.inputs, promised),
+                                 operands.data(), raw.data());
   for (size_t i = 0; i < raw.size(); ++i) outputs[i] = {static_cast<Tensor*>(raw[i]), false};
+  if (error != nullptr) registry::rethrow(od_get_api(), error, op.name);
   for (size_t i = 0; i < raw.size(); ++i) {
     const Descriptor* desc = outputs[i] ? &outputs[i]->desc() : nullptr;
     if (desc == nullptr || desc->dtype() != promised[i]->dtype() ||

@@ -162,10 +162,10 @@ void transfer(Context& context, const Tensor& source, const Tensor& target) {
   const auto enqueue = [&](void* queue) {
     void* buffer = remote.storage().buffer();
     const int64_t offset = remote.offset() + begin;
-    if (od_error* error =
-            uploads ? space.upload(space.state, queue, buffer, offset, source.data() + begin, bytes)
-                    : space.download(space.state, queue, buffer, offset, target.data() + begin,
-                                     bytes)) {
+    if (od_error* error = uploads ? space.upload(space.state, remote.device().index, queue, buffer,
+                                                 offset, source.data() + begin, bytes)
+                                  : space.download(space.state, remote.device().index, queue,
+                                                   buffer, offset, target.data() + begin, bytes)) {
       registry::rethrow(od_get_api(), error, text("a transfer failed on ", device.name));
     }
   };

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "opdock/replay.h"
+#include "opdock/experimental/replay.h"
 
 namespace opdock::core {
 

@@ -28,6 +28,7 @@ void copy_into(const od_value& value, od_value& copy, int depth, TensorRef** ten
   copy.as = value.as;
   if (value.kind == OD_STRING) copy.as.string = duplicate(value.as.string);
   if (value.kind == OD_INTS) copy.as.integers = duplicate(Ints(value.as.integers, value.count));
+  if (value.kind == OD_FLOATS) copy.as.reals = duplicate(Reals(value.as.reals, value.count));
   if (value.kind == OD_TENSOR && tensors != nullptr) {
     copy.as.tensor = (*tensors)++->detach();
   } else if (value.kind == OD_TENSOR) {
@@ -37,7 +38,8 @@ void copy_into(const od_value& value, od_value& copy, int depth, TensorRef** ten
   if (is_container(value.kind))
     copy.as.items = copies = std::make_unique<od_value[]>(items.size()).release();
   copy.kind = value.kind;
-  copy.count = value.kind == OD_INTS ? value.count : static_cast<int32_t>(items.size());
+  const bool is_numbers = value.kind == OD_INTS || value.kind == OD_FLOATS;
+  copy.count = is_numbers ? value.count : static_cast<int32_t>(items.size());
   for (const od_value& item : items) copy_into(item, *copies++, depth + 1, tensors);
 }
 
@@ -61,6 +63,7 @@ std::span<const od_value> checked_items(const od_value& value, int depth) {
   if (value.kind > OD_OBJECT) fail(OD_WRONG_TYPE, "a value has the unknown kind ", value.kind);
   if (value.kind == OD_STRING) given(value.as.string, "a string");
   if (value.kind == OD_INTS) given(value.as.integers, value.count, "a value's integers");
+  if (value.kind == OD_FLOATS) given(value.as.reals, value.count, "a value's floats");
   if (!is_container(value.kind)) return {};
   const auto items = given(value.as.items, value.count, "a value's items");
   for (const od_value& item : items) {
@@ -90,6 +93,8 @@ void clear_value(od_value& value) noexcept {
     discard(value.as.string);
   } else if (value.kind == OD_INTS) {
     discard(value.as.integers);
+  } else if (value.kind == OD_FLOATS) {
+    discard(value.as.reals);
   } else if (is_container(value.kind)) {
     for (od_value item : std::span(value.as.items, value.count)) clear_value(item);
     discard(value.as.items);

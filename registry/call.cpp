@@ -9,11 +9,15 @@ Ints ints_of(const od_value& value) {
   return {value.as.integers, static_cast<size_t>(value.count)};
 }
 
+Reals reals_of(const od_value& value) { return {value.as.reals, static_cast<size_t>(value.count)}; }
+
 // Floats compare by their bits, so that NaN hits the cache and -0 is not 0.
+int64_t bits_of(double real) { return std::bit_cast<int64_t>(real); }
+
 int64_t word_of(const od_value& value) {
   if (value.kind == OD_NONE) return 0;
   if (value.kind == OD_FLAG) return value.as.integer != 0 ? 1 : 0;
-  return value.kind == OD_FLOAT ? std::bit_cast<int64_t>(value.as.real) : value.as.integer;
+  return value.kind == OD_FLOAT ? bits_of(value.as.real) : value.as.integer;
 }
 
 bool same_value(const od_value& a, const od_value& b) {
@@ -34,6 +38,8 @@ uint64_t Call::hash_attributes(std::span<const od_value> attributes, uint64_t ha
       hash = mix(hash, std::hash<std::string_view>()(value.as.string));
     } else if (value.kind == OD_INTS) {
       for (const int64_t integer : ints_of(value)) hash = mix(hash, integer);
+    } else if (value.kind == OD_FLOATS) {
+      for (const double real : reals_of(value)) hash = mix(hash, bits_of(real));
     } else {
       hash = mix(hash, word_of(value));
     }
@@ -44,6 +50,8 @@ uint64_t Call::hash_attributes(std::span<const od_value> attributes, uint64_t ha
 bool same_content(const od_value& a, const od_value& b) {
   if (a.kind == OD_STRING) return std::strcmp(a.as.string, b.as.string) == 0;
   if (a.kind == OD_INTS) return std::ranges::equal(ints_of(a), ints_of(b));
+  if (a.kind == OD_FLOATS)
+    return std::ranges::equal(reals_of(a), reals_of(b), {}, bits_of, bits_of);
   return word_of(a) == word_of(b);
 }
 
@@ -52,12 +60,13 @@ void check_attributes(const Operator& op, std::span<const od_value> attributes) 
     if (value.key == nullptr || *value.key == '\0') {
       fail(OD_INVALID_ARGUMENT, op.name, ": an attribute has no key");
     }
-    if (value.kind > OD_INTS) {
+    if (value.kind > OD_FLOATS) {
       fail(OD_WRONG_TYPE, op.name, ": attribute \"", value.key, "\" cannot be ",
            Value::name_of_kind(value.kind));
     }
     if (value.kind == OD_STRING) given(value.as.string, "an attribute's string");
     if (value.kind == OD_INTS) given(value.as.integers, value.count, "an attribute's integers");
+    if (value.kind == OD_FLOATS) given(value.as.reals, value.count, "an attribute's floats");
   }
 }
 

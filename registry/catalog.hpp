@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "opdock/replay.h"
+#include "opdock/experimental/replay.h"
 #include "registry/plugin.hpp"
 
 namespace opdock::registry {

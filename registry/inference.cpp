@@ -64,7 +64,11 @@ void Inference::bind_attributes() {
     }
     if (value.kind == OD_NONE) continue;
     attributes_[index] = converted(value, op.schema[index], false);
-    schema_version_ = std::max(schema_version_, op.schema[index].since);
+    const od_value& fallback = op.defaults[index];
+    if (op.schema[index].since > schema_version_ &&
+        (fallback.kind == OD_NONE || !same_content(attributes_[index], fallback))) {
+      schema_version_ = op.schema[index].since;
+    }
   }
   for (size_t i = 0; i < op.schema.size(); ++i) {
     if ((op.schema[i].flags & OD_ATTRIBUTE_REQUIRED) != 0 && attributes_[i].kind == OD_NONE) {
@@ -85,7 +89,10 @@ size_t Inference::index_of(const char* attribute) const {
 
 od_value Inference::converted(const od_value& value, const od_attribute_def& definition,
                               bool copy) {
-  if (value.kind != definition.kind && (value.kind != OD_INT || definition.kind == OD_STRING)) {
+  const bool widens = definition.kind == OD_FLOATS
+                          ? value.kind == OD_INT || value.kind == OD_INTS || value.kind == OD_FLOAT
+                          : value.kind == OD_INT && definition.kind != OD_STRING;
+  if (value.kind != definition.kind && !widens) {
     fail(OD_WRONG_TYPE, "attribute \"", definition.name, "\" takes ",
          Value::name_of_kind(definition.kind), ", not ", Value::name_of_kind(value.kind));
   }
@@ -101,6 +108,15 @@ od_value Inference::converted(const od_value& value, const od_attribute_def& def
     result.count = value.kind == OD_INT ? 1 : value.count;
     const int64_t* list = value.kind == OD_INT ? &value.as.integer : value.as.integers;
     result.as.integers = copy ? lists_.emplace_front(list, list + result.count).data() : list;
+  }
+  if (definition.kind == OD_FLOATS) {
+    std::vector<double>& reals = real_lists_.emplace_front();
+    if (value.kind == OD_INT) reals.push_back(static_cast<double>(value.as.integer));
+    if (value.kind == OD_FLOAT) reals.push_back(value.as.real);
+    if (value.kind == OD_INTS) reals.assign(value.as.integers, value.as.integers + value.count);
+    if (value.kind == OD_FLOATS) reals.assign(value.as.reals, value.as.reals + value.count);
+    result.count = static_cast<int32_t>(reals.size());
+    result.as.reals = reals.data();
   }
   return result;
 }

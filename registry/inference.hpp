@@ -52,7 +52,7 @@ class Inference : public od_inference, public Collector {
   bool gives_views() const { return views_ > 0; }
   // Complete and canonical.
   std::span<const od_value> attributes() const { return span_of(attributes_); }
-  // The oldest schema that has every attribute that the caller gave.
+  // The oldest schema that has every attribute that is not at its default.
   uint32_t schema_version() const { return schema_version_; }
   // The dtype that kernels get input `index` in.
   DType input_dtype(size_t index) const {
@@ -84,6 +84,7 @@ class Inference : public od_inference, public Collector {
   Few<Result, 2> results_;
   std::vector<DType> casts_;
   std::forward_list<Few<int64_t, 6>> lists_;
+  std::forward_list<std::vector<double>> real_lists_;
   std::forward_list<std::string> strings_;
 };
 

@@ -1,5 +1,6 @@
 #include "registry/plugin.hpp"
 
+#include "opdock/world.h"
 #include "registry/limits.hpp"
 #include "registry/spelling.hpp"
 
@@ -17,6 +18,12 @@ bool is_simple_name(std::string_view name) {
 template <class... Parts>
 void demand(bool condition, const Parts&... parts) {
   if (!condition) fail(OD_BAD_FILE, parts...);
+}
+
+// Names without one are kept for what later versions make standard.
+void demand_namespace(const char* kind, const char* name, const std::string& plugin) {
+  demand(std::strchr(name, '.') != nullptr, kind, " \"", name, "\" needs a namespace, as in \"",
+         plugin, '.', name, '"');
 }
 
 template <class... Callbacks>
@@ -72,8 +79,7 @@ void Plugin::add(const od_operator_def* foreign) {
   check_flags(op.flags, kOperatorFlags, op.name);
   op.summary = keep(or_empty(op.summary));
   op.version = std::max(op.version, 1U);
-  demand(standard_ || std::strchr(op.name, '.') != nullptr, "operator \"", op.name,
-         "\" needs a namespace, as in \"", name, '.', op.name, '"');
+  if (!standard_) demand_namespace("operator", op.name, name);
   demand(all_set(op.infer), "operator \"", op.name, "\" has no shape rule");
   demand(op.min_inputs >= (op.has_flag(OD_OP_VIEW) ? 1 : 0) && op.min_inputs <= op.max_inputs,
          "operator \"", op.name, "\" has a wrong range of inputs");
@@ -91,7 +97,7 @@ void Plugin::add_attribute(Operator& op, const od_attribute_def* foreign) {
   attribute.name = keep_name(attribute.name, "an attribute");
   check_flags(attribute.flags, OD_ATTRIBUTE_REQUIRED, attribute.name);
   const od_value fallback = attribute.fallback != nullptr ? *attribute.fallback : od_value{};
-  demand(attribute.kind >= OD_FLAG && attribute.kind <= OD_INTS &&
+  demand(attribute.kind >= OD_FLAG && attribute.kind <= OD_FLOATS &&
              (fallback.kind == OD_NONE || fallback.kind == attribute.kind),
          "attribute \"", attribute.name, "\" of \"", op.name, "\" or its default has a wrong kind");
   if (fallback.kind == OD_STRING) given(fallback.as.string, "an attribute's default");
@@ -119,8 +125,11 @@ void Plugin::add(const od_space_def* foreign) {
   space.name = keep_name(space.name, "a space");
   check_flags(space.flags, OD_DEVICE_HOST | OD_DEVICE_SHARED, space.name);
   demand(space.name != std::string_view(cpu_.space) && std::strchr(space.name, ':') == nullptr &&
-             space.name == lowercase(space.name),
+             space.name == lowercase(space.name) &&
+             (standard_ || !std::string_view(space.name).starts_with("cpu_")),
          "a space cannot be named \"", space.name, '"');
+  demand(standard_ || (space.flags & OD_DEVICE_SHARED) == 0, "space \"", space.name,
+         "\" cannot have OD_DEVICE_SHARED");
   demand(space.device_count >= 0 && space.device_count <= kMaxDevices, "space \"", space.name,
          "\" has ", space.device_count, " devices");
   const bool host = (space.flags & OD_DEVICE_HOST) != 0;
@@ -144,6 +153,7 @@ void Plugin::add(const od_thread_pool* foreign) {
 void Plugin::add(const od_block_type_def* foreign) {
   od_block_type_def& type = block_types.emplace_back(read_sized(foreign, "a block type"));
   type.name = keep_name(type.name, "a block type");
+  demand_namespace("block type", type.name, name);
   demand(all_set(type.make), "block type \"", type.name, "\" has no make function");
 }
 
@@ -163,6 +173,9 @@ void Plugin::add(const od_fuser_def* foreign) {
 
 void Plugin::add(Extension extension) {
   extension.name = keep_name(extension.name, "an extension");
+  if (extension.name != std::string_view(OD_WORLD_EXTENSION)) {
+    demand_namespace("extension", extension.name, name);
+  }
   demand(extension.table != nullptr, "extension \"", extension.name, "\" has no table");
   extensions.push_back(extension);
 }

@@ -3,7 +3,7 @@
  *
  * Usage: sample_stream MODEL.onnx IN.wav OUT.wav
  * The model takes and gives float32 (1, 1, samples). */
-#include <opdock/stream.h>
+#include <opdock/opdock.h>
 #include <sndfile.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,7 +33,7 @@ static od_stream* prepare(const char* path) {
   od_block* model = NULL;
   check(od_runtime_create(NULL, &runtime));
   check(od_context_create(runtime, &context));
-  check(od_block_load(context, path, &model));
+  check(od_block_load(context, path, NULL, 0, &model));
 
   od_value example = {.kind = OD_TENSOR};
   check(od_tensor_create(context, OD_FLOAT32, 3, (int64_t[]){1, 1, kBlock}, NULL,

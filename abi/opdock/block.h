@@ -20,7 +20,8 @@ typedef struct od_block_def {
   void* state;
 
   /* Computes an owned `result`, which starts as OD_NONE. Keyword arguments come last and have a
-   * key. It is called from as many threads as call the block. */
+   * key. It is called from as many threads as call the block. After an error the runtime clears
+   * `result`. */
   od_error* (*forward)(void* state, od_context* context, od_block* self, const od_value* arguments,
                        int32_t argument_count, od_value* result);
   void (*destroy)(void* state); /* optional; called when the last handle goes */
@@ -41,7 +42,7 @@ typedef struct od_hook_def {
   void* state;
   od_error* (*before)(void* state, od_context* context, od_block* block, const od_value* arguments,
                       int32_t argument_count);
-  /* `result` is owned, and the hook may replace it. */
+  /* `result` is owned, and the hook may replace it. After an error the runtime clears it. */
   od_error* (*after)(void* state, od_context* context, od_block* block, const od_value* arguments,
                      int32_t argument_count, od_value* result);
   void (*destroy)(void* state); /* called once it is removed and no call is using it */
@@ -58,21 +59,37 @@ typedef struct od_block_type_def {
   uint32_t reserved;
   const char* name; /* "vendor.name" */
   void* state;
+  /* Gives an owned block, or an error and none. It refuses an option that it does not know.
+   * Thread-safe. */
   od_error* (*make)(void* state, od_context* context, const od_value* options, int32_t option_count,
                     od_block** block);
 } od_block_type_def;
 
+/* One call of od_block_save, as a format sees it. */
+typedef struct od_saving {
+  uint32_t struct_size;
+  uint32_t reserved;
+  od_block* block;
+  int32_t argument_count;
+  int32_t option_count;
+  const od_value* arguments;
+  const od_value* options;
+  /* Takes the file's bytes, in order. */
+  od_error* (*write)(void* sink, const void* data, int64_t bytes);
+  void* sink;
+} od_saving;
+
+/* Its callbacks are thread-safe, and refuse an option that they do not know. */
 typedef struct od_format_def {
   uint32_t struct_size;
   uint32_t reserved;
   const char* name;
   const char* extension; /* ".onnx"; matched in any letter case */
   void* state;
-  od_error* (*load)(void* state, od_context* context, const char* path, od_block** block);
-  /* Optional; see od_block_save. It hands the file's bytes to `write`, in order. */
-  od_error* (*save)(void* state, od_context* context, od_block* block, const od_value* arguments,
-                    int32_t argument_count,
-                    od_error* (*write)(void* sink, const void* data, int64_t bytes), void* sink);
+  /* Gives an owned block, or an error and none. */
+  od_error* (*load)(void* state, od_context* context, const char* path, const od_value* options,
+                    int32_t option_count, od_block** block);
+  od_error* (*save)(void* state, od_context* context, const od_saving* saving); /* optional */
 } od_format_def;
 
 #endif

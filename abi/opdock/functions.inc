@@ -6,7 +6,9 @@
  *   function has then left its results untouched.
  * - Arguments are borrowed for the call. Results are owned by the caller. Handles may be released
  *   in any order, and releasing null does nothing.
- * - It is thread-safe, but one context is used by one thread at a time. */
+ * - It is thread-safe, but one context is used by one thread at a time. So is a registrar, an
+ *   inference, a query or a set of claims, and only until the callback that got it returns.
+ * - A path is in the system's encoding; all other text is UTF-8. */
 
 /* clang-format off */
 
@@ -28,7 +30,7 @@ OD_FUNCTION(void, value_clear, (od_value* value))
 /* Writes the tag of `desc`, truncated to `capacity` bytes with the terminator. Returns its length. */
 OD_FUNCTION(int64_t, desc_tag, (const od_desc* desc, char* tag, int64_t capacity))
 /* 1 if `desc` has the tiles and the order of axes of `tag`; it may still have gaps. */
-OD_FUNCTION(int32_t, desc_has_layout, (const od_desc* desc, const char* tag))
+OD_FUNCTION(int32_t, desc_matches, (const od_desc* desc, const char* tag))
 /* 1 if its elements and padding fill a range of memory, with positive strides. */
 OD_FUNCTION(int32_t, desc_is_dense, (const od_desc* desc))
 
@@ -81,8 +83,8 @@ OD_FUNCTION(int32_t, context_recording, (const od_context* context))
 /* 1 while a hybridized block's forward is being traced through the context. */
 OD_FUNCTION(int32_t, context_is_tracing, (const od_context* context))
 /* `notice` is called, on the calling thread, before a call does what may take more than some tens of
- * microseconds, and perhaps again. An interpreter lets go of its lock there, and so spares brief
- * calls that cost. It must not use the runtime. Null stops this. */
+ * microseconds, and perhaps again while it waits. An interpreter lets go of its lock there, and so
+ * spares brief calls that cost. It must not use the runtime. Null stops this. */
 OD_FUNCTION(void, context_on_long_work, (od_context* context, void (*notice)(void* state),
                                          void* state))
 /* After each operator, `observer` is lent a map that says how it ran and why. It must not use the
@@ -92,7 +94,7 @@ OD_FUNCTION(void, context_observe, (od_context* context,
                                     void* state))
 /* Names the calls that follow in those records; `label` is borrowed until it is replaced. Returns
  * the label that it replaces, for the caller to put back. */
-OD_FUNCTION(const char*, context_label, (od_context* context, const char* label))
+OD_FUNCTION(const char*, context_swap_label, (od_context* context, const char* label))
 /* Times each kernel that the context runs from now on, waiting for those on a device. */
 OD_FUNCTION(od_error*, context_start_profile, (od_context* context))
 /* Stops that and reports the times. Unless `trace_path` is null, it also writes them there as a
@@ -193,7 +195,10 @@ OD_FUNCTION(od_error*, block_create, (od_runtime* runtime, const od_block_def* d
                                       od_block** block))
 OD_FUNCTION(od_error*, block_make, (od_context* context, const char* type, const od_value* options,
                                     int32_t option_count, od_block** block))
-OD_FUNCTION(od_error*, block_load, (od_context* context, const char* path, od_block** block))
+/* Reads a model in the format of the path's extension. Options have keys, here as in make and save,
+ * and are the type's or the format's own. */
+OD_FUNCTION(od_error*, block_load, (od_context* context, const char* path, const od_value* options,
+                                    int32_t option_count, od_block** block))
 OD_FUNCTION(void, block_retain, (od_block* block))
 OD_FUNCTION(void, block_release, (od_block* block))
 OD_FUNCTION(od_error*, block_call, (od_context* context, od_block* block, const od_value* arguments,
@@ -249,11 +254,10 @@ OD_FUNCTION(od_error*, block_remove_hook, (od_block* block, int64_t id))
  * "parameters" (a map of all tensors, the descendants' too, by path), "deferred" (the ports of those
  * that have no value yet) and "modes" (the od_grad_mode of each of both, by path). */
 OD_FUNCTION(od_error*, block_report, (od_block* block, od_value* report))
-/* A string to print: a line for the block and each descendant. Unless `arguments` is null, the block
- * is first called with them, eagerly, and the lines show what each gave. */
+/* A string to print: a line for the block and each descendant. `arguments` is null or a tuple. With
+ * one, the block is first called eagerly, and the lines show what each gave. */
 OD_FUNCTION(od_error*, block_summary, (od_context* context, od_block* block,
-                                       const od_value* arguments, int32_t argument_count,
-                                       od_value* summary))
+                                       const od_value* arguments, od_value* summary))
 
 /* Traces forward with these arguments, and gives the graph as a map; docs/reports.md has its keys.
  * Unless `operators` is null, it is a list of names, and any other operator that can be is
@@ -264,7 +268,8 @@ OD_FUNCTION(od_error*, block_trace, (od_context* context, od_block* block, const
 /* Writes what the block computes for arguments like these, in the format of the path's extension. The
  * file is replaced whole or not at all. */
 OD_FUNCTION(od_error*, block_save, (od_context* context, od_block* block, const char* path,
-                                    const od_value* arguments, int32_t argument_count))
+                                    const od_value* arguments, int32_t argument_count,
+                                    const od_value* options, int32_t option_count))
 
 /* Trainers: an optimizer's settings and state for the parameters of a block. One is used by one thread
  * at a time. Settings are numbers with keys; docs/training.md lists them. */
@@ -301,8 +306,48 @@ OD_FUNCTION(int64_t, loader_length, (const od_loader* loader))
 OD_FUNCTION(od_error*, epoch_start, (od_loader* loader, int64_t number, int64_t first_batch,
                                      od_epoch** epoch))
 OD_FUNCTION(void, epoch_release, (od_epoch* epoch))
-/* The next batch, or OD_NONE after the last. An error names the sample's index. */
+/* The next batch, or OD_NONE after the last. An error names the sample's index, and uses up its
+ * batch. */
 OD_FUNCTION(od_error*, epoch_next, (od_context* context, od_epoch* epoch, od_value* batch))
+
+/* Streams. One is used by one thread at a time. The functions marked "real time" allocate nothing,
+ * take no lock and make no system call, unless they return an error. */
+
+/* The stream takes a snapshot of the parameters, and does not keep the block alive. */
+OD_FUNCTION(od_error*, stream_create, (od_context* context, od_block* block,
+                                       const od_stream_def* definition, od_stream** stream))
+/* One in the same state, which shares all else. */
+OD_FUNCTION(od_error*, stream_copy, (const od_stream* stream, od_stream** copy))
+OD_FUNCTION(void, stream_release, (od_stream* stream))
+/* A map; docs/streams.md has its keys. */
+OD_FUNCTION(od_error*, stream_report, (const od_stream* stream, od_value* report))
+/* Real time. Each buffer is dense and plain, in the shape of its signal with as many frames as it
+ * holds. `frames` counts those of the first input. For each output, `output_frames` brings how many
+ * its buffer has room for, and is left with how many it got. Too little room is an error, and the
+ * stream then stays as it was. */
+OD_FUNCTION(od_error*, stream_push, (od_stream* stream, const void* const* inputs,
+                                     int32_t input_count, int64_t frames, void* const* outputs,
+                                     int64_t* output_frames, int32_t output_count))
+/* Real time. Ends the signal and gives the rest of it; the stream is then as after a reset. */
+OD_FUNCTION(od_error*, stream_flush, (od_stream* stream, void* const* outputs,
+                                      int64_t* output_frames, int32_t output_count))
+/* Those two with tensors, by position or name. The result is a tensor, or a tuple of several. */
+OD_FUNCTION(od_error*, stream_push_tensors, (od_context* context, od_stream* stream,
+                                             const od_value* arguments, int32_t argument_count,
+                                             od_value* result))
+OD_FUNCTION(od_error*, stream_flush_tensors, (od_context* context, od_stream* stream,
+                                              od_value* result))
+/* Real time. How many input frames have been pushed whose output is still held back. */
+OD_FUNCTION(int64_t, stream_delay, (const od_stream* stream))
+/* Real time, though each takes as long as the history is. Both start a new signal; after prime, it
+ * follows so much silence that the first push already gives its whole share of frames. */
+OD_FUNCTION(void, stream_reset, (od_stream* stream))
+OD_FUNCTION(od_error*, stream_prime, (od_stream* stream))
+/* The state, as a map of tensors and strings that od_tensors_save can write. Any stream of the same
+ * model and time axes can take it; after an error that one stays as it was. */
+OD_FUNCTION(od_error*, stream_state, (od_context* context, const od_stream* stream, od_value* state))
+OD_FUNCTION(od_error*, stream_set_state, (od_context* context, od_stream* stream,
+                                          const od_value* state))
 
 /* For a plugin's create. Definitions and their strings are copied; `state` and extension tables
  * must live until the plugin's destroy. A mistake here refuses the whole plugin. */
@@ -314,6 +359,7 @@ OD_FUNCTION(void, register_block_type, (od_registrar* registrar,
                                         const od_block_type_def* definition))
 OD_FUNCTION(void, register_format, (od_registrar* registrar, const od_format_def* definition))
 OD_FUNCTION(void, register_fuser, (od_registrar* registrar, const od_fuser_def* definition))
+/* Its name is "vendor.name", or a standard one such as OD_WORLD_EXTENSION. */
 OD_FUNCTION(void, register_extension, (od_registrar* registrar, const char* name, uint32_t version,
                                        const void* table))
 /* A line for the "plugins" report, such as a library's version or why there is no device. */

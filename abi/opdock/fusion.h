@@ -16,9 +16,10 @@ typedef struct od_claims od_claims;
 
 /* One tensor of a graph. */
 typedef struct od_edge {
+  uint32_t struct_size;
+  uint32_t flags;
   int32_t producer; /* a node, or -1 */
   int32_t uses;     /* as an input of a node or as a result of the graph, each time counted */
-  uint32_t flags;
 } od_edge;
 
 /* The layouts in `call` are not chosen yet, and its inputs not cast: go by dtypes and shapes. */
@@ -36,7 +37,7 @@ typedef struct od_graph {
   int32_t node_count;
   int64_t edge_count;
   const od_node* const* nodes;
-  const od_edge* edges;
+  const od_edge* const* edges;
 } od_graph;
 
 /* Says that one call gives the outputs of the last of `nodes`. Nothing outside `nodes` may use the

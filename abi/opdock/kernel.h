@@ -52,7 +52,8 @@ typedef struct od_frame od_frame;
 
 /* One run of a prepared kernel. Outputs overlap neither inputs (but see OD_OFFER_IN_PLACE) nor each
  * other, and start undefined: the kernel writes every element, and zero to every padding lane. It
- * writes nothing else, because the gaps of a strided output belong to other tensors. */
+ * writes nothing else, because the gaps of a strided output belong to other tensors. Shapes, dtypes
+ * and layouts are those that prepare saw. */
 struct od_frame {
   uint32_t struct_size;
   int32_t threads; /* as at prepare */

@@ -11,6 +11,7 @@
 #include "opdock/plugin.h"
 #include "opdock/runtime.h"
 #include "opdock/space.h"
+#include "opdock/stream.h"
 #include "opdock/types.h"
 
 #ifdef __cplusplus

@@ -4,6 +4,8 @@
 #include "opdock/cpp/block.hpp"
 #include "opdock/cpp/elementwise.hpp"
 #include "opdock/cpp/gradient.hpp"
+#include "opdock/cpp/indexing.hpp"
+#include "opdock/cpp/layers.hpp"
 #include "opdock/cpp/linear.hpp"
 #include "opdock/cpp/movement.hpp"
 #include "opdock/cpp/numeric.hpp"

@@ -42,11 +42,11 @@ typedef struct od_attribute_def {
   uint32_t struct_size;
   uint32_t flags;
   const char* name;
-  /* OD_FLAG, OD_INT, OD_FLOAT, OD_STRING or OD_INTS. A caller may give an integer for any of them
-   * but a string. */
+  /* OD_FLAG, OD_INT, OD_FLOAT, OD_STRING, OD_INTS or OD_FLOATS. A caller may give integers for
+   * floats, an integer for a flag, and one number for a list. */
   od_kind kind;
   /* The schema version that added it. A kernel that knows an earlier one is offered only calls
-   * that leave it out. */
+   * that leave it at its default. */
   uint32_t since;
   const od_value* fallback; /* the default; null for OD_NONE */
 } od_attribute_def;
@@ -90,7 +90,7 @@ typedef struct od_operator_def {
   uint32_t flags;
   const char* name; /* "vendor.name"; names without a dot are the standard operators' */
   const char* summary;
-  uint32_t version; /* of the schema, from 1; later versions only append attributes */
+  uint32_t version; /* of the schema, from 1; later versions only add to what it accepts */
   int32_t min_inputs;
   int32_t max_inputs;
   int32_t attribute_count;
@@ -102,14 +102,16 @@ typedef struct od_operator_def {
   od_error* (*infer)(void* state, const od_signature* call, od_inference* inference);
 
   /* Optional: computes the results with other operators. Used when no kernel on the inputs' device
-   * accepts. On success it has stored an owned tensor in each of `outputs`. Thread-safe. */
+   * accepts. It stores an owned tensor in each of `outputs`, which start null. After an error the
+   * runtime releases those that it stored. Thread-safe. */
   od_error* (*decompose)(void* state, od_context* context, const od_signature* call,
                          od_tensor* const* inputs, od_tensor** outputs);
 
   /* Optional: the gradient rule, written with other operators. Without one, and for a call that
    * always decomposes, gradients go through the decomposition. It stores an owned tensor in
    * `gradients` for each wanted input, or leaves null for zeros. The runtime sums one that has the
-   * shape of a broadcast of its input, and casts it. Thread-safe. */
+   * shape of a broadcast of its input, and casts it; after an error it releases them.
+   * Thread-safe. */
   od_error* (*gradient)(void* state, od_context* context, const od_derivation* derivation,
                         od_tensor** gradients);
   /* Entry i has OD_SAVE_* bits for what the gradient of input i needs, and the last entry also

@@ -12,10 +12,12 @@ typedef struct od_registrar od_registrar;
 
 typedef struct od_plugin_def {
   uint32_t struct_size;
-  uint32_t abi_version;     /* OD_ABI_VERSION */
-  uint32_t min_abi_version; /* the oldest runtime that it works with; 0 for abi_version */
+  uint32_t abi_version; /* OD_TARGET_ABI: it meets no dtype or layout feature of a later one */
+  /* The oldest runtime that it works with; 0 for abi_version. It must then check the table's
+   * abi_version before it uses what came later. */
+  uint32_t min_abi_version;
   uint32_t flags;
-  const char* name; /* letters, digits, '_' and '-'; also its backend's name */
+  const char* name; /* lowercase letters, digits, '_' and '-'; also its backend's name */
   const char* summary;
   void* state; /* handed to create */
 

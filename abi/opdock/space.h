@@ -9,9 +9,9 @@
  * `device_count`. The runtime caches buffers, and frees none while work on it is pending. */
 typedef struct od_space_def {
   uint32_t struct_size;
-  uint32_t flags; /* OD_DEVICE_HOST: CPU kernels use its buffers, and it needs only the first two
-                     callbacks */
-  const char* name;
+  /* With OD_DEVICE_HOST, CPU kernels use its buffers, and it needs only the first two callbacks. */
+  uint32_t flags;
+  const char* name; /* lowercase; "cpu" and those that start with "cpu_" are the runtime's */
   int64_t device_count;
   double transfer_bytes_per_ns;
   void* state;
@@ -20,10 +20,10 @@ typedef struct od_space_def {
   void (*deallocate)(void* state, int64_t device, void* buffer, int64_t bytes);
 
   /* Enqueue a copy from or to host memory, which stays valid until the copy is done. */
-  od_error* (*upload)(void* state, void* queue, void* buffer, int64_t offset, const void* source,
-                      int64_t bytes);
-  od_error* (*download)(void* state, void* queue, void* buffer, int64_t offset, void* target,
-                        int64_t bytes);
+  od_error* (*upload)(void* state, int64_t device, void* queue, void* buffer, int64_t offset,
+                      const void* source, int64_t bytes);
+  od_error* (*download)(void* state, int64_t device, void* queue, void* buffer, int64_t offset,
+                        void* target, int64_t bytes);
 
   /* A synchronous space leaves all the rest null. Work on one queue runs in order. `native` is
    * null, or a host's own queue, which the new one wraps and does not own. */
@@ -35,8 +35,7 @@ typedef struct od_space_def {
   /* An event happens when all that was enqueued before it is done. It may outlive its queue. */
   od_error* (*event_record)(void* state, void* queue, void** event);
   int32_t (*event_happened)(void* state, void* event);
-  /* Blocks until it has happened; gives the error of any work that failed since the event before.
-   */
+  /* Blocks until it has happened. Gives the error of work that failed since the event before. */
   od_error* (*event_wait)(void* state, void* event);
   void (*event_destroy)(void* state, void* event);
 } od_space_def;

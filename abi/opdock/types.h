@@ -1,7 +1,8 @@
 /* The data that crosses the Opdock ABI: status codes, dtypes, tensor descriptors and values.
  *
  * A struct whose first field is `struct_size` may gain trailing fields. Zero it, set `struct_size`
- * to its sizeof, and pass it by pointer. Every other struct is frozen. */
+ * to its sizeof, and pass it by pointer. A reader takes the fields that it lacks as zero, and
+ * passes over those that it does not know. Every other struct is frozen. */
 #ifndef OPDOCK_TYPES_H
 #define OPDOCK_TYPES_H
 
@@ -11,6 +12,17 @@
 /* Raised whenever the ABI gains a function, a field, a dtype or a layout feature. */
 #define OD_ABI_VERSION 1
 
+/* The version that a plugin is written for. Later headers leave this at 1, so compiling with them
+ * neither brings the plugin calls that it does not understand nor shuts it out of older runtimes.
+ */
+#ifndef OD_TARGET_ABI
+#define OD_TARGET_ABI 1
+#endif
+
+#if UINTPTR_MAX != UINT64_MAX
+#error "Opdock's ABI is defined for 64-bit targets only"
+#endif
+
 typedef struct od_api od_api;
 typedef struct od_block od_block;
 typedef struct od_context od_context;
@@ -19,9 +31,11 @@ typedef struct od_error od_error;
 typedef struct od_loader od_loader;
 typedef struct od_operator od_operator;
 typedef struct od_runtime od_runtime;
+typedef struct od_stream od_stream;
 typedef struct od_tensor od_tensor;
 typedef struct od_trainer od_trainer;
 
+/* Later versions may add codes, dtypes and kinds of value. */
 typedef int32_t od_code;
 #define OD_INVALID_ARGUMENT 1 /* a wrong shape, value or option */
 #define OD_WRONG_TYPE 2       /* a wrong dtype or kind of value */
@@ -50,7 +64,8 @@ typedef uint32_t od_dtype;
 
 /* The buffers of this device are addresses that the CPU can use. */
 #define OD_DEVICE_HOST 1U
-/* Other processes may see them, so the runtime writes each once and never reuses it. */
+/* Other processes may see them, so the runtime writes each once and never reuses it. Only
+ * "cpu_shared" has this. */
 #define OD_DEVICE_SHARED 2U
 
 /* One device of a memory space. The runtime owns it, so devices compare by pointer. */
@@ -113,14 +128,15 @@ typedef uint32_t od_kind;
 #define OD_FLOAT 3U  /* as.real */
 #define OD_STRING 4U /* as.string: UTF-8, zero-terminated */
 #define OD_INTS 5U   /* as.integers[count] */
-#define OD_TENSOR 6U /* as.tensor */
-#define OD_LIST 7U   /* as.items[count] */
-#define OD_TUPLE 8U  /* as.items[count] */
-#define OD_MAP 9U    /* as.items[count], each with a key */
+#define OD_FLOATS 6U /* as.reals[count] */
+#define OD_TENSOR 7U /* as.tensor */
+#define OD_LIST 8U   /* as.items[count] */
+#define OD_TUPLE 9U  /* as.items[count] */
+#define OD_MAP 10U   /* as.items[count], each with a key */
 /* as.object: anything else of the host's, which the runtime passes on and neither reads nor owns.
  * The host keeps it alive until its outermost call returns. A call that takes or gives one is
  * eager. */
-#define OD_OBJECT 10U
+#define OD_OBJECT 11U
 
 /* An attribute, an argument or result of a block, or a report.
  *
@@ -135,6 +151,7 @@ typedef struct od_value {
     double real;
     const char* string;
     const int64_t* integers;
+    const double* reals;
     od_tensor* tensor;
     const struct od_value* items;
     void* object;

@@ -37,21 +37,22 @@ od_error* od_block_make(od_context* context, const char* type, const od_value* o
                         int32_t option_count, od_block** block) {
   return entering(context, [&](Context& own) {
     const od_block_type_def& maker = own.dispatcher().catalog().block_type(given(type, "the type"));
-    for (const od_value& option : given(options, option_count, "the options")) {
-      given(option.key, "an option's key");
-    }
+    check_options(options, option_count);
     make_block(block, [&](od_block** made) {
       return maker.make(maker.state, context, options, option_count, made);
     });
   });
 }
 
-od_error* od_block_load(od_context* context, const char* path, od_block** block) {
+od_error* od_block_load(od_context* context, const char* path, const od_value* options,
+                        int32_t option_count, od_block** block) {
   return entering(context, [&](Context& own) {
     const od_format_def& format = own.dispatcher().catalog().format_for(given(path, "the path"));
+    check_options(options, option_count);
     own.announce_long_work();
-    make_block(block,
-               [&](od_block** made) { return format.load(format.state, context, path, made); });
+    make_block(block, [&](od_block** made) {
+      return format.load(format.state, context, path, options, option_count, made);
+    });
   });
 }
 
@@ -191,11 +192,14 @@ od_error* od_block_remove_hook(od_block* block, int64_t id) {
 }
 
 od_error* od_block_summary(od_context* context, od_block* block, const od_value* arguments,
-                           int32_t argument_count, od_value* summary) {
+                           od_value* summary) {
   return entering(context, [&](Context& own) {
     od_value& slot = result_slot(summary);
-    const std::span<const od_value> values = given(arguments, argument_count, "the arguments");
-    slot = to_owned(
-        summarize(own, unwrap(block), arguments != nullptr ? std::optional(values) : std::nullopt));
+    std::optional<std::span<const od_value>> values;
+    if (arguments != nullptr) {
+      if (arguments->kind != OD_TUPLE) opdock::fail(OD_WRONG_TYPE, "the arguments are not a tuple");
+      values = checked_items(*arguments, 0);
+    }
+    slot = to_owned(summarize(own, unwrap(block), values));
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/blocks/block.hpp"
+#include "core/values.hpp"
 
 namespace opdock::core {
 
@@ -36,6 +37,15 @@ od_error* entering(od_context* context, const Body& body) noexcept {
     const Context::Entry entry(unwrap(context));
     body(unwrap(context));
   });
+}
+
+// Before a plugin gets them.
+inline void check_options(const od_value* options, int32_t count) {
+  const od_value map{nullptr, OD_MAP, count, {.items = options}};
+  for (const od_value& option : given(options, count, "the options")) {
+    given(option.key, "an option's key");
+  }
+  checked_value(&map, "the options");
 }
 
 // Checked before the work is done, so that nothing leaks.

@@ -38,20 +38,23 @@ od_error* od_block_trace(od_context* context, od_block* block, const od_value* a
 }
 
 od_error* od_block_save(od_context* context, od_block* block, const char* path,
-                        const od_value* arguments, int32_t argument_count) {
+                        const od_value* arguments, int32_t argument_count, const od_value* options,
+                        int32_t option_count) {
   return entering(context, [&](Context& own) {
     const od_format_def format = own.dispatcher().catalog().format_for(given(path, "the path"));
     if (format.save == nullptr) {
       opdock::fail(OD_UNSUPPORTED, path, ": the format ", format.name, " can only be read");
     }
     const Leaves checked(given(arguments, argument_count, "the arguments"));
+    check_options(options, option_count);
     stop_tracing(own, "it reads or writes a file");
     own.announce_long_work();
     const Override inferring(own.training, false);
     const Override paused(own.recording, false);
     AtomicFile file(path);
-    opdock::check(od_get_api(), format.save(format.state, context, &unwrap(block), arguments,
-                                            argument_count, write_to_file, &file));
+    const od_saving saving{sizeof saving, 0,       &unwrap(block), argument_count, option_count,
+                           arguments,     options, write_to_file,  &file};
+    opdock::check(od_get_api(), format.save(format.state, context, &saving));
     file.commit();
   });
 }

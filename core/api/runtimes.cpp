@@ -136,7 +136,7 @@ void od_context_observe(od_context* context, void (*observer)(void* state, const
   }
 }
 
-const char* od_context_label(od_context* context, const char* label) {
+const char* od_context_swap_label(od_context* context, const char* label) {
   return context != nullptr ? std::exchange(static_cast<Context*>(context)->label, label) : nullptr;
 }
 

@@ -175,12 +175,18 @@ od_error* od_stream_flush(od_stream* stream, void* const* outputs, int64_t* outp
   });
 }
 
-od_error* od_stream_call(od_context* context, od_stream* stream, const od_value* arguments,
-                         int32_t argument_count, od_value* result) {
-  return with_stream(context, stream, [&](Context& own, Stream& called) {
+od_error* od_stream_push_tensors(od_context* context, od_stream* stream, const od_value* arguments,
+                                 int32_t argument_count, od_value* result) {
+  return with_stream(context, stream, [&](Context& own, Stream& pushed) {
     od_value& slot = result_slot(result);
-    const std::span<const od_value> values = given(arguments, argument_count, "the arguments");
-    slot = call(own, called, arguments != nullptr ? std::optional(values) : std::nullopt);
+    slot = call(own, pushed, given(arguments, argument_count, "the arguments"));
+  });
+}
+
+od_error* od_stream_flush_tensors(od_context* context, od_stream* stream, od_value* result) {
+  return with_stream(context, stream, [&](Context& own, Stream& flushed) {
+    od_value& slot = result_slot(result);
+    slot = call(own, flushed, std::nullopt);
   });
 }
 

@@ -93,7 +93,7 @@ int64_t od_desc_tag(const od_desc* desc, char* tag, int64_t capacity) {
   });
 }
 
-int32_t od_desc_has_layout(const od_desc* desc, const char* tag) {
+int32_t od_desc_matches(const od_desc* desc, const char* tag) {
   return ask_layout<bool>(desc, [&](const core::Descriptor& checked) {
     return checked.matches(opdock::Layout::parse(core::given(tag, "the tag"), checked.rank()));
   });

@@ -34,7 +34,9 @@ OwnedValue from_each(const od_value& arrays, const Take& take) {
 }
 
 bool is_number(od_kind kind) { return kind == OD_FLAG || kind == OD_INT || kind == OD_FLOAT; }
-bool is_numeric(od_kind kind) { return kind == OD_TENSOR || kind == OD_INTS || is_number(kind); }
+bool is_numeric(od_kind kind) {
+  return kind == OD_TENSOR || kind == OD_INTS || kind == OD_FLOATS || is_number(kind);
+}
 bool is_sequence(od_kind kind) { return kind == OD_LIST || kind == OD_TUPLE; }
 
 // What each sample has at one place of their common nesting.
@@ -136,6 +138,10 @@ class Column {
   }
 
   TensorRef tensor_from(const od_value& value) const {
+    if (value.kind == OD_FLOATS) {
+      const std::vector<float> floats(value.as.reals, value.as.reals + value.count);
+      return create(context_, OD_FLOAT32, Shape{value.count}, floats.data());
+    }
     if (value.kind != OD_INTS) return scalar(context_, value, nullptr);
     return create(context_, OD_INT64, Shape{value.count}, value.as.integers);
   }

@@ -91,6 +91,7 @@ std::string to_json(const Value& value) {
   if (value.kind() == OD_FLOAT) return dump(value.real());
   if (value.kind() == OD_STRING) return dump(value.string());
   if (value.kind() == OD_INTS) return dump(value.ints());
+  if (value.kind() == OD_FLOATS) return dump(value.reals());
   if (value.is_none()) return "null";
   const bool is_map = value.kind() == OD_MAP;
   std::string json = is_map ? "{" : "[";

@@ -101,7 +101,7 @@ class Description {
     Value data;
     Value path;
     if (edge.source == Edge::Source::kLiteral) {
-      data = opdock::Tensor::share(od_get_api(), capture_.graph.literals[edge.index].get());
+      data = opdock::Tensor::retained(od_get_api(), capture_.graph.literals[edge.index].get());
       if (const std::string& name = capture_.literal_names[edge.index]; !name.empty()) {
         // A parameter that two blocks share has an edge for each.
         const auto [first, is_new] = parameters_.try_emplace(name, ids_[id]);

@@ -21,6 +21,10 @@ std::string recipe_of(const Tensor& tensor) {
                     static_cast<int64_t>(tensor.storage().version()), tensor.offset()});
 }
 
+std::string bits_of(Reals reals) {
+  return {reinterpret_cast<const char*>(reals.data()), reals.size_bytes()};
+}
+
 std::string recipe_of(const Value& attribute) {
   const od_kind kind = attribute.kind();
   const std::string value = kind == OD_FLAG     ? text(int{attribute.flag()})
@@ -28,6 +32,7 @@ std::string recipe_of(const Value& attribute) {
                             : kind == OD_FLOAT  ? text(std::bit_cast<int64_t>(attribute.real()))
                             : kind == OD_STRING ? attribute.string()
                             : kind == OD_INTS   ? text(attribute.ints())
+                            : kind == OD_FLOATS ? bits_of(attribute.reals())
                                                 : "";
   return text(' ', attribute.key(), '/', kind, '/', value.size(), '=', value);
 }

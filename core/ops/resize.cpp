@@ -4,8 +4,9 @@
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/layers.hpp"
 #include "opdock/cpp/movement.hpp"
-#include "opdock/cpp/resize.hpp"
+#include "opdock/cpp/resize_taps.hpp"
 
 namespace opdock::ops {
 namespace {
@@ -18,16 +19,15 @@ void require_one_of(const Signature& call, const char* name,
   fail(OD_INVALID_ARGUMENT, name, " is \"", call.string(name), "\", but must be one of ", list);
 }
 
-void check_size(const Signature& call, int64_t axis, int64_t size) {
+void check_size(const Signature& call, int64_t axis, int64_t size, double scale) {
   const int64_t extent = call.input(0).extent(static_cast<int>(axis));
   if (size < 0 || (extent == 0 && size > 0)) {
     fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", call.input(0).shape(),
          " cannot be resized to ", size);
   }
-  if (call.has("scale") &&
-      !(call.real("scale") > 0 && std::abs(call.real("scale") * extent - size) < 1)) {
-    fail(OD_INVALID_ARGUMENT, "a scale of ", call.real("scale"), " does not take axis ", axis,
-         " of shape ", call.input(0).shape(), " to ", size);
+  if (scale != 0 && !(scale > 0 && std::abs(scale * extent - size) < 1)) {
+    fail(OD_INVALID_ARGUMENT, "a scale of ", scale, " does not take axis ", axis, " of shape ",
+         call.input(0).shape(), " to ", size);
   }
 }
 
@@ -45,16 +45,26 @@ void infer_resize(Inference& call) {
   if (axes.size() != sizes.size()) {
     fail(OD_INVALID_ARGUMENT, "sizes ", sizes, " must have an entry for each of axes ", axes);
   }
+  if (call.has("scales") && call.reals("scales").size() != axes.size()) {
+    fail(OD_INVALID_ARGUMENT, "scales must have an entry for each of axes ", axes);
+  }
   Shape shape = copy_of(x.shape());
+  std::vector<double> scales(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
-    check_size(call, axes[i], sizes[i]);
     shape[axes[i]] = sizes[i];
+    if (call.has("scales")) scales[axes[i]] = call.reals("scales")[i];
+    check_size(call, axes[i], sizes[i], scales[axes[i]]);
   }
   std::ranges::sort(axes);
   Shape sorted_sizes;
-  for (const int64_t axis : axes) sorted_sizes.push_back(shape[axis]);
+  std::vector<double> sorted_scales;
+  for (const int64_t axis : axes) {
+    sorted_sizes.push_back(shape[axis]);
+    sorted_scales.push_back(scales[axis]);
+  }
   call.canonicalize({"axes", axes});
   call.canonicalize({"sizes", sorted_sizes});
+  if (call.has("scales")) call.canonicalize({"scales", sorted_scales});
   const bool only_picks = call.string("mode") == "nearest";
   call.add_output(only_picks ? x.dtype() : unify(call, Domain::kFloats), shape);
 }
@@ -96,7 +106,7 @@ void add_resize(Registrar& registrar) {
                                           {"mode", OD_STRING, usual.mode},
                                           {"coordinates", OD_STRING, usual.coordinates},
                                           {"rounding", OD_STRING, usual.rounding},
-                                          {"scale", OD_FLOAT},
+                                          {"scales", OD_FLOATS},
                                           {"cubic_a", OD_FLOAT, usual.cubic_a},
                                           {"antialias", OD_FLAG, usual.antialias},
                                           {"exclude_outside", OD_FLAG, usual.exclude_outside}},

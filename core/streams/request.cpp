@@ -39,6 +39,8 @@ void spell(Context& context, const Value& value, bool with_elements, std::string
   } else if (value.kind() == OD_STRING || value.kind() == OD_INTS) {
     out +=
         value.kind() == OD_INTS ? text(value.ints()) : text(value.string().size(), value.string());
+  } else if (value.kind() == OD_FLOATS) {
+    for (const double real : value.reals()) spell(context, real, with_elements, out);
   } else {
     out += text(LentValues(value).data()->as.integer);  // the bits of any other kind
   }

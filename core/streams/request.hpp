@@ -3,7 +3,6 @@
 
 #include "core/graph/capture.hpp"
 #include "core/streams/signal.hpp"
-#include "opdock/stream.h"
 
 namespace opdock::core {
 

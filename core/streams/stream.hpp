@@ -1,4 +1,4 @@
-// One signal on its way through a model. See stream.h.
+// One signal on its way through a model. See od_stream_*.
 #pragma once
 
 #include "core/streams/state.hpp"

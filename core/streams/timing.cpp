@@ -141,8 +141,8 @@ class Timer {
       return std::string_view(attribute(name)->as.string).starts_with(start);
     };
     const bool floors = is("coordinates", "asymmetric") || is("coordinates", "tf_half_pixel");
-    return is("mode", "nearest") && attribute("scale") == nullptr &&
-           !is("coordinates", "align_corners") && is("rounding", floors ? "floor" : "round");
+    return is("mode", "nearest") && !is("coordinates", "align_corners") &&
+           is("rounding", floors ? "floor" : "round");
   }
 
   void resize() {
@@ -152,7 +152,8 @@ class Timer {
     Shape sizes = ints("sizes");
     const int64_t frames = input().extent(axis_);
     const bool is_whole = frames > 0 && sizes[at] > 0 && sizes[at] % frames == 0;
-    if (!is_whole || !(only_repeats() || (sizes[at] == frames && attribute("scale") == nullptr)))
+    const bool is_ratio = attribute("scales") == nullptr || attribute("scales")->as.reals[at] == 0;
+    if (!is_whole || !is_ratio || !(only_repeats() || sizes[at] == frames))
       refuse("along time, it can only repeat each frame a whole number of times");
     sizes[at] /= frames;
     if (sizes[at] > 1) timed_.timing = {Kind::kSpread, sizes[at], sizes[at]};

@@ -14,6 +14,7 @@ Json to_json(const Value& value) {
   if (value.kind() == OD_FLOAT) return value.real();
   if (value.kind() == OD_STRING) return value.string();
   if (value.kind() == OD_INTS) return value.ints();
+  if (value.kind() == OD_FLOATS) return value.reals();
   if (value.is_none()) return nullptr;
   Json json = value.kind() == OD_MAP ? Json::object() : Json::array();
   for (const Value& item : value.items()) {

@@ -1,7 +1,7 @@
 // NVIDIA GPUs: the devices cuda:0, cuda:1, ...
 #include "cuda/kernel.hpp"
 #include "opdock/cpp/space.hpp"
-#include "opdock/replay.h"
+#include "opdock/experimental/replay.h"
 
 namespace opdock::cuda {
 namespace {

@@ -50,10 +50,13 @@ Block load_model(const std::string& path) {
 }
 
 void add_all(Registrar& registrar) {
-  const auto read = [](const std::string& path) {
+  const auto load = [](const std::string& path, const Value& options) {
+    if (!options.items().empty()) {
+      fail(OD_INVALID_ARGUMENT, "ONNX has no option \"", options[0].key(), "\" for loading");
+    }
     return within([&] { return path; }, [&] { return load_model(path); });
   };
-  add_format(registrar, "onnx", ".onnx", {.read = read, .save = writer::save_model});
+  add_format(registrar, "onnx", ".onnx", {.load = load, .save = writer::save_model});
   registrar.add_note(
       text(mappings().size(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
 }

@@ -172,7 +172,7 @@ static od_error* claim(void* state, const od_graph* graph, od_claims* claims) {
   for (int32_t last = 0; last < graph->node_count; ++last) {
     const od_node* node = graph->nodes[last];
     if (strcmp(node->call->op, HAS(fusion) ? "relu" : "exp") != 0) continue;
-    const od_edge* edge = &graph->edges[node->inputs[0]];
+    const od_edge* edge = graph->edges[node->inputs[0]];
     if (edge->producer < 0 || edge->uses != 1 || node->call->inputs[0]->dtype != OD_FLOAT32)
       continue;
     const od_node* first = graph->nodes[edge->producer];
@@ -242,18 +242,18 @@ static void deallocate(void* state, int64_t device, void* buffer, int64_t bytes)
   if (!HAS(buffer_leak)) free(buffer);
 }
 
-static od_error* upload(void* state, void* queue, void* buffer, int64_t offset, const void* source,
-                        int64_t bytes) {
-  (void)state;
+static od_error* upload(void* state, int64_t device, void* queue, void* buffer, int64_t offset,
+                        const void* source, int64_t bytes) {
+  (void)state, (void)device;
   flush();
   busy = queue;
   *busy = (Queue){(char*)buffer + (HAS(upload_offset) ? 0 : offset), source, bytes};
   return NULL;
 }
 
-static od_error* download(void* state, void* queue, void* buffer, int64_t offset, void* target,
-                          int64_t bytes) {
-  (void)state;
+static od_error* download(void* state, int64_t device, void* queue, void* buffer, int64_t offset,
+                          void* target, int64_t bytes) {
+  (void)state, (void)device;
   if (busy == queue && !HAS(order)) flush();
   memcpy(target, (char*)buffer + (HAS(download_offset) ? 0 : offset), bytes);
   return NULL;
@@ -335,7 +335,7 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
 
 OD_PLUGIN_ENTRY {
   static const od_plugin_def definition = {.struct_size = sizeof definition,
-                                           .abi_version = OD_ABI_VERSION,
+                                           .abi_version = OD_TARGET_ABI,
                                            .name = "faulty",
                                            .create = create};
   return &definition;

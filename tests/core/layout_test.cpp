@@ -50,8 +50,8 @@ TEST(Layout, CanBeAskedAboutFromC) {
   std::array<char, 5> tag{};
   EXPECT_EQ(od_desc_tag(desc.get(), tag.data(), tag.size()), 6);
   EXPECT_STREQ(tag.data(), "nChw");
-  EXPECT_EQ(od_desc_has_layout(desc.get(), "nChw8c"), 1);
-  EXPECT_EQ(od_desc_has_layout(desc.get(), "nchw"), 0);
+  EXPECT_EQ(od_desc_matches(desc.get(), "nChw8c"), 1);
+  EXPECT_EQ(od_desc_matches(desc.get(), "nchw"), 0);
   EXPECT_EQ(od_desc_is_dense(desc.get()), 1);
   EXPECT_EQ(od_desc_is_dense(Desc(DType::kInt8, {4}, {2}).get()), 0);
 }

@@ -83,7 +83,7 @@ void add_acme(Registrar& registrar) {
                            .flags = OD_OP_VIEW,
                            .infer = [](Inference& call) { call.add_view(call.input(0), 1); }});
   add_operator(registrar, {.name = "acme.draw",
-                           .attributes = {{.name = "later", .since = 2}},
+                           .attributes = {{.name = "later", .fallback = 7, .since = 2}},
                            .flags = OD_OP_RANDOM,
                            .version = 2,
                            .infer = same_as_input});
@@ -158,6 +158,7 @@ TEST_F(Operator, AKernelIsNotOfferedALaterAttribute) {
         call("acme.draw", {zeros(1)}, {{"later", 1}});
       },
       OD_UNSUPPORTED, {"knows version 1", "needs 2"}));
+  EXPECT_EQ(call("acme.draw", {zeros(1)}, {{"later", 7}}).shape(), Shape{1});
 }
 
 TEST_F(Operator, AnOpaqueResultIsConvertedForEveryoneElse) {

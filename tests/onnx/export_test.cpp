@@ -17,7 +17,8 @@ void add_acme(Registrar& registrar) {
                   return std::vector{inputs[0] + inputs[0]};
                 }});
   add_operator(registrar, {.name = "acme.secret", .infer = same_as_input});
-  add_format(registrar, "acme", ".acme", {.read = [](const std::string&) { return Block(); }});
+  add_format(registrar, "acme", ".acme",
+             {.load = [](const std::string&, const Value&) { return Block(); }});
 }
 
 constexpr od_plugin_def kAcme = plugin_def<add_acme>("acme", "");

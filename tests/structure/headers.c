@@ -1,2 +1,3 @@
+#include "opdock/experimental/replay.h"
 #include "opdock/opdock.h"
-#include "opdock/stream.h"
+#include "opdock/world.h"

@@ -179,12 +179,11 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   // See od_block_summary. With arguments, it calls the block.
   template <class... Arguments>
   std::string summary(Arguments&&... arguments) const {
-    const std::array<Value, sizeof...(Arguments)> values{
-        Value(std::forward<Arguments>(arguments))...};
-    const LentValues lent(values);
+    const Value tuple = Value::tuple({Value(std::forward<Arguments>(arguments))...});
+    const LentValues lent(tuple);
     const auto summarize = [&](od_value* result) {
       return api()->block_summary(ContextScope::current().get(), get(),
-                                  values.empty() ? nullptr : lent.data(), lent.size(), result);
+                                  sizeof...(Arguments) > 0 ? lent.data() : nullptr, result);
     };
     return Value::made_by(table(), summarize).string();
   }
@@ -198,11 +197,14 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
                                 operators.is_none() ? nullptr : names.data(), graph);
     });
   }
-  // See od_block_save.
-  void save(const std::string& path, const std::vector<Value>& arguments) const {
+  // See od_block_save. Each option is made by `named`.
+  void save(const std::string& path, const std::vector<Value>& arguments,
+            const std::vector<Value>& options = {}) const {
     const LentValues lent(arguments);
-    check(api(), table()->block_save(ContextScope::current().get(), get(), path.c_str(),
-                                     lent.data(), lent.size()));
+    const LentValues lent_options(options);
+    check(api(),
+          table()->block_save(ContextScope::current().get(), get(), path.c_str(), lent.data(),
+                              lent.size(), lent_options.data(), lent_options.size()));
   }
 
   // See od_block_report.
@@ -305,11 +307,13 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   }
 };
 
-// Reads a model with the plugin that knows its format.
-inline Block load(const std::string& path) {
+// Reads a model with the plugin that knows its format. Each option is made by `named`.
+inline Block load(const std::string& path, const std::vector<Value>& options = {}) {
   const ContextScope& context = ContextScope::current();
+  const LentValues lent(options);
   Block block(context.api(), nullptr);
-  check(block.api(), block.api()->block_load(context.get(), path.c_str(), block.slot()));
+  check(block.api(), block.api()->block_load(context.get(), path.c_str(), lent.data(), lent.size(),
+                                             block.slot()));
   return block;
 }
 

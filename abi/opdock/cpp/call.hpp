@@ -21,6 +21,10 @@ struct Attribute : od_value {
       : od_value{name, OD_INTS, static_cast<int32_t>(ints.size()), {}} {
     as.integers = ints.data();
   }
+  Attribute(const char* name, Reals reals)
+      : od_value{name, OD_FLOATS, static_cast<int32_t>(reals.size()), {}} {
+    as.reals = reals.data();
+  }
   Attribute(const char* name, DType dtype) : Attribute(name, raw(dtype)) {}
   // Left out when it is empty.
   template <class T>

@@ -7,7 +7,8 @@
 
 namespace opdock {
 
-// Makes a borrowed context the thread's current one, until it is destroyed. Scopes nest.
+// Makes a borrowed context the thread's current one, until it is destroyed. Scopes nest. A shared
+// library that hides its symbols has a current context of its own.
 class ContextScope {
  public:
   ContextScope(const od_api* api, od_context* context)
@@ -74,10 +75,10 @@ class Label {
  public:
   explicit Label(const char* label)
       : context_(ContextScope::current()),
-        outer_(context_.api()->context_label(context_.get(), label)) {}
+        outer_(context_.api()->context_swap_label(context_.get(), label)) {}
   Label(const Label&) = delete;
   Label& operator=(const Label&) = delete;
-  ~Label() { context_.api()->context_label(context_.get(), outer_); }
+  ~Label() { context_.api()->context_swap_label(context_.get(), outer_); }
 
  private:
   const ContextScope& context_;

@@ -20,6 +20,10 @@ void* bind(Registrar& registrar, Payload payload) {
   return &registrar.keep<Bound<Payload>>(Bound<Payload>{registrar.api(), std::move(payload)});
 }
 
+inline Value container(const od_api* api, od_kind kind, const od_value* items, int32_t count) {
+  return {api, od_value{nullptr, kind, count, {.items = items}}};
+}
+
 inline od_error* infer(void* state, const od_signature* call, od_inference* raw) {
   const auto& bound = *static_cast<Bound<OperatorDef>*>(state);
   return guard(bound.api, [&] {
@@ -34,7 +38,7 @@ inline od_error* decompose(void* state, od_context* context, const od_signature*
   return guard(bound.api, [&] {
     const ContextScope scope(bound.api, context);
     std::vector<Tensor> tensors(call->input_count);
-    for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = Tensor::share(bound.api, inputs[i]);
+    for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = Tensor::retained(bound.api, inputs[i]);
     std::vector<Tensor> results = bound.payload.decompose(Signature(call), tensors);
     if (std::ssize(results) != call->output_count) {
       fail(OD_FAILED, "the decomposition gave ", results.size(), " results, not ",
@@ -98,20 +102,20 @@ inline void add_block_type(Registrar& registrar, const std::string& name,
     const auto& bound = *static_cast<Bound*>(state);
     return guard(bound.api, [&] {
       const ContextScope scope(bound.api, context);
-      od_value map{nullptr, OD_MAP, count, {}};
-      map.as.items = options;
-      *block = bound.payload(Value(bound.api, map)).release();
+      *block = bound.payload(detail::container(bound.api, OD_MAP, options, count)).release();
     });
   };
   registrar.api()->register_block_type(registrar.get(), &definition);
 }
 
-// See od_format_def. `arguments` is as for a block's forward.
+// See od_format_def. `arguments` is as for a block's forward, and `options` is a map.
 struct Format {
   using Write = std::function<void(std::string_view bytes)>;
 
-  std::function<Block(const std::string& path)> read;
-  std::function<void(const Block& block, const Value& arguments, const Write& write)> save{};
+  std::function<Block(const std::string& path, const Value& options)> load;
+  std::function<void(const Block& block, const Value& arguments, const Value& options,
+                     const Write& write)>
+      save{};
 };
 
 inline void add_format(Registrar& registrar, const std::string& name, const std::string& extension,
@@ -120,24 +124,27 @@ inline void add_format(Registrar& registrar, const std::string& name, const std:
   auto definition = sized<od_format_def>();
   definition.name = name.c_str();
   definition.extension = extension.c_str();
-  definition.load = [](void* state, od_context* context, const char* path, od_block** block) {
+  definition.load = [](void* state, od_context* context, const char* path, const od_value* options,
+                       int32_t count, od_block** block) {
     const auto& bound = *static_cast<Bound*>(state);
     return guard(bound.api, [&] {
       const ContextScope scope(bound.api, context);
-      *block = bound.payload.read(path).release();
+      const Value map = detail::container(bound.api, OD_MAP, options, count);
+      *block = bound.payload.load(path, map).release();
     });
   };
-  const auto save = [](void* state, od_context* context, od_block* block, const od_value* arguments,
-                       int32_t count, od_error* (*write)(void*, const void*, int64_t), void* sink) {
-    const auto& bound = *static_cast<Bound*>(state);
-    return guard(bound.api, [&] {
-      const ContextScope scope(bound.api, context);
-      const od_value tuple{nullptr, OD_TUPLE, count, {.items = arguments}};
-      bound.api->block_retain(block);
-      const Block saved(bound.api, block);
-      bound.payload.save(saved, Value(bound.api, tuple), [&](std::string_view bytes) {
-        check(bound.api, write(sink, bytes.data(), std::ssize(bytes)));
-      });
+  const auto save = [](void* state, od_context* context, const od_saving* saving) {
+    const od_api* api = static_cast<Bound*>(state)->api;
+    return guard(api, [&] {
+      const ContextScope scope(api, context);
+      api->block_retain(saving->block);
+      const Block block(api, saving->block);
+      const auto write = [&](std::string_view bytes) {
+        check(api, saving->write(saving->sink, bytes.data(), std::ssize(bytes)));
+      };
+      static_cast<Bound*>(state)->payload.save(
+          block, detail::container(api, OD_TUPLE, saving->arguments, saving->argument_count),
+          detail::container(api, OD_MAP, saving->options, saving->option_count), write);
     });
   };
   if (format.save) definition.save = save;

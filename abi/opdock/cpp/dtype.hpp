@@ -29,6 +29,7 @@ struct NamedDType {
   std::string_view name;
 };
 
+// Later versions may append to it.
 inline constexpr std::array<NamedDType, 13> kDTypes{{
     {DType::kBool, "bool"},
     {DType::kInt8, "int8"},
@@ -46,6 +47,7 @@ inline constexpr std::array<NamedDType, 13> kDTypes{{
 }};
 
 constexpr od_dtype raw(DType dtype) { return static_cast<od_dtype>(dtype); }
+// In bytes, of a dtype in kDTypes.
 constexpr int64_t size_of(DType dtype) { return ((raw(dtype) >> 8U) & 0xffU) / 8; }
 constexpr bool is_signed_integer(DType dtype) { return (raw(dtype) & 0xffU) == (OD_INT8 & 0xffU); }
 constexpr bool is_unsigned_integer(DType dtype) {

@@ -15,22 +15,26 @@
 namespace opdock {
 
 using Ints = std::span<const int64_t>;
+using Reals = std::span<const double>;
 
 namespace detail {
 
-inline void append(std::string& text, std::string_view part) { text += part; }
-inline void append(std::string& text, char part) { text += part; }
+// Messages are rare and their sources many, so none of this is inlined.
+[[gnu::noinline]] inline void append(std::string& text, std::string_view part) { text += part; }
+[[gnu::noinline]] inline void append(std::string& text, const char* part) { text += part; }
+[[gnu::noinline]] inline void append(std::string& text, char part) { text += part; }
 
 template <class Number>
 requires std::is_arithmetic_v<Number>
-void append(std::string& text, Number part) { text += std::to_string(part); }
+[[gnu::noinline]] void append(std::string& text, Number part) { text += std::to_string(part); }
 
-inline void append(std::string& text, Ints shape) {
-  text += '(';
+[[gnu::noinline]] inline void append(std::string& text, Ints shape) {
+  append(text, '(');
   for (size_t i = 0; i < shape.size(); ++i) {
-    text += (i == 0 ? "" : ", ") + std::to_string(shape[i]);
+    append(text, i == 0 ? "" : ", ");
+    append(text, shape[i]);
   }
-  text += ')';
+  append(text, ')');
 }
 
 }  // namespace detail
@@ -52,17 +56,38 @@ class Error : public std::runtime_error {
   od_code code_;
 };
 
+namespace detail {
+
+// Literals of every length are one type, so that calls share their code.
+template <class Part>
+using Passed = std::conditional_t<std::is_class_v<Part>, const Part&, std::decay_t<const Part>>;
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(od_code code,
+                                                               const std::string& message) {
+  throw Error(code, message);
+}
+
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(od_code code, const Parts&... parts) {
-  throw Error(code, text(parts...));
+[[noreturn, gnu::cold, gnu::noinline]] void throw_joined(od_code code, Parts... parts) {
+  throw_error(code, text(parts...));
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_taken(const od_api* api, od_error* error) {
+  const std::unique_ptr<od_error, void (*)(od_error*)> owner(error, api->error_release);
+  throw_error(api->error_code(error), api->error_message(error));
+}
+
+}  // namespace detail
+
+// Throws an Error whose message is text(parts...).
+template <class... Parts>
+[[noreturn, gnu::always_inline]] inline void fail(od_code code, const Parts&... parts) {
+  detail::throw_joined<detail::Passed<Parts>...>(code, parts...);
 }
 
 // Takes over a C function's error, if any, and throws it.
 inline void check(const od_api* api, od_error* error) {
-  if (error != nullptr) [[unlikely]] {
-    const std::unique_ptr<od_error, void (*)(od_error*)> owner(error, api->error_release);
-    throw Error(api->error_code(error), api->error_message(error));
-  }
+  if (error != nullptr) detail::throw_taken(api, error);
 }
 
 // The exception being handled, as a C error.

@@ -35,7 +35,7 @@ class Fusion {
   int32_t node_count() const { return graph_->node_count; }
   int64_t edge_count() const { return graph_->edge_count; }
   GraphNode node(int32_t index) const { return GraphNode(graph_->nodes[index]); }
-  const od_edge& edge(int32_t index) const { return graph_->edges[index]; }
+  const od_edge& edge(int32_t index) const { return *graph_->edges[index]; }
 
   void add(const Claim& claim) {
     const LentValues attributes(claim.attributes);

@@ -38,11 +38,6 @@ struct Layout {
     return layout;
   }
 
-  // Whether `tag` names a layout at every rank.
-  static bool fits_any_rank(std::string_view tag) {
-    return tag == "plain" || tag == "channels_last";
-  }
-
   // Reads a tag of any rank; `rank` is used only by "plain" and "channels_last".
   static Layout parse(std::string_view tag, int rank);
 
@@ -75,7 +70,8 @@ inline std::string letters_for(std::string_view outer) {
 }  // namespace detail
 
 inline Layout Layout::parse(std::string_view tag, int rank) {
-  if (fits_any_rank(tag)) return tag == "plain" ? plain(rank) : channels_last(rank);
+  if (tag == "plain") return plain(rank);
+  if (tag == "channels_last") return channels_last(rank);
   const auto refuse = [&] {
     fail(OD_INVALID_ARGUMENT, "\"", tag,
          "\" is not a layout; write a tag such as nchw, nhwc, nChw8c, acb or plain");

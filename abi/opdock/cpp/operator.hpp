@@ -52,7 +52,7 @@ class Derivation : public Signature {
   Tensor saved_input(int index) const { return saved(raw_->inputs[index], "input ", index); }
   Tensor saved_output(int index = 0) const { return saved(raw_->outputs[index], "output ", index); }
   // Null for zeros.
-  Tensor upstream(int output = 0) const { return Tensor::share(api_, raw_->upstream[output]); }
+  Tensor upstream(int output = 0) const { return Tensor::retained(api_, raw_->upstream[output]); }
 
   // Makes the gradient of an input with make(), if it is wanted.
   template <std::invocable Make>
@@ -66,7 +66,7 @@ class Derivation : public Signature {
  private:
   Tensor saved(od_tensor* tensor, const char* kind, int index) const {
     if (tensor == nullptr) fail(OD_FAILED, "its rule reads ", kind, index, ", which `saves` omits");
-    return Tensor::share(api_, tensor);
+    return Tensor::retained(api_, tensor);
   }
 
   const od_api* api_;

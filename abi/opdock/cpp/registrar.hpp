@@ -17,11 +17,13 @@ struct KernelOptions {
   uint32_t schema_version = 1;
 };
 
+namespace detail {
+using Instance = std::vector<std::shared_ptr<void>>;
+}
+
 class Registrar {
  public:
-  using Instance = std::vector<std::shared_ptr<void>>;
-
-  Registrar(const od_api* api, od_registrar* raw, Instance& instance)
+  Registrar(const od_api* api, od_registrar* raw, detail::Instance& instance)
       : api_(api), raw_(raw), instance_(instance) {}
 
   const od_api* api() const { return api_; }
@@ -116,27 +118,27 @@ class Registrar {
 
   const od_api* api_;
   od_registrar* raw_;
-  Instance& instance_;
+  detail::Instance& instance_;
 };
 
 // The definition of a plugin that `Add` fills. The strings must outlive its use.
 template <void (*Add)(Registrar&)>
 constexpr od_plugin_def plugin_def(const char* name, const char* summary, uint32_t flags = 0) {
   auto definition = sized<od_plugin_def>();
-  definition.abi_version = OD_ABI_VERSION;
+  definition.abi_version = OD_TARGET_ABI;
   definition.flags = flags;
   definition.name = name;
   definition.summary = summary;
   definition.create = [](void* /*state*/, const od_api* api, od_registrar* raw, void** result) {
     return guard(api, [&] {
-      auto instance = std::make_unique<Registrar::Instance>();
+      auto instance = std::make_unique<detail::Instance>();
       Registrar registrar(api, raw, *instance);
       Add(registrar);
       *result = instance.release();
     });
   };
   definition.destroy = [](void* raw) {
-    const std::unique_ptr<Registrar::Instance> instance(static_cast<Registrar::Instance*>(raw));
+    const std::unique_ptr<detail::Instance> instance(static_cast<detail::Instance*>(raw));
     while (!instance->empty()) instance->pop_back();  // later objects may use earlier ones
   };
   return definition;

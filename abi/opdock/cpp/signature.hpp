@@ -31,6 +31,10 @@ class Signature {
     const od_value& value = find(name, OD_INTS);
     return {value.as.integers, static_cast<size_t>(value.count)};
   }
+  Reals reals(std::string_view name) const {
+    const od_value& value = find(name, OD_FLOATS);
+    return {value.as.reals, static_cast<size_t>(value.count)};
+  }
 
  private:
   const od_value& find(std::string_view name, std::optional<od_kind> kind = {}) const {

@@ -67,12 +67,12 @@ struct SpaceGlue {
     def.deallocate = [](void* state, int64_t device, void* buffer, int64_t bytes) {
       of(state).deallocate(device, buffer, bytes);
     };
-    def.upload = [](void* state, void* on, void* buffer, int64_t offset, const void* source,
-                    int64_t bytes) {
+    def.upload = [](void* state, int64_t /*device*/, void* on, void* buffer, int64_t offset,
+                    const void* source, int64_t bytes) {
       return enter(state, [&] { of(state).upload(queue(on), buffer, offset, source, bytes); });
     };
-    def.download = [](void* state, void* on, void* buffer, int64_t offset, void* target,
-                      int64_t bytes) {
+    def.download = [](void* state, int64_t /*device*/, void* on, void* buffer, int64_t offset,
+                      void* target, int64_t bytes) {
       return enter(state, [&] { of(state).download(queue(on), buffer, offset, target, bytes); });
     };
   }

@@ -38,7 +38,8 @@ class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api:
  public:
   using Handle::Handle;
 
-  static Tensor share(const od_api* api, od_tensor* tensor) {
+  // Adds a reference, where the constructor takes one over.
+  static Tensor retained(const od_api* api, od_tensor* tensor) {
     api->tensor_retain(tensor);
     return {api, tensor};
   }

@@ -10,27 +10,33 @@ class Value {
   Value() = default;
   // NOLINTBEGIN(google-explicit-constructor)
   Value(std::nullptr_t) {}
-  Value(bool flag) : kind_(OD_FLAG), integer_(flag ? 1 : 0) {}
+  template <std::same_as<bool> Flag>  // so that no pointer passes for one
+  Value(Flag flag) : kind_(OD_FLAG), integer_(flag ? 1 : 0) {}
   template <std::integral Integer>
-  Value(Integer integer) : kind_(OD_INT), integer_(static_cast<int64_t>(integer)) {}
+  requires(!std::same_as<Integer, bool>) Value(Integer integer)
+      : kind_(OD_INT), integer_(static_cast<int64_t>(integer)) {}
   Value(double real) : kind_(OD_FLOAT), real_(real) {}
   Value(std::string string) : kind_(OD_STRING), string_(std::move(string)) {}
   Value(std::string_view string) : Value(std::string(string)) {}
   Value(const char* string) : Value(std::string(string)) {}
   Value(Ints ints) : kind_(OD_INTS), ints_(ints.begin(), ints.end()) {}
   Value(const Shape& ints) : Value(Ints(ints)) {}
+  Value(Reals reals) : kind_(OD_FLOATS), reals_(reals.begin(), reals.end()) {}
+  Value(const std::vector<double>& reals) : Value(Reals(reals)) {}
   Value(Tensor tensor) : kind_(OD_TENSOR), tensor_(std::move(tensor)) {}
   // NOLINTEND(google-explicit-constructor)
 
   // A deep copy of a C value.
   Value(const od_api* api, const od_value& raw)
       : kind_(raw.kind), key_(raw.key != nullptr ? raw.key : "") {
+    if (kind_ > OD_OBJECT) fail(OD_UNSUPPORTED, "these headers know no value of kind ", kind_);
     if (kind_ == OD_FLAG || kind_ == OD_INT) integer_ = raw.as.integer;
     if (kind_ == OD_FLOAT) real_ = raw.as.real;
     if (kind_ == OD_STRING) string_ = raw.as.string;
     if (kind_ == OD_INTS) ints_.assign(raw.as.integers, raw.as.integers + raw.count);
+    if (kind_ == OD_FLOATS) reals_.assign(raw.as.reals, raw.as.reals + raw.count);
     if (kind_ == OD_OBJECT) object_ = raw.as.object;
-    if (kind_ == OD_TENSOR) tensor_ = Tensor::share(api, raw.as.tensor);
+    if (kind_ == OD_TENSOR) tensor_ = Tensor::retained(api, raw.as.tensor);
     for (int i = 0; is_container() && i < raw.count; ++i) items_.emplace_back(api, raw.as.items[i]);
   }
 
@@ -64,6 +70,7 @@ class Value {
   }
   const std::string& string() const { return as(OD_STRING).string_; }
   const Shape& ints() const { return as(OD_INTS).ints_; }
+  const std::vector<double>& reals() const { return as(OD_FLOATS).reals_; }
   const Tensor& tensor() const { return as(OD_TENSOR).tensor_; }
   void* object() const { return as(OD_OBJECT).object_; }
   const std::vector<Value>& items() const { return is_container() ? items_ : as(OD_LIST).items_; }
@@ -90,17 +97,11 @@ class Value {
   }
 
   static std::string_view name_of_kind(od_kind kind) {
-    constexpr std::array<std::string_view, 11> kNames{"none",
-                                                      "a flag",
-                                                      "an integer",
-                                                      "a float",
-                                                      "a string",
-                                                      "a list of integers",
-                                                      "a tensor",
-                                                      "a list",
-                                                      "a tuple",
-                                                      "a map",
-                                                      "an object of the host's"};
+    // clang-format off
+    static constexpr std::array kNames{
+        "none", "a flag", "an integer", "a float", "a string", "a list of integers",
+        "a list of floats", "a tensor", "a list", "a tuple", "a map", "an object of the host's"};
+    // clang-format on
     return kind < kNames.size() ? kNames[kind] : "a value of an unknown kind";
   }
 
@@ -129,6 +130,7 @@ class Value {
   std::string key_;
   std::string string_;
   Shape ints_;
+  std::vector<double> reals_;
   Tensor tensor_;
   std::vector<Value> items_;
 };
@@ -144,6 +146,8 @@ class LentValues {
  public:
   explicit LentValues(std::span<const Value> values) { lend(values, false); }
   explicit LentValues(const Value& value) : LentValues(std::span(&value, 1)) {}
+  LentValues(LentValues&&) = default;
+  LentValues& operator=(LentValues&&) = default;
 
   const od_value* data() const { return levels_.front().data(); }
   int32_t size() const { return static_cast<int32_t>(levels_.front().size()); }
@@ -165,6 +169,10 @@ class LentValues {
       if (raw.kind == OD_INTS) {
         raw.count = static_cast<int32_t>(value.ints().size());
         raw.as.integers = value.ints().data();
+      }
+      if (raw.kind == OD_FLOATS) {
+        raw.count = static_cast<int32_t>(value.reals().size());
+        raw.as.reals = value.reals().data();
       }
       if (value.is_container()) {
         raw.count = static_cast<int32_t>(value.items().size());

@@ -33,14 +33,17 @@ Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_
   const std::vector<int> producers = graph.producers();
   const std::vector<int> uses = graph.uses();
   for (size_t i = 0; i < graph.edges.size(); ++i) {
-    edges_.push_back({producers[i], uses[i], graph.edges[i].is_constant ? OD_EDGE_CONSTANT : 0});
+    edges_.push_back({sizeof(od_edge), graph.edges[i].is_constant ? OD_EDGE_CONSTANT : 0,
+                      producers[i], uses[i]});
   }
+  std::vector<const od_edge*> edges(edges_.size());
+  std::iota(edges.begin(), edges.end(), edges_.data());
   std::deque<LentNode> nodes;
   std::vector<const od_node*> pointers;
   for (const Node& node : graph.nodes)
     pointers.push_back(&nodes.emplace_back(context, graph, node).raw);
   const od_graph raw{sizeof raw, static_cast<int32_t>(nodes.size()), std::ssize(edges_),
-                     pointers.data(), edges_.data()};
+                     pointers.data(), edges.data()};
 
   for (const registry::Plugin* plugin : plugins) {
     for (const od_fuser_def& fuser : plugin->fusers) {

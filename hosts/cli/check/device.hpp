@@ -24,7 +24,8 @@ struct Lane {
     if (is_host()) {
       std::memcpy(static_cast<char*>(buffer) + offset, source.data(), source.size());
     } else {
-      must(space->upload(space->state, queue, buffer, offset, source.data(), std::ssize(source)));
+      must(space->upload(space->state, device, queue, buffer, offset, source.data(),
+                         std::ssize(source)));
     }
   }
   void download(void* buffer, int64_t offset, std::span<std::byte> target) const {
@@ -32,7 +33,8 @@ struct Lane {
     if (is_host()) {
       std::memcpy(target.data(), static_cast<char*>(buffer) + offset, target.size());
     } else {
-      must(space->download(space->state, queue, buffer, offset, target.data(), std::ssize(target)));
+      must(space->download(space->state, device, queue, buffer, offset, target.data(),
+                           std::ssize(target)));
     }
   }
 

@@ -111,9 +111,9 @@ nb::object summary(nb::handle self, const nb::tuple& positional, const nb::dict&
   Lent arguments(Lent::Arrays::kBorrow);
   arguments.add_arguments(positional.ptr(), keywords.ptr());
   OwnedValue text;
+  const od_value tuple{nullptr, OD_TUPLE, arguments.count(), {.items = arguments.data()}};
   thread.check(od_block_summary(thread.get(), block_of(self).get(),
-                                arguments.count() > 0 ? arguments.data() : nullptr,
-                                arguments.count(), &text));
+                                tuple.count > 0 ? &tuple : nullptr, &text));
   return to_python(text);
 }
 
@@ -136,7 +136,7 @@ void save(nb::handle self, const nb::bytes& path, const nb::tuple& positional,
   arguments.add_arguments(positional.ptr(), keywords.ptr());
   Py_CLEAR(thread.raised);
   thread.check(od_block_save(thread.get(), block_of(self).get(), path.c_str(), arguments.data(),
-                             arguments.count()));
+                             arguments.count(), nullptr, 0));
   // A format may try other arguments and pass over their errors, but an interrupt is no error.
   const nb::object passed = nb::steal(std::exchange(thread.raised, nullptr));
   if (passed.is_valid() && PyErr_GivenExceptionMatches(passed.ptr(), PyExc_Exception) == 0) {

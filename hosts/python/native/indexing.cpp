@@ -129,7 +129,7 @@ void set_item(nb::handle self, nb::handle key, nb::handle value) {
   }
   const Operands source(std::array{value.ptr()}, tensor_of(self).get());
   modify(self, [&](Tensor& x) {
-    update(x, "slice_update", {selection->fit(Tensor::share(x.api(), source.handles[0]))},
+    update(x, "slice_update", {selection->fit(Tensor::retained(x.api(), source.handles[0]))},
            selection->bounds());
   });
 }

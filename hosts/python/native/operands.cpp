@@ -49,7 +49,7 @@ Tensor scalar_tensor(nb::handle number, od_tensor* like) {
     int is_huge = 0;
     value.kind = PyBool_Check(number.ptr()) ? OD_FLAG : OD_INT;
     value.as.integer = PyLong_AsLongLongAndOverflow(number.ptr(), &is_huge);
-    if (is_huge != 0) return huge_scalar(number, Tensor::share(od_get_api(), like));
+    if (is_huge != 0) return huge_scalar(number, Tensor::retained(od_get_api(), like));
   }
   Thread& thread = Thread::current();
   Tensor tensor(thread.api(), nullptr);
@@ -77,8 +77,21 @@ int64_t integer_of(nb::handle object) {
   return integer;
 }
 
+bool read_reals(nb::handle given, od_value& value, std::vector<double>& reals) {
+  for (const nb::handle item : given) {
+    const std::optional<nb::object> number = as_number(item);
+    if (!number) return false;
+    reals.push_back(static_cast<double>(nb::float_(*number)));
+  }
+  value.kind = OD_FLOATS;
+  value.count = static_cast<int32_t>(reals.size());
+  value.as.reals = reals.data();
+  return true;
+}
+
 // False if it is no attribute.
-bool read_attribute(nb::handle given, od_value& value, std::vector<Shape>& lists) {
+bool read_attribute(nb::handle given, od_value& value, std::vector<Shape>& lists,
+                    std::vector<std::vector<double>>& real_lists) {
   if (given.is_none()) return true;
   if (PyUnicode_Check(given.ptr())) {
     value.kind = OD_STRING;
@@ -93,7 +106,8 @@ bool read_attribute(nb::handle given, od_value& value, std::vector<Shape>& lists
   } else if (PySequence_Check(given.ptr()) != 0) {
     Shape& list = lists.emplace_back();
     for (const nb::handle item : given) {
-      if (PyIndex_Check(item.ptr()) == 0) return false;
+      if (PyIndex_Check(item.ptr()) == 0)
+        return read_reals(given, value, real_lists.emplace_back());
       list.push_back(integer_of(item));
     }
     value.kind = OD_INTS;
@@ -163,7 +177,7 @@ Keywords::Keywords(const char* op, PyObject* const* values, PyObject* names) {
     if (std::string_view(name) == "out") {
       out = values[i] != Py_None ? values[i] : nullptr;
     } else if (!read_attribute(values[i], attributes_.emplace_back(od_value{name, OD_NONE, 0, {}}),
-                               lists_)) {
+                               lists_, real_lists_)) {
       fail(OD_WRONG_TYPE, op, ": attribute \"", name, "\" cannot be ", nb::repr(values[i]).c_str());
     }
   }

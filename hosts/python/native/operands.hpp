@@ -86,6 +86,7 @@ class Keywords {
  private:
   boost::container::small_vector<od_value, 4> attributes_;
   std::vector<Shape> lists_;
+  std::vector<std::vector<double>> real_lists_;
 };
 
 void add_operands(nb::module_& module);

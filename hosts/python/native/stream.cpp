@@ -2,7 +2,6 @@
 
 #include "native/block.hpp"
 #include "native/values.hpp"
-#include "opdock/stream.h"
 
 namespace opdock::python {
 namespace {
@@ -30,10 +29,19 @@ class StreamHandle {
   nb::object push(const nb::tuple& positional, const nb::dict& keywords) {
     Lent chunks(Lent::Arrays::kBorrow);
     chunks.add_arguments(positional.ptr(), keywords.ptr());
-    const od_value none{};
-    return call(chunks.count() > 0 ? chunks.data() : &none, chunks.count());
+    OwnedValue result;
+    use([&](od_context* context, od_stream* stream) {
+      return od_stream_push_tensors(context, stream, chunks.data(), chunks.count(), &result);
+    });
+    return to_python(result);
   }
-  nb::object flush() { return call(nullptr, 0); }
+  nb::object flush() {
+    OwnedValue result;
+    use([&](od_context* context, od_stream* stream) {
+      return od_stream_flush_tensors(context, stream, &result);
+    });
+    return to_python(result);
+  }
 
   int64_t delay() {
     int64_t frames = 0;
@@ -74,14 +82,6 @@ class StreamHandle {
   }
 
  private:
-  nb::object call(const od_value* arguments, int32_t count) {
-    OwnedValue result;
-    use([&](od_context* context, od_stream* stream) {
-      return od_stream_call(context, stream, arguments, count, &result);
-    });
-    return to_python(result);
-  }
-
   // A call may let go of the interpreter's lock, and a stream is for one thread at a time.
   template <class Call>
   void use(const Call& work) {

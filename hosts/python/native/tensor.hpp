@@ -30,7 +30,7 @@ inline od_tensor* handle_of(nb::handle object) {
   return tensor.handle != nullptr ? tensor.handle : wait_for_writer(tensor);
 }
 inline Tensor tensor_of(nb::handle object) {
-  return Tensor::share(od_get_api(), handle_of(object));
+  return Tensor::retained(od_get_api(), handle_of(object));
 }
 
 // Takes over the reference, even if it throws.

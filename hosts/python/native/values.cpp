@@ -110,12 +110,14 @@ nb::object to_python(const od_value& value, const Loans& loans) {
       return map;
     }
     case OD_INTS:
+    case OD_FLOATS:
     case OD_LIST:
     case OD_TUPLE: {
       nb::list list;
       for (int32_t i = 0; i < value.count; ++i) {
-        list.append(value.kind == OD_INTS ? nb::int_(value.as.integers[i])
-                                          : to_python(value.as.items[i], loans));
+        list.append(value.kind == OD_INTS     ? nb::int_(value.as.integers[i])
+                    : value.kind == OD_FLOATS ? nb::float_(value.as.reals[i])
+                                              : to_python(value.as.items[i], loans));
       }
       return value.kind == OD_LIST ? nb::object(list) : nb::tuple(list);
     }

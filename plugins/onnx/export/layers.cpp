@@ -113,9 +113,9 @@ Wires write_resize(Draft& draft, const Operation& op) {
                   (is_nearest ? coordinates != "align_corners" : op.rank() == 4);
   for (size_t i = 0; is_usual && i < axes.size(); ++i) {
     const int64_t extent = op.shapes[0][axes[i]];
+    const double scale = op.has("scales") ? op.attribute("scales").reals()[i] : 0;
     is_usual = sizes[i] > 1 && (!is_nearest || sizes[i] % extent == 0) &&
-               (!op.has("scale") || op.attribute("scale").real() * static_cast<double>(extent) ==
-                                        static_cast<double>(sizes[i]));
+               (scale == 0 || scale * static_cast<double>(extent) == static_cast<double>(sizes[i]));
   }
   if (!is_usual) fail(OD_UNSUPPORTED, "runtimes differ on this form of Resize");
   DraftAttributes attributes{

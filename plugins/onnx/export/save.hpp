@@ -6,6 +6,7 @@
 namespace opdock::onnx::writer {
 
 // See Format::save.
-void save_model(const Block& block, const Value& arguments, const Format::Write& write);
+void save_model(const Block& block, const Value& arguments, const Value& options,
+                const Format::Write& write);
 
 }  // namespace opdock::onnx::writer

@@ -1,7 +1,5 @@
 // Resize and Upsample.
-#include "opdock/cpp/resize.hpp"
-
-#include <map>
+#include <cmath>
 
 #include "onnx/errors.hpp"
 #include "onnx/ops/families.hpp"
@@ -11,11 +9,11 @@ namespace {
 
 enum class Aspect { kStretch, kNotLarger, kNotSmaller };
 
-// What becomes of one axis. `scale` is there only if it is not the ratio of the extents.
+// What becomes of one axis. `scale` is 0 if it is the ratio of the extents.
 struct Target {
   int64_t axis;
   int64_t size;
-  std::optional<double> scale{};
+  double scale = 0;
 };
 
 Target scaled(const Tensor& x, int64_t axis, double scale, double size) {
@@ -24,7 +22,7 @@ Target scaled(const Tensor& x, int64_t axis, double scale, double size) {
          scale);
   }
   const bool is_ratio = scale * x.extent(static_cast<int>(axis)) == size;
-  return {axis, static_cast<int64_t>(size), is_ratio ? std::nullopt : std::optional(scale)};
+  return {axis, static_cast<int64_t>(size), is_ratio ? 0 : scale};
 }
 
 void check_count(const char* name, size_t count, Ints axes) {
@@ -64,23 +62,21 @@ std::vector<Target> by_sizes(const Tensor& x, Ints axes, Ints sizes, Aspect aspe
   return targets;
 }
 
-// One call takes all the axes that change by the same `scale`.
-Tensor resized(Tensor x, const std::vector<Target>& targets, ResizeOptions options) {
+Tensor resized(const Tensor& x, const std::vector<Target>& targets, ResizeOptions options) {
   const DType dtype = x.dtype();
   if (!is_float(dtype) && options.mode != "nearest") {
     fail(OD_UNSUPPORTED, "mode ", quote(options.mode), " takes floats, not ", name_of(dtype));
   }
-  std::map<std::optional<double>, std::pair<Shape, Shape>> calls;
+  Shape sizes;
+  Shape axes;
+  options.scales.emplace();
   for (const Target& target : targets) {
-    if (!target.scale && target.size == x.extent(static_cast<int>(target.axis))) continue;
-    calls[target.scale].first.push_back(target.size);
-    calls[target.scale].second.push_back(target.axis);
+    if (target.scale == 0 && target.size == x.extent(static_cast<int>(target.axis))) continue;
+    sizes.push_back(target.size);
+    axes.push_back(target.axis);
+    options.scales->push_back(target.scale);
   }
-  for (const auto& [scale, lists] : calls) {
-    options.scale = scale;
-    x = resize(x, lists.first, lists.second, options);
-  }
-  return x;
+  return axes.empty() ? x : resize(x, sizes, axes, options);
 }
 
 // An input that is left out may also be given as an empty tensor.

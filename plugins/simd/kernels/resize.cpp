@@ -3,7 +3,7 @@
 #include "simd/kernels/resize.hpp"
 
 #include "common/cost.hpp"
-#include "opdock/cpp/resize.hpp"
+#include "opdock/cpp/resize_taps.hpp"
 #include "simd/linear/grid.hpp"
 #include "simd/rows/resample.hpp"
 

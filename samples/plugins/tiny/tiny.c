@@ -10,7 +10,7 @@ static int64_t count_lanes(const od_desc* x) {
 static od_error* query_relu(void* state, const od_signature* call, od_query* query) {
   const od_api* api = state;
   const od_desc* x = call->inputs[0];
-  if (x->dtype != OD_FLOAT32 || !api->desc_has_layout(x, "nChw8c") || !api->desc_is_dense(x)) {
+  if (x->dtype != OD_FLOAT32 || !api->desc_matches(x, "nChw8c") || !api->desc_is_dense(x)) {
     api->query_decline(query, "it takes only dense float32 nChw8c");
     return NULL;
   }
@@ -59,7 +59,7 @@ static od_error* create(void* state, const od_api* api, od_registrar* registrar,
 OD_PLUGIN_ENTRY {
   static const od_plugin_def plugin = {
       .struct_size = sizeof plugin,
-      .abi_version = OD_ABI_VERSION,
+      .abi_version = OD_TARGET_ABI,
       .name = "tiny",
       .summary = "relu in nChw8c",
       .create = create,

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "machine.hpp"
-#include "opdock/replay.h"
+#include "opdock/experimental/replay.h"
 
 namespace late {
 namespace {
@@ -22,15 +22,15 @@ void add_memory(od_space_def& space) {
   space.deallocate = [](void* state, int64_t /*device*/, void* buffer, int64_t bytes) {
     machine_of(state).deallocate(buffer, bytes);
   };
-  space.upload = [](void* state, void* queue, void* buffer, int64_t offset, const void* source,
-                    int64_t bytes) {
+  space.upload = [](void* state, int64_t /*device*/, void* queue, void* buffer, int64_t offset,
+                    const void* source, int64_t bytes) {
     const auto copy = [=] {
       std::memcpy(machine_of(state).at(buffer, offset, bytes), source, bytes);
     };
     return guard(machine_of(state).api, [&] { machine_of(state).enqueue(queue, copy); });
   };
-  space.download = [](void* state, void* queue, void* buffer, int64_t offset, void* target,
-                      int64_t bytes) {
+  space.download = [](void* state, int64_t /*device*/, void* queue, void* buffer, int64_t offset,
+                      void* target, int64_t bytes) {
     const auto copy = [=] {
       std::memcpy(target, machine_of(state).at(buffer, offset, bytes), bytes);
     };

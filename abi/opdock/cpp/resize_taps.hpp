@@ -1,37 +1,11 @@
-// The operator `resize`, and where its samples come from, for those who write a kernel for it.
+// Where the samples of `resize` come from, for those who write a kernel for it.
 #pragma once
 
 #include <cmath>
 
-#include "opdock/cpp/call.hpp"
 #include "opdock/cpp/signature.hpp"
 
 namespace opdock {
-
-// The attributes of `resize`. They mean what they do in ONNX.
-struct ResizeOptions {
-  std::string mode = "nearest";
-  std::string coordinates = "half_pixel";
-  std::string rounding = "round_prefer_floor";
-  std::optional<double> scale{};  // if it is not the ratio of the extents
-  double cubic_a = -0.75;
-  bool antialias = false;
-  bool exclude_outside = false;
-};
-
-inline Tensor resize(const Tensor& x, const IntList& sizes, const IntList& axes,
-                     const ResizeOptions& options = {}) {
-  return call("resize", {x},
-              {{"sizes", sizes.span()},
-               {"axes", axes.span()},
-               {"mode", options.mode.c_str()},
-               {"coordinates", options.coordinates.c_str()},
-               {"rounding", options.rounding.c_str()},
-               {"scale", options.scale},
-               {"cubic_a", options.cubic_a},
-               {"antialias", options.antialias},
-               {"exclude_outside", options.exclude_outside}});
-}
 
 // Along one axis, each index of the result is a weighted sum of `taps` neighbours in the input.
 class ResizeTaps {
@@ -42,7 +16,7 @@ class ResizeTaps {
   ResizeTaps(const Signature& call, int axis)
       : from_(call.input(0).extent(axis)),
         to_(call.output().extent(axis)),
-        resized_(call.has("scale") ? call.real("scale") * from_ : to_) {
+        resized_(scale_of(call, axis) > 0 ? scale_of(call, axis) * from_ : to_) {
     const std::string_view mode = call.string("mode");
     const double stretch = call.flag("antialias") ? std::max(from_ / resized_, 1.0) : 1;
     const auto reach = static_cast<int64_t>(std::ceil((mode == "cubic" ? 2 : 1) * stretch));
@@ -68,6 +42,13 @@ class ResizeTaps {
   }
 
  private:
+  static double scale_of(const Signature& call, int axis) {
+    const Ints axes = call.ints("axes");
+    const auto place = std::ranges::find(axes, axis);
+    return call.has("scales") && place != axes.end() ? call.reals("scales")[place - axes.begin()]
+                                                     : 0;
+  }
+
   int64_t clamped(double index) const {
     return static_cast<int64_t>(std::clamp<double>(index, 0, from_ - 1));
   }

@@ -1,5 +1,7 @@
 /* Replay: how a device records the work of a planned call once, and repeats it with one launch.
  *
+ * Experimental: only emulated devices have run it, so it may change or go in any release.
+ *
  * A plugin registers this table as the extension "SPACE.replay", version 1. The runtime uses it if
  * the policy has `replay = true`, and launches a recording only on the queue that it was made on,
  * with the same buffer handles and offsets as then. A handle may have been freed and given out
