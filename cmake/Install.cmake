@@ -33,9 +33,9 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 install(EXPORT opdock NAMESPACE opdock:: FILE opdock-targets.cmake DESTINATION ${package_dir})
-# Before version 1.0, any minor version may change the ABI.
+# The ABI only grows.
 write_basic_package_version_file(${generated}/opdock-config-version.cmake
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY AnyNewerVersion)
 install(FILES
   cmake/opdock-config.cmake ${generated}/opdock-config-version.cmake
   cmake/OpdockPlugin.cmake cmake/plugin.map

@@ -32,6 +32,11 @@ if(OPDOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${OPDOCK_CCACHE})
 endif()
 
+# For sources that are off the path of a call. This halves their code.
+function(opdock_optimize_for_size)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-Os>)
+endfunction()
+
 # Says that an optional plugin is left out; the caller then returns.
 function(opdock_skip_plugin plugin missing)
   if(OPDOCK_REQUIRE_ALL)

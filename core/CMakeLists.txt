@@ -1,29 +1,41 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-add_library(opdock SHARED
+# What runs on every call. It is linked first, so its copies of inline functions are the ones kept.
+set(hot_sources
   allocator.cpp
   append.cpp
   call.cpp
   context.cpp
   execute.cpp
-  host_data.cpp
-  host_spaces.cpp
   launch.cpp
   perform.cpp
+  room.cpp
+  storage.cpp
+  update.cpp
+  values.cpp
+  api/blocks.cpp
+  api/table.cpp
+  api/tensors.cpp
+  blocks/block.cpp
+  data/order.cpp
+  graph/guard.cpp
+  graph/hybrid.cpp
+  graph/run.cpp
+  streams/progress.cpp
+  streams/routine.cpp
+  streams/stream.cpp)
+set(other_sources
+  host_data.cpp
+  host_spaces.cpp
   profiler.cpp
   queue.cpp
   record.cpp
   replays.cpp
   report.cpp
-  room.cpp
   runtime.cpp
-  storage.cpp
   table.cpp
-  update.cpp
-  values.cpp
   world.cpp
-  api/blocks.cpp
   api/export.cpp
   api/files.cpp
   api/gradients.cpp
@@ -31,10 +43,7 @@ add_library(opdock SHARED
   api/plugins.cpp
   api/runtimes.cpp
   api/streams.cpp
-  api/table.cpp
-  api/tensors.cpp
   api/trainers.cpp
-  blocks/block.cpp
   blocks/hooks.cpp
   blocks/leaves.cpp
   blocks/parameters.cpp
@@ -43,7 +52,6 @@ add_library(opdock SHARED
   data/collate.cpp
   data/epoch.cpp
   data/loader.cpp
-  data/order.cpp
   files/file.cpp
   files/json.cpp
   files/safetensors.cpp
@@ -60,11 +68,8 @@ add_library(opdock SHARED
   graph/extras.cpp
   graph/folds.cpp
   graph/graph.cpp
-  graph/guard.cpp
-  graph/hybrid.cpp
   graph/lower.cpp
   graph/placement.cpp
-  graph/run.cpp
   graph/trace.cpp
   graph/passes/choose_layouts.cpp
   graph/passes/claims.cpp
@@ -102,13 +107,10 @@ add_library(opdock SHARED
   streams/explicit_state.cpp
   streams/idioms.cpp
   streams/loops.cpp
-  streams/progress.cpp
   streams/request.cpp
-  streams/routine.cpp
   streams/running_sum.cpp
   streams/signal.cpp
   streams/state.cpp
-  streams/stream.cpp
   streams/timeline.cpp
   streams/timing.cpp
   training/checkpoint.cpp
@@ -116,6 +118,8 @@ add_library(opdock SHARED
   training/ranks.cpp
   training/trainer.cpp
   training/weights.cpp)
+add_library(opdock SHARED ${hot_sources} ${other_sources})
+opdock_optimize_for_size(${other_sources})
 add_library(opdock::opdock ALIAS opdock)
 target_link_libraries(opdock
   PUBLIC opdock::abi
@@ -125,6 +129,7 @@ set_target_properties(opdock PROPERTIES SOVERSION 1)
 target_link_options(opdock PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/libopdock.map
   LINKER:-Bsymbolic
+  LINKER:--gc-sections
   LINKER:-z,defs
   LINKER:-z,nodelete)
 target_compile_options(opdock PRIVATE -fno-plt -fno-semantic-interposition)
