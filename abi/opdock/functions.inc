@@ -259,7 +259,7 @@ OD_FUNCTION(od_error*, block_report, (od_block* block, od_value* report))
 OD_FUNCTION(od_error*, block_summary, (od_context* context, od_block* block,
                                        const od_value* arguments, od_value* summary))
 
-/* Traces forward with these arguments, and gives the graph as a map; docs/reports.md has its keys.
+/* Traces forward with these arguments, and gives the graph as a map; docs/blocks.md has its keys.
  * Unless `operators` is null, it is a list of names, and any other operator that can be is
  * decomposed. What would make a hybridized call eager is an error here. */
 OD_FUNCTION(od_error*, block_trace, (od_context* context, od_block* block, const od_value* arguments,

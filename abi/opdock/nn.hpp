@@ -1,4 +1,4 @@
-// Typed makers for the blocks of the nn plugin; docs/nn.md describes them. A size that is left out
+// Typed makers for the blocks of the nn plugin; docs/blocks.md lists them. A size that is left out
 // is inferred at the first call.
 //
 //   Block net = nn::sequential({nn::conv2d(16, 3, {.padding = 1}), nn::relu(), nn::flatten(),
