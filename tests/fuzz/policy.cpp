@@ -1,0 +1,60 @@
+#include "registry/policy.hpp"
+
+#include "fuzz/target.hpp"
+
+namespace opdock::fuzz {
+namespace {
+
+class PolicyTarget : public Target {
+ public:
+  PolicyTarget() : Target("policy.toml", {"reference", "simd"}) {}
+
+  std::vector<std::string> seeds() override {
+    return {
+        "\xef\xbb\xbf[plugins]\r\npaths = ['mine', \"/a/../b\\u00e9.so\"]\r\ndisable = "
+        "['Cuda']\r\n",
+        "[dispatch]\nprefer = ['simd', ' absent']\nfallback = 'warn'\nreorder = 'error'\nthreads = "
+        "2",
+        "memory.cache_megabytes = 0x10  # a.b.c\nmemory.limit_megabytes = 1_000\n",
+        "planner = {replay = true, disable = ['''fuse''', \"\"\"\nchoose_layouts\"\"\"]}\n",
+        "[[rule]]\nop = 'conv'\ndtype = 'float32'\nlayout = 'nchw'\ndevice = 'cpu'\n"
+        "shape = '1x3x*x4'\nmin_elements = 8\nbackend = 'reference'\nuse_layout = 'nChw8c'\n",
+        "rule = [{op = 'relu', shape = [1, -1, 4, 4], backend = 'reference', kernel = 'loop'},\n"
+        "        {layout = 'plain', backend = 'reference', use_layout = 'ABcd2b2a'}]\n",
+    };
+  }
+
+ private:
+  static Value forward(const Block& /*self*/, const Value& arguments) {
+    const Tensor x = arguments[0].tensor();
+    return sum(relu(conv(x, arguments[1].tensor())) + x, 1);
+  }
+
+  void use(const std::string& path) override {
+    // A runtime would load whatever libraries the fuzzer names, so those files are only read.
+    if (!registry::read_policy_file(path).paths.empty()) return;
+    runtime_.configure(path);
+    const Block block = Block::define("Net", forward);
+    for (const bool hybridized : {false, true}) {
+      block.hybridize(hybridized);
+      Tensor y;
+      // A rule may ask for what cannot be done, which is an error of any code.
+      try {
+        y = block(x_, w_).tensor();
+      } catch (const Error&) {
+        continue;
+      }
+      expect(static_cast<bool>(test::close(y, expected_, 1e-5)), "no policy changes a result");
+    }
+  }
+
+  Tensor x_ = test::random({1, 3, 4, 4}, 1);
+  Tensor w_ = test::random({3, 3, 1, 1}, 2);
+  Tensor expected_ = Block::define("Net", forward)(x_, w_).tensor();
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_policy_target() { return std::make_unique<PolicyTarget>(); }
+
+}  // namespace opdock::fuzz
