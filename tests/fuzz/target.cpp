@@ -54,7 +54,7 @@ void Target::expect(bool holds, const char* promise) {
   if (!holds) throw std::logic_error(text("it is not true that ", promise));
 }
 
-std::string Target::contents_of(const std::string& path) {
+std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(file), {}};
 }

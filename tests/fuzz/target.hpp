@@ -31,7 +31,6 @@ class Target {
   static bool succeeds(const std::function<void()>& work);
   // So is a broken promise.
   static void expect(bool holds, const char* promise);
-  static std::string contents_of(const std::string& path);
   // Compares their bytes, so NaN is no exception.
   static bool are_same(const Tensor& a, const Tensor& b);
   static bool are_same(const Value& map, const Value& other);
@@ -43,6 +42,8 @@ class Target {
  private:
   std::string file_name_;
 };
+
+std::string contents_of(const std::string& path);
 
 std::unique_ptr<Target> make_npy_target();
 std::unique_ptr<Target> make_onnx_target();
