@@ -45,6 +45,12 @@ bool is_by_products(const PrimitiveDesc& desc) {
   return is_named(desc, "gemm") && !is_named(desc, "brgemm");
 }
 
+// Whether each channel of the input, and so of a result in its layout, is a plane of its own.
+bool has_planes(const Signature& call) {
+  const DescView x = call.input(0);
+  return x.is_plain() && x.stride(1) > 1 && call.output().extent(1) > 1;
+}
+
 double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
   const od_machine& machine = call.machine();
   const double padding = static_cast<double>(desc.weights_desc(0).get_size()) /
@@ -60,15 +66,20 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
                             : narrow             ? 0.85
                                                  : 0.97;
   constexpr double kSetUpNs = 5000;
+  // The first one by products in a process spends 30 ms on generating every matrix kernel. Each
+  // call bears a part of that, so that it is not chosen to save a few microseconds.
+  constexpr double kGeneratingNs = 30e6 / 500;
   const double slowdown = common::slowdown_in_batches(machine, call.input(1), call.output());
   return kSetUpNs + slowdown * common::compute_ns(machine, flops_of(call) * padding, efficiency) +
-         traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) : 0);
+         traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) + kGeneratingNs : 0);
 }
 
 std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
                           const Epilogue& epilogue) {
   std::vector<Offer> offers;
   for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
+    // A plain result could only be by products, and finding that out is slow.
+    if (variant == kOwnLayout && epilogue != Epilogue() && has_planes(call)) continue;
     const PrimitiveDesc desc = describe_conv(call, engine, variant, epilogue);
     if (!is_tuned(desc)) continue;
     // That one applies an epilogue in a slow pass of its own.
