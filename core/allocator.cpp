@@ -45,6 +45,16 @@ void* map_huge(int64_t capacity) {
   return aligned;
 }
 
+// One system call maps small pages in two thirds of the time that their faults would take.
+void populate([[maybe_unused]] const Allocation& fresh, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+  constexpr int64_t kPage = 4096;
+  if (fresh.device->driver != nullptr || bytes < 16 * kPage || fresh.capacity >= kHugePage) return;
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(fresh.buffer) % kPage);
+  madvise(static_cast<char*>(fresh.buffer) + lead, bytes - lead, MADV_POPULATE_WRITE);
+#endif
+}
+
 void give_back(const Allocation& allocation) noexcept {
   if (const od_space_def* space = allocation.device->driver) {
     space->deallocate(space->state, allocation.device->index, allocation.buffer,
@@ -70,7 +80,9 @@ Allocation Allocator::allocate(const Device& device, int64_t bytes) {
   const int64_t capacity = capacity_for(bytes);
   if (const std::optional<Allocation> cached = reuse(device, capacity)) return *cached;
   try {
-    return obtain(device, capacity);
+    const Allocation fresh = obtain(device, capacity);
+    populate(fresh, bytes);
+    return fresh;
   } catch (const Error& error) {
     if (error.code() != OD_OUT_OF_MEMORY) throw;
   }
