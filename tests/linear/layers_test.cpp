@@ -40,13 +40,27 @@ Window draw_window(Draw& draw, Shape& shape, bool is_winograd) {
   return window;
 }
 
+// One window in each image, with some of the input left over.
+Window draw_sole_window(Draw& draw, Shape& shape) {
+  const int64_t rank = draw.between(1, 2);
+  Window window{.taps = {}, .stride = {}, .dilation = {}, .padding = Shape(2 * rank)};
+  for (int64_t i = 0; i < rank; ++i) {
+    window.taps.push_back(i + 1 < rank ? draw.between(1, 2) : 3);
+    window.stride.push_back(2);
+    window.dilation.push_back(draw.between(1, 2));
+    shape.push_back((window.taps[i] - 1) * window.dilation[i] + draw.between(1, 2));
+  }
+  return window;
+}
+
 // The operands' products are exact in float32, so all but Winograd must be too.
 void check_a_layer(Draw& draw, std::string_view kernel) {
   const bool is_winograd = kernel == "winograd";
-  const int64_t channels = draw.among({16, 19, 32, 45, 150});
-  const int64_t filters = draw.among({16, 21, 32, 40, 70});
-  Shape shape{draw.between(1, 2), channels};
-  Window window = draw_window(draw, shape, is_winograd);
+  const bool is_slabs = kernel == "slabs";
+  const int64_t channels = is_slabs ? draw.among({192, 203}) : draw.among({16, 19, 32, 45, 150});
+  const int64_t filters = is_slabs ? draw.among({229, 240}) : draw.among({16, 21, 32, 40, 70});
+  Shape shape{is_slabs ? draw.between(8, 27) : draw.between(1, 2), channels};
+  Window window = is_slabs ? draw_sole_window(draw, shape) : draw_window(draw, shape, is_winograd);
   if (kernel == "direct" && draw.one_in(2)) window.groups = std::gcd(channels, filters);
   Shape weight_shape{filters, channels / window.groups};
   weight_shape.insert(weight_shape.end(), window.taps.begin(), window.taps.end());
@@ -101,10 +115,10 @@ class Layers : public ::testing::TestWithParam<int64_t> {
   Layers() { hwy::SetSupportedTargetsForTest(GetParam()); }
   ~Layers() override { hwy::SetSupportedTargetsForTest(0); }
 
-  static void check_kernel(const char* kernel) {
+  static void check_kernel(const char* kernel, int seeds = 60) {
     const Session session(pinned("simd.conv", "simd", kernel) +
                           pinned("simd.conv_add", "simd", kernel));
-    for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
       SCOPED_TRACE(text("seed ", seed));
       Draw draw(seed);
       session.runtime.set_threads(static_cast<int>(draw.among({1, 2, 2, 3})));
@@ -115,6 +129,7 @@ class Layers : public ::testing::TestWithParam<int64_t> {
 
 TEST_P(Layers, DirectMatchesTheModel) { check_kernel("direct"); }
 TEST_P(Layers, PanelsMatchTheModel) { check_kernel("panels"); }
+TEST_P(Layers, SlabsMatchTheModel) { check_kernel("slabs", 24); }
 TEST_P(Layers, WinogradMatchesTheModel) { check_kernel("winograd"); }
 
 TEST_P(Layers, PanelsKeepNaNWhereItBelongsAndOutOfThePadding) {

@@ -1,10 +1,8 @@
 #include "simd/layers/layer.hpp"
 
 namespace opdock::simd::layers {
-namespace {
 
-// Whether each vector of channels is whole and contiguous. A block of more than a column would have
-// padding that no column covers.
+// A block of more than a column would have padding that no column covers.
 bool has_channel_vectors(const DescView& desc, int lanes) {
   if (!desc.has_layout() || desc.is_opaque()) return false;
   if (!desc.is_blocked()) return desc.stride(1) == 1 && desc.extent(1) % lanes == 0;
@@ -13,13 +11,17 @@ bool has_channel_vectors(const DescView& desc, int lanes) {
          (tile.size == lanes || tile.size == 2 * lanes);
 }
 
-}  // namespace
-
 Desc in_channel_vectors(const DescView& desc) {
   const int lanes = routines().lanes;
   return has_channel_vectors(desc, lanes)
              ? Desc(desc)
              : Desc::dense(desc, Layout::channel_blocked(desc.rank(), lanes));
+}
+
+Desc in_columns(const DescView& weight) {
+  Layout packed = Layout::channels_last(weight.rank());
+  packed.tiles = {{1, routines().lanes}, {0, routines().column_width()}};
+  return Desc::dense(weight, packed);
 }
 
 Layer::Strides strides_of(const DescView& desc) {

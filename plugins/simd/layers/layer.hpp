@@ -14,8 +14,13 @@ using linear::Roles;
 bool accept_layer(Query& query);
 bool accept_layer(Query& query, const DescView& x, const DescView& y);
 
+// Whether each vector of channels is whole and contiguous.
+bool has_channel_vectors(const DescView& desc, int lanes);
 // As it is if its channels lie in vectors, and otherwise blocked.
 Desc in_channel_vectors(const DescView& desc);
+
+// Weights as [column][tap][channel][filter], with whole blocks of channels.
+Desc in_columns(const DescView& weight);
 
 // With these weights. The activations keep their layouts if their channels lie in vectors.
 Offer offer_layer(const Signature& call, const Desc& weights);

@@ -51,6 +51,7 @@ void infer_layer(Inference& call) {
 
 void add_layers(Registrar& registrar) {
   layers::add_panel_conv(registrar, "conv");
+  layers::add_slab_conv(registrar, "conv");
   layers::add_weight_gradient(registrar);
   layers::add_winograd_packing(registrar);
   for (const int residuals : {0, 1}) {
@@ -69,6 +70,7 @@ void add_layers(Registrar& registrar) {
                              .infer = infer_layer});
     registrar.add_kernel<linear::DirectConv>(name, "direct");
     layers::add_panel_conv(registrar, name);
+    layers::add_slab_conv(registrar, name);
     // It rounds otherwise than conv, and spreads a NaN over its patch, so only plans get it.
     layers::add_winograd(registrar, name);
   }

@@ -14,6 +14,7 @@ void add_layers(Registrar& registrar);
 namespace layers {
 
 void add_panel_conv(Registrar& registrar, const char* op);
+void add_slab_conv(Registrar& registrar, const char* op);
 void add_winograd(Registrar& registrar, const char* op);
 void add_weight_gradient(Registrar& registrar);
 void claim_layers(Fusion& fusion);

@@ -14,10 +14,7 @@ class PanelConv {
   static void query(Query& query) {
     if (!accept_layer(query)) return;
     const Layer layer(query);
-    const DescView weight = query.input(layer.roles.weight);
-    Layout packed = Layout::channels_last(weight.rank());
-    packed.tiles = {{1, layer.routines.lanes}, {0, layer.routines.column_width()}};
-    Offer offer = offer_layer(query, Desc::dense(weight, packed));
+    Offer offer = offer_layer(query, in_columns(query.input(layer.roles.weight)));
     offer.cost_ns = schedule_of(layer, query.machine()).cost_ns();
     query.offer(offer);
   }

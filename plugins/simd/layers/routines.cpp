@@ -29,7 +29,7 @@ HWY_INLINE V splat(float value) { return hn::Set(D(), value); }
 // NaN stays NaN.
 HWY_INLINE V rectified(V value) { return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(D())), value); }
 
-template <int kRows>
+template <int kRows, bool kFar>
 void multiply(const TileProduct& product) {
   V sums[2 * kRows];
 #pragma GCC unroll 24
@@ -37,12 +37,14 @@ void multiply(const TileProduct& product) {
   const float* rows = product.rows;
   const float* weights = product.weights;
   const float* ahead = product.ahead;
+  const int64_t* far_offsets = product.far_offsets;
   for (int64_t left = product.blocks; left > 0; --left) {
 #pragma GCC unroll 4
     for (int line = 0; line < kMostAheadLines; ++line) hwy::Prefetch(ahead + line * kLineFloats);
     ahead += product.ahead_step;
 #pragma GCC unroll 4
     for (int lane = 0; lane < kLanes; ++lane, weights += 2 * kLanes) {
+      if (kFar && lane % kTermsPerPrefetch == 0) hwy::Prefetch(product.far + *far_offsets++);
       const V low = load(weights);
       const V high = load(weights + kLanes);
 #pragma GCC unroll 12
@@ -245,10 +247,62 @@ void finish_patch(const Epilogue& epilogue, const float* sums, int64_t pitch,
   }
 }
 
+// Takes three taps to one line's point.
+struct TapMix {
+  HWY_INLINE V operator()(const float* taps, int64_t pitch) const {
+    return hn::MulAdd(splat(first), load(taps),
+                      hn::MulAdd(splat(second), load(taps + pitch),
+                                 hn::Mul(splat(third), load(taps + 2 * pitch))));
+  }
+  float first, second, third;
+};
+
+struct OneTap {
+  HWY_INLINE V operator()(const float* taps, int64_t pitch) const {
+    return hn::Mul(splat(factor), load(taps + index * pitch));
+  }
+  int index;
+  float factor;
+};
+
+template <class Mix>
+HWY_INLINE void transform_line(const Mix mix, const float* taps, int64_t count, float* points,
+                               int64_t pitch) {
+  for (const float* end = taps + count; taps < end; taps += kLanes, points += kLanes) {
+    const V left = mix(taps, kPatchTaps * count);
+    const V middle = mix(taps + count, kPatchTaps * count);
+    const V right = mix(taps + 2 * count, kPatchTaps * count);
+    const V even_a = hn::Mul(hn::MulAdd(splat(kPointA * kPointA), right, left), splat(1 / kAtA));
+    const V even_b = hn::Mul(hn::MulAdd(splat(kPointB * kPointB), right, left), splat(1 / kAtB));
+    store(hn::Mul(left, splat(1 / kAtZero)), points);
+    store(hn::MulAdd(splat(kPointA / kAtA), middle, even_a), points + pitch);
+    store(hn::NegMulAdd(splat(kPointA / kAtA), middle, even_a), points + 2 * pitch);
+    store(hn::MulAdd(splat(kPointB / kAtB), middle, even_b), points + 3 * pitch);
+    store(hn::NegMulAdd(splat(kPointB / kAtB), middle, even_b), points + 4 * pitch);
+    store(right, points + 5 * pitch);
+  }
+}
+
+void transform_taps(const float* taps, int64_t count, int line, float* points, int64_t pitch) {
+  if (line == 0) return transform_line(OneTap{0, 1 / kAtZero}, taps, count, points, pitch);
+  if (line == kPatch - 1) return transform_line(OneTap{2, 1}, taps, count, points, pitch);
+  const float at = (line <= 2 ? kPointA : kPointB) * (line % 2 == 1 ? 1.0F : -1.0F);
+  const float scale = 1 / (line <= 2 ? kAtA : kAtB);
+  transform_line(TapMix{scale, scale * at, scale * at * at}, taps, count, points, pitch);
+}
+
 template <int... kIndex>
 constexpr Routines make_routines(std::integer_sequence<int, kIndex...> /*rows*/) {
-  return {kLanes, kTileRows, {multiply<kIndex + 1>...}, multiply_strip,
-          stage,  finish,    transform_patch,           finish_patch};
+  return {kLanes,
+          kTileRows,
+          {multiply<kIndex + 1, false>...},
+          {multiply<kIndex + 1, true>...},
+          multiply_strip,
+          stage,
+          finish,
+          transform_patch,
+          finish_patch,
+          transform_taps};
 }
 
 const Routines* find_routines() {

@@ -18,6 +18,12 @@ inline constexpr int kPatchOutputs = 4;
 inline constexpr int kPatchPoints = kPatch * kPatch;
 inline constexpr float kPointA = 0.625F;
 inline constexpr float kPointB = 1.5F;
+// A point of the weights is the taps' polynomial there, over what the other points' factors come
+// to.
+inline constexpr int kPatchTaps = 3;
+inline constexpr float kAtZero = kPointA * kPointA * kPointB * kPointB;
+inline constexpr float kAtA = 2 * kPointA * kPointA * (kPointA * kPointA - kPointB * kPointB);
+inline constexpr float kAtB = 2 * kPointB * kPointB * (kPointB * kPointB - kPointA * kPointA);
 
 // A few rows times one column, in registers.
 struct TileProduct {
@@ -29,8 +35,12 @@ struct TileProduct {
   // With each block, the weights at `ahead` are prefetched, and it moves on.
   const float* ahead;
   int64_t ahead_step;
+  // Only for `multiply_ahead`: every few terms, `far` is prefetched at the next of these offsets.
+  const float* far = nullptr;
+  const int64_t* far_offsets = nullptr;
 };
 inline constexpr int64_t kMostAheadLines = 3;
+inline constexpr int kTermsPerPrefetch = 4;  // every vector has a multiple of that
 
 // The same for a weight's gradient, whose terms are positions. A strip is as many rows as fill
 // whole tiles and whole blocks with every instruction set.
@@ -88,6 +98,7 @@ struct Routines {
   int lanes;
   int tile_rows;
   std::array<void (*)(const TileProduct& product), kMostTileRows> multiply;  // from one row on
+  std::array<void (*)(const TileProduct& product), kMostTileRows> multiply_ahead;
   void (*multiply_strip)(const StripProduct& product);
   void (*stage)(const Staging& staging);
   void (*finish)(const Epilogue& epilogue, const float* sums, const int64_t* targets, int64_t rows);
@@ -95,6 +106,8 @@ struct Routines {
   void (*transform_patch)(const float* x, const PatchPlace& place, float* points, int64_t pitch);
   void (*finish_patch)(const Epilogue& epilogue, const float* sums, int64_t pitch,
                        const PatchPlace& place);
+  // From nine taps of `count` weights each, one after another, to the six points of one line.
+  void (*transform_taps)(const float* taps, int64_t count, int line, float* points, int64_t pitch);
 
   int column_width() const { return 2 * lanes; }
 };

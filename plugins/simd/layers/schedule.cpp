@@ -51,12 +51,13 @@ double Schedule::estimate_ns(const od_machine& machine) const {
   const double column_cycles =
       real(work_.products) * (real(work_.blocks * routines_.lanes) * term_cycles / kEfficiency +
                               real(tiles * ceil_div(work_.blocks, cached_blocks_)) * kTileCycles) +
-      real(share) * work_.finishing_cycles;
+      real(share) * work_.finishing_cycles + real(panels * work_.blocks) * work_.expanding_cycles;
   const double staging_cycles =
       real(share * work_.blocks) * work_.staging_cycles / (shares_panel_ ? threads_ : 1);
   // In a network, a layer's weights have left the caches since its last call.
   const double weight_bytes = real(work_.products * work_.blocks * columns) *
-                              real(routines_.lanes * routines_.column_width() * sizeof(float));
+                              real(routines_.lanes * routines_.column_width() * sizeof(float)) /
+                              work_.expansion;
   const double multiplying_ns = std::max(linear::cycles_ns(machine, real(columns) * column_cycles),
                                          weight_bytes / machine.memory_bytes_per_ns);
   const int64_t forks = threads_ == 1 ? 0 : shares_panel_ ? 2 * panels : 1;

@@ -22,6 +22,10 @@ struct Workload {
   int64_t products;
   double staging_cycles;    // for one block of a row, in all products
   double finishing_cycles;  // for one column of a row
+  // If the weights are kept smaller than they are multiplied: the time to expand one block of a
+  // column in all products, and by how much it grows.
+  double expanding_cycles = 0;
+  double expansion = 1;
 };
 
 class Schedule {
@@ -59,22 +63,24 @@ class Schedule {
 
   void seat(int64_t rows, Seat* seats) const;
 
-  // Multiplies a panel by one column, which the next follows in memory. Calls before(rows) and
-  // after(rows) around the last of each tile's work.
+  // Multiplies a panel by one column, which the next follows in memory, unless `ahead` says what to
+  // prefetch instead. Calls before(rows) and after(rows) around the last of each tile's work.
   template <class Before, class After>
   void multiply(const float* panel, int64_t rows, const float* weights, float* sums,
-                const Before& before, const After& after) const {
+                const Before& before, const After& after, std::span<const float> ahead = {}) const {
     const int64_t lanes = routines_.lanes;
     const int64_t block_weights = lanes * routines_.column_width();
-    const int64_t ahead_step = std::min(
-        ceil_div(block_weights, ceil_div(rows, routines_.tile_rows)), kMostAheadLines * 16);
+    const int64_t block_ahead = ahead.empty() ? block_weights : std::ssize(ahead) / work_.blocks;
+    const int64_t ahead_step =
+        std::min(ceil_div(block_ahead, ceil_div(rows, routines_.tile_rows)), kMostAheadLines * 16);
     in_pieces({0, work_.blocks}, cached_blocks_, [&](Interval blocks) {
       TileProduct product{.rows = nullptr,
                           .weights = weights + blocks.begin * block_weights,
                           .blocks = blocks.size(),
                           .sums = nullptr,
                           .continues = blocks.begin > 0,
-                          .ahead = weights + blocks.end * block_weights,
+                          .ahead = ahead.empty() ? weights + blocks.end * block_weights
+                                                 : ahead.data() + blocks.begin * block_ahead,
                           .ahead_step = ahead_step};
       const bool is_last = blocks.end == work_.blocks;
       in_pieces({0, rows}, routines_.tile_rows, [&](Interval tile) {

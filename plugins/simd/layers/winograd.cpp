@@ -1,5 +1,8 @@
 // A 3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for 16 outputs, in place of 144.
 // A row is a patch, and there is one matrix product for each of its 36 points.
+//
+// Transformed weights are four times as large as their taps. With few patches, fetching them takes
+// as long as the transform, so the taps are kept and transformed as they are needed.
 #include "simd/layers/layer.hpp"
 #include "simd/layers/layers.hpp"
 #include "simd/layers/schedule.hpp"
@@ -9,6 +12,7 @@ namespace opdock::simd::layers {
 namespace {
 
 constexpr int64_t kFewestPatches = 6;
+constexpr int64_t kMostPatchesForTaps = 32;
 
 // Keeps the points of a patch out of each other's cache sets.
 int64_t padded_pitch(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
@@ -26,19 +30,24 @@ class Winograd {
           "it takes 3x3 filters with stride and dilation 1, and an unscaled input");
     }
     if (patches_of(layer) < kFewestPatches) {
-      return query.decline("so few outputs do not repay weights four times as large");
+      return query.decline("so few outputs do not repay transforming the weights");
     }
-    Offer offer = offer_layer(query, winograd_layout(query.input(layer.roles.weight)));
-    offer.cost_ns = schedule_of(layer, query.machine()).cost_ns();
+    const DescView weight = query.input(layer.roles.weight);
+    const bool keeps_taps = patches_of(layer) <= kMostPatchesForTaps;
+    Offer offer = offer_layer(query, keeps_taps ? in_columns(weight) : winograd_layout(weight));
+    offer.cost_ns = schedule_of(layer, keeps_taps, query.machine()).cost_ns();
     query.offer(offer);
   }
 
   explicit Winograd(const Signature& call)
       : layer_(call),
-        schedule_(schedule_of(layer_, call.machine())),
+        keeps_taps_(!call.input(layer_.roles.weight).is_opaque()),
+        schedule_(schedule_of(layer_, keeps_taps_, call.machine())),
         panel_pitch_(
             padded_pitch(schedule_.panel_rows() * layer_.blocks() * layer_.routines.lanes)),
-        sums_pitch_(padded_pitch(schedule_.panel_rows() * layer_.routines.column_width())) {
+        sums_pitch_(padded_pitch(schedule_.panel_rows() * layer_.routines.column_width())),
+        point_weights_(layer_.blocks() * layer_.routines.lanes * layer_.routines.column_width()),
+        weights_pitch_(keeps_taps_ ? padded_pitch(point_weights_) : 0) {
     layer_.locate(call);
   }
 
@@ -70,20 +79,24 @@ class Winograd {
     return layer.images * patches_along(layer.down) * patches_along(layer.across);
   }
 
-  static Schedule schedule_of(const Layer& layer, const od_machine& machine) {
+  static Schedule schedule_of(const Layer& layer, bool keeps_taps, const od_machine& machine) {
     return {layer.routines,
             {.rows = patches_of(layer),
              .blocks = layer.blocks(),
              .columns = layer.columns(),
              .products = kPatchPoints,
              .staging_cycles = 200,
-             .finishing_cycles = 300},
+             .finishing_cycles = 300,
+             .expanding_cycles = keeps_taps ? 800.0 : 0,
+             .expansion = keeps_taps ? 4.0 : 1.0},
             machine};
   }
 
   int64_t panel_start(int panel) const { return panel * kPatchPoints * panel_pitch_; }
+  // Each thread's sums are followed by one line of transformed weights.
   int64_t sums_start(int thread) const {
-    return panel_start(schedule_.panels_at_once()) + thread * kPatchPoints * sums_pitch_;
+    return panel_start(schedule_.panels_at_once()) +
+           thread * (kPatchPoints * sums_pitch_ + kPatch * weights_pitch_);
   }
 
   void locate(Interval rows, bool in_input, Places& places) const {
@@ -122,21 +135,40 @@ class Winograd {
     }
   }
 
+  void multiply_points(const float* panel, int64_t rows, const float* weights, float* sums) const {
+    const auto nothing = [](Interval /*tile*/) {};
+    float* line = sums + kPatchPoints * sums_pitch_;
+    for (int point = 0; point < kPatchPoints; ++point) {
+      const float* points = panel + point * panel_pitch_;
+      if (!keeps_taps_) {
+        schedule_.multiply(points, rows, weights + point * point_weights_,
+                           sums + point * sums_pitch_, nothing, nothing);
+        continue;
+      }
+      if (point % kPatch == 0) {
+        layer_.routines.transform_taps(weights, point_weights_, point / kPatch, line,
+                                       weights_pitch_);
+      }
+      // Each point prefetches a part of the next column's taps.
+      const size_t part = column_weights() / kPatchPoints;
+      schedule_.multiply(points, rows, line + point % kPatch * weights_pitch_,
+                         sums + point * sums_pitch_, nothing, nothing,
+                         {weights + column_weights() + point * part, part});
+    }
+  }
+
+  int64_t column_weights() const {
+    return (keeps_taps_ ? kPatchTaps * kPatchTaps : kPatchPoints) * point_weights_;
+  }
+
   void multiply(const Frame& frame, Interval rows, Interval columns, const float* panel,
                 float* sums) const {
     const int64_t width = layer_.routines.column_width();
-    const int64_t point_weights = layer_.blocks() * layer_.routines.lanes * width;
-    const auto nothing = [](Interval /*tile*/) {};
+    const float* weights = frame.input<float>(layer_.roles.weight);
     Places places;
     locate(rows, false, places);
     for (int64_t column = columns.begin; column < columns.end; ++column) {
-      const float* weights =
-          frame.input<float>(layer_.roles.weight) + column * kPatchPoints * point_weights;
-      for (int64_t point = 0; point < kPatchPoints; ++point) {
-        schedule_.multiply(panel + point * panel_pitch_, rows.size(),
-                           weights + point * point_weights, sums + point * sums_pitch_, nothing,
-                           nothing);
-      }
+      multiply_points(panel, rows.size(), weights + column * column_weights(), sums);
       const Epilogue epilogue = layer_.epilogue(frame, column);
       for (int64_t r = 0; r < rows.size(); ++r) {
         layer_.routines.finish_patch(epilogue, sums + r * width, sums_pitch_, places[r]);
@@ -145,9 +177,12 @@ class Winograd {
   }
 
   Layer layer_;
+  bool keeps_taps_;
   Schedule schedule_;
   int64_t panel_pitch_;  // between the points
   int64_t sums_pitch_;
+  int64_t point_weights_;  // of one column
+  int64_t weights_pitch_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace opdock::simd::layers {
 namespace {
 
-constexpr int kTaps = 3;
+constexpr int kTaps = kPatchTaps;
 // Filters are taken so many at a time, as the vector that every instruction set has.
 constexpr int kBatch = 4;
 struct Batch {
@@ -25,11 +25,6 @@ using Square = std::array<std::array<Batch, kSide>, kSide>;
 
 constexpr float kA = kPointA;
 constexpr float kB = kPointB;
-constexpr float kAtZero = kA * kA * kB * kB;
-constexpr float kAtA = 2 * kA * kA * (kA * kA - kB * kB);
-constexpr float kAtB = 2 * kB * kB * (kB * kB - kA * kA);
-
-// Each point is the taps' polynomial there, over what the other points' factors come to.
 constexpr Matrix<kPatch, kTaps> kToPoints{{{1 / kAtZero, 0, 0},
                                            {1 / kAtA, kA / kAtA, kA* kA / kAtA},
                                            {1 / kAtA, -kA / kAtA, kA* kA / kAtA},
