@@ -20,6 +20,7 @@ class Lowering {
   Lowering(Context& context, const Graph& graph, const Device& device)
       : context_(context), graph_(graph), places_(graph.edges.size()) {
     program_.device = &device;
+    program_.instructions.reserve(graph.nodes.size());
   }
 
   Program run() {

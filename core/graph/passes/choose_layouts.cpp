@@ -82,6 +82,7 @@ class Search {
 
   bool run() {
     std::vector<Partial> beam(1);
+    choices_.reserve(graph_.nodes.size());
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
       const Node& node = graph_.nodes[index];
       for (const EdgeId input : node.inputs) --remaining_uses_[input];

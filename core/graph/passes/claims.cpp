@@ -1,29 +1,45 @@
 #include "core/graph/passes/claims.hpp"
 
 #include <map>
+#include <unordered_map>
 
 namespace opdock::core {
-namespace {
 
-// A node in its C form.
-struct LentNode {
-  LentNode(const Context& context, const Graph& graph, const Node& node)
-      : call(graph, node),
-        inference(call.infer(context)),
-        signature(*node.op, inference.attributes(), context.dispatcher().machine()) {
-    Few<const Descriptor*> outputs;
-    for (const EdgeId output : node.outputs) outputs.push_back(&graph.desc(output));
-    raw = {sizeof raw, node.op->flags, signature.with(call.get().inputs, outputs),
-           node.inputs.data(), node.outputs.data()};
+// The shape rule's word on each distinct call. Networks repeat their layers, so there are few, and
+// they stay in the CPU's caches however large the graph is.
+class Claims::Signatures {
+ public:
+  struct Entry {
+    Entry(const Context& context, const Call& call)
+        : key(od_get_api(), call),
+          inference(od_get_api(), key.call(), context.runtime().cpu(),
+                    context.dispatcher().machine()),
+          lent(*call.op, inference.attributes(), context.dispatcher().machine()),
+          signature(lent.with(key.call().inputs, key.call().outputs)) {}
+
+    registry::Key key;
+    registry::Inference inference;
+    registry::LentSignature lent;
+    const od_signature* signature;
+  };
+
+  Signatures(const Context& context, const Graph& graph) : context_(context), graph_(graph) {}
+
+  const Entry& of(const Node& node) {
+    NodeCall call(graph_, node);
+    call.require_outputs(graph_, node);
+    const uint64_t hash = call.get().hash();
+    for (auto [entry, end] = entries_.equal_range(hash); entry != end; ++entry) {
+      if (entry->second->key.matches(call.get(), hash)) return *entry->second;
+    }
+    return *entries_.emplace(hash, std::make_unique<Entry>(context_, call.get()))->second;
   }
 
-  NodeCall call;
-  registry::Inference inference;
-  registry::LentSignature signature;
-  od_node raw{};
+ private:
+  const Context& context_;
+  const Graph& graph_;
+  std::unordered_multimap<uint64_t, std::unique_ptr<Entry>> entries_;
 };
-
-}  // namespace
 
 Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_(graph) {
   const auto& plugins = context.dispatcher().catalog().plugins();
@@ -32,16 +48,22 @@ Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_
 
   const std::vector<int> producers = graph.producers();
   const std::vector<int> uses = graph.uses();
+  edges_.reserve(graph.edges.size());
   for (size_t i = 0; i < graph.edges.size(); ++i) {
     edges_.push_back({sizeof(od_edge), graph.edges[i].is_constant ? OD_EDGE_CONSTANT : 0,
                       producers[i], uses[i]});
   }
   std::vector<const od_edge*> edges(edges_.size());
   std::iota(edges.begin(), edges.end(), edges_.data());
-  std::deque<LentNode> nodes;
-  std::vector<const od_node*> pointers;
-  for (const Node& node : graph.nodes)
-    pointers.push_back(&nodes.emplace_back(context, graph, node).raw);
+  signatures_ = std::make_unique<Signatures>(context, graph);
+  std::vector<od_node> nodes(graph.nodes.size());
+  std::vector<const od_node*> pointers(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    nodes[i] = {sizeof(od_node), node.op->flags, signatures_->of(node).signature,
+                node.inputs.data(), node.outputs.data()};
+    pointers[i] = &nodes[i];
+  }
   const od_graph raw{sizeof raw, static_cast<int32_t>(nodes.size()), std::ssize(edges_),
                      pointers.data(), edges.data()};
 
@@ -56,6 +78,8 @@ Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_
     }
   }
 }
+
+Claims::~Claims() = default;
 
 void Claims::add(const od_claim* foreign) {
   const od_claim raw = registry::read_sized(foreign, "the claim");
@@ -75,12 +99,12 @@ void Claims::add(const od_claim* foreign) {
 
   Node& replacement = claim.replacement;
   check_attributes(*replacement.op, attributes);
+  replacement.attributes.reserve(attributes.size());
   for (const od_value& attribute : attributes)
     replacement.attributes.emplace_back(od_get_api(), attribute);
   replacement.site = graph_.nodes[claim.nodes.front()].site;
   replacement.outputs = graph_.nodes[claim.nodes.back()].outputs;
-  const NodeCall call(graph_, replacement);
-  const registry::Inference inference = call.infer(context_);
+  const registry::Inference& inference = signatures_->of(replacement).inference;
   check_result_count(*replacement.op, inference.results().size(), replacement.outputs.size());
   for (size_t i = 0; i < replacement.outputs.size(); ++i) {
     registry::check_output(replacement.op->name, i, graph_.desc(replacement.outputs[i]),

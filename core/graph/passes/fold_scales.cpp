@@ -57,6 +57,7 @@ void merge_scales(Context& context, Graph& graph) {
     merged[index] = std::exchange(graph.nodes, {});
     for (Node* node : chain) node->op = nullptr;
   }
+  graph.nodes.reserve(nodes.size());
   for (size_t index = 0; index < nodes.size(); ++index) {
     if (nodes[index].op != nullptr) graph.nodes.push_back(std::move(nodes[index]));
     std::ranges::move(merged[index], std::back_inserter(graph.nodes));
@@ -113,7 +114,9 @@ class ScaleFolder {
       : context_(context), graph_(graph), uses_(graph.uses()), convs_(graph.edges.size(), kNone) {}
 
   void run() {
-    for (Node& node : std::exchange(graph_.nodes, {})) {
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    graph_.nodes.reserve(nodes.size());
+    for (Node& node : nodes) {
       const auto is_constant = [&](EdgeId edge) { return graph_.edges[edge].is_constant; };
       const auto has_constant_weights = [&] {
         return (node.is("conv") ||
@@ -170,7 +173,17 @@ class ScaleFolder {
         spread = emit(context_.runtime().op("copy"), {spread}, {named("layout", "plain")});
         std::copy_n(weight.shape().begin(), 2, per_filter.begin());
       }
-      conv.inputs[1] = emit(*node.op, {conv.inputs[1], reshaped("reshape", spread, per_filter)});
+      spread = reshaped("reshape", spread, per_filter);
+      const Operator* op = node.op;
+      // A second scale goes into the first, which spares a pass over the weights.
+      if (const auto first = products_.find(conv.inputs[1]); first != products_.end()) {
+        spread = emit(*node.op, {first->second[1], spread});
+        conv.inputs[1] = first->second[0];
+        op = &context_.runtime().op("multiply");
+      }
+      const EdgeIds operands{conv.inputs[1], spread};
+      conv.inputs[1] = emit(*op, operands);
+      if (std::string_view(op->name) == "multiply") products_.emplace(conv.inputs[1], operands);
     } else if (!has_bias) {
       conv.inputs.push_back(node.is("add") ? factors
                                            : emit(context_.runtime().op("negative"), {factors}));
@@ -183,11 +196,16 @@ class ScaleFolder {
   Graph& graph_;
   std::vector<int> uses_;
   std::vector<int> convs_;  // for each edge, the convolution with constant weights that makes it
+  std::unordered_map<EdgeId, EdgeIds> products_;  // scaled weights, with their two factors
 };
 
 }  // namespace
 
 void fold_scales(Context& context, Graph& graph) {
+  const auto convolves = [](const Node& node) {
+    return node.is("conv") || node.is("conv_transpose");
+  };
+  if (std::ranges::none_of(graph.nodes, convolves)) return;
   ScaleFolder(context, graph).run();
   merge_scales(context, graph);
 }

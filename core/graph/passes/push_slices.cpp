@@ -37,6 +37,7 @@ class SlicePusher {
 
   void run() {
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    graph_.nodes.reserve(nodes.size());
     std::vector<std::optional<Narrowing>> narrowings(nodes.size());
     for (const EdgeId result : graph_.results) need(result, whole(result));
     for (size_t i = nodes.size(); i-- > 0;) {
@@ -182,6 +183,9 @@ class SlicePusher {
 
 }  // namespace
 
-void push_slices(Context& context, Graph& graph) { SlicePusher(context, graph).run(); }
+void push_slices(Context& context, Graph& graph) {
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.is("slice"); }))
+    SlicePusher(context, graph).run();
+}
 
 }  // namespace opdock::core
