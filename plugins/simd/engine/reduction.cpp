@@ -11,6 +11,7 @@ constexpr int64_t kBlockElements = 8192;
 constexpr int64_t kShortFold = 6;
 constexpr int64_t kPrefetchBytes = 8192;
 constexpr int64_t kFewestSlabs = 64;
+constexpr int64_t kMostRuns = 64;  // of the longest uncompensated length, in a slab of one row
 
 // How far a loop moves the input; one that does not move it counts as the farthest.
 uint64_t distance(const Loop& loop) { return std::abs(loop.strides[1]) - 1; }
@@ -104,7 +105,7 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
   // A long row is cut less finely if it can be, since the loads stall between slabs.
   const bool long_row = region.across && !staged && rows == 1 &&
                         reduced.loop(0).count >= kFewestSlabs * options.max_across;
-  if (long_row) columns *= fit(reduced.loop(0).count, kFewestSlabs * columns, kMaxPlainDepth);
+  if (long_row) columns *= fit(reduced.loop(0).count, kFewestSlabs * columns, kMostRuns);
   int64_t depth = (staged ? kBufferElements : 2 * kBlockElements) / columns;
   // One row is read as streams, which are better long, so far as that leaves slabs to share out.
   if (!staged && rows == 1) {

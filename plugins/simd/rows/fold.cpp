@@ -30,6 +30,12 @@ const T* advance(const T* from, int64_t bytes) {
   return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(from) + bytes);
 }
 
+template <class T>
+struct Pair {
+  Vec<T> first;
+  Vec<T> second;
+};
+
 // Loads the vectors of a slab's rows: whole ones, and then a last one that may be partial. They may
 // be taken out of order, which the hardware's prefetcher cannot follow, so this prefetches as many
 // bytes as it loads, in order.
@@ -39,6 +45,7 @@ class Reader {
   HWY_INLINE explicit Reader(const Slab& slab)
       : last_count_((slab.columns - 1) % kLanes<T> + 1),
         last_lanes_(hn::FirstN(Tag<T>(), last_count_)),
+        repeated_lanes_(hn::FirstN(Tag<T>(), kLanes<T> - last_count_)),
         last_column_(slab.columns - last_count_),
         next_(slab.ahead == 0 || kLanes<T> == 1 ? nullptr : slab.data + slab.ahead) {}
 
@@ -55,13 +62,24 @@ class Reader {
     if constexpr (kMasksMemory<Tag<T>>) return hn::MaskedLoad(last_lanes_, Tag<T>(), from);
     return load_first(Tag<T>(), from, last_count_);
   }
-  // In place of the last: a whole vector that ends where it does.
+  // In place of the last, and faster: a whole vector that ends where it does.
   HWY_INLINE Vec<T> overlapping(const T* from) {
     prefetch(last_count_);
     return hn::LoadU(Tag<T>(), from);
   }
+  // Both of a row of two, the whole one and the overlapping one, where rows are taken in order.
+  HWY_INLINE Pair<T> pair(const T* from) {
+    if constexpr (sizeof(Vec<T>) > 32) return {whole(from), overlapping(from + last_count_)};
+    prefetch(kLanes<T> + last_count_);
+    return {hn::LoadU(Tag<T>(), from), hn::LoadU(Tag<T>(), from + last_count_)};
+  }
   HWY_INLINE Vec<T> padded(Vec<T> last, T padding) const {
     return padding == 0 ? last : hn::IfThenElse(last_lanes_, last, splat(padding));
+  }
+  // Pads the lanes of an overlapping vector that the one before it has too.
+  HWY_INLINE Vec<T> unrepeated(Vec<T> overlapping, T padding) const {
+    return padding == 0 ? hn::IfThenZeroElse(repeated_lanes_, overlapping)
+                        : hn::IfThenElse(repeated_lanes_, splat(padding), overlapping);
   }
 
  private:
@@ -73,6 +91,7 @@ class Reader {
 
   int64_t last_count_;
   Mask<T> last_lanes_;
+  Mask<T> repeated_lanes_;
   int64_t last_column_;
   const std::byte* next_;
 };
@@ -179,13 +198,14 @@ struct Folder {
       return read.padded(fold_column<Load::kLast>(read, from, depth, stride), identity());
     }
     if (read.last_column() == kStep) {
+      // These rows may be far out of order, and then the one prefetch of a pair is too few.
       Vec<T> first = splat(identity());
       Vec<T> second = first;
       for (; depth > 0; --depth, from = advance(from, stride)) {
         first = combine(first, read.whole(from));
-        second = combine(second, read.last(from + kStep));
+        second = combine(second, read.overlapping(from + read.last_count()));
       }
-      return combine(first, read.padded(second, identity()));
+      return combine(first, read.unrepeated(second, identity()));
     }
     // Where rows lie end to end, each load instruction then keeps one stride, for the prefetcher.
     const bool ragged = read.last_count() < kStep;
@@ -231,7 +251,27 @@ struct Folder {
   static HWY_NOINLINE void across_long_row(Slab piece, Totals totals, int64_t slot) {
     const hn::CappedTag<T, 1> one;
     const T* from = elements<T>(piece, 0, 0);
-    for (int64_t left = piece.columns; left > 0; left -= kMaxAcross, from += kMaxAcross) {
+    // Most of it is read as four streams, which keep more loads in flight than one.
+    constexpr int64_t kRun = kMaxPlainDepth * kLanes<T>;
+    const int64_t gap = piece.columns / kMaxAcross * kRun;
+    static_assert(kMaxAcross == 4 * kRun);
+    const Tag<T> d;
+    for (const T* end = from + gap; from < end;) {
+      Vec<T> a = splat(identity());
+      Vec<T> b = a;
+      Vec<T> c = a;
+      Vec<T> e = a;
+      for (int64_t i = 0; i < kMaxPlainDepth; ++i, from += kLanes<T>) {
+        a = combine(a, hn::LoadU(d, from));
+        b = combine(b, hn::LoadU(d, from + gap));
+        c = combine(c, hn::LoadU(d, from + 2 * gap));
+        e = combine(e, hn::LoadU(d, from + 3 * gap));
+      }
+      const T part = combine_lanes(d, combine(combine(a, b), combine(c, e)));
+      absorb(one, hn::Set(one, part), totals, slot);
+    }
+    from += 3 * gap;
+    for (int64_t left = piece.columns - 4 * gap; left > 0; left -= kMaxAcross, from += kMaxAcross) {
       piece.columns = std::min(left, kMaxAcross);
       Reader<T> read(piece);
       absorb(one, hn::Set(one, combine_lanes(Tag<T>(), fold_row(read, from, 1, 0))), totals, slot);
@@ -262,8 +302,10 @@ struct Folder {
                                HWY_ATTR { return read.padded(read.last(at), identity()); };
     if (slab.depth == 1 && read.last_column() == 0) fold_short_rows(load_last);
     if (slab.depth == 1 && read.last_column() == kLanes<T>) {
-      fold_short_rows([&](const T* at)
-                          HWY_ATTR { return combine(read.whole(at), load_last(at + kLanes<T>)); });
+      fold_short_rows([&](const T* at) HWY_ATTR {
+        const Pair<T> parts = read.pair(at);
+        return combine(parts.first, read.unrepeated(parts.second, identity()));
+      });
     }
     // Fewer rows than this are cheaper one at a time.
     constexpr int64_t kFewestRows = 4;
