@@ -37,6 +37,27 @@ TEST_P(Layouts, ReordersImagesWithFewChannels) {
   }
 }
 
+TEST_P(Layouts, PadsLastBlocksOfEveryLength) {
+  for (int64_t channels = 1; channels <= 17; ++channels) {
+    for (const char* to : {"nChw8c", "nChw16c"}) {
+      for (const int64_t width : {3, 23}) {
+        for (const char* from : {"nchw", "nhwc"}) {
+          EXPECT_TRUE(agrees([&] {
+            return image({2, channels, 1, width}, from).to_layout(to);
+          })) << from
+              << ' ' << to << ' ' << channels << ' ' << width;
+        }
+      }
+      for (const DType dtype : {DType::kFloat16, DType::kFloat32, DType::kInt64}) {
+        EXPECT_TRUE(agrees([&] {
+          return slice(image({2, 25, 3, 7}, to, 1, dtype), 1, {6, 6 + channels});
+        })) << to
+            << ' ' << channels << ' ' << name_of(dtype);
+      }
+    }
+  }
+}
+
 TEST_P(Layouts, PacksWeightsWithSeveralTiles) {
   for (const char* tag : {"ABcd8b8a", "Acdb16a", "ABcd4b16a4b", "cdBA3a5b"}) {
     EXPECT_TRUE(agrees([&] { return image({35, 21, 3, 3}, tag); })) << tag;
@@ -99,6 +120,22 @@ TEST_P(Layouts, StacksManySamplesAcrossThreads) {
     for (size_t i = 0; i < samples.size(); ++i) samples[i] = random({19, 23}, i);
     return stack(samples);
   }));
+}
+
+// A result of 33 MiB bypasses a last cache of up to twice that.
+TEST_P(Layouts, StreamsLargeResults) {
+  constexpr int64_t kRows = 33;
+  constexpr int64_t kLength = (1 << 18) + 3;
+  const Tensor row = iota({kLength});
+  const Tensor rows = stack(std::vector<Tensor>(kRows, row));
+  const std::vector<float> sums = (rows + iota({kRows, 1})).to_vector<float>();
+  const std::vector<float> lengthwise = row.to_vector<float>();
+  const std::vector<float> crosswise = iota({kRows}).to_vector<float>();
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < kRows * kLength; ++i) {
+    wrong += sums[i] != crosswise[i / kLength] + lengthwise[i % kLength] ? 1 : 0;
+  }
+  EXPECT_EQ(wrong, 0);
 }
 
 TEST_P(Layouts, ComputesOnMixedLayoutsAndKeepsTheFirst) {

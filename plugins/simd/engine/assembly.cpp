@@ -4,24 +4,14 @@
 
 namespace opdock::simd {
 
-void Assembly::add(int input, Ints shape, const View& to, const View& from) {
+void Assembly::add(int input, Ints shape, const View& to, const View& from, bool zeroes_padding) {
   size_ = size_of(to.desc.dtype());
   parts_.push_back({input, copies_.size(), 0});
-  copies_.emplace_back(shape, to, from, streaming_);
+  copies_.emplace_back(shape, to, from, Copy::Options{streaming_, zeroes_padding});
 }
 
 void Assembly::repeat_last(int input, int64_t shift) {
   parts_.push_back({input, parts_.back().copy, parts_.back().offset + shift * size_});
-}
-
-void Assembly::zero_padding(DescView output) {
-  if (!output.has_padding()) return;
-  // The last part is the one that shares lines with the padding, but its copy may serve others.
-  if (parts_.back().offset != 0) {
-    parts_.push_back({0, copies_.size(), 0});
-    copies_.emplace_back();
-  }
-  copies_.back().zero_padding(output);
 }
 
 void Assembly::finish(const Signature& call, int64_t run_bytes) {

@@ -10,14 +10,13 @@ class Assembly {
   explicit Assembly(const Signature& call)
       : streaming_(should_stream(call.machine(), call.output())) {}
 
-  // Copies the indices in `shape` from `input`. Parts must not overlap in the output.
-  void add(int input, Ints shape, const View& to, const View& from);
+  // Copies the indices in `shape` from `input`. Parts must not overlap in the output. One of them
+  // zeroes its padding: best the one that shares blocks with it.
+  void add(int input, Ints shape, const View& to, const View& from, bool zeroes_padding = false);
   // Copies as the last part did, but from `input` and to `shift` elements further on.
   void repeat_last(int input, int64_t shift);
   // Call it last. `run_bytes` is how much each part writes in one stretch of the output.
   void finish(const Signature& call, int64_t run_bytes);
-  // Before finish, once a part is added.
-  void zero_padding(DescView output);
 
   void run(const Frame& frame) const;
 

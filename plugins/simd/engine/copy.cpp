@@ -4,43 +4,80 @@ namespace opdock::simd {
 namespace {
 
 constexpr int64_t kTileBytes = 16 << 10;
+constexpr int64_t kShortestStream = 4 * kCacheLine;
 constexpr int64_t kPage = 4 << 10;
 
-// The run that a nest copies in each step of its other loops, even if that is one element.
-std::pair<int64_t, std::span<const Loop>> split_run(const Nest& nest, int64_t size) {
-  if (nest.loop(0).strides != Offsets{{size, size}}) return {1, nest.loops};
-  return {nest.loops[0].count, std::span(nest.loops).subspan(1)};
-}
-
-// A cut that is out of step with the blocks fills each from two others. This joins such a pair of
-// nests into the first, which then writes whole blocks.
-bool splice(Nest& first, const Nest& second, TileCopy::Geometry& geometry) {
-  const int64_t size = geometry.size;
-  const auto [early, loops] = split_run(first, size);
-  const auto [late, other_loops] = split_run(second, size);
-  const int64_t row = (early + late) * size;
-  if (loops.empty() || loops[0].strides != Offsets{{row, row}} ||
-      second.base[0] != first.base[0] + early * size || !std::ranges::equal(loops, other_loops) ||
-      !TileCopy::can_splice(row, early * size)) {
-    return false;
+// A nest, as the neighbouring elements of the target that it writes in each step of other loops.
+struct Lanes {
+  Lanes(const Nest& nest, int64_t size)
+      : base(nest.base), run{1, {{size, size}}}, loops(nest.loops) {
+    if (nest.loop(0).strides[0] != size) return;
+    run = nest.loops[0];
+    loops = loops.subspan(1);
   }
-  geometry.splice = early * size;
-  geometry.splice_shift = second.base[1] - first.base[1] - geometry.splice;
-  if (early > 1) first.loops.erase(first.loops.begin());
-  first.loops.insert(first.loops.begin(), {early + late, {{size, size}}});
+
+  int64_t bytes() const { return run.count * run.strides[0]; }
+
+  Offsets base;
+  Loop run;
+  std::span<const Loop> loops;
+};
+
+// A block of the target may be filled from two others, where a cut is out of step with them, and
+// may end in padding. This joins the nests of those pieces into the first, which then writes whole
+// blocks. `second` or `padding` may be null.
+bool join(Nest& first, const Nest* second, const Nest* padding, TileCopy::Geometry& geometry) {
+  const int64_t size = geometry.size;
+  const Lanes early(first, size);
+  if (early.loops.empty()) return false;
+  const Offsets row = early.loops[0].strides;
+  TileCopy::Geometry joined{size, {row[0], size}, {row[1], early.run.strides[1]}};
+  int64_t filled = early.bytes();
+  if (second != nullptr) {
+    const Lanes late(*second, size);
+    if (late.base[0] != early.base[0] + filled || late.run.strides != early.run.strides ||
+        !std::ranges::equal(late.loops, early.loops)) {
+      return false;
+    }
+    joined.splice = filled;
+    joined.splice_shift = late.base[1] - early.base[1] - filled;
+    filled += late.bytes();
+  }
+  if (padding != nullptr) {
+    const Lanes zeros(*padding, size);
+    const auto in_target = [](const Loop& loop) { return std::pair(loop.count, loop.strides[0]); };
+    if (zeros.base[0] != early.base[0] + filled ||
+        !std::ranges::equal(zeros.loops, early.loops, {}, in_target, in_target)) {
+      return false;
+    }
+    joined.padding = zeros.bytes();
+  }
+  if (filled + joined.padding != row[0] || !TileCopy::can_join(joined)) return false;
+  geometry = joined;
+  if (early.run.count > 1) first.loops.erase(first.loops.begin());
+  first.loops.insert(first.loops.begin(), {row[0] / size, early.run.strides});
   return true;
 }
 
 }  // namespace
 
-Copy::Copy(Ints shape, const View& to, const View& from, bool streaming) {
+Copy::Copy(Ints shape, const View& to, const View& from, Options options) {
+  const int64_t size = size_of(to.desc.dtype());
   std::vector<Nest> nests = cover(shape, std::array{to, from});
+  std::vector<Nest> padding = options.zeroes_padding ? cover_padding(to.desc) : std::vector<Nest>();
   for (size_t i = 0; i < nests.size(); ++i) {
     Nest& nest = nests[i];
-    TileCopy::Geometry geometry{size_of(to.desc.dtype()), {}, {}};
-    if (i + 1 < nests.size() && splice(nest, nests[i + 1], geometry)) ++i;
-    add(nest, geometry, false, streaming);
+    TileCopy::Geometry geometry{size, {}, {}};
+    const Nest* next = i + 1 < nests.size() ? &nests[i + 1] : nullptr;
+    if (next != nullptr && join(nest, next, nullptr, geometry)) {
+      ++i;
+    } else if (padding.size() == 1 && join(nest, next, padding.data(), geometry)) {
+      ++i;
+      padding.clear();
+    }
+    add(nest, geometry, false, options.streaming);
   }
+  for (const Nest& nest : padding) add(nest, {size, {}, {}}, true, false);
 }
 
 void Copy::zero_padding(DescView target) {
@@ -52,7 +89,12 @@ void Copy::zero_padding(DescView target) {
 void Copy::add(const Nest& nest, TileCopy::Geometry geometry, bool zeroes, bool streaming) {
   const int64_t size = geometry.size;
   Tiling tiling = choose_tiling(nest, std::array{size, size}, kTileBytes / size);
-  if (geometry.splice != 0) tiling.row_loop = 1;
+  if (geometry.splice != 0 || geometry.padding != 0) tiling.row_loop = 1;
+  // A transpose that reads many streams needs a few lines of each, even if that outgrows the tile.
+  const Offsets row = nest.loop(tiling.row_loop).strides;
+  if (row[1] == size && nest.loop(0).strides[1] > row[0]) {
+    tiling.rows = std::max(tiling.rows, kShortestStream / size);
+  }
   Walk walk(nest, tiling);
   geometry.to = {walk.row_strides()[0], walk.column_strides()[0]};
   geometry.from = {walk.row_strides()[1], walk.column_strides()[1]};

@@ -16,9 +16,14 @@ inline constexpr int64_t kShortestStreamedRow = 1024;
 
 class Copy {
  public:
+  struct Options {
+    bool streaming;
+    bool zeroes_padding;  // of the whole target, in the same pass where it can
+  };
+
   Copy() = default;
   // Of the indices in `shape`.
-  Copy(Ints shape, const View& to, const View& from, bool streaming = false);
+  Copy(Ints shape, const View& to, const View& from, Options options = {});
 
   // Makes it also zero the padding of its target.
   void zero_padding(DescView target);

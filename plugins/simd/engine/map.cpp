@@ -11,10 +11,6 @@ constexpr int64_t kDirectTileElements = 4 * kBufferElements;
 // Small enough that reading one tile overlaps with writing the last.
 constexpr int64_t kStreamedTileElements = kBufferElements / 2;
 
-void prefetch(const std::byte* from, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(from + i);
-}
-
 }  // namespace
 
 Map::Map(const Signature& call, Program program, double compute_ns)
@@ -68,7 +64,7 @@ Map::Access Map::plan_access(const Sweep& sweep, int operand) const {
     if (operand > 0 || !streaming_) return {Access::kDirect, steps.row};
     const int64_t run = columns * size * (sweep.joined ? sweep.walk.first_tile().rows : 1);
     if (run < kShortestStreamedRow) return {Access::kDirect, steps.row};
-    return {Access::kStreamed, dense.row, TileCopy({size, {steps.row, size}, dense}, true)};
+    return {Access::kStreamed, steps.row};
   }
   if (operand == 0) return {Access::kStaged, dense.row, TileCopy({size, steps, dense})};
   if (sweep.joined && steps.row == 0 && kMaxLanes % columns == 0) {
@@ -93,6 +89,18 @@ void Map::run_tiles(const Frame& frame) const {
   });
 }
 
+// The inputs' next page comes in while these results go out.
+void Map::stream_out(const Sweep& sweep, std::byte* target, const std::byte* results, int64_t count,
+                     const Source* inputs) const {
+  std::array<Upcoming, kMaxOperands - 1> upcoming;
+  size_t used = 0;
+  for (size_t i = 1; i < sizes_.size(); ++i) {
+    if (sweep.operands[i].kind != Access::kDirect) continue;
+    upcoming[used++] = {inputs[i - 1].data + kStreamAhead, kCacheLine * sizes_[i] / sizes_[0]};
+  }
+  stream_row(target, results, count * sizes_[0], {upcoming.data(), used});
+}
+
 void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::byte* scratch) const {
   const int input_count = frame.input_count();
   // What each input's buffer holds. A broadcast operand is staged once for many tiles.
@@ -107,7 +115,7 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
   // In place, the result's lines have just been read, so streaming them would save nothing.
   const bool direct = output.kind == Access::kDirect ||
                       (output.kind == Access::kStreamed && frame.output() == frame.input(0));
-  const int64_t pitch = direct ? sweep.walk.row_strides()[0] : output.pitch;
+  const bool streamed = !direct && output.kind == Access::kStreamed;
 
   sweep.walk.for_each_tile(share, [&](const Tile& tile) {
     std::array<Source, kMaxOperands - 1> inputs;
@@ -131,25 +139,20 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
     std::byte* results = direct ? target : scratch;
     const int64_t rows = sweep.joined ? 1 : tile.rows;
     const int64_t count = sweep.joined ? tile.rows * tile.columns : tile.columns;
-    for (int64_t row = 0; row < rows; ++row, results += pitch) {
+    for (int64_t row = 0; row < rows; ++row) {
       if (function_ != nullptr) {
         function_(results, inputs.data(), count);
       } else {
         program_.run(results, inputs.data(), count, scratch + (input_count + 1) * kBufferBytes);
       }
+      if (streamed) {
+        stream_out(sweep, target + row * output.pitch, results, count, inputs.data());
+      } else {
+        results += output.pitch;
+      }
       for (int i = 0; i < input_count; ++i) inputs[i].data += sweep.operands[i + 1].pitch;
     }
-    if (direct) return;
-    if (output.kind != Access::kStreamed) {
-      return output.copy(target, scratch, tile.rows, tile.columns);
-    }
-    // The next tile comes in while this one goes out.
-    for (int i = 0; i < input_count && rows == 1; ++i) {
-      if (sweep.operands[i + 1].kind != Access::kDirect) continue;
-      const int64_t bytes = count * sizes_[i + 1];
-      prefetch(frame.input(i) + tile.at[i + 1] + bytes, bytes);
-    }
-    output.copy(target, scratch, rows, count);
+    if (output.kind == Access::kStaged) output.copy(target, scratch, tile.rows, tile.columns);
   });
 }
 

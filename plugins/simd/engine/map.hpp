@@ -30,7 +30,7 @@ class Map {
       kRepeating,  // through a buffer that holds kMaxLanes elements for each row
     };
     Kind kind = kDirect;
-    int64_t pitch = 0;  // between the rows that the program sees
+    int64_t pitch = 0;  // between the rows that the program sees, or that are streamed
     TileCopy copy{};
   };
 
@@ -43,6 +43,8 @@ class Map {
   Sweep plan(const Nest& nest, int64_t tile_elements) const;
   Access plan_access(const Sweep& sweep, int operand) const;
   void run_tiles(const Frame& frame) const;
+  void stream_out(const Sweep& sweep, std::byte* target, const std::byte* results, int64_t count,
+                  const Source* inputs) const;
   void run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::byte* scratch) const;
 
   Program program_;

@@ -48,7 +48,7 @@ Tiling choose_tiling(const Nest& nest, Ints sizes, int64_t elements) {
   if (!transposed) {
     // Where rows have gaps, the tiles that fill those must still find them in the cache.
     constexpr int64_t kSpan = 8 << 10;
-    constexpr int64_t kFewestRows = 32;
+    constexpr int64_t kFewestRows = 64;
     const Offsets strides = nest.loop(tiling.row_loop).strides;
     const int64_t stride = std::max({std::abs(strides[0]), std::abs(strides[1]), int64_t{1}});
     tiling.rows = std::min(tiling.rows, std::max(kSpan / stride, kFewestRows));

@@ -35,8 +35,7 @@ Assembly fill_output(const Signature& call, const View& from) {
     shape[axis] = padded_extent(output, axis);
   }
   Assembly assembly(call);
-  assembly.add(0, shape, View::whole(output), from);
-  if (!same_padding) assembly.zero_padding(output);
+  assembly.add(0, shape, View::whole(output), from, !same_padding);
   assembly.finish(call, 0);
   return assembly;
 }
@@ -110,23 +109,24 @@ struct Join : Assembly {
       const DescView input = call.input(i);
       shape[axis] = stacks ? 1 : input.extent(axis);
       const bool aligned = to.axes[axis].begin % block == 0;
-      if (i > 0 && aligned && shape[axis] % block == 0 && is_alike(input, call.input(i - 1))) {
+      const bool pads = i + 1 == call.input_count() && output.has_padding();
+      if (i > 0 && aligned && !pads && shape[axis] % block == 0 &&
+          is_alike(input, call.input(i - 1))) {
         repeat_last(i, shape[axis] / block * output.stride(axis));
       } else {
         View from = View::whole(input);
         if (stacks) from.axes.insert(from.axes.begin() + axis, View::Axis{});
-        add_in_whole_blocks(i, shape, to, from, axis);
+        add_in_whole_blocks(i, shape, to, from, axis, pads);
       }
       shares_blocks = shares_blocks || !aligned;
       to.axes[axis].begin += shape[axis];
     }
-    zero_padding(output);
     const int64_t stretch = output.outer_extent(axis) * std::abs(output.stride(axis));
     finish(call, shares_blocks ? 0 : stretch * size_of(output.dtype()) / call.input_count());
   }
 
   // Finishes a block that the last input began, so that the rest is spliced a block at a time.
-  void add_in_whole_blocks(int input, Shape shape, View to, View from, int axis) {
+  void add_in_whole_blocks(int input, Shape shape, View to, View from, int axis, bool pads) {
     const int64_t block = to.desc.block(axis);
     const int64_t head = (block - to.axes[axis].begin % block) % block;
     if (const int64_t rest = shape[axis] - head; head > 0 && rest >= block) {
@@ -136,7 +136,7 @@ struct Join : Assembly {
       to.axes[axis].begin += head;
       from.axes[axis].begin += head;
     }
-    add(input, shape, to, from);
+    add(input, shape, to, from, pads);
   }
 
   static bool is_alike(DescView a, DescView b) { return a.get() == b.get() || a == b; }
@@ -167,8 +167,7 @@ struct Pad : Assembly {
       to.axes[axis].begin = before[axis];
       shape[axis] = input.extent(axis);
     }
-    add(0, shape, to, View::whole(input));
-    zero_padding(output);
+    add(0, shape, to, View::whole(input), true);
     finish(call, 0);
   }
 };

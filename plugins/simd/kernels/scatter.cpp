@@ -126,8 +126,7 @@ class Scatter {
         wide_indices_(call.input(1).dtype() == DType::kInt64),
         apply_(apply_for(call.string("reduction"), output_.dtype())),
         rest_(call) {
-    rest_.add(0, output_.shape(), View::whole(output_), View::whole(call.input(0)));
-    rest_.zero_padding(output_);
+    rest_.add(0, output_.shape(), View::whole(output_), View::whole(call.input(0)), true);
     rest_.finish(call, 0);
     if (count_ == 0) return;
 

@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "simd/rows/tile_copy.cpp"
 #include <hwy/foreach_target.h>
 
+#include "simd/rows/transpose-inl.hpp"
 #include "simd/rows/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,8 +19,13 @@ namespace {
 
 using Geometry = TileCopy::Geometry;
 
-constexpr int64_t kLine = 64;
 constexpr int64_t kVectorBytes = hn::MaxLanes(hn::ScalableTag<uint8_t>());
+
+// Splices and padding go by words, and padded rows by vectors that fit the shortest.
+using Word = uint32_t;
+constexpr int64_t kWord = sizeof(Word);
+constexpr int64_t kShortestPadded = 32;
+using PaddedTag = hn::CappedTag<Word, kShortestPadded / kWord>;
 
 // Elements this far apart defeat the hardware's prefetcher, so we ask for them some steps early.
 constexpr int64_t kFarApart = 512;
@@ -53,7 +59,7 @@ HWY_INLINE void put(std::byte* to, const std::byte* from, int64_t offset) {
 }
 
 // Rows of kBytes to twice that take two moves, which may overlap, and need neither loop nor mask.
-template <class Fill, int64_t kBytes = kLine>
+template <class Fill, int64_t kBytes = kLineBytes>
 HWY_INLINE void put_short_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t bytes,
                                const Geometry& geometry) {
   if constexpr (kBytes > sizeof(std::conditional_t<std::is_void_v<Fill>, char, Fill>)) {
@@ -82,7 +88,7 @@ HWY_INLINE void put_short_rows(std::byte* to, const std::byte* from, int64_t row
 }
 
 HWY_INLINE int64_t bytes_to_line(const std::byte* address) {
-  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kLine);
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kLineBytes);
 }
 
 // For rows that are contiguous in the target.
@@ -92,13 +98,13 @@ void put_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t column
   const int64_t bytes = columns * geometry.size;
   const int64_t to_step = geometry.to.row;
   const int64_t from_step = geometry.from.row;
-  if (bytes <= 2 * kLine) return put_short_rows<Fill>(to, from, rows, bytes, geometry);
+  if (bytes <= 2 * kLineBytes) return put_short_rows<Fill>(to, from, rows, bytes, geometry);
   for (; rows > 0; --rows, to += to_step, from += from_step) {
-    put<Fill, kLine>(to, from, 0);
-    for (int64_t i = 1 + bytes_to_line(to + 1); i < bytes - kLine; i += kLine) {
-      put<Fill, kLine>(to, from, i);
+    put<Fill, kLineBytes>(to, from, 0);
+    for (int64_t i = 1 + bytes_to_line(to + 1); i < bytes - kLineBytes; i += kLineBytes) {
+      put<Fill, kLineBytes>(to, from, i);
     }
-    put<Fill, kLine>(to, from, bytes - kLine);
+    put<Fill, kLineBytes>(to, from, bytes - kLineBytes);
   }
 }
 
@@ -132,19 +138,35 @@ void copy_elements(std::byte* to, const std::byte* from, int64_t rows, int64_t c
 
 #if HWY_TARGET != HWY_SCALAR
 
+HWY_INLINE void stream_lines(std::byte* to, const std::byte* from, int64_t bytes,
+                             std::span<const Upcoming> upcoming) {
+  const hn::ScalableTag<uint8_t> d;
+  int64_t i = std::min(bytes_to_line(to), bytes);
+  if (i > 0) std::memcpy(to, from, i);
+  for (int64_t line = 0; i + kLineBytes <= bytes; i += kLineBytes, ++line) {
+    for (const Upcoming& row : upcoming) {
+      for (int64_t j = 0; j < row.step; j += kLineBytes) {
+        __builtin_prefetch(row.from + line * row.step + j);
+      }
+    }
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kLineBytes; j += kVectorBytes) {
+      hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + i + j)), d,
+                 reinterpret_cast<uint8_t*>(to + i + j));
+    }
+  }
+  if (i < bytes) std::memcpy(to + i, from + i, bytes - i);
+}
+
 void stream_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
                  const Geometry& geometry) {
-  const hn::ScalableTag<uint8_t> d;
   const int64_t bytes = columns * geometry.size;
+  const int64_t ahead = bytes >= 2 * kStreamAhead
+                            ? kStreamAhead
+                            : std::min(1 + kStreamAhead / bytes, kStepsAhead) * geometry.from.row;
   for (; rows > 0; --rows, to += geometry.to.row, from += geometry.from.row) {
-    if (geometry.prefetch_rows) __builtin_prefetch(from + kStepsAhead * geometry.from.row);
-    int64_t i = std::min(bytes_to_line(to), bytes);
-    if (i > 0) std::memcpy(to, from, i);
-    for (const int64_t end = i + (bytes - i) / kLine * kLine; i < end; i += kVectorBytes) {
-      hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + i)), d,
-                 reinterpret_cast<uint8_t*>(to + i));
-    }
-    if (i < bytes) std::memcpy(to + i, from + i, bytes - i);
+    const Upcoming next{from + ahead, kLineBytes};
+    stream_lines(to, from, bytes, {&next, 1});
   }
 }
 
@@ -152,8 +174,7 @@ void stream_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t col
 template <bool kStreaming>
 void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*columns*/,
                  const Geometry& geometry) {
-  using Word = uint32_t;
-  constexpr int64_t kSize = sizeof(Word);
+  constexpr int64_t kSize = kWord;
   const Tag<Word> d;
   const int64_t count = rows * geometry.to.row / kSize;
   const Vec<Word> row_mask = splat<Word>(geometry.to.row / kSize - 1);
@@ -161,35 +182,39 @@ void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*c
   const auto* first = reinterpret_cast<const Word*>(from);
   const auto* second = reinterpret_cast<const Word*>(from + geometry.splice_shift);
   auto* target = reinterpret_cast<Word*>(to);
-  const auto blend = [&](int64_t i, Mask<Word> early, Mask<Word> wanted) HWY_ATTR {
-    return hn::Or(hn::MaskedLoad(hn::And(early, wanted), d, first + i),
-                  hn::MaskedLoad(hn::AndNot(early, wanted), d, second + i));
-  };
   const auto early_at = [&](int64_t i) HWY_ATTR {
     return hn::Lt(hn::And(hn::Add(hn::Iota(d, 0), splat<Word>(i)), row_mask), splice);
   };
+  // Masks are slow, so they serve only at the ends, where a whole vector might leave the source.
   const auto put_part = [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t i = begin; i < end; i += kLanes<Word>) {
-      const int64_t lanes = std::min(end - i, kLanes<Word>);
-      store_first(blend(i, early_at(i), hn::FirstN(d, lanes)), target + i, lanes);
+      const Mask<Word> early = early_at(i);
+      const Mask<Word> wanted = hn::FirstN(d, std::min(end - i, kLanes<Word>));
+      const Vec<Word> words = hn::Or(hn::MaskedLoad(hn::And(early, wanted), d, first + i),
+                                     hn::MaskedLoad(hn::AndNot(early, wanted), d, second + i));
+      end - i >= kLanes<Word> ? hn::StoreU(words, d, target + i)
+                              : store_first(words, target + i, end - i);
     }
   };
 
-  constexpr int64_t kVectors = kLine / kSize / kLanes<Word>;
-  int64_t i = std::min(bytes_to_line(to) / kSize, count);
+  constexpr int64_t kVectors = kLineBytes / kSize / kLanes<Word>;
+  int64_t i = std::min((geometry.splice + bytes_to_line(to + geometry.splice)) / kSize, count);
   put_part(0, i);
   const bool aligned = bytes_to_line(to) % kSize == 0;
   Mask<Word> early[kVectors];
   for (int64_t v = 0; v < kVectors; ++v) early[v] = early_at(i + v * kLanes<Word>);
+  const int64_t end = count - (geometry.to.row - geometry.splice) / kSize;
   // All loads come first: one that straddles the last store's place in a page would wait for it.
-  constexpr int64_t kBatch = 8;
-  while (i + kBatch * kLanes<Word> <= count) {
+  constexpr int64_t kBatch = 4;
+  while (i + kBatch * kLanes<Word> <= end) {
     Vec<Word> words[kBatch];
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (int64_t v = 0; v < kBatch; ++v) {
-      words[v] = blend(i + v * kLanes<Word>, early[v % kVectors], hn::FirstN(d, kLanes<Word>));
+      const int64_t at = i + v * kLanes<Word>;
+      words[v] =
+          hn::IfThenElse(early[v % kVectors], hn::LoadU(d, first + at), hn::LoadU(d, second + at));
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (int64_t v = 0; v < kBatch; ++v, i += kLanes<Word>) {
       kStreaming&& aligned ? hn::Stream(words[v], d, target + i)
                            : hn::StoreU(words[v], d, target + i);
@@ -198,115 +223,42 @@ void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*c
   put_part(i, count);
 }
 
-// A vector of pieces of `kPiece` lanes, which lie `step` bytes apart.
-template <int kPiece, class D>
-HWY_INLINE hn::Vec<D> load_pieces(D d, const std::byte* from, int64_t step) {
-  constexpr int kPieces = hn::MaxLanes(D()) / kPiece;
-  if constexpr (kPieces == 1) {
-    return hn::LoadU(d, reinterpret_cast<const hn::TFromD<D>*>(from));
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, load_pieces<kPiece>(half, from + kPieces / 2 * step, step),
-                       load_pieces<kPiece>(half, from, step));
-  }
-}
-
-// Transposes `kRows` rows of one vector each. Shuffles are cheap only within 16 bytes, so the loads
-// put each piece of that size in its place, and log2(kRows) perfect shuffles do the rest.
-template <int kRows, class D>
-HWY_INLINE void transpose_vectors(D d, std::byte* to, int64_t to_row, const std::byte* from,
-                                  int64_t from_column) {
-  hn::Vec<D> vectors[kRows];
-  hn::Vec<D> mixed[kRows];
-#pragma GCC unroll 16
-  for (int i = 0; i < kRows; ++i) {
-    vectors[i] = load_pieces<kRows>(d, from + i * from_column, kRows * from_column);
-  }
-#pragma GCC unroll 4
-  for (int round = 1; round < kRows; round *= 2) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveLower(d, vectors[i], vectors[i + kRows / 2]);
-      mixed[2 * i + 1] = hn::InterleaveUpper(d, vectors[i], vectors[i + kRows / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows; ++i) vectors[i] = mixed[i];
-  }
-#pragma GCC unroll 16
-  for (int i = 0; i < kRows; ++i) {
-    hn::StoreU(vectors[i], d, reinterpret_cast<hn::TFromD<D>*>(to + i * to_row));
-  }
-}
-
-template <class T, int kRows, int kColumns>
-HWY_INLINE void transpose_block(std::byte* to, const std::byte* from, const Geometry& geometry) {
-  constexpr int kSize = sizeof(T);
-  constexpr int kPiece = std::min({16 / kSize, kRows, kColumns});
-  const hn::CappedTag<T, kColumns> d;
-  const int64_t to_row = geometry.to.row;
-  const int64_t from_column = geometry.from.column;
-  if (geometry.next_from != 0) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kColumns; ++i) {
-      __builtin_prefetch(from + geometry.next_from + i * from_column, 0, 2);
-    }
-  }
-  if (geometry.next_to != 0) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows; ++i) __builtin_prefetch(to + geometry.next_to + i * to_row, 0, 2);
-  }
-#pragma GCC unroll 4
-  for (int row = 0; row < kRows; row += kPiece) {
-#pragma GCC unroll 4
-    for (int column = 0; column < kColumns; column += hn::MaxLanes(d)) {
-      transpose_vectors<kPiece>(d, to + row * to_row + column * kSize, to_row,
-                                from + row * kSize + column * from_column, from_column);
-    }
-  }
-}
-
-struct Sweep {
-  int64_t count;
-  int64_t side;
-  int64_t to;
-  int64_t from;
-};
-
-// The last blocks overlap their neighbours.
-template <class T, int kRows, int kColumns>
-HWY_FLATTEN void transpose_blocks(std::byte* to, const std::byte* from, int64_t rows,
-                                  int64_t columns, bool along_rows, const Geometry& geometry) {
+// Rows that end in padding, and may be spliced too. The source's lie anywhere.
+void pad_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*columns*/,
+              const Geometry& geometry) {
+  const PaddedTag d;
   const Geometry local = geometry;
-  Sweep outer{rows, kRows, local.to.row, sizeof(T)};
-  Sweep inner{columns, kColumns, sizeof(T), local.from.column};
-  if (along_rows) std::swap(outer, inner);
-  for (int64_t i = 0; i < outer.count; i += outer.side) {
-    const int64_t a = std::min(i, outer.count - outer.side);
-    for (int64_t j = 0; j < inner.count; j += inner.side) {
-      const int64_t b = std::min(j, inner.count - inner.side);
-      transpose_block<T, kRows, kColumns>(to + a * outer.to + b * inner.to,
-                                          from + a * outer.from + b * inner.from, local);
+  const int64_t filled = local.to.row - local.padding;
+  for (int64_t offset = 0; offset < local.to.row; offset += hn::MaxLanes(d) * kWord) {
+    const auto before = [&](int64_t end) HWY_ATTR {
+      return hn::FirstN(d, std::max<int64_t>(end - offset, 0) / kWord);
+    };
+    const auto early = before(local.splice != 0 ? local.splice : filled);
+    const auto late = hn::AndNot(early, before(filled));
+    std::byte* target = to + offset;
+    const std::byte* source = from + offset;
+#pragma GCC unroll 2
+    for (int64_t row = 0; row < rows; ++row, target += local.to.row, source += local.from.row) {
+      const auto* second = reinterpret_cast<const Word*>(source + local.splice_shift);
+      hn::StoreU(hn::Or(hn::MaskedLoad(early, d, reinterpret_cast<const Word*>(source)),
+                        hn::MaskedLoad(late, d, second)),
+                 d, reinterpret_cast<Word*>(target));
     }
   }
 }
 
-// For a target that is contiguous along rows and a source that is so along columns.
-template <class T, int kSide = kLanes<T>>
+template <class T>
 void transpose(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
                const Geometry& geometry) {
-  // The inner loop runs along the side whose rows are farther apart, as a few long streams. Those
-  // that move a whole line at a step must be no more than a cache set holds.
-  constexpr int kWays = 8;
-  constexpr int kStreams = kSide * sizeof(T) == kLine ? std::min(kSide, kWays) : kSide;
-  const bool reads_streams = std::abs(geometry.from.column) > std::abs(geometry.to.row);
-  if (reads_streams && rows >= kSide && columns >= kStreams) {
-    return transpose_blocks<T, kSide, kStreams>(to, from, rows, columns, true, geometry);
-  }
-  if (!reads_streams && rows >= kStreams && columns >= kSide) {
-    return transpose_blocks<T, kStreams, kSide>(to, from, rows, columns, false, geometry);
-  }
-  if constexpr (kSide > 4) return transpose<T, kSide / 2>(to, from, rows, columns, geometry);
+  if (transpose_in_blocks<T>(to, from, rows, columns, geometry)) return;
   copy_elements<T>(to, from, rows, columns, geometry);
+}
+
+void transpose_padded(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
+                      const Geometry& geometry) {
+  if (transpose_into_padding(PaddedTag(), to, from, rows, columns, geometry)) return;
+  std::memset(to, 0, rows * geometry.to.row);
+  copy_elements<Word>(to, from, rows, columns - geometry.padding / kWord, geometry);
 }
 
 template <class T>
@@ -326,6 +278,7 @@ TileCopy::Function choose_for(const Geometry& geometry, [[maybe_unused]] bool st
   const Steps to = geometry.to;
   const Steps from = geometry.from;
 #if HWY_TARGET != HWY_SCALAR
+  if (geometry.padding != 0) return from.column == size ? pad_rows : transpose_padded;
   if (geometry.splice != 0) return streaming ? splice_rows<true> : splice_rows<false>;
   if (to.column == size && from.column == size && streaming) return stream_rows;
 #endif
@@ -338,8 +291,25 @@ TileCopy::Function choose_for(const Geometry& geometry, [[maybe_unused]] bool st
   return copy_elements<T>;
 }
 
-bool splices(int64_t row_bytes, int64_t splice) {
-  return kMasksMemory<Tag<uint32_t>> && kLine % row_bytes == 0 && splice % sizeof(uint32_t) == 0;
+void stream_one_row(std::byte* to, const std::byte* from, int64_t bytes,
+                    [[maybe_unused]] std::span<const Upcoming> upcoming) {
+#if HWY_TARGET == HWY_SCALAR
+  std::memcpy(to, from, bytes);
+#else
+  stream_lines(to, from, bytes, upcoming);
+#endif
+}
+
+bool joins(const Geometry& geometry) {
+  const int64_t row = geometry.to.row;
+  if (!kMasksMemory<Tag<Word>> || kLineBytes % row != 0 ||
+      (geometry.splice | geometry.padding) % kWord != 0) {
+    return false;
+  }
+  const bool in_rows = geometry.from.column == geometry.size;
+  if (geometry.padding == 0) return in_rows && geometry.from.row == row;
+  const bool transposed = geometry.size == kWord && geometry.from.row == kWord;
+  return row >= kShortestPadded && (in_rows || (transposed && geometry.splice == 0));
 }
 
 TileCopy::Function choose(const Geometry& geometry, bool streaming) {
@@ -354,14 +324,18 @@ HWY_AFTER_NAMESPACE();
 namespace opdock::simd {
 
 HWY_EXPORT(choose);
-HWY_EXPORT(splices);
+HWY_EXPORT(joins);
+HWY_EXPORT(stream_one_row);
 
-bool TileCopy::can_splice(int64_t row_bytes, int64_t splice) {
-  return HWY_DYNAMIC_DISPATCH(splices)(row_bytes, splice);
-}
+bool TileCopy::can_join(const Geometry& geometry) { return HWY_DYNAMIC_DISPATCH(joins)(geometry); }
 
 TileCopy::TileCopy(const Geometry& geometry, bool streaming)
     : geometry_(geometry), function_(HWY_DYNAMIC_DISPATCH(choose)(geometry, streaming)) {}
+
+void stream_row(std::byte* to, const std::byte* from, int64_t bytes,
+                std::span<const Upcoming> upcoming) {
+  HWY_DYNAMIC_DISPATCH(stream_one_row)(to, from, bytes, upcoming);
+}
 
 void finish_streaming() { hwy::FlushStream(); }
 
