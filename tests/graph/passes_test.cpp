@@ -131,6 +131,20 @@ TEST(Folding, KeepsScaledWeightsOnlyInTheirPackedForm) {
   EXPECT_LT(session.counted("bytes_in_use"), weight.desc().bytes() * 3 / 2);
 }
 
+TEST(Folding, TakesSeveralScalesIntoOneConvolution) {
+  const Session session;
+  const Tensor weight = random({16, 16, 1, 1}, 1);
+  const Tensor first = random({16, 1, 1}, 2);
+  const Tensor second = random({16, 1, 1}, 3) + 3.0;
+  const auto layer = [&](const Tensor& in) {
+    return (conv(in, weight) * first + second) / second * first;
+  };
+  const Tensor x = random({1, 16, 4, 4}, 4);
+  const Block net = hybrid(layer);
+  EXPECT_TRUE(close(net(x).tensor(), layer(x), 1e-5));
+  EXPECT_EQ(kernels_of(net, x).find(' '), std::string::npos);  // whichever conv it is, it is alone
+}
+
 TEST(Folding, IsSharedBySignaturesAndRedoneOnlyWhereAParameterChanges) {
   Session session(pinned("conv", "simd", "direct") + without("'fuse'"));
   const Block net = hybrid([](const Block& self, const Value& in) {
