@@ -57,7 +57,6 @@ class SlabConv {
         threads_(threads_of(layer_, call.machine())),
         most_rows_(ceil_div(layer_.images, threads_)),
         slab_blocks_(slab_blocks_of(layer_)),
-        reads_vectors_(has_channel_vectors(call.input(layer_.roles.x), lanes())),
         padding_(call.output()) {
     const DescView x = call.input(layer_.roles.x);
     const DescView y = call.output();
@@ -96,9 +95,7 @@ class SlabConv {
 
     bool is_done() const { return tiles_.empty(); }
     const float* image() const { return x_ + row_ * conv_.layer_.x.image; }
-    const int64_t* offsets() const {
-      return &conv_.prefetches_[block_ * conv_.prefetches_per_block()];
-    }
+    const int64_t* offsets() const { return &conv_.prefetches_[block_ * conv_.lanes()]; }
 
     void copy() const {
       const Interval tile = tiles_.front();
@@ -109,12 +106,7 @@ class SlabConv {
                                (block_ - blocks_.begin) * tile.size() + row_ - tile.begin) *
                                   lanes;
       for (int64_t left = std::min(conv_.piece_blocks(), blocks_.end - block_); left > 0; --left) {
-        if (conv_.reads_vectors_) {
-          for (int i = 0; i < lanes; i += kTermsPerPrefetch)
-            std::copy_n(source + *term + i, kTermsPerPrefetch, target + i);
-        } else {
-          for (int i = 0; i < lanes; ++i) target[i] = term[i] == kOutside ? 0 : source[term[i]];
-        }
+        for (int i = 0; i < lanes; ++i) target[i] = term[i] == kOutside ? 0 : source[term[i]];
         term += lanes;
         target += tile.size() * lanes;
       }
@@ -151,14 +143,14 @@ class SlabConv {
     return std::max<int64_t>(blocks / kTermsPerPrefetch, 1) * kTermsPerPrefetch;
   }
 
-  // As with panels whose staging is free.
+  // As with panels, but taps are copied one by one. So those win where they can read vectors.
   static double serial_ns(const Layer& layer, od_machine machine) {
     machine.threads = 1;
     const Workload work{.rows = layer.images,
                         .blocks = blocks_of_row(layer),
                         .columns = layer.columns(),
                         .products = 1,
-                        .staging_cycles = 0,
+                        .staging_cycles = 2.0 * layer.routines.lanes,
                         .finishing_cycles = 4};
     return Schedule(layer.routines, work, machine).cost_ns();
   }
@@ -170,12 +162,7 @@ class SlabConv {
 
   int lanes() const { return layer_.routines.lanes; }
   int64_t width() const { return layer_.routines.column_width(); }
-  int64_t prefetches_per_block() const {
-    return reads_vectors_ ? lanes() / kTermsPerPrefetch : lanes();
-  }
-  int64_t piece_blocks() const {
-    return reads_vectors_ ? slab_blocks_ : slab_blocks_ / kTermsPerPrefetch;
-  }
+  int64_t piece_blocks() const { return slab_blocks_ / kTermsPerPrefetch; }
 
   // A thread's scratch has its sums, as [column][row][filter], and then two slabs.
   int64_t sums_floats() const { return layer_.columns() * most_rows_ * width(); }
@@ -194,8 +181,8 @@ class SlabConv {
         }
       }
     }
-    for (size_t i = 0; i < terms_.size(); i += lanes() / prefetches_per_block())
-      prefetches_.push_back(terms_[i] == kOutside ? prefetches_.back() : terms_[i]);
+    for (const int64_t term : terms_)
+      prefetches_.push_back(term == kOutside ? prefetches_.back() : term);
     // The last piece may be short, but its tile prefetches as much as any.
     prefetches_.resize(prefetches_.size() + slab_blocks_ * lanes(), prefetches_.back());
   }
@@ -294,10 +281,9 @@ class SlabConv {
   int threads_;
   int64_t most_rows_;  // of a thread
   int64_t slab_blocks_;
-  bool reads_vectors_;
   linear::ChannelPadding padding_;
   std::vector<int64_t> terms_;  // the offset of each in an image, or kOutside past the last channel
-  std::vector<int64_t> prefetches_;  // the same, for only those that are worth a prefetch
+  std::vector<int64_t> prefetches_;  // the same, with a real offset for each kOutside
   std::vector<int64_t> y_filters_;   // the offset of each, unless they lie in vectors
 };
 
