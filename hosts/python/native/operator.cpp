@@ -274,9 +274,9 @@ void add_operator_type(nb::module_& module) {
   static std::array properties{PyGetSetDef{"__doc__", documentation, nullptr, nullptr, nullptr},
                                PyGetSetDef{}};
   static std::array methods{
-      fast_method("over", over, "Calls it on the operands in one sequence."),
+      fast_method("_over", over, "Calls it on the operands in one sequence."),
       fast_method(
-          "update", update_method,
+          "_update", update_method,
           "Makes the first operand the result, in place if no other tensor could see that."),
       PyMethodDef{"__reduce__", reduce, METH_NOARGS, nullptr}, PyMethodDef{}};
   std::array<PyType_Slot, 8> slots{{type_slot(Py_tp_new, create),

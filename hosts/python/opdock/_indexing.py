@@ -141,6 +141,6 @@ def _write(view: Tensor, key: _Key, value: Tensor) -> None:
         return
     indices, axes = key.indices()
     if len(indices) == 1 and not key.leading:
-        _scatter.update(view, indices[0], value, axis=axes[0])
+        _scatter._update(view, indices[0], value, axis=axes[0])
     else:
-        _index_update.update(view, *indices, value, axes=axes, leading=key.leading)
+        _index_update._update(view, *indices, value, axes=axes, leading=key.leading)

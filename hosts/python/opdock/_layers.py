@@ -30,7 +30,7 @@ def layer_norm(
     """Standardizes over some axes, then multiplies by `scale` and adds `bias`, which broadcast."""
     if bias is not None:
         return _layer_norm(x, 1 if scale is None else scale, bias, axes=axis, epsilon=epsilon)
-    return _layer_norm.over((x,) if scale is None else (x, scale), axes=axis, epsilon=epsilon)
+    return _layer_norm._over((x,) if scale is None else (x, scale), axes=axis, epsilon=epsilon)
 
 
 def resize(

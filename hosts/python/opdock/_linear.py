@@ -30,7 +30,7 @@ def conv(
 ) -> Tensor:
     """Convolves (batch, channels, ...) with a `weight` of (filters, channels / groups, taps...)."""
     operands = (x, weight) if bias is None else (x, weight, bias)
-    return _conv.over(operands, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    return _conv._over(operands, stride=stride, padding=padding, dilation=dilation, groups=groups)
 
 
 def conv_transpose(
@@ -49,7 +49,7 @@ def conv_transpose(
     `padding` is cut from the result, and `output_padding` is added at its end.
     """
     operands = (x, weight) if bias is None else (x, weight, bias)
-    return _conv_transpose.over(
+    return _conv_transpose._over(
         operands,
         stride=stride,
         padding=padding,

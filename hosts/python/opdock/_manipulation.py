@@ -106,8 +106,8 @@ def concat(
 ) -> Tensor:
     """Joins tensors along an axis, in place if the first has room after it. None flattens them."""
     if axis is None:
-        return _concat.over([ravel(x) for x in tensors], out=out)
-    return _concat.over(tensors, axis=axis, out=out)
+        return _concat._over([ravel(x) for x in tensors], out=out)
+    return _concat._over(tensors, axis=axis, out=out)
 
 
 concatenate = concat
@@ -117,7 +117,7 @@ def stack(
     tensors: Sequence[TensorLike], /, axis: int = 0, *, out: TensorLike | None = None
 ) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    return _stack.over(tensors, axis=axis, out=out)
+    return _stack._over(tensors, axis=axis, out=out)
 
 
 def unstack(x: TensorLike, /, axis: int = 0) -> tuple[Tensor, ...]:
