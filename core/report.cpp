@@ -55,7 +55,7 @@ Value describe_plugin(const registry::Listing& listing) {
 }
 
 Value describe_attribute(const od_attribute_def& attribute) {
-  constexpr std::array kKinds{"none", "flag", "int", "float", "string", "ints"};
+  constexpr std::array kKinds{"none", "flag", "int", "float", "string", "ints", "floats"};
   return Value::map({named("name", attribute.name), named("kind", kKinds.at(attribute.kind)),
                      named("required", (attribute.flags & OD_ATTRIBUTE_REQUIRED) != 0),
                      named("default", Value(od_get_api(), *attribute.fallback))});
