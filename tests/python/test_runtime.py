@@ -12,7 +12,7 @@ def test_errors_are_pythons_own_kinds():
         x + [1, 2, 3]
     with pytest.raises(TypeError, match="unsupported operand"):
         x + "text"
-    with pytest.raises(TypeError, match='attribute "axes" cannot be'):
+    with pytest.raises(TypeError, match='attribute "axes" takes a list of integers'):
         od.ops.sum(x, axes=[0.5])
     with pytest.raises(IndexError, match="index 2 is outside axis 1"):
         x[0, 2]
