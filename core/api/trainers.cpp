@@ -75,7 +75,7 @@ od_error* od_trainer_step(od_context* context, od_trainer* trainer) {
 od_error* od_trainer_report(od_trainer* trainer, od_value* report) {
   return guarded([&] {
     od_value& slot = result_slot(report);
-    const Progress& progress = unwrap(trainer).progress();
+    const TrainerProgress& progress = unwrap(trainer).progress();
     slot = to_owned(Value::map({named("optimizer", progress.optimizer.name()),
                                 named("settings", progress.optimizer.settings()),
                                 named("steps", progress.steps)}));
@@ -95,7 +95,7 @@ od_error* od_trainer_load(od_context* context, od_trainer* trainer, const char* 
                           od_value* extra) {
   return training(context, [&](Context& own) {
     own.announce_long_work();
-    const Value found = load_checkpoint(own, own_trainer(own, trainer), given(path, "the path"));
-    if (extra != nullptr) *extra = to_owned(found);
+    OwnedValue found = load_checkpoint(own, own_trainer(own, trainer), given(path, "the path"));
+    if (extra != nullptr) *extra = found.release();
   });
 }

@@ -38,14 +38,18 @@ TensorRef fitted(Context& context, const ParameterSlot& slot, TensorRef tensor) 
 
 using Change = std::pair<const ParameterSlot*, TensorRef>;
 
-// The tensors are attached anew. Parameters that held one tensor hold one afterwards too.
-void set_keeping_ties(std::span<const ParameterSlot> slots, std::span<const Change> changes) {
+// The tensors are attached anew, all before any is set, since attaching takes memory. Parameters
+// that held one tensor hold one afterwards too.
+void set_keeping_ties(std::span<const ParameterSlot> slots, std::span<Change> changes) {
   std::unordered_map<const Tensor*, TensorRef> successors;
-  for (const auto& [slot, tensor] : changes) {
-    slot->owner->set_parameter(slot->port.name, relinked(tensor, {}));
-    if (slot->value && slot->value->is_tracked())
-      successors[slot->value.get()] = slot->owner->parameter(slot->port.name);
+  for (auto& [slot, tensor] : changes) {
+    Block& owner = *slot->owner;
+    const bool has_gradient = is_float(tensor->desc().dtype());
+    tensor = attached(owner.runtime(), std::move(tensor),
+                      has_gradient ? owner.mode_of(slot->port.name) : OD_GRAD_NONE);
+    if (slot->value && slot->value->is_tracked()) successors[slot->value.get()] = tensor;
   }
+  for (const auto& [slot, tensor] : changes) slot->owner->set_parameter(slot->port.name, tensor);
   for (const ParameterSlot& slot : slots) {
     if (const auto successor = successors.find(slot.value.get()); successor != successors.end())
       slot.owner->set_parameter(slot.port.name, successor->second);

@@ -38,7 +38,7 @@ int64_t count_in(const Value& map, std::string_view key) {
 
 // All that a file holds besides the parameters and the extras.
 struct Bookmark {
-  Progress progress;
+  TrainerProgress progress;
   int64_t rank;
   uint64_t seed;
   uint64_t counter;
@@ -62,7 +62,7 @@ Bookmark read_trainer(const Value& file, const Optimizer& own) {
                  static_cast<uint64_t>(facts["counter"].integer())};
   saved.progress.optimizer.configure(facts["settings"]);
   for (const Value& steps : facts["states"].items()) {
-    Progress::State& state = saved.progress.states[steps.key()];
+    TrainerProgress::State& state = saved.progress.states[steps.key()];
     state.steps = count_in(facts["states"], steps.key());
     const Value& parameter = file[text(kParameters, steps.key())];
     for (const std::string_view name : saved.progress.optimizer.moments()) {
@@ -101,7 +101,7 @@ void save_checkpoint(Context& context, Trainer& trainer, const std::string& path
   if (extra.kind() != OD_MAP) {
     fail(OD_WRONG_TYPE, "the extras must be a map, not ", Value::name_of_kind(extra.kind()));
   }
-  const Progress& progress = trainer.progress();
+  const TrainerProgress& progress = trainer.progress();
   const auto names = progress.optimizer.moments();
   const Value parameters = complete_parameters(trainer.block());
   Value file = Value::map({named(kVersionKey, kVersion)});
@@ -112,7 +112,7 @@ void save_checkpoint(Context& context, Trainer& trainer, const std::string& path
   for (const Weight& weight : weights_of(trainer.block())) {
     const auto found = progress.states.find(weight.path);
     if (found == progress.states.end()) continue;
-    Progress::State state = found->second;
+    TrainerProgress::State state = found->second;
     state.fit(context, *weight.desc, names.size());
     states.push_back(named(weight.path, state.steps));
     for (size_t i = 0; i < names.size(); ++i) {
@@ -130,7 +130,7 @@ void save_checkpoint(Context& context, Trainer& trainer, const std::string& path
   save_safetensors(context, path, file);
 }
 
-Value load_checkpoint(Context& context, Trainer& trainer, const std::string& path) {
+OwnedValue load_checkpoint(Context& context, Trainer& trainer, const std::string& path) {
   const Value file = load_safetensors(context, path);
   const std::vector<Weight> weights = weights_of(trainer.block());
   std::optional<Bookmark> saved;
@@ -142,7 +142,7 @@ Value load_checkpoint(Context& context, Trainer& trainer, const std::string& pat
     const bool is_damage = error.code() == OD_NOT_FOUND || error.code() == OD_WRONG_TYPE;
     fail(is_damage ? OD_BAD_FILE : error.code(), path, ": ", error.what());
   }
-  Value extra = section(file, kExtra);
+  OwnedValue extra(to_owned(section(file, kExtra)));
   const bool is_own = saved->rank == world_of(context.dispatcher().catalog()).rank;
 
   set_parameters(context, trainer.block(), parameters, 0, path);

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "core/training/trainer.hpp"
+#include "core/values.hpp"
 
 namespace opdock::core {
 
 // See od_trainer_save and od_trainer_load. The extras are maps.
 void save_checkpoint(Context& context, Trainer& trainer, const std::string& path,
                      const Value& extra);
-Value load_checkpoint(Context& context, Trainer& trainer, const std::string& path);
+OwnedValue load_checkpoint(Context& context, Trainer& trainer, const std::string& path);
 
 }  // namespace opdock::core

@@ -34,7 +34,7 @@ std::vector<TensorRef> take_gradients(Context& context, std::span<const Weight> 
 
 }  // namespace
 
-void Progress::State::fit(Context& context, const Descriptor& parameter, size_t count) {
+void TrainerProgress::State::fit(Context& context, const Descriptor& parameter, size_t count) {
   const DType dtype = size_of(parameter.dtype()) == 2 ? DType::kFloat32 : parameter.dtype();
   const auto has_shape = [&](const TensorRef& moment) {
     return !moment || std::ranges::equal(moment->desc().shape(), parameter.shape());
@@ -70,7 +70,7 @@ void Trainer::step(Context& context) {
 }
 
 void Trainer::descend(Context& context, const Weight& weight, Tensor& gradient) {
-  Progress::State& state = progress_.states[weight.path];
+  TrainerProgress::State& state = progress_.states[weight.path];
   state.fit(context, *weight.desc, progress_.optimizer.moments().size());
   const TensorRef settings = settings_on(context, *weight.desc->device(), state.steps + 1);
   const std::array<Tensor*, 2> others{&gradient, settings.get()};

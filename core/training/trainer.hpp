@@ -13,7 +13,7 @@ struct od_trainer {};
 namespace opdock::core {
 
 // What a checkpoint keeps of a trainer.
-struct Progress {
+struct TrainerProgress {
   struct State {
     // Gives it `count` moments that suit a parameter, which may be new, replaced or moved.
     void fit(Context& context, const Descriptor& parameter, size_t count);
@@ -34,14 +34,14 @@ class Trainer : public od_trainer, public registry::Counted<Trainer> {
   void step(Context& context);
 
   Block& block() const { return *block_; }
-  Progress& progress() { return progress_; }
+  TrainerProgress& progress() { return progress_; }
 
  private:
   void descend(Context& context, const Weight& weight, Tensor& gradient);
   TensorRef settings_on(Context& context, const Device& device, int64_t step);
 
   BlockRef block_;
-  Progress progress_;
+  TrainerProgress progress_;
   TensorRef settings_;               // on the CPU, and rewritten in place
   TensorRef remote_settings_;        // the same values on a device, if one has needed them
   std::set<std::string> in_common_;  // the parameters that every rank has had from rank 0
