@@ -99,9 +99,12 @@ void OutputDir::commit() {
     if (fs::is_directory(present)) {
       check_write(std::make_error_code(std::errc::is_a_directory), target);
     }
-    // Nothing can fail after the last file, so one rename replaces it, and readers never miss it.
+    // Nothing can fail after the last file, so that one needs no way back.
     if (fs::exists(present) && &file != &files_.back()) {
-      fs::rename(target, staging_ / "old" / file.name, error);
+      // With a second name, where the file system has those, a kill finds it still in its place.
+      const fs::path kept = staging_ / "old" / file.name;
+      fs::create_hard_link(target, kept, error);
+      if (error) fs::rename(target, kept, error);
       check_write(error, target);
       file.displaced_another = true;
     }
