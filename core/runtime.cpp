@@ -44,6 +44,8 @@ Runtime::Runtime(const od_runtime_options& options)
   if (options.pool != nullptr) {
     host_pool_ = registry::read_sized(options.pool, "the thread pool");
     given(host_pool_->parallel_for, "the thread pool's parallel_for");
+    if (host_pool_->default_threads < 0)
+      fail(OD_INVALID_ARGUMENT, "the thread pool's default_threads is negative");
     host_pool_name_ = host_pool_->name != nullptr ? host_pool_->name : "host";
     host_pool_->name = host_pool_name_.c_str();
   }

@@ -1,5 +1,7 @@
 #include "registry/loader.hpp"
 
+#include <dirent.h>
+
 #include <filesystem>
 
 #include "registry/library.hpp"
@@ -10,15 +12,15 @@ namespace {
 namespace fs = std::filesystem;
 
 // The libraries in a folder, in order. Anything else stands for itself, so that a missing path is
-// listed with its reason.
+// listed with its reason. A directory_iterator ends the process if it finds no memory.
 std::vector<std::string> libraries_at(const std::string& path) {
-  std::error_code error;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) return {path};
   std::vector<std::string> files;
-  for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    if (entry->path().extension() == ".so") files.push_back(entry->path());
+  while (const dirent* entry = readdir(folder.get())) {  // NOLINT(concurrency-mt-unsafe): its own
+    const fs::path name = entry->d_name;
+    if (name.extension() == ".so") files.push_back(path / name);
   }
-  if (error) return {path};
   std::ranges::sort(files);
   return files;
 }

@@ -102,6 +102,7 @@ void Plugin::add_attribute(Operator& op, const od_attribute_def* foreign) {
          "attribute \"", attribute.name, "\" of \"", op.name, "\" or its default has a wrong kind");
   if (fallback.kind == OD_STRING) given(fallback.as.string, "an attribute's default");
   if (fallback.kind == OD_INTS) given(fallback.as.integers, fallback.count, "a default's integers");
+  if (fallback.kind == OD_FLOATS) given(fallback.as.reals, fallback.count, "a default's floats");
   od_value& kept =
       op.defaults.emplace_back(*LentValues(defaults_.emplace_back(api_, fallback)).data());
   kept.key = attribute.name;
@@ -131,7 +132,7 @@ void Plugin::add(const od_space_def* foreign) {
   demand(standard_ || (space.flags & OD_DEVICE_SHARED) == 0, "space \"", space.name,
          "\" cannot have OD_DEVICE_SHARED");
   demand(space.device_count >= 0 && space.device_count <= kMaxDevices, "space \"", space.name,
-         "\" has ", space.device_count, " devices");
+         "\" has ", space.device_count, " devices, but may have from 0 to ", kMaxDevices);
   const bool host = (space.flags & OD_DEVICE_HOST) != 0;
   const bool queues = all_set(space.queue_destroy, space.queue_wait, space.event_record,
                               space.event_happened, space.event_wait, space.event_destroy);
@@ -148,6 +149,7 @@ void Plugin::add(const od_thread_pool* foreign) {
   od_thread_pool& pool = pools.emplace_back(read_sized(foreign, "a thread pool"));
   pool.name = keep_name(pool.name, "a thread pool");
   demand(all_set(pool.parallel_for), "thread pool \"", pool.name, "\" has no parallel_for");
+  demand(pool.default_threads >= 0, "thread pool \"", pool.name, "\" has negative default_threads");
 }
 
 void Plugin::add(const od_block_type_def* foreign) {

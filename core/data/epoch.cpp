@@ -16,9 +16,12 @@ class Epoch::Workers {
     window_.resize(count * loader.prefetch());
     try {
       while (std::ssize(threads_) < count) threads_.emplace_back([this] { work(); });
-    } catch (const std::exception& error) {
+    } catch (const std::system_error& error) {
       stop();
       fail(OD_FAILED, "loader: cannot start worker ", threads_.size(), ": ", error.what());
+    } catch (...) {
+      stop();
+      throw;
     }
   }
   Workers(const Workers&) = delete;

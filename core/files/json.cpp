@@ -73,8 +73,13 @@ class Builder : public Json::json_sax_t {
   int64_t count_ = 0;
 };
 
+// Never an array: destroying one allocates, which ends the process if there is no memory.
 std::string dump(const Json& leaf) {
   return leaf.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Value list_of(const auto& numbers) {
+  return Value::list(std::vector<Value>(numbers.begin(), numbers.end()));
 }
 
 }  // namespace
@@ -90,8 +95,8 @@ std::string to_json(const Value& value) {
   if (value.kind() == OD_INT) return dump(value.integer());
   if (value.kind() == OD_FLOAT) return dump(value.real());
   if (value.kind() == OD_STRING) return dump(value.string());
-  if (value.kind() == OD_INTS) return dump(value.ints());
-  if (value.kind() == OD_FLOATS) return dump(value.reals());
+  if (value.kind() == OD_INTS) return to_json(list_of(value.ints()));
+  if (value.kind() == OD_FLOATS) return to_json(list_of(value.reals()));
   if (value.is_none()) return "null";
   const bool is_map = value.kind() == OD_MAP;
   std::string json = is_map ? "{" : "[";

@@ -53,7 +53,11 @@ Stream::Stream(std::shared_ptr<const StreamModel> model)
 std::span<const int64_t> Stream::expect(std::optional<int64_t> frames) {
   const StreamModel& model = *model_;
   const int64_t pushed = state_.progress.pushed;
-  if (frames && (*frames < 0 || *frames > INT32_MAX || *frames % model.granule != 0)) {
+  if (frames && (*frames < 0 || *frames > INT32_MAX)) {
+    fail(OD_INVALID_ARGUMENT, "a push has ", *frames, " frames, but may have from 0 to ",
+         INT32_MAX);
+  }
+  if (frames && *frames % model.granule != 0) {
     fail(OD_INVALID_ARGUMENT, "a push has ", *frames, " frames, but ", model.type,
          " takes a whole multiple of ", model.granule);
   }
@@ -125,6 +129,9 @@ void Stream::run(const Cursor& cursor, bool has_ended) {
   } catch (const Error& error) {
     reset();
     throw Error(error.code(), text(error.what(), "; the stream has been reset"));
+  } catch (...) {
+    reset();
+    throw;
   }
 }
 

@@ -73,7 +73,8 @@ Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_
         check(od_get_api(), fuser.claim(fuser.state, &raw, this));
         throw_mistake();
       } catch (const Error& error) {
-        fail(OD_FAILED, "the fuser ", plugin->name, '/', fuser.name, " failed: ", error.what());
+        fail(error.code() == OD_OUT_OF_MEMORY ? OD_OUT_OF_MEMORY : OD_FAILED, "the fuser ",
+             plugin->name, '/', fuser.name, " failed: ", error.what());
       }
     }
   }

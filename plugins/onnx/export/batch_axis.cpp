@@ -68,6 +68,7 @@ Family trace_family(const Draft& example, const Block& block, std::span<const Va
     try {
       family.drafts.push_back(translate(block, others));
     } catch (const Error& error) {
+      if (error.code() == OD_OUT_OF_MEMORY) throw;
       give_up("a batch of ", size, " fails: ", error.what());
     }
     family.sizes.push_back(size);
