@@ -290,14 +290,16 @@ class Reader {
 
 Policy read_policy_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string contents(kMaxPolicyBytes + 1, '\0');
-  file.read(contents.data(), std::ssize(contents));
+  std::string contents;
+  for (std::array<char, 4096> part{}; file && contents.size() <= kMaxPolicyBytes;) {
+    file.read(part.data(), part.size());
+    contents.append(part.data(), file.gcount());
+  }
   if (!file.is_open() || file.bad()) {
     const int cause = errno;
     fail(cause == ENOENT ? OD_NOT_FOUND : OD_BAD_FILE, "cannot read the policy ", path, ": ",
          std::generic_category().message(cause));
   }
-  contents.resize(file.gcount());
   return Reader(path, fs::absolute(path).parent_path()).read(contents);
 }
 
