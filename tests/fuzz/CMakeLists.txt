@@ -30,9 +30,14 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang OR NOT OPDOCK_SANITIZE MATCHES addre
   return()
 endif()
 
+# -fsanitize=fuzzer would link libstdc++ ahead of the sanitizers' library, which must come first.
+execute_process(
+  COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.fuzzer-${CMAKE_SYSTEM_PROCESSOR}.a
+  OUTPUT_VARIABLE libfuzzer OUTPUT_STRIP_TRAILING_WHITESPACE)
 add_executable(fuzzer)
-target_link_libraries(fuzzer PRIVATE opdock_fuzzer_entry)
-target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+target_link_libraries(fuzzer PRIVATE opdock_fuzzer_entry ${libfuzzer})
+# The readers in libopdock and the plugin report to it.
+set_target_properties(fuzzer PROPERTIES ENABLE_EXPORTS ON)
 
 # Only the readers report their coverage, so that libFuzzer explores them and not the kernels.
 function(opdock_guide_fuzzer target pattern)
