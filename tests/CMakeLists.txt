@@ -13,6 +13,6 @@ function(opdock_add_tests name)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
-foreach(suite IN ITEMS plugins structure core graph operators simd linear nn onnx cli check kit manual cuda fuzz python)
+foreach(suite IN ITEMS plugins structure core graph operators simd linear nn onnx faults cli check kit manual cuda fuzz python)
   add_subdirectory(${suite})
 endforeach()
