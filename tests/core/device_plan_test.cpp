@@ -111,6 +111,20 @@ TEST(Replay, IsOneLaunch) {
   EXPECT_EQ(values(out), (Numbers{5, 1}));
 }
 
+TEST(Replay, AQueueRemembersOnlySoManyCalls) {
+  const auto replays_among = [](int count) {
+    const Session session(kReplay);
+    const Block net = quadruple();
+    const std::array arguments{Value(pair(1))};
+    std::vector<Tensor> outs(count);
+    for (Tensor& out : outs) (out = pair(0)).expose();
+    for (int i = 0; i < 2 * count; ++i) net.call_into({outs[i % count]}, arguments);
+    return session.counted("replays");
+  };
+  EXPECT_EQ(replays_among(64), 64);
+  EXPECT_EQ(replays_among(65), 0);
+}
+
 TEST(Replay, IsOffUnlessThePolicyAsks) {
   Session session(kLoadLate);
   EXPECT_EQ(replays_of_a_loop(session), 0);

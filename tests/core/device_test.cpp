@@ -33,6 +33,11 @@ TEST_F(Device, BuffersLiveUntilTheirWorkIsDone) {
   EXPECT_EQ(probe().live_bytes, 0);
 }
 
+TEST_F(Device, TheHostRunsOnlySoFarAhead) {
+  for (int i = 0; i < 2000; ++i) x + x;
+  EXPECT_EQ(probe().pending_tasks, 1024);
+}
+
 TEST_F(Device, AWriteOnTheHostDoesNotReachAPendingUpload) {
   Tensor host = iota(4);
   const Tensor uploaded = host.to_device("late");
