@@ -11,6 +11,9 @@
 namespace opdock::ops {
 namespace {
 
+// Kernels keep a table with a row for each index of an axis, outside the limit on memory.
+constexpr int64_t kLongestAxis = int64_t{1} << 26U;
+
 void require_one_of(const Signature& call, const char* name,
                     std::initializer_list<std::string_view> choices) {
   if (std::ranges::count(choices, call.string(name)) > 0) return;
@@ -24,6 +27,10 @@ void check_size(const Signature& call, int64_t axis, int64_t size, double scale)
   if (size < 0 || (extent == 0 && size > 0)) {
     fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", call.input(0).shape(),
          " cannot be resized to ", size);
+  }
+  if (std::max(size, call.flag("antialias") ? extent : 0) > kLongestAxis) {
+    fail(OD_UNSUPPORTED, "axis ", axis, " would go from ", extent, " to ", size,
+         " elements, but the limit is ", kLongestAxis);
   }
   if (scale != 0 && !(scale > 0 && std::abs(scale * extent - size) < 1)) {
     fail(OD_INVALID_ARGUMENT, "a scale of ", scale, " does not take axis ", axis, " of shape ",

@@ -137,3 +137,29 @@ def test_a_file_larger_than_protobuf_allows_is_not_read(tmp_path):
         file.truncate(2**31)  # a hole, which takes no disk
     with pytest.raises(NotImplementedError, match="2147483647 bytes; save the weights as external"):
         od.load(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        ('y = Resize (pair, "", "", long)', "the limit is 67108864"),
+        (
+            "shape = Constant <value_ints = [1, 1, 2, 2]> () image = ConstantOfShape (shape)"
+            " size = Constant <value_ints = [1, 4]> () boxes = ConstantOfShape (size)"
+            " sample = Constant <value_ints = [0]> ()"
+            " y = RoiAlign <output_height = 4294967296> (image, boxes, sample)",
+            "more than 16777216 weights",
+        ),
+        (
+            f"shape = Constant <value_ints = {[1] * 22}> () image = ConstantOfShape (shape)"
+            f" size = Constant <value_ints = {[1] * 21 + [20]}> () grid = ConstantOfShape (size)"
+            " y = GridSample (image, grid)",
+            "along 20 axes",
+        ),
+    ],
+    ids=["Resize", "RoiAlign", "GridSample"],
+)
+def test_a_call_builds_no_huge_table_outside_the_memory_limit(tmp_path, nodes, words):
+    block = load(tmp_path, f"g () => (float[N] y) {{ {HUGE} {nodes} }}")
+    with pytest.raises(NotImplementedError, match=words):
+        block()

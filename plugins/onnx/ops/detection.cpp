@@ -65,6 +65,7 @@ struct Suppression {
 // Along one axis of a region: the pixels that it reads, and each bin's weights for them.
 struct Bins {
   static constexpr int64_t kMostSamples = 1 << 16;
+  static constexpr int64_t kMostWeights = 1 << 24;
 
   Bins(const Tensor& x, int axis, double start, double length, int64_t count, int64_t ratio) {
     const auto size = static_cast<double>(x.extent(axis));
@@ -76,7 +77,11 @@ struct Bins {
     const auto inside = [&](double place) { return std::clamp(place, 0.0, size - 1); };
     begin = static_cast<int64_t>(inside(std::min(start, start + length)));
     end = static_cast<int64_t>(inside(std::max(start, start + length) + 1)) + 1;
-    std::vector<double> table(checked_product(count, end - begin));
+    if (count > kMostWeights / (end - begin)) {
+      fail(OD_UNSUPPORTED, count, " bins over ", end - begin, " pixels have more than ",
+           kMostWeights, " weights");
+    }
+    std::vector<double> table(count * (end - begin));
     for (int64_t bin = 0; bin < count; ++bin) {
       for (int64_t sample = 0; sample < static_cast<int64_t>(samples); ++sample) {
         const double within_bin = (static_cast<double>(sample) + 0.5) / samples;

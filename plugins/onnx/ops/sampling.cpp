@@ -27,6 +27,9 @@ class Sampler {
       fail(OD_INVALID_ARGUMENT, "a grid of shape ", grid.shape(), " cannot sample shape ",
            x.shape());
     }
+    if (mode_ != kNearest && axes > kMostAxes) {
+      fail(OD_UNSUPPORTED, "it interpolates along ", axes, " axes, but the limit is ", kMostAxes);
+    }
     std::vector<Tap> taps{{along(counting(x, x.extent(0)), 0, x.rank()), scalar(1, grid)}};
     for (int axis = 0; axis < axes; ++axis) {
       std::vector<Tap> combined;
@@ -53,6 +56,8 @@ class Sampler {
  private:
   enum Mode : size_t { kLinear, kNearest, kCubic };
   enum Padding : size_t { kZeros, kBorder, kReflection };
+
+  static constexpr int kMostAxes = 6;  // each multiplies the number of taps
 
   std::vector<Tap> taps_along(const Tensor& coordinates, int64_t extent) const {
     const auto size = static_cast<double>(extent);
