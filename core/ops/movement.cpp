@@ -1,6 +1,7 @@
 // Operators that copy elements into a new tensor.
 #include "opdock/cpp/movement.hpp"
 
+#include "core/ops/index_list.hpp"
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
@@ -130,7 +131,7 @@ Results decompose_pad(const Signature& call, const Results& inputs) {
     if (call.output().extent(axis) == extent) continue;
     // Only the borders are gathered, so the indices are few however long the axis is.
     const auto border = [&](int64_t begin, int64_t end) {
-      Shape sources(end - begin);
+      Shape sources = index_list(end - begin);
       for (int64_t i = begin; i < end; ++i) sources[i - begin] = padded_source(mode, i, extent);
       return gather(x, array(sources).to_device(x.device()), axis);
     };

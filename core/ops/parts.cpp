@@ -1,5 +1,6 @@
 #include "core/ops/parts.hpp"
 
+#include "core/ops/index_list.hpp"
 #include "opdock/cpp/movement.hpp"
 
 namespace opdock::ops {
@@ -14,7 +15,7 @@ Tensor beside(const Tensor& x, const Tensor& constant) {
 }
 
 Tensor counting(const Tensor& x, int64_t count, int64_t step) {
-  Shape values(count);
+  Shape values = index_list(count);
   for (int64_t i = 0; i < count; ++i) values[i] = i * step;
   return beside(x, array(values));
 }

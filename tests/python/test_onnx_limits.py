@@ -163,3 +163,17 @@ def test_a_call_builds_no_huge_table_outside_the_memory_limit(tmp_path, nodes, w
     block = load(tmp_path, f"g () => (float[N] y) {{ {HUGE} {nodes} }}")
     with pytest.raises(NotImplementedError, match=words):
         block()
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Range (zero, n, one)",
+        'pads = Concat <axis = 0> (long, long) y = Pad <mode = "edge"> (pair, pads)',
+    ],
+)
+def test_lists_of_indices_keep_to_the_memory_limit(tmp_path, policy, nodes):
+    policy("memory.limit_megabytes = 256\nplugins.disable = ['simd']")
+    block = load(tmp_path, f"g () => (float[N] y) {{ {HUGE} {nodes} }}")
+    with pytest.raises(MemoryError, match="limit"):
+        block()
