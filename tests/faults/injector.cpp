@@ -52,12 +52,12 @@ bool is_spared(void* caller) {
   return std::ranges::any_of(kSpared, [&](const char* name) { return lies_in(caller, name); });
 }
 
-// Inlined, so that the depth counts just one frame of this file.
+// Inlined, so that the first frame is that of `strikes`.
 [[gnu::always_inline]] inline Event describe_event(int depth) {
   std::array<void*, 64> frames{};
   const std::span stack(frames.data(), backtrace(frames.data(), frames.size()));
   Event event{0, state().fault != Fault::kCallback && std::ranges::any_of(stack, is_spared)};
-  for (void* frame : stack.first(std::min<size_t>(stack.size(), depth + 2)))
+  for (void* frame : stack.first(std::min<size_t>(stack.size(), depth)))
     event.callers = (event.callers ^ reinterpret_cast<uintptr_t>(frame)) * 0x9e3779b97f4a7c15U;
   return event;
 }
@@ -76,7 +76,7 @@ bool is_spared(void* caller) {
 
 // libopdock takes the memory of tensors from malloc and aligned_alloc. The C library's own users of
 // those are left alone.
-bool core_goes_without(void* caller) {
+[[gnu::noinline]] bool core_goes_without(void* caller) {
   return state().is_watching && lies_in(caller, "libopdock.so") && strikes(false);
 }
 
@@ -120,10 +120,10 @@ int64_t live_allocations() { return state().live; }
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 // A sanitizer's allocator if there is one, and otherwise the C library's.
 extern "C" {
-[[gnu::weak]] void* __interceptor_malloc(size_t bytes);
-[[gnu::weak]] void* __interceptor_memalign(size_t alignment, size_t bytes);
-void* __libc_malloc(size_t bytes);
-void* __libc_memalign(size_t alignment, size_t bytes);
+[[gnu::weak]] void* __interceptor_malloc(size_t bytes) noexcept;
+[[gnu::weak]] void* __interceptor_memalign(size_t alignment, size_t bytes) noexcept;
+void* __libc_malloc(size_t bytes) noexcept;
+void* __libc_memalign(size_t alignment, size_t bytes) noexcept;
 }
 
 #pragma GCC visibility push(default)

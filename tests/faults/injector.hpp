@@ -26,7 +26,7 @@ bool has_struck();
 // Nothing more fails.
 void spare();
 
-// As plan_fault with -1, and notes the innermost `depth` callers of each event.
+// As plan_fault with -1, and notes the innermost `depth` frames of each event.
 void start_census(Fault fault, int depth);
 // The number of each event that was among the first `repeats` with its callers.
 std::vector<int64_t> finish_census(int repeats);
