@@ -11,16 +11,26 @@ class PolicyTarget : public Target {
 
   std::vector<std::string> seeds() override {
     return {
-        "\xef\xbb\xbf[plugins]\r\npaths = ['mine', \"/a/../b\\u00e9.so\"]\r\ndisable = "
-        "['Cuda']\r\n",
-        "[dispatch]\nprefer = ['simd', ' absent']\nfallback = 'warn'\nreorder = 'error'\nthreads = "
-        "2",
+        "\xef\xbb\xbf[plugins]\r\ndisable = ['Cuda']\r\n",
+        R"(plugins.paths = ['mine', "/a/../b\u00e9.so"])",
+        R"([dispatch]
+           prefer = ['simd', ' absent']
+           fallback = 'warn'
+           reorder = 'error'
+           threads = 2)",
         "memory.cache_megabytes = 0x10  # a.b.c\nmemory.limit_megabytes = 1_000\n",
-        "planner = {replay = true, disable = ['''fuse''', \"\"\"\nchoose_layouts\"\"\"]}\n",
-        "[[rule]]\nop = 'conv'\ndtype = 'float32'\nlayout = 'nchw'\ndevice = 'cpu'\n"
-        "shape = '1x3x*x4'\nmin_elements = 8\nbackend = 'reference'\nuse_layout = 'nChw8c'\n",
-        "rule = [{op = 'relu', shape = [1, -1, 4, 4], backend = 'reference', kernel = 'loop'},\n"
-        "        {layout = 'plain', backend = 'reference', use_layout = 'ABcd2b2a'}]\n",
+        R"(planner = {replay = true, disable = ['''fuse''', """choose_layouts"""]})",
+        R"([[rule]]
+           op = 'conv'
+           dtype = 'float32'
+           layout = 'nchw'
+           device = 'cpu'
+           shape = '1x3x*x4'
+           min_elements = 8
+           backend = 'reference'
+           use_layout = 'nChw8c')",
+        R"(rule = [{op = 'relu', shape = [1, -1, 4, 4], backend = 'reference', kernel = 'loop'},
+                   {layout = 'plain', backend = 'reference', use_layout = 'ABcd2b2a'}])",
     };
   }
 
