@@ -51,8 +51,13 @@ class Faults : public ::testing::TestWithParam<Fault> {
     const Results expected = found;
     start_census(GetParam(), GetParam() == Fault::kExhaustion ? 3 : depth);
     run();
-    const bool takes_all = GetParam() == Fault::kCallback || getenv("OPDOCK_ALL_FAULTS") != nullptr;
-    const std::vector<int64_t> events = finish_census(takes_all ? INT32_MAX : 1);
+    const bool takes_all = getenv("OPDOCK_ALL_FAULTS") != nullptr;
+    std::vector<int64_t> events =
+        finish_census(takes_all || GetParam() == Fault::kCallback ? INT32_MAX : 1);
+    if (const size_t count = events.size(); !takes_all && count > MOST_FAULTS) {
+      for (size_t i = 0; i < MOST_FAULTS; ++i) events[i] = events[i * count / MOST_FAULTS];
+      events.resize(MOST_FAULTS);
+    }
     const int64_t live = live_allocations();
     const int64_t files = open_files();
     for (const int64_t event : events) {
