@@ -26,15 +26,41 @@ if(OPDOCK_SANITIZE)
   add_link_options(-fsanitize=${OPDOCK_SANITIZE})
 endif()
 
+# The sanitizers' shared library, for programs that are not linked to it.
+set(sanitizer asan)
+if(OPDOCK_SANITIZE MATCHES thread)
+  set(sanitizer tsan)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  set(sanitizer clang_rt.${sanitizer}-${CMAKE_SYSTEM_PROCESSOR})
+endif()
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${sanitizer}.so
+  OUTPUT_VARIABLE OPDOCK_SANITIZER_LIBRARY OUTPUT_STRIP_TRAILING_WHITESPACE)
+# By default clang links it into programs alone, and plugins may have no undefined symbols.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  cmake_path(GET OPDOCK_SANITIZER_LIBRARY PARENT_PATH folder)
+  set(OPDOCK_SANITIZER_LINK_OPTIONS -shared-libsan -Wl,-rpath,${folder})
+endif()
+if(OPDOCK_SANITIZE)
+  add_link_options(${OPDOCK_SANITIZER_LINK_OPTIONS})
+endif()
+
 find_program(OPDOCK_CCACHE ccache)
 if(OPDOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base directory, checkouts in different places share one cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${OPDOCK_CCACHE})
 endif()
 
-# For sources that are off the path of a call. This halves their code.
+# For sources that are off the path of a call. This halves their code. Otherwise g++ would also make
+# private variants of inline functions for each source, which the linker cannot merge.
 function(opdock_optimize_for_size)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-Os>)
+  set(options -Os)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND options -fno-ipa-sra -fno-ipa-cp)
+  endif()
+  if(CMAKE_BUILD_TYPE MATCHES "^Rel")
+    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${options})
+  endif()
 endfunction()
 
 # Says that an optional plugin is left out; the caller then returns.

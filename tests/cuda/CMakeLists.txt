@@ -16,17 +16,14 @@ set_target_properties(opdock_cuda_emulation PROPERTIES
 # A misaligned vector is a fault on a GPU.
 target_compile_options(opdock_cuda_emulation PRIVATE
   -O1 -fsanitize=address,alignment -fsanitize-undefined-trap-on-error)
-target_link_options(opdock_cuda_emulation PUBLIC -fsanitize=address)
-
-# The command itself may have no sanitizer, whose library must come first.
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
-  OUTPUT_VARIABLE sanitizer OUTPUT_STRIP_TRAILING_WHITESPACE)
+target_link_options(opdock_cuda_emulation PUBLIC -fsanitize=address ${OPDOCK_SANITIZER_LINK_OPTIONS})
 
 # TF32 is not meant to pass as float32.
 add_test(NAME Cuda.PassesCheckOnTheEmulation
   COMMAND opdock_cli check $<TARGET_FILE:opdock_cuda_emulation> --skip kernel/*/*_tf32@cuda)
+# The command itself may have no sanitizer, whose library must come first.
 set_tests_properties(Cuda.PassesCheckOnTheEmulation PROPERTIES
-  ENVIRONMENT "LD_PRELOAD=${sanitizer}")
+  ENVIRONMENT LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})
 
 opdock_add_tests(cuda cases_test.cpp device_test.cpp)
 target_link_libraries(cuda_tests PRIVATE opdock_cuda_emulation)

@@ -9,6 +9,10 @@ set(environment
   KIT_SOURCE=${PROJECT_SOURCE_DIR} KIT_BUILD=${PROJECT_BINARY_DIR} KIT_WORK=${work}
   KIT_LIBDIR=${CMAKE_INSTALL_LIBDIR} KIT_SANITIZE=${OPDOCK_SANITIZE}
   CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR})
+if(OPDOCK_SANITIZE)
+  list(JOIN OPDOCK_SANITIZER_LINK_OPTIONS " " link_options)
+  list(APPEND environment "LDFLAGS=${link_options}")
+endif()
 
 # Runs a step of the script `user`, after the fixture that it needs.
 function(add_step name needs gives)
