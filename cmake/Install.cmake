@@ -46,3 +46,11 @@ foreach(module IN ITEMS opdock opdock-plugin)
   configure_file(cmake/${module}.pc.in ${generated}/${module}.pc @ONLY)
   install(FILES ${generated}/${module}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
+
+# `cpack` puts that tree into opdock-VERSION-SYSTEM.tar.gz.
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_SYSTEM_NAME ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()

@@ -22,6 +22,7 @@ function(add_step name needs gives)
 endfunction()
 
 add_step(TheInstalledTreeWorksAfterAMove "" installed install)
+add_step(TheArchiveWorksWhereverItIsUnpacked "" "" unpack_archive)
 add_step(HostsBuildWithCMakeAndPkgConfig installed "" build_hosts)
 add_step(TheGuideLeadsToAPassingCheck installed "" follow_guide)
 
