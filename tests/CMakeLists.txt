@@ -4,15 +4,19 @@ include(GoogleTest)
 add_library(opdock_test_support STATIC support/support.cpp)
 target_include_directories(opdock_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_test_support PUBLIC opdock::opdock GTest::gtest)
+target_compile_definitions(opdock_test_support PRIVATE
+  OPDOCK_CHECKS_THREADS=$<STREQUAL:${OPDOCK_SANITIZE},thread>)
 # Tests spend their time in the library, and build much faster this way.
-target_compile_options(opdock_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+target_compile_options(opdock_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>>)
 
 function(opdock_add_tests name)
   add_executable(${name}_tests ${ARGN})
   target_link_libraries(${name}_tests PRIVATE opdock_test_support GTest::gtest_main)
-  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${name})
 endfunction()
 
-foreach(suite IN ITEMS plugins structure core graph operators simd linear nn onnx faults cli check kit manual cuda fuzz python)
+foreach(suite IN ITEMS plugins structure core graph operators simd linear nn onnx faults cli check kit
+    manual cuda fuzz compatibility python)
   add_subdirectory(${suite})
 endforeach()

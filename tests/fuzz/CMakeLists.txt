@@ -46,7 +46,7 @@ function(opdock_guide_fuzzer target pattern)
   list(FILTER sources INCLUDE REGEX ${pattern})
   list(TRANSFORM sources PREPEND ${folder}/)
   set_property(SOURCE ${sources} TARGET_DIRECTORY ${target}
-    APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -O1)
+    APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endfunction()
 
 opdock_guide_fuzzer(opdock "^(files/|streams/state)")

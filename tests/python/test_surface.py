@@ -15,8 +15,8 @@ Parameter = inspect.Parameter
 
 
 @pytest.fixture(
-    params=sorted((Path(__file__).parents[1] / "compatibility").glob("surface-*.txt")),
-    ids=lambda path: path.stem,
+    params=sorted((Path(__file__).parents[1] / "compatibility").glob("*/surface.txt")),
+    ids=lambda path: path.parent.name,
 )
 def promised(request):
     """A release's sections, each a list of names with their details."""

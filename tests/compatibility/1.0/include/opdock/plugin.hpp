@@ -1,0 +1,6 @@
+// Opdock for C++ plugins. A plugin with only kernels builds faster with opdock/cpp/registrar.hpp.
+#pragma once
+
+#include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/fusion.hpp"
+#include "opdock/opdock.hpp"
