@@ -112,6 +112,27 @@ TEST_F(Loader, APluginRegistersWhollyOrNotAtAll) {
   EXPECT_TRUE(fails([] { call("half.good", {iota(1)}); }, OD_NOT_FOUND, {"unknown operator"}));
 }
 
+void add_plain_type(Registrar& registrar) {
+  add_block_type(registrar, "Dense", [](const Value&) { return Block(); });
+}
+void add_plain_extension(Registrar& registrar) {
+  registrar.api()->register_extension(registrar.get(), "timers", 1, "");
+}
+void add_cpu_space(Registrar& registrar) {
+  auto space = sized<od_space_def>();
+  space.name = "cpu_huge";
+  registrar.api()->register_space(registrar.get(), &space);
+}
+
+TEST_F(Loader, NamesThatMayBecomeStandardAreRefused) {
+  const auto is_refused = [&](const od_plugin_def& plugin, const char* reason) {
+    return fails([&] { session.runtime.add_plugin(plugin); }, OD_BAD_FILE, {reason});
+  };
+  EXPECT_TRUE(is_refused(plugin_def<add_plain_type>("mine", ""), "as in \"mine.Dense\""));
+  EXPECT_TRUE(is_refused(plugin_def<add_plain_extension>("mine", ""), "as in \"mine.timers\""));
+  EXPECT_TRUE(is_refused(plugin_def<add_cpu_space>("mine", ""), "cannot be named \"cpu_huge\""));
+}
+
 TEST_F(Loader, WithoutPluginsViewsStillWorkAndTheRestSaysWhy) {
   const Session bare("", OD_RUNTIME_NO_BUNDLED_PLUGINS);
   EXPECT_EQ(slice(iota(4), 0, {3}).item<float>(), 3);

@@ -56,6 +56,16 @@ TEST_F(Export, APluginsOperatorIsDecomposedOrRefusedByName) {
   EXPECT_TRUE(close(load(path)(iota({5, 3})).tensor(), iota({5, 3}) * 2));
 }
 
+TEST_F(Export, AnOptionFixesTheBatchAndUnknownOnesAreRefused) {
+  const std::string path = folder / "model.onnx";
+  calling("exp").save(path, example, {named("open_batch", false)});
+  EXPECT_EQ(load(path).inputs()[0].shape, (Shape{2, 3}));
+  EXPECT_TRUE(fails([&] { calling("exp").save(path, example, {named("opset", 9)}); },
+                    OD_INVALID_ARGUMENT, {"no option \"opset\"", "open_batch"}));
+  EXPECT_TRUE(fails([&] { load(path, {named("lazy", true)}); }, OD_INVALID_ARGUMENT,
+                    {"no option \"lazy\""}));
+}
+
 TEST_F(Export, AFormatMayOnlyRead) {
   EXPECT_TRUE(fails([&] { calling("exp").save(folder / "model.acme", example); }, OD_UNSUPPORTED,
                     {"model.acme", "can only be read"}));

@@ -28,6 +28,11 @@ foreach(file IN LISTS files)
   set_tests_properties(Python.${name} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}
     SKIP_RETURN_CODE 77)
+  # The interpreter has no sanitizer, and leaves its own memory unfreed at exit.
+  if(OPDOCK_SANITIZE)
+    set_property(TEST Python.${name} APPEND PROPERTY ENVIRONMENT
+      LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY} ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
+  endif()
 endforeach()
 
 # With this tree's flags the wheel's objects all come from ccache. Without ccache they take long.

@@ -108,3 +108,20 @@ def test_nearest_takes_any_dtype_and_axes():
     y = od.resize(labels, (6, 4), axis=(1, 0))
     np.testing.assert_array_equal(y.numpy(), labels.repeat(2, 0).repeat(2, 1), strict=True)
     assert od.resize(labels, 0).shape == (2, 3, 0)
+
+
+def test_each_axis_has_its_own_scale_and_calls_that_differ_in_one_share_no_plan():
+    def resized(**attributes):
+        x = od.arange(6).reshape(2, 3)
+        return od.ops.resize(x, coordinates="asymmetric", rounding="floor", **attributes).tolist()
+
+    assert resized(sizes=(2, 4), scales=(0, 0.0)) == [[0, 0, 1, 2], [3, 3, 4, 5]]
+    assert resized(sizes=(2, 4), scales=(0, 1.6)) == [[0, 0, 1, 1], [3, 3, 4, 4]]
+    assert resized(sizes=(4, 2), axes=(1, 0), scales=(1.6, 1)) == [[0, 0, 1, 1], [3, 3, 4, 4]]
+    assert (
+        resized(sizes=6, scales=2) == resized(sizes=6, scales=[2]) == resized(sizes=6, scales=2.0)
+    )
+    with pytest.raises(ValueError, match="scales must have an entry for each"):
+        resized(sizes=(2, 4), scales=1.6)
+    with pytest.raises(ValueError, match="a scale of 2.0* does not take axis 1"):
+        resized(sizes=4, scales=2)
