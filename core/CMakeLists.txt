@@ -46,6 +46,7 @@ set(other_sources
   api/trainers.cpp
   blocks/hooks.cpp
   blocks/leaves.cpp
+  blocks/members.cpp
   blocks/parameters.cpp
   blocks/ports.cpp
   blocks/summary.cpp
