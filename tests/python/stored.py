@@ -100,7 +100,7 @@ def stream_and_whole(kind, largest_push):
         return effect.stream(chunk, time_axis=2), effect(SIGNAL)
     state = {"history": od.zeros((1, 2, 4)), "total": od.zeros((1, 2, 1))}
     pairs = {"history": "window", "total": "sum"}
-    stream = Echo().stream({"x": chunk, **state}, time_axis=2, state=pairs)
+    stream = Echo().stream({"x": chunk, **state}, time_axis=2, state=pairs, real_time=False)
     return stream, Echo()(SIGNAL, **state)["y"]
 
 
