@@ -3,7 +3,8 @@
 
 # Their private names recur in a neighbour.
 set(apart
-  core/ops/binary.cpp core/ops/slice.cpp core/ops/unary.cpp core/streams/loops.cpp
+  core/execute.cpp core/graph/run.cpp core/streams/loops.cpp core/streams/routine.cpp
+  core/ops/binary.cpp core/ops/recurrent.cpp core/ops/slice.cpp core/ops/unary.cpp
   hosts/python/native/block.cpp hosts/python/native/operator.cpp hosts/python/native/samples.cpp
   plugins/onnx/ops/detection.cpp plugins/onnx/ops/einsum.cpp)
 
