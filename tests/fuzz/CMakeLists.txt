@@ -2,16 +2,18 @@ if(NOT TARGET opdock_onnx)
   return()
 endif()
 
+# libopdock does not export its reader of policies.
+set(policy_reader ${PROJECT_SOURCE_DIR}/registry/policy_reader.cpp)
 add_library(opdock_fuzz_targets STATIC
   npy.cpp onnx.cpp policy.cpp safetensors.cpp state.cpp target.cpp
-  # libopdock does not export its reader of policies.
-  "$<FILTER:$<TARGET_OBJECTS:opdock_registry>,INCLUDE,/(policy_reader|spelling)\\.>")
+  ${policy_reader} ${PROJECT_SOURCE_DIR}/registry/spelling.cpp)
+find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 target_include_directories(opdock_fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(opdock_fuzz_targets PRIVATE OPDOCK_PLUGINS="${OPDOCK_PLUGIN_DIRECTORY}")
 target_link_libraries(opdock_fuzz_targets
   PUBLIC opdock_test_support
-  PRIVATE opdock_npy opdock_onnx_writer tomlplusplus::tomlplusplus)
+  PRIVATE opdock_npy opdock_onnx_writer Boost::headers tomlplusplus::tomlplusplus)
 add_dependencies(opdock_fuzz_targets opdock_onnx opdock_reference)
 if(TARGET opdock_simd)
   add_dependencies(opdock_fuzz_targets opdock_simd)
@@ -53,3 +55,4 @@ opdock_guide_fuzzer(opdock "^(files/|streams/state)")
 opdock_guide_fuzzer(opdock_registry "^policy")
 target_compile_options(opdock_onnx PRIVATE -fsanitize=fuzzer-no-link)
 opdock_guide_fuzzer(opdock_npy ".")
+set_property(SOURCE ${policy_reader} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
