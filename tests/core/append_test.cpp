@@ -1,12 +1,10 @@
 #include <barrier>
 #include <thread>
 
-#include "support/support.hpp"
+#include "core/fixtures.hpp"
 
 namespace opdock::test {
 namespace {
-
-using Numbers = std::vector<double>;
 
 Tensor one(double value) { return from_values({value}, 1); }
 

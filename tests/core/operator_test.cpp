@@ -1,13 +1,11 @@
 // What a plugin can do with operators of its own.
 #include <thread>
 
+#include "core/fixtures.hpp"
 #include "opdock/plugin.hpp"
-#include "support/support.hpp"
 
 namespace opdock::test {
 namespace {
-
-using Numbers = std::vector<double>;
 
 void same_as_input(Inference& call) {
   call.add_output(call.input(0).dtype(), call.input(0).shape());

@@ -1,9 +1,7 @@
-#include "support/support.hpp"
+#include "core/fixtures.hpp"
 
 namespace opdock::test {
 namespace {
-
-using Numbers = std::vector<double>;
 
 class Values : public ::testing::Test {
  protected:
