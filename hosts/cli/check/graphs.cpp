@@ -24,6 +24,8 @@ struct Graph {
 std::vector<Graph> heads() {
   return {{"conv", {2, 19, 5, 6}, {11, 19, 3, 3}, 1},
           {"conv_wide", {1, 32, 10, 9}, {32, 32, 3, 3}, 1, 1, 1, true},
+          {"conv_many_places", {1, 16, 22, 23}, {16, 16, 3, 3}, 1, 1, 1, true},
+          {"conv_one_window", {9, 67, 3, 3}, {227, 67, 3, 3}, 0, 1, 1, true},
           {"conv_strided", {1, 3, 9, 9}, {16, 3, 3, 3}, 0, 2},
           {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
           {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},

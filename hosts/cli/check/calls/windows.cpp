@@ -42,6 +42,7 @@ Calls convolutions(bool transposed) {
       call("empty", "1x0x4x4 3x0x3x3 3"),
       call("large", "1x24x19x20 35x24x3x3 35", {ints("padding", {1})}),
       call("large_depthwise", "2x37x31x33 37x1x3x3", {named("groups", 37)})};
+  if (!transposed) calls.push_back(call("large_one_window", "9x67x3x3 227x67x3x3 227"));
   for (Call& each : calls) {
     Shape& weight = each.inputs[1].shape;
     each.terms += element_count(Ints(weight).subspan(1));
