@@ -26,18 +26,20 @@ if(OPDOCK_SANITIZE)
   add_link_options(-fsanitize=${OPDOCK_SANITIZE})
 endif()
 
-# The sanitizers' shared library, for programs that are not linked to it.
+# AddressSanitizer's shared library, for programs that are not linked to it.
 set(sanitizer asan)
-if(OPDOCK_SANITIZE MATCHES thread)
-  set(sanitizer tsan)
-endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  set(sanitizer clang_rt.${sanitizer}-${CMAKE_SYSTEM_PROCESSOR})
+  set(sanitizer clang_rt.asan-${CMAKE_SYSTEM_PROCESSOR})
 endif()
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${sanitizer}.so
   OUTPUT_VARIABLE OPDOCK_SANITIZER_LIBRARY OUTPUT_STRIP_TRAILING_WHITESPACE)
-# By default clang links it into programs alone, and plugins may have no undefined symbols.
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+
+# clang links a sanitizer into programs alone, which leaves a plugin's uses of it undefined.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND OPDOCK_SANITIZE MATCHES thread)
+  # clang 14's shared ThreadSanitizer crashes as it starts. This comes after `-z defs`, and undoes it.
+  string(APPEND CMAKE_C_STANDARD_LIBRARIES " -Wl,-z,undefs")
+  string(APPEND CMAKE_CXX_STANDARD_LIBRARIES " -Wl,-z,undefs")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   cmake_path(GET OPDOCK_SANITIZER_LIBRARY PARENT_PATH folder)
   set(OPDOCK_SANITIZER_LINK_OPTIONS -shared-libsan -Wl,-rpath,${folder})
 endif()
