@@ -5,9 +5,24 @@ foreach(plugin IN ITEMS reference openmp simd onednn cuda nn onnx mpi)
   add_subdirectory(${plugin})
 endforeach()
 
+if(NOT OPDOCK_SANITIZE)
+  return()
+endif()
+
 # The sanitizers' trees are not optimized, which compiles three times as fast. Kernels need to be.
-foreach(target IN ITEMS opdock_reference opdock_simd)
-  if(TARGET ${target} AND OPDOCK_SANITIZE)
-    target_compile_options(${target} PRIVATE -O1)
-  endif()
-endforeach()
+if(TARGET opdock_reference)
+  target_compile_options(opdock_reference PRIVATE -O1)
+endif()
+if(TARGET opdock_simd)
+  target_compile_options(opdock_simd PRIVATE -O1)
+  # Checking each reference would keep Highway's vectors in memory.
+  file(GLOB_RECURSE sources simd/*.cpp)
+  foreach(source IN LISTS sources)
+    file(STRINGS ${source} is_vectorized REGEX foreach_target)
+    if(is_vectorized)
+      set_property(SOURCE ${source} TARGET_DIRECTORY opdock_simd APPEND PROPERTY COMPILE_OPTIONS
+        -fno-sanitize=alignment,null,object-size,vptr -Wno-pass-failed
+        -include ${CMAKE_CURRENT_SOURCE_DIR}/simd/unforced_inlining.hpp)
+    endif()
+  endforeach()
+endif()

@@ -5,6 +5,7 @@ opdock_add_tests(check check_test.cpp ../cli/command.cpp)
 target_link_libraries(check_tests PRIVATE opdock_onnx_writer nlohmann_json::nlohmann_json)
 target_compile_definitions(check_tests PRIVATE
   OPDOCK_COMMAND="$<TARGET_FILE:opdock_cli>"
+  OPDOCK_IS_SANITIZED=${is_sanitized}
   OPDOCK_LATE="$<TARGET_FILE:opdock_late>"
   OPDOCK_FAULTY_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/faulty")
 add_dependencies(check_tests opdock_cli opdock_late opdock_reference)

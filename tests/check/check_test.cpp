@@ -5,12 +5,6 @@
 namespace opdock::test {
 namespace {
 
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool kIsSanitized = true;
-#else
-constexpr bool kIsSanitized = false;
-#endif
-
 std::string faulty(const std::string& fault) {
   return text(OPDOCK_FAULTY_FOLDER, "/faulty_", fault, ".so");
 }
@@ -129,7 +123,7 @@ TEST_F(Check, FindsASystemCallOrSaysThatItCannot) {
   const Json report =
       Json::parse(opdock({"check", faulty("system_call"), "--only", kScalar, "--json"}).out);
   const bool is_blind = report.at("notes").dump().find("system calls") != std::string::npos;
-  EXPECT_TRUE(is_blind || !kIsSanitized);
+  EXPECT_TRUE(is_blind || !OPDOCK_IS_SANITIZED);
   EXPECT_EQ(report.at("failures").dump().find("makes system call") == std::string::npos, is_blind);
 }
 

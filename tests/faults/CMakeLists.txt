@@ -8,7 +8,6 @@ target_link_libraries(faults_tests PRIVATE opdock_onnx_writer ${CMAKE_DL_LIBS})
 target_compile_definitions(faults_tests PRIVATE
   BUNDLED_PLUGINS="${OPDOCK_PLUGIN_DIRECTORY}" TEST_PLUGINS="${PROJECT_BINARY_DIR}/test-plugins")
 # Under a sanitizer each run takes so long that a scenario gets an even sample of its faults.
-string(COMPARE NOTEQUAL "${OPDOCK_SANITIZE}" "" is_sanitized)
 target_compile_definitions(faults_tests PRIVATE
   MOST_FAULTS=$<IF:${is_sanitized},60,100000>)
 add_dependencies(faults_tests opdock_acme opdock_late opdock_nn opdock_onnx opdock_reference)

@@ -28,15 +28,19 @@ foreach(file IN LISTS files)
   set_tests_properties(Python.${name} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}
     SKIP_RETURN_CODE 77)
-  # The interpreter has no sanitizer, and leaves its own memory unfreed at exit.
-  if(OPDOCK_SANITIZE)
-    set_property(TEST Python.${name} APPEND PROPERTY ENVIRONMENT
-      LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY} ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
+  # The interpreter has no sanitizer, and leaves its own memory unfreed at exit. The wheel has none.
+  if(OPDOCK_SANITIZE AND NOT name STREQUAL package)
+    set_property(TEST Python.${name} APPEND PROPERTY ENVIRONMENT LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})
+    set_property(TEST Python.${name} PROPERTY ENVIRONMENT_MODIFICATION
+      ASAN_OPTIONS=string_append::detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0)
   endif()
 endforeach()
 
 # With this tree's flags the wheel's objects all come from ccache. Without ccache they take long.
-set_property(TEST Python.package APPEND PROPERTY ENVIRONMENT
-  SKBUILD_CMAKE_DEFINE=CMAKE_COMPILE_WARNING_AS_ERROR=$<BOOL:${CMAKE_COMPILE_WARNING_AS_ERROR}>
+set(defines
+  CMAKE_COMPILE_WARNING_AS_ERROR=$<BOOL:${CMAKE_COMPILE_WARNING_AS_ERROR}>
+  OPDOCK_JOIN_SOURCES=$<BOOL:${OPDOCK_JOIN_SOURCES}>)
+list(JOIN defines "\\;" defines)
+set_property(TEST Python.package APPEND PROPERTY ENVIRONMENT "SKBUILD_CMAKE_DEFINE=${defines}"
   OPDOCK_REQUIRE_ALL=${OPDOCK_REQUIRE_ALL} CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
 set_tests_properties(Python.package PROPERTIES TIMEOUT 1800 COST 1000)

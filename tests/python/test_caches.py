@@ -13,11 +13,17 @@ class Heap(ctypes.Structure):
 libc = ctypes.CDLL(None)
 libc.mallinfo2.restype = Heap
 
+def heap_in_use():
+    if count := getattr(libc, "__sanitizer_get_current_allocated_bytes", None):
+        count.restype = ctypes.c_size_t
+        return count()
+    heap = libc.mallinfo2().counts
+    return heap[4] + heap[7]
+
 def memory():
     od.trim()  # freed buffers have a bound, and a test, of their own
-    heap = libc.mallinfo2().counts
     pages = int(open("/proc/self/statm").read().split()[1])
-    return heap[4] + heap[7], pages * 4096
+    return heap_in_use(), pages * 4096
 
 class Net(od.Block):
     def forward(self, x):
