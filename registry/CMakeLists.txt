@@ -2,6 +2,7 @@ find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 
 set(other_sources
+  candidate.cpp
   catalog.cpp
   dispatcher.cpp
   library.cpp

@@ -1,37 +1,10 @@
 #include "registry/planner.hpp"
 
-#include "registry/offers.hpp"
+#include "registry/candidate.hpp"
 #include "registry/route.hpp"
 
 namespace opdock::registry {
 namespace {
-
-// An offer, with what it takes to connect it to the call.
-struct Candidate {
-  const Kernel* kernel;
-  KernelOffer offer;
-  size_t standing;  // from the policy; the lowest wins, whatever the cost
-  double cost_ns = 0;
-  std::vector<Route> before{};
-  std::vector<Route> after{};
-
-  bool converts() const { return !before.empty() || !after.empty(); }
-
-  const Step* first_reorder() const {
-    for (const std::vector<Route>* routes : {&before, &after}) {
-      for (const Route& route : *routes) {
-        const auto found = std::ranges::find(route, Step::Kind::kReorder, &Step::kind);
-        if (found != route.end()) return &*found;
-      }
-    }
-    return nullptr;
-  }
-};
-
-std::string describe_reorder(const Step& step) {
-  return text("a reorder of ", step.from->summary(), step.from->is_dense() ? "" : " (a view)",
-              " to ", step.to->tag());
-}
 
 class Planner {
  public:
@@ -74,7 +47,7 @@ class Planner {
                          candidate.kernel->plugin->name,
                          candidate.offer.flags});
       for (size_t i = 0; i < plan_.results.size(); ++i) {
-        options.back().results.push_back(delivered(i, candidate.offer.outputs[i]));
+        options.back().results.push_back(fitting().delivered(i, candidate.offer.outputs[i]));
       }
     }
     return options;
@@ -142,78 +115,7 @@ class Planner {
            (candidate.standing > policy_.prefer.size() || device != home_);
   }
 
-  bool uses_layout() const {
-    return rule_ != nullptr && !rule_->use_layout.empty() && !call_.inputs.empty() &&
-           call_.origin == Origin::kCaller;
-  }
-
-  // `desc` in the rule's layout.
-  DescriptorRef in_ruled_layout(const DescriptorRef& desc) const {
-    const Layout layout = Layout::parse(rule_->use_layout, desc->rank());
-    if (layout.rank() != desc->rank()) {
-      fail(OD_UNSUPPORTED, op_.name, ": the rule at ", rule_->where, " asks for ",
-           rule_->use_layout, ", but the operand is ", desc->summary());
-    }
-    if (desc->has_layout() && desc->matches(layout)) return desc;
-    return Descriptor::make(Desc::dense(*desc, layout), desc->device());
-  }
-
-  // The operands as a kernel of `plugin` on `device` is asked about them.
-  DescriptorList inputs_for(const Plugin& plugin, const Device* device) const {
-    DescriptorList inputs;
-    for (size_t i = 0; i < call_.inputs.size(); ++i) {
-      DescriptorRef input = arriving(call_.inputs[i], plan_.inference.input_dtype(i), device);
-      const bool foreign = input->is_opaque() && !plugin.owns_layout(input->opaque());
-      inputs.push_back(foreign ? dense_like(*input, input->dtype(), device) : input);
-    }
-    if (uses_layout()) inputs[0] = in_ruled_layout(inputs[0]);
-    return inputs;
-  }
-
-  DescriptorList outputs_for(const Plugin& plugin, const Device* device) const {
-    DescriptorList outputs = plan_.results;
-    for (DescriptorRef& output : outputs) {
-      if (!output->has_layout()) {
-        if (device != home_) output = Descriptor::make(*output, device);
-        if (uses_layout() && !output->is_dynamic() && output->rank() == call_.inputs[0]->rank()) {
-          output = in_ruled_layout(output);
-        }
-      } else if (device != home_ ||
-                 (output->is_opaque() && !plugin.owns_layout(output->opaque()))) {
-        output = dense_like(*output, output->dtype(), device);
-      }
-    }
-    return outputs;
-  }
-
-  // The result that the caller gets from `output`.
-  DescriptorRef delivered(size_t index, const DescriptorRef& output) const {
-    const DescriptorRef& result = plan_.results[index];
-    if (result->has_layout() || result->is_dynamic()) return result;
-    const DescriptorRef home = arriving(output, output->dtype(), home_);
-    return uses_layout() && home->rank() == call_.inputs[0]->rank() ? in_ruled_layout(home) : home;
-  }
-
-  void connect(Candidate& candidate) const {
-    const KernelOffer& offer = candidate.offer;
-    candidate.cost_ns = offer.cost_ns;
-    for (size_t i = 0; i < offer.inputs.size(); ++i) {
-      Route route = sketch_route(call_.inputs[i], offer.inputs[i], op_.is_weight(i));
-      if (route.empty()) continue;
-      const bool paid_once = op_.is_weight(i) && (call_.constant_weights >> i & 1U) != 0;
-      if (!paid_once) candidate.cost_ns += estimate_ns(route, dispatcher_.machine());
-      candidate.before.resize(offer.inputs.size());
-      candidate.before[i] = std::move(route);
-    }
-    for (size_t i = 0; i < offer.outputs.size(); ++i) {
-      if (offer.outputs[i]->is_dynamic()) continue;
-      Route route = sketch_route(offer.outputs[i], delivered(i, offer.outputs[i]), false);
-      if (route.empty()) continue;
-      candidate.cost_ns += estimate_ns(route, dispatcher_.machine());
-      candidate.after.resize(offer.outputs.size());
-      candidate.after[i] = std::move(route);
-    }
-  }
+  Fitting fitting() const { return {plan_, rule_}; }
 
   // Why the policy does not allow it; empty if it does.
   std::string objection(const Candidate& candidate, const Device* device) const {
@@ -229,7 +131,7 @@ class Planner {
       return text("it needs ", describe_reorder(*reorder),
                   ", and the policy has reorder = \"error\"");
     }
-    if (uses_layout() && in_ruled_layout(candidate.offer.inputs[0]) != candidate.offer.inputs[0]) {
+    if (fitting().breaks_rule(candidate.offer)) {
       return text("it takes ", candidate.offer.inputs[0]->tag(), ", not ", rule_->use_layout);
     }
     return "";
@@ -248,13 +150,13 @@ class Planner {
                   text("it knows version ", kernel.schema_version,
                        " of the schema, and the call needs ", plan_.inference.schema_version()));
     }
-    const DescriptorList inputs = inputs_for(*kernel.plugin, device);
-    const DescriptorList outputs = outputs_for(*kernel.plugin, device);
+    const DescriptorList inputs = fitting().inputs_for(*kernel.plugin, device);
+    const DescriptorList outputs = fitting().outputs_for(*kernel.plugin, device);
     Answer answer(dispatcher_.api(), kernel, signature_, inputs, outputs);
     if (answer.offers.empty()) return lose({}, "it declined: " + answer.reason);
     for (KernelOffer& offer : answer.offers) {
       Candidate candidate{&kernel, std::move(offer), standing_of(kernel)};
-      connect(candidate);
+      fitting().connect(candidate, dispatcher_.machine());
       if (std::string why = objection(candidate, device); !why.empty()) {
         lose(candidate.cost_ns, std::move(why));
       } else {
@@ -338,7 +240,7 @@ class Planner {
                                                              : "it costs least";
     warn_about(winner);
     for (size_t i = 0; i < plan_.results.size(); ++i) {
-      plan_.results[i] = delivered(i, winner.offer.outputs[i]);
+      plan_.results[i] = fitting().delivered(i, winner.offer.outputs[i]);
     }
     plan_.is_simple = home_->is_host() && !winner.converts() && plan_.results.size() == 1 &&
                       !plan_.results[0]->is_dynamic();
