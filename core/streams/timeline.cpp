@@ -75,14 +75,47 @@ class Reader {
     refuse_node(*node.site, node.op->name, why);
   }
 
+  // Whether the node's stride steps over all that its operand gains in the `longer` graph. Its
+  // result is then the same size in both, as if it had no time axis.
+  bool hides_time(const Node& node, const Graph& longer) const {
+    if (node.inputs.empty() || node.outputs.empty()) return false;
+    const auto gain = [&](EdgeId edge) {
+      const Ints own = graph().desc(edge).shape();
+      const Ints theirs = longer.desc(edge).shape();
+      const auto [from, to] = std::ranges::mismatch(own, theirs);
+      return from != own.end() && to != theirs.end() ? *to - *from : 0;
+    };
+    const int64_t gained = gain(node.inputs[0]);
+    if (gained <= 0 || gain(node.outputs[0]) != 0) return false;
+    const NodeCall call(graph(), node);
+    const registry::Inference inference = call.infer(context_);
+    return std::ranges::any_of(inference.attributes(), [&](const od_value& attribute) {
+      const std::string_view key = attribute.key;
+      return attribute.kind == OD_INTS && (key == "stride" || key == "step") &&
+             std::ranges::any_of(canonical_ints(inference, key),
+                                 [&](int64_t stride) { return stride > gained; });
+    });
+  }
+
+  // The graph for twice `frames_`, which first doubles for as long as a stride hides time.
+  Graph trace_second() {
+    while (true) {
+      Graph second = trace(2 * frames_).graph;
+      require_same_nodes(graph(), second);
+      const auto hides = [&](const Node& node) { return hides_time(node, second); };
+      if (frames_ > kLongestPeriod || std::ranges::none_of(graph().nodes, hides)) return second;
+      line_.graph = std::move(second);
+      frames_ *= 2;
+    }
+  }
+
   // Fills in the timeline from the trace for `frames_`, and gives the graph for twice as many.
   Graph understand(Capture first) {
     line_ = {};
     line_.output_names = request_.output_names(first);
     line_.graph = std::move(first.graph);
     request_.check_names(line_.output_names);
-    Graph second = trace(2 * frames_).graph;
-    require_same_nodes(graph(), second);
+    Graph second = trace_second();
     written_ = graph();
     written_axes_ = find_axes(second);
 

@@ -163,6 +163,25 @@ def test_any_split_gives_the_whole_result(name):
             assert most > 12 or max(counts) <= port["most_frames"]
 
 
+@pytest.mark.parametrize("stride", [2**12, 2**14])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, stride: od.conv(x, W1, stride=stride),
+        lambda x, stride: od.conv(od.conv(x, W1, stride=64), W1, stride=stride // 64),
+        lambda x, stride: od.max_pool(x, 1, stride=stride),
+        lambda x, stride: x[..., ::stride],
+    ],
+    ids=["conv", "two convs", "max_pool", "slice"],
+)
+def test_a_stride_may_be_far_longer_than_its_window(function, stride):
+    block, x = Lambda(lambda x: function(x, stride)), noise(1, 4, 3 * stride + 5)
+    stream = block.stream(noise(1, 4, 64), time_axis=2)
+    (pieces,) = pushed(stream, x, 2, any_sizes(5000))
+    assert stream.report()["period"] == stride
+    assert_close(np.concatenate(pieces, 2), block(x))
+
+
 def test_a_push_gives_what_has_become_computable():
     stream = Lambda(lambda x: od.conv(x, W5, padding=(1, 2))).stream(noise(1, 4, 8), time_axis=-1)
     counts = [(stream(noise(1, 4, n)).shape[2], stream.delay) for n in (2, 1, 1, 8)]
