@@ -19,9 +19,9 @@ constexpr std::array<std::string_view, 12> kSafeByShape{
     "copy", "transpose", "expand_dims", "stack", "matmul", "sum",
     "mean", "prod",      "max",         "min",   "argmax", "argmin"};
 // They work along their "axis" or "axes", and treat the others alike.
-constexpr std::array<std::string_view, 11> kSafeOffAxes{
-    "concat",      "split",  "unstack", "gather",     "scatter", "softmax",
-    "log_softmax", "cumsum", "argsort", "layer_norm", "rms_norm"};
+constexpr std::array<std::string_view, 9> kSafeOffAxes{"concat",  "split",   "gather",
+                                                       "scatter", "softmax", "log_softmax",
+                                                       "cumsum",  "argsort", "layer_norm"};
 
 constexpr std::array<std::string_view, 14> kWithOwnRule{
     "conv", "conv_transpose", "max_pool", "avg_pool",     "slice", "slice_axis", "slice_update",
