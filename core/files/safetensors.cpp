@@ -192,6 +192,11 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
   std::string json = to_json(header);
   json.resize(ceil_div(std::ssize(json), kLengthBytes) * kLengthBytes, ' ');
   const uint64_t length = json.size();
+  if (length > registry::kMaxHeaderBytes) {
+    fail(OD_INVALID_ARGUMENT, "cannot write ", path, ": its names and strings need a header of ",
+         length, " bytes, but one of more than ", registry::kMaxHeaderBytes,
+         " could not be loaded");
+  }
 
   AtomicFile file(path);
   file.write(std::as_bytes(std::span(&length, 1)));

@@ -1,4 +1,5 @@
 // Regular patterns: ranges, mirrors, rotations, repeats and triangles. All decompose.
+#include "core/ops/index_list.hpp"
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
@@ -140,8 +141,9 @@ Results decompose_repeat(const Signature& call, const Results& inputs) {
     shape.insert(shape.begin() + axis + 1, repeats[0]);
     return {spread(expand_dims(x, axis + 1), shape, call)};
   }
-  Shape sources;
-  for (int64_t i = 0; i < std::ssize(repeats); ++i) sources.insert(sources.end(), repeats[i], i);
+  Shape sources = index_list(call.output().extent(static_cast<int>(axis)));
+  auto next = sources.begin();
+  for (int64_t i = 0; i < std::ssize(repeats); ++i) next = std::fill_n(next, repeats[i], i);
   return {gather(x, beside(x, array(sources)), axis)};
 }
 

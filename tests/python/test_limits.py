@@ -37,6 +37,19 @@ def test_a_tensor_beyond_the_machines_memory(counted):
     assert counted("bytes_in_use") < MIB
 
 
+def test_repeats_beyond_the_machines_memory():
+    with pytest.raises(MemoryError, match="more than the machine has"):
+        od.repeat(od.zeros(2), [2**44, 1], axis=0)
+
+
+def test_a_header_too_long_to_load_is_not_saved(tmp_path):
+    path = tmp_path / "notes.safetensors"
+    od.save_tensors(path, {"note": "short"})
+    with pytest.raises(ValueError, match=f"more than {16 * MIB} could not be loaded"):
+        od.save_tensors(path, {"note": "x" * 16 * MIB})
+    assert od.load_tensors(path) == {"note": "short"}
+
+
 def test_the_policys_limit_on_memory(policy, hybridized):
     class Widen(od.Block):
         def forward(self, x):
