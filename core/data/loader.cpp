@@ -6,7 +6,7 @@
 #include "core/data/collate.hpp"
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
-#include "core/report.hpp"
+#include "core/world.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {
@@ -62,29 +62,6 @@ int64_t common_length(const od_value& arrays) {
   return tensors[0]->desc().extent(0);
 }
 
-// Gives the caller's context the modes that a worker's has, and the batch's own random numbers.
-class LikeAWorker {
- public:
-  LikeAWorker(Context& context, uint64_t seed)
-      : context_(context),
-        seed_(context.random_seed, seed),
-        counter_(context.random_counter, 0),
-        training_(context.training, false),
-        was_recording_(od_context_recording(&context)) {
-    od_context_set_recording(&context, 0);
-  }
-  LikeAWorker(const LikeAWorker&) = delete;
-  LikeAWorker& operator=(const LikeAWorker&) = delete;
-  ~LikeAWorker() { od_context_set_recording(&context_, was_recording_); }
-
- private:
-  Context& context_;
-  Override<uint64_t> seed_;
-  Override<uint64_t> counter_;
-  Override<bool> training_;
-  int32_t was_recording_;
-};
-
 struct Samples {
   explicit Samples(size_t count) : values(count) {}
   Samples(const Samples&) = delete;
@@ -120,9 +97,9 @@ Loader::Loader(Context& context, const od_loader_def& definition)
   }
   check_range("length", batching_.length, 0, kMostSamples);
   if (definition.shard_count == 0) {
-    const Value world = report(*runtime_, "world");
-    batching_.shard = world["rank"].integer();
-    batching_.shard_count = world["size"].integer();
+    const World world = world_of(context.dispatcher().catalog());
+    batching_.shard = world.rank;
+    batching_.shard_count = world.size;
   }
 }
 
@@ -152,7 +129,11 @@ OwnedValue Loader::make_batch(Context& context, const Order& order, int64_t batc
 }
 
 OwnedValue Loader::fetch(Context& context, Ints indices, uint64_t seed) const {
-  const LikeAWorker modes(context, seed);
+  // The caller's context gets the modes that a worker's has, and the batch's own random numbers.
+  const Override seeded(context.random_seed, seed);
+  const Override restarted(context.random_counter, 0);
+  const Override inferring(context.training, false);
+  const Override paused(context.recording, false);
   const auto count = static_cast<int32_t>(indices.size());
   Samples samples(count);
   int32_t failed = -1;
