@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/conv_shape.hpp"
 #include "common/cost.hpp"
 #include "onednn/primitive.hpp"
 
@@ -92,7 +93,7 @@ class Fused {
   int64_t residual_bytes_ = 0;
 };
 
-// It checks what the kernel itself relies on; oneDNN refuses extents that do not agree.
+// The extents of a bias, and those of a matrix product, are left for oneDNN to refuse.
 void infer(Inference& call, const Form& form) {
   const Ints shape = call.ints("shape");
   const DescView x = call.input(form.first());
@@ -105,10 +106,7 @@ void infer(Inference& call, const Form& form) {
       std::min(x.rank(), weight.rank()) >= 2 &&
       std::max(x.rank(), weight.rank()) == std::ssize(shape);
   if (valid && form.is_conv()) {
-    const size_t spatial = shape.size() - 2;
-    valid = x.rank() == weight.rank() && call.integer("groups") > 0 &&
-            call.ints("stride").size() == spatial && call.ints("dilation").size() == spatial &&
-            call.ints("padding").size() == 2 * spatial;
+    valid = common::conv_shape(call, x, weight) == Shape(shape.begin(), shape.end());
   }
   if (!valid)
     fail(OD_INVALID_ARGUMENT, "the operands and attributes do not describe a ", form.op,
