@@ -36,3 +36,9 @@ def test_a_fused_convolution_has_the_shape_that_its_operands_give(weight, change
     )
     with pytest.raises(ValueError, match="do not describe a conv"):
         conv(x, ones(*weight), **options | changes)
+
+
+@pytest.mark.parametrize("steps", ["relu 0 7", "relu 0 x", "relu 0,exp 1"])
+def test_nothing_follows_the_operands_of_a_step(steps):
+    with pytest.raises(ValueError, match="is not an operator on earlier values"):
+        getattr(ops, "simd.chain")(ones(3), steps=steps)

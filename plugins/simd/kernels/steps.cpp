@@ -33,12 +33,15 @@ std::vector<Step> parse_steps(std::string_view steps, std::vector<DType> operand
     Step& step = parsed.emplace_back();
     std::istringstream words(line);
     words >> step.op;
-    for (int value = 0; words >> value && value >= 0 && value < std::ssize(operands);) {
+    bool fits = true;
+    for (int value = 0; fits && words >> value;) {
       const bool is_condition = step.op == "where" && step.arguments.empty();
-      if (is_condition != (operands[value] == DType::kBool)) break;
+      fits = value >= 0 && value < std::ssize(operands) &&
+             is_condition == (operands[value] == DType::kBool);
       step.arguments.push_back(value);
     }
-    if (step.arguments.empty() || step.arguments.size() != arity_of(step.op)) {
+    if (!fits || !words.eof() || step.arguments.empty() ||
+        step.arguments.size() != arity_of(step.op)) {
       fail(OD_INVALID_ARGUMENT, '"', line, "\" is not an operator on earlier values");
     }
     operands.push_back(operands[step.arguments.back()]);
