@@ -18,9 +18,9 @@ constexpr size_t kLongestLine = 64;
 }
 
 // A nameless file for one of a child's streams. Unlike a pipe, it never fills up.
-class Stream {
+class ChildFile {
  public:
-  explicit Stream(std::string_view contents = "") {
+  explicit ChildFile(std::string_view contents = "") {
     if (!file_ || std::fwrite(contents.data(), 1, contents.size(), file_.get()) < contents.size() ||
         std::fflush(file_.get()) != 0) {
       cannot_run(errno);
@@ -41,7 +41,7 @@ class Stream {
 };
 
 std::string render(const std::string& source, const std::string& format) {
-  const std::array<Stream, 3> streams{Stream(source), Stream(), Stream()};
+  const std::array<ChildFile, 3> streams{ChildFile(source), ChildFile(), ChildFile()};
   std::string program = "dot";
   std::string option = "-T" + format;
   const std::array<char*, 3> words{program.data(), option.data(), nullptr};
