@@ -118,6 +118,16 @@ def test_a_loop_ends_by_its_count_or_its_condition(tmp_path, hybridized, trips):
     assert_agrees(load(tmp_path, model).hybridize(hybridized), model, np.array(trips), noise(2))
 
 
+def test_a_loop_with_only_a_count_takes_no_outer_value_for_its_condition(tmp_path, hybridized):
+    model = parse("""g (int64 n, float[2] x) => (float[T, 2] all) {
+      all = Loop (n, "") <body = b (int64 i, bool c) => (bool more, float[2] seen) {
+        more = Identity (c)
+        seen = Tanh (x)
+      }>
+    }""")
+    assert_agrees(load(tmp_path, model).hybridize(hybridized), model, np.array(3), noise(2))
+
+
 def test_a_scan_follows_its_axes_and_directions(tmp_path, hybridized):
     model = parse("""g (float[2] first, float[2, 4] x) => (float[2] y, float[2, 4] all) {
       y, all = Scan (first, x) <num_scan_inputs = 1, scan_input_axes = [1],

@@ -74,16 +74,20 @@ Step loop_step(NodeReader& node, const char* /*op*/) {
   const size_t states = std::max<size_t>(node.input_count(), 2) - 2;
   const auto body =
       checked_graph(node, "body", 2 + states, 1 + std::max(states, node.output_count()));
-  return [=](NodeCall& io) {
-    if (!io.has(0) && !io.has(1)) {
+  return [=, own_inputs = node.input_count()](NodeCall& io) {
+    // What the body reads from outside follows the node's own inputs, however few those are.
+    const bool has_count = own_inputs > 0 && io.has(0);
+    const bool has_condition = own_inputs > 1 && io.has(1);
+    if (!has_count && !has_condition) {
       fail(OD_INVALID_ARGUMENT, "it has neither a trip count nor a condition, so it never ends");
     }
-    const int64_t trips = io.has(0) ? io.integer(0) : INT64_MAX;
-    if (!io.has(1)) check_trips(trips);
-    std::vector<Datum> carried{io.has(1) ? io.datum(1) : Datum{{}, Small{{1}, true, DType::kBool}}};
+    const int64_t trips = has_count ? io.integer(0) : INT64_MAX;
+    if (!has_condition) check_trips(trips);
+    std::vector<Datum> carried{has_condition ? io.datum(1)
+                                             : Datum{{}, Small{{1}, true, DType::kBool}}};
     for (size_t i = 0; i < states; ++i) carried.push_back(io.datum(2 + i));
     std::vector<std::vector<Tensor>> collected(body->outputs.size() - carried.size());
-    for (int64_t step = 0; step < trips && (!io.has(1) || is_true(carried[0])); ++step) {
+    for (int64_t step = 0; step < trips && (!has_condition || is_true(carried[0])); ++step) {
       check_trips(step + 1);
       carried.insert(carried.begin(), Datum{{}, Small{{step}, true}});
       carried = body->run(std::move(carried), io);
