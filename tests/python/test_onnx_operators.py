@@ -7,6 +7,8 @@ import onnx
 import pytest
 from onnx_models import assert_agrees, load, noise, parse, results
 
+import opdock as od
+
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -65,6 +67,17 @@ def test_functions_are_accurate_at_the_extremes(run, op, oracle):
     with np.errstate(all="ignore"):
         expected = oracle(EXTREMES.astype(np.float64))
     np.testing.assert_allclose(run(op, EXTREMES), expected, rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize(("op", "slope"), [("Elu", 1), ("Celu", 1), ("Softplus", 0.5)])
+def test_a_smooth_activation_has_its_slope_at_zero(tmp_path, op, slope):
+    zeros = np.zeros(1, np.float32)
+    block, x = load(tmp_path, one_node(op, zeros)), od.array(zeros)
+    x.attach_grad()
+    with od.record():
+        y = block(x)
+    y.backward(od.ones_like(y))
+    np.testing.assert_allclose(x.grad.numpy(), [slope], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,13 @@ Step float_step(Function function) {
   };
 }
 
-// The exponential sees no positive number, whose overflow would spoil the gradient.
+// The exponential sees no positive number, whose overflow would spoil the gradient. `minimum`
+// would halve the gradient at 0.
 Tensor elu(In x, float alpha, float width = 1) {
-  const Tensor below = minimum(x, 0);
+  const Tensor is_positive = x > 0;
+  const Tensor below = where(is_positive, 0, x);
   const Tensor curve = expm1(width == 1 ? below : below / width);
-  return where(x > 0, x, alpha == 1 ? curve : curve * alpha);
+  return where(is_positive, x, alpha == 1 ? curve : curve * alpha);
 }
 
 Tensor hard_sigmoid(In x, double alpha, double beta) {
