@@ -33,12 +33,16 @@ Block embedding(const Options& options) {
   }
   const Parameter weight(options, "weight", {rows, options.size("embedding_dim")},
                          {Initializer::Kind::kNormal, 0, 1});
-  const auto forward = [](const Block& self, const Tensor& indices) {
-    return gather(self.parameter("weight"), indices);
+  const bool has_padding = options.find("padding_idx") != nullptr;
+  const int64_t row = padding < 0 ? padding + rows : padding;
+  const auto forward = [=](const Block& self, const Tensor& indices) {
+    Tensor vectors = gather(self.parameter("weight"), indices);
+    if (!has_padding || !vectors.is_tracked()) return vectors;
+    const Tensor is_padding = equal(remainder(cast(indices, DType::kInt64), rows), row);
+    return where(expand_dims(is_padding, -1), vectors.detach(), vectors);
   };
   Block block = layer(options, forward, {weight});
-  if (options.find("padding_idx") != nullptr) {
-    const int64_t row = padding < 0 ? padding + rows : padding;
+  if (has_padding) {
     Tensor table = block.parameter("weight");
     assign(table, {{row, row + 1}}, 0);
     block.set_parameter("weight", table);

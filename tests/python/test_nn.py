@@ -111,6 +111,24 @@ def test_embedding_zeroes_its_padding_row():
     assert_close(nn.Embedding(5, 2, 3, weight_init=7)(np.array([3, 1])), [[0, 0], [7, 7]])
 
 
+def test_embedding_does_not_train_its_padding_row(hybridized):
+    embedding = nn.Embedding(5, 1, padding_idx=3).hybridize(hybridized)
+    with od.record():
+        y = embedding(np.array([[3, 1], [-2, 1]]))
+    y.backward(od.ones_like(y))
+    assert_close(embedding.weight.grad, [[0], [2], [0], [0], [0]])
+
+
+@pytest.mark.parametrize(("name", "slope"), [("Softplus", 0.5), ("ELU", 1)])
+def test_a_smooth_activation_has_its_slope_at_zero(name, slope, hybridized):
+    x = od.zeros(1)
+    x.attach_grad()
+    with od.record():
+        y = LAYERS[name]().hybridize(hybridized)(x)
+    y.backward(od.ones_like(y))
+    assert_close(x.grad, [slope])
+
+
 @pytest.mark.parametrize("dtype", [od.float64, np.float64, "float64"])
 def test_initializers_and_any_spelling_of_a_dtype(dtype):
     layer = nn.Dense(4, in_features=50, weight_init=("uniform", 2, 3), dtype=dtype)

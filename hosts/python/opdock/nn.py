@@ -121,7 +121,9 @@ class Dense(_Layer):
 
 
 class Embedding(_Layer):
-    """The rows of `weight` that an integer tensor names. Row `padding_idx` starts as zeros.
+    """The rows of `weight` that an integer tensor names.
+
+    Row `padding_idx` starts as zeros, and gets no gradient.
 
     Options: weight_init, dtype.
     """
