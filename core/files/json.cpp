@@ -9,9 +9,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Two bytes of text make a value of 150, so the text's size alone is no bound.
-constexpr int64_t kMostValues = int64_t{1} << 20U;
-
 class Builder : public Json::json_sax_t {
  public:
   Value take() { return std::move(whole_); }
@@ -45,7 +42,9 @@ class Builder : public Json::json_sax_t {
   }
 
   bool add(Value value) {
-    if (++count_ > kMostValues) fail(OD_BAD_FILE, "it has more than ", kMostValues, " values");
+    if (++count_ > kMostJsonValues) {
+      fail(OD_BAD_FILE, "it has more than ", kMostJsonValues, " values");
+    }
     if (open_.empty()) {
       whole_ = std::move(value);
     } else {
@@ -83,6 +82,16 @@ Value list_of(const auto& numbers) {
 }
 
 }  // namespace
+
+int64_t count_json_values(const Value& value) {
+  if (value.kind() == OD_INTS) return 1 + std::ssize(value.ints());
+  if (value.kind() == OD_FLOATS) return 1 + std::ssize(value.reals());
+  int64_t count = 1;
+  if (value.kind() == OD_LIST || value.kind() == OD_MAP) {
+    for (const Value& item : value.items()) count += count_json_values(item);
+  }
+  return count;
+}
 
 Value parse_json(std::string_view json) {
   Builder builder;

@@ -189,6 +189,10 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
         named(item->key(), Value::map({named("dtype", code), named("shape", desc.shape()),
                                        named("data_offsets", Shape{begin, end})})));
   }
+  if (const int64_t count = count_json_values(header); count > kMostJsonValues) {
+    fail(OD_INVALID_ARGUMENT, "cannot write ", path, ": its header needs ", count,
+         " values, but one of more than ", kMostJsonValues, " could not be loaded");
+  }
   std::string json = to_json(header);
   json.resize(ceil_div(std::ssize(json), kLengthBytes) * kLengthBytes, ' ');
   const uint64_t length = json.size();

@@ -50,6 +50,13 @@ def test_a_header_too_long_to_load_is_not_saved(tmp_path):
     assert od.load_tensors(path) == {"note": "short"}
 
 
+def test_a_header_with_too_many_values_to_load_is_not_saved(tmp_path):
+    x = od.zeros((1,) * 10)  # 16 values in the header
+    with pytest.raises(ValueError, match=f"needs {2**20 + 1} values"):
+        od.save_tensors(tmp_path / "many.safetensors", {str(i): x for i in range(2**16)})
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_policys_limit_on_memory(policy, hybridized):
     class Widen(od.Block):
         def forward(self, x):

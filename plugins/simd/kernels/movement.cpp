@@ -144,7 +144,7 @@ struct Join : Assembly {
 
 struct Pad : Assembly {
   static void query(Query& query) {
-    if (query.string("mode") != "constant") return query.decline("pads only with a constant");
+    if (query.string("mode") != "constant") return query.decline("it pads only with a constant");
     offer_like(query, query.input(0));
   }
 
