@@ -21,7 +21,10 @@ if(TARGET opdock_simd)
     file(STRINGS ${source} is_vectorized REGEX foreach_target)
     if(is_vectorized)
       set_property(SOURCE ${source} TARGET_DIRECTORY opdock_simd APPEND PROPERTY COMPILE_OPTIONS
-        -fno-sanitize=alignment,null,object-size,vptr -Wno-pass-failed
+        -fno-sanitize=alignment,null,object-size,vptr -Wno-pass-failed)
+    endif()
+    if(is_vectorized AND source MATCHES /simd/rows/)
+      set_property(SOURCE ${source} TARGET_DIRECTORY opdock_simd APPEND PROPERTY COMPILE_OPTIONS
         -include ${CMAKE_CURRENT_SOURCE_DIR}/simd/unforced_inlining.hpp)
     endif()
   endforeach()
