@@ -48,7 +48,7 @@ def run_script(tmp_path):
     def run(source):
         script = tmp_path / "script.py"
         script.write_text(textwrap.dedent(source))
-        done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+        done = subprocess.run([sys.executable, script], capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout
 

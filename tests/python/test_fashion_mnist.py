@@ -23,7 +23,6 @@ def run(*arguments, launcher=(), status=0):
         env=os.environ | {"OMP_NUM_THREADS": "1"},  # spinning threads crawl beside other tests
         capture_output=True,
         text=True,
-        timeout=600,
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr

@@ -74,7 +74,7 @@ struct Simple {
   static V relu(V x) { return hn::IfThenZeroElse(is_negative<T>(x), x); }
   static V floor(V x) { return hn::CopySign(hn::Floor(x), x); }
   static V ceil(V x) { return hn::CopySign(hn::Ceil(x), x); }
-  static V round(V x) { return hn::Round(x); }
+  static V round(V x) { return hn::CopySign(hn::Round(x), x); }
   static V sqrt(V x) { return hn::Sqrt(x); }
   static V subtract(V a, V b) { return hn::Sub(a, b); }
   static V divide(V a, V b) { return hn::Div(a, b); }
