@@ -1,7 +1,6 @@
 # oneDNN's own CMake package is not used: Debian's fails outright without the OpenCL headers.
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp)
 find_library(DNNL_LIBRARY dnnl)
-find_package(OpenMP QUIET COMPONENTS CXX)
 if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY OR NOT OpenMP_CXX_FOUND)
   opdock_skip_plugin(onednn "oneDNN (libdnnl-dev) and OpenMP")
   return()

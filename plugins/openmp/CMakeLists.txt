@@ -1,4 +1,3 @@
-find_package(OpenMP QUIET COMPONENTS CXX)
 if(NOT OpenMP_CXX_FOUND)
   opdock_skip_plugin(openmp "OpenMP (with clang, libomp-dev)")
   return()

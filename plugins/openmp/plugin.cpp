@@ -4,19 +4,35 @@
 
 #include "opdock/cpp/registrar.hpp"
 
+// What g++ makes of `#pragma omp parallel`. Every OpenMP library has it, whereas what clang makes
+// of the pragma needs clang's own.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
 namespace opdock::openmp {
 namespace {
+
+struct Loop {
+  int32_t count;
+  void (*task)(void*, int32_t);
+  void* argument;
+};
+
+// The team may be smaller than was asked.
+void run_share(void* shared) {
+  const Loop loop = *static_cast<const Loop*>(shared);
+  for (int32_t index = omp_get_thread_num(); index < loop.count; index += omp_get_num_threads()) {
+    loop.task(loop.argument, index);
+  }
+}
 
 void parallel_for(void* /*state*/, int32_t count, void (*task)(void*, int32_t), void* argument) {
   if (count <= 1 || omp_in_parallel() != 0) {
     for (int32_t index = 0; index < count; ++index) task(argument, index);
     return;
   }
-  // The clause leaves the host's own thread count alone. The team may be smaller than it asks.
-#pragma omp parallel num_threads(count)
-  for (int32_t index = omp_get_thread_num(); index < count; index += omp_get_num_threads()) {
-    task(argument, index);
-  }
+  Loop loop{count, task, argument};
+  GOMP_parallel(run_share, &loop, count, 0);
 }
 
 // The first of these follows OMP_NUM_THREADS, and the second the affinity mask as it is now.

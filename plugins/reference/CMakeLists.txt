@@ -4,7 +4,6 @@ opdock_add_plugin(reference
 
 # Debian's libopenblas.so is an alternatives link that may lead to the pthread build, which starts
 # a pool of its own when it is loaded. So only the OpenMP build is looked for, by its own names.
-find_package(OpenMP QUIET COMPONENTS CXX)
 find_library(OPDOCK_OPENBLAS_LIBRARY NAMES openblas-openmp/libopenblas.so openblaso)
 find_path(OPDOCK_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-openmp openblas)
 if(NOT (OpenMP_CXX_FOUND AND OPDOCK_OPENBLAS_LIBRARY AND OPDOCK_OPENBLAS_INCLUDE_DIR))
