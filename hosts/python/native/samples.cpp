@@ -240,8 +240,10 @@ void SampleSource::fetch_locked(Thread& thread, Ints indices, od_value* samples,
   try {
     for (at = 0; at < std::ssize(indices); ++at) {
       if (is_cancelled) fail(OD_FAILED, "loading was cancelled");
-      batch->store(checked(PyObject_GetItem(dataset_.ptr(), nb::int_(indices[at]).ptr())),
-                   &samples[at]);
+      // A thread that is ended here must stop before it releases the index, without the lock.
+      const nb::int_ index(indices[at]);
+      const auto get_item = [&] { return PyObject_GetItem(dataset_.ptr(), index.ptr()); };
+      batch->store(checked(unless_ended(get_item)), &samples[at]);
     }
   } catch (const nb::python_error& error) {
     constexpr const char* kCarried = "Python raised an exception";
