@@ -109,8 +109,13 @@ Loader::~Loader() {
 
 Loader::Order Loader::order(int64_t epoch) const {
   const uint64_t seed = derived_seed(definition_.seed, epoch);
-  return {derived_seed(seed, 1),
-          shuffled(shuffles() ? batching_.length : 0, derived_seed(seed, 0))};
+  const int64_t length = shuffles() ? batching_.length : 0;
+  // The limit on memory does not see a vector, so a long one is first asked for as storage.
+  constexpr int64_t kLong = 1 << 20;
+  if (length > kLong) {
+    Storage::allocate(*runtime_, runtime_->cpu(), length * int64_t{sizeof(int64_t)});
+  }
+  return {derived_seed(seed, 1), shuffled(length, derived_seed(seed, 0))};
 }
 
 OwnedValue Loader::make_batch(Context& context, const Order& order, int64_t batch) const {

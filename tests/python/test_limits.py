@@ -119,7 +119,7 @@ def test_samples_in_a_data_set():
         return od.ArrayDataset(od.broadcast_to(od.zeros(1, dtype="uint8"), (count,)))
 
     assert len(od.DataLoader(samples(2**59))) == 2**59
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="more than the machine has"):
         next(iter(od.DataLoader(samples(2**59), shuffle=True)))
     with pytest.raises(ValueError, match=f"to {2**59}"):
         len(od.DataLoader(samples(2**59 + 1)))
