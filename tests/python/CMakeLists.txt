@@ -23,7 +23,8 @@ foreach(file IN LISTS files)
   if(name IN_LIST with_torch AND EXISTS ${torch_python})
     set(interpreter ${torch_python})
   endif()
-  add_test(NAME Python.${name} COMMAND ${interpreter} -m pytest -q -ra
+  # Capturing at the descriptors would lose the last words of a process that crashes.
+  add_test(NAME Python.${name} COMMAND ${interpreter} -m pytest -q -ra --capture=sys
     -p skip_status -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set_tests_properties(Python.${name} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}

@@ -89,6 +89,7 @@ def test_calls_leak_nothing():
             except ValueError:
                 pass
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4096 names of attributes, by their addresses
         return tracemalloc.get_traced_memory()[0], od.counters()["bytes_in_use"]
 
     tracemalloc.start()
