@@ -1,5 +1,6 @@
 """A full disk or a kill while saving leaves the old file whole, whoever writes it."""
 
+import os
 import resource
 import signal
 import subprocess
@@ -117,7 +118,7 @@ def test_a_kill_among_several_outputs_leaves_each_old_or_new(tmp_path, command):
     for renames in range(3):
         for file in files:
             file.write_bytes(OLD)
-        environment = {"LD_PRELOAD": killer, "RENAMES": str(renames)}
+        environment = os.environ | {"LD_PRELOAD": killer, "RENAMES": str(renames)}
         done = subprocess.run(command("run", "--output-dir", tmp_path), env=environment)
         assert done.returncode == (-signal.SIGKILL if renames < 2 else 0)
         assert all(np.load(file).shape == (1, 4) for file in files[:renames])
