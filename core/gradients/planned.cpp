@@ -27,12 +27,19 @@ class PlannedStep final : public Step {
   void derive(Context& context, const Demand& demand, Outputs gradients) const override {
     plan_->derive(context, demand, gradients);
   }
+  const PlannedBackward& plan() const { return *plan_; }
 
  private:
   std::shared_ptr<const PlannedBackward> plan_;
 };
 
 }  // namespace
+
+TensorRef gradient_of_result(Context& context, const Link& result,
+                             std::span<const TensorRef> upstream) {
+  auto& call = static_cast<PlannedStep&>(*result.step);
+  return call.plan().derive_result(context, call, upstream, result.output);
+}
 
 bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order) {
   return std::ranges::all_of(steps_behind(outputs, is_gate), [&](const Step* step) {
@@ -107,15 +114,39 @@ void PlannedBackward::derive(Context& context, const Demand& demand, Outputs gra
   for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = tensor_in(result.get().as.items[i]);
 }
 
+bool PlannedBackward::is_reached_through_another(std::span<const TensorRef> upstream,
+                                                 int32_t result) const {
+  std::vector<Link> others;
+  for (int32_t i = 0; i < std::ssize(outputs_); ++i) {
+    if (i != result && upstream[i]) others.push_back(outputs_[i]);
+  }
+  return std::ranges::binary_search(steps_behind(others, is_gate), outputs_[result].step->order, {},
+                                    &Step::order);
+}
+
+TensorRef PlannedBackward::derive_result(Context& context, Step& call,
+                                         std::span<const TensorRef> upstream,
+                                         int32_t result) const {
+  if (!is_reached_through_another(upstream, result)) return upstream[result];
+  const Saved saved = call.take_saved(true);
+  std::vector<uint8_t> wanted(entrances_.size() + result + 1);
+  wanted.back() = 1;
+  std::vector<TensorRef> gradients(wanted.size());
+  derive(context, {span_of(saved), upstream, wanted}, gradients);
+  return gradients.back();
+}
+
 od_value PlannedBackward::forward(Context& context, std::span<const od_value> arguments) const {
   std::vector<Seed> seeds;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (TensorRef upstream = tensor_in(arguments[slots_.size() + i]))
       seeds.push_back({outputs_[i], std::move(upstream)});
   }
-  std::vector<Link> targets(entrances_.size());
+  const std::string_view wanted = arguments.back().as.string;
+  std::vector<Link> targets(wanted.size());
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (arguments.back().as.string[i] == '1') targets[i] = {entrances_[i].gate};
+    if (wanted[i] != '1') continue;
+    targets[i] = i < entrances_.size() ? Link{entrances_[i].gate} : outputs_[i - entrances_.size()];
   }
   const auto stand_in = [&](const TensorRef& saved) {
     const Placeholder* placeholder = saved->placeholder();
@@ -127,7 +158,7 @@ od_value PlannedBackward::forward(Context& context, std::span<const od_value> ar
   std::vector<od_value> items;
   for (size_t i = 0; i < found.size(); ++i) {
     // Asked for here, the layout weighs in the choice of kernels.
-    if (found[i] && entrances_[i].is_parameter)
+    if (found[i] && i < entrances_.size() && entrances_[i].is_parameter)
       found[i] = in_layout_of(context, std::move(found[i]), desc_of(targets[i]));
     items.push_back(lent(found[i]));
   }

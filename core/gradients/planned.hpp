@@ -29,9 +29,13 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   void record(Context& context, Inputs operands, Outputs results) const;
 
   const std::string& name() const { return name_; }
+  // The demand and the gradients are for the entrances, and then for any number of the results.
   void derive(Context& context, const Demand& demand, Outputs gradients) const;
+  TensorRef derive_result(Context& context, Step& call, std::span<const TensorRef> upstream,
+                          int32_t result) const;
 
  private:
+  bool is_reached_through_another(std::span<const TensorRef> upstream, int32_t result) const;
   od_value forward(Context& context, std::span<const od_value> arguments) const;
 
   std::string name_;
@@ -41,6 +45,11 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   std::unordered_map<EdgeId, size_t> slots_;  // of each saved edge, among them
   BlockRef block_;
 };
+
+// The whole gradient of a planned step's result: its own `upstream`, and what comes through the
+// other results that follow from it.
+TensorRef gradient_of_result(Context& context, const Link& result,
+                             std::span<const TensorRef> upstream);
 
 // Whether all that these follow from was recorded in the trace whose first step had that order.
 bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order);

@@ -1,6 +1,7 @@
 #include <unordered_set>
 
 #include "core/gradients/backward.hpp"
+#include "core/gradients/planned.hpp"
 #include "core/perform.hpp"
 #include "opdock/cpp/call.hpp"
 
@@ -28,14 +29,21 @@ class Pass {
     for (const Seed& seed : seeds) {
       if (is_needed(seed.output)) add(seed.output, seed.upstream);
     }
+    std::vector<TensorRef> found(targets.size());
     for (auto visit = visits_.rbegin(); visit != visits_.rend(); ++visit) {
-      if (visit->derives && !visit->upstream.empty()) derive(*visit);
+      if (visit->upstream.empty()) continue;
+      if (visit->is_target && visit->step->kind == Step::Kind::kPlanned) {
+        for (size_t i = 0; i < targets.size(); ++i) {
+          if (targets[i].step != visit->step) continue;
+          found[i] = gradient_of_result(context_, targets[i], visit->upstream);
+        }
+      }
+      if (visit->derives) derive(*visit);
     }
-    std::vector<TensorRef> found;
-    for (const Link& target : targets) {
-      const Visit* visit = find(target);
-      const bool is_reached = visit != nullptr && !visit->upstream.empty();
-      found.push_back(is_reached ? visit->upstream[target.output] : nullptr);
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const Visit* visit = find(targets[i]);
+      if (!found[i] && visit != nullptr && !visit->upstream.empty())
+        found[i] = visit->upstream[targets[i].output];
     }
     return found;
   }

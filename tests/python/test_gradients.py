@@ -69,6 +69,21 @@ def test_grad_computes_just_what_is_asked():
     assert a.grad is None and b.grad is None
 
 
+def test_grad_sees_that_one_result_follows_from_another(hybridized):
+    def features_and_score(self, x):
+        features = od.relu(x * 2)
+        return features, od.sum(features * features), x + 1
+
+    block, x = Lambda(features_and_score).hybridize(hybridized), attached([1, -1, 3])
+    with od.record():
+        features, score, apart = block(x)
+        loss = score + od.sum(features)
+    (of_score,) = od.grad(score, [features], keep_record=True)
+    assert of_score.tolist() == [4, 0, 12]
+    found = od.grad(loss, [features, x, apart, score])
+    assert [each.tolist() for each in found] == [[5, 1, 13], [10, 0, 26], [0, 0, 0], 1]
+
+
 def test_a_gradient_that_passes_through_is_shared(hybridized):
     net = Lambda(lambda self, a, b: a + b).hybridize(hybridized)
     a, b, dy = attached(np.zeros((64, 10))), attached([0.0]), od.ones((64, 10))
