@@ -29,8 +29,8 @@ foreach(file IN LISTS files)
   set_tests_properties(Python.${name} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python:${CMAKE_CURRENT_SOURCE_DIR}
     SKIP_RETURN_CODE 77)
-  # The interpreter has no sanitizer, and leaves its own memory unfreed at exit. The wheel has none.
-  if(OPDOCK_SANITIZE AND NOT name STREQUAL package)
+  # The interpreter has no sanitizer, and leaves its own memory unfreed at exit.
+  if(OPDOCK_SANITIZE)
     set_property(TEST Python.${name} APPEND PROPERTY ENVIRONMENT LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})
     set_property(TEST Python.${name} PROPERTY ENVIRONMENT_MODIFICATION
       ASAN_OPTIONS=string_append::detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0)

@@ -17,7 +17,7 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 WHEEL = (*PIP, "wheel", "--no-build-isolation", "--no-deps", "--no-index")
-INHERITED = ("PYTHONPATH", "LD_LIBRARY_PATH", "OPDOCK_PLUGIN_PATH", "OPDOCK_POLICY")
+INHERITED = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "OPDOCK_PLUGIN_PATH", "OPDOCK_POLICY")
 
 
 def attempt(*command, cwd="/", stdout=subprocess.PIPE, **variables):
@@ -141,8 +141,10 @@ def test_every_plugin_loads_from_the_package(installed, build):
 
 def test_nothing_leads_back_to_the_tree_that_built_it(installed, wheel):
     files = [path for path in installed.package.rglob("*") if path.is_file()]
-    trees = (bytes(wheel.parent), bytes(SOURCE) + b"/")
-    assert [path for path in files if any(tree in path.read_bytes() for tree in trees)] == []
+    # Only where a path starts, since a checkout in /opdock is also the end of include/opdock.
+    source = rb"((?<![\w}])|(?<=-[IL]))" + re.escape(bytes(SOURCE) + b"/")
+    trees = re.compile(re.escape(bytes(wheel.parent)) + b"|" + source)
+    assert [path for path in files if trees.search(path.read_bytes())] == []
     assert [path.name for path in (installed.package / "bin").iterdir()] == ["opdock"]
 
 
