@@ -98,5 +98,16 @@ TEST_F(Profiler, AnErrorEndsItAndAnotherCanStart) {
   EXPECT_TRUE(profile([] {})["operators"].items().empty());
 }
 
+TEST_F(Profiler, AnErrorAfterItsEndIsTheOneThatIsThrown) {
+  const auto end_and_fail = [] {
+    const ContextScope& current = ContextScope::current();
+    Value::made_by(current.api(), [&](od_value* report) {
+      return od_context_finish_profile(current.get(), nullptr, report);
+    });
+    throw Error(OD_FAILED, "the host's own");
+  };
+  EXPECT_TRUE(fails([&] { profile(end_and_fail); }, OD_FAILED, {"the host's own"}));
+}
+
 }  // namespace
 }  // namespace opdock::test

@@ -98,17 +98,19 @@ inline std::vector<Value> explain(const std::function<void()>& work) {
 // Runs `work`, and reports where its time went; see od_context_finish_profile.
 inline Value profile(const std::function<void()>& work, const std::string& trace_path = "") {
   const ContextScope& context = ContextScope::current();
-  const auto finish = [&](const char* path) {
-    return Value::made_by(context.api(), [&](od_value* report) {
-      return context.api()->context_finish_profile(context.get(), path, report);
-    });
-  };
-  check(context.api(), context.api()->context_start_profile(context.get()));
+  const od_api* api = context.api();
+  check(api, api->context_start_profile(context.get()));
   try {
     work();
-    return finish(trace_path.empty() ? nullptr : trace_path.c_str());
+    const char* path = trace_path.empty() ? nullptr : trace_path.c_str();
+    return Value::made_by(api, [&](od_value* report) {
+      return api->context_finish_profile(context.get(), path, report);
+    });
   } catch (...) {
-    finish(nullptr);
+    // The profile may have ended already, and saying so would hide the first error.
+    od_value unread{};
+    api->error_release(api->context_finish_profile(context.get(), nullptr, &unread));
+    api->value_clear(&unread);
     throw;
   }
 }
