@@ -76,24 +76,22 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
 
 std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
                           const Epilogue& epilogue) {
-  std::vector<Offer> offers;
-  for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
+  const auto describe = [&](Variant variant) -> PrimitiveDesc {
+    const bool is_fused = epilogue != Epilogue();
     // A plain result could only be by products, and finding that out is slow.
-    if (variant == kOwnLayout && epilogue != Epilogue() && has_planes(call)) continue;
+    if (variant == kOwnLayout && is_fused && has_planes(call)) return {};
     const PrimitiveDesc desc = describe_conv(call, engine, variant, epilogue);
-    if (!is_tuned(desc)) continue;
     // That one applies an epilogue in a slow pass of its own.
-    if (is_by_products(desc) && epilogue != Epilogue()) continue;
+    return is_fused && is_tuned(desc) && is_by_products(desc) ? PrimitiveDesc() : desc;
+  };
+  return variant_offers(describe, [&](const PrimitiveDesc& desc) {
     Offer offer{.cost_ns = cost_ns(call, conv_ns(call, desc), conv_threads(call)),
-                .variant = variant,
                 .inputs = {from_onednn(desc.src_desc(0), call.input(0)),
                            from_onednn(desc.weights_desc(0), call.input(1))},
                 .outputs = {from_onednn(desc.dst_desc(0), call.output())}};
-    if (!offer.inputs[0] || !offer.inputs[1] || !offer.outputs[0]) continue;
     if (call.input_count() > 2) offer.inputs.emplace_back(Desc::plain(call.input(2)));
-    offers.push_back(std::move(offer));
-  }
-  return offers;
+    return offer;
+  });
 }
 
 Primitive prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {

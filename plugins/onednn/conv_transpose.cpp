@@ -76,21 +76,16 @@ class Deconvolution : public Primitive {
  public:
   static void query(Query& query, const dnnl::engine& engine) {
     if (!accept_operands(query)) return;
-    bool has_offer = false;
-    for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
-      const PrimitiveDesc desc = describe(query, engine, variant);
-      if (!is_tuned(desc)) continue;
+    const auto desc_of = [&](Variant variant) { return describe(query, engine, variant); };
+    const auto offer_of = [&](const PrimitiveDesc& desc) {
       Offer offer{
           .cost_ns = cost_ns(query, serial_ns(query, desc), threads_of(query)),
-          .variant = variant,
           .inputs = {from_onednn(desc.src_desc(0), query.input(0)), packed_weights(query, desc)},
           .outputs = {from_onednn(desc.dst_desc(0), query.output())}};
-      if (!offer.inputs[0] || !offer.inputs[1] || !offer.outputs[0]) continue;
       if (query.input_count() > 2) offer.inputs.emplace_back(Desc::plain(query.input(2)));
-      query.offer(offer);
-      has_offer = true;
-    }
-    if (!has_offer) query.decline("oneDNN has no tuned deconvolution for it");
+      return offer;
+    };
+    offer_or_decline(query, variant_offers(desc_of, offer_of));
   }
 
   Deconvolution(const Signature& call, const dnnl::engine& engine)

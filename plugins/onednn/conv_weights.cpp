@@ -46,20 +46,14 @@ class WeightGradient {
  public:
   static void query(Query& query, const dnnl::engine& engine) {
     if (!accept_operands(query)) return;
-    bool has_offer = false;
-    for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
-      const PrimitiveDesc desc = describe(query, engine, variant);
-      if (!is_tuned(desc)) continue;
-      const Offer offer{.cost_ns = cost_ns(query, serial_ns(query, desc), threads_of(query)),
-                        .variant = variant,
-                        .inputs = {from_onednn(desc.src_desc(0), query.input(0)),
-                                   from_onednn(desc.diff_dst_desc(0), query.input(1))},
-                        .outputs = {Desc::plain(query.output())}};
-      if (!offer.inputs[0] || !offer.inputs[1]) continue;
-      query.offer(offer);
-      has_offer = true;
-    }
-    if (!has_offer) query.decline("oneDNN has no tuned gradient for it");
+    const auto desc_of = [&](Variant variant) { return describe(query, engine, variant); };
+    const auto offer_of = [&](const PrimitiveDesc& desc) {
+      return Offer{.cost_ns = cost_ns(query, serial_ns(query, desc), threads_of(query)),
+                   .inputs = {from_onednn(desc.src_desc(0), query.input(0)),
+                              from_onednn(desc.diff_dst_desc(0), query.input(1))},
+                   .outputs = {Desc::plain(query.output())}};
+    };
+    offer_or_decline(query, variant_offers(desc_of, offer_of));
   }
 
   WeightGradient(const Signature& call, const dnnl::engine& engine)

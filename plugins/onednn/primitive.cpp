@@ -98,6 +98,27 @@ bool is_named(const PrimitiveDesc& desc, std::string_view part) {
 
 bool is_tuned(const PrimitiveDesc& desc) { return desc && !is_named(desc, "ref"); }
 
+std::vector<Offer> variant_offers(const std::function<PrimitiveDesc(Variant)>& desc_of,
+                                  const std::function<Offer(const PrimitiveDesc&)>& offer_of) {
+  const auto is_known = [](const std::optional<Desc>& layout) { return layout.has_value(); };
+  std::vector<Offer> offers;
+  for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
+    const PrimitiveDesc desc = desc_of(variant);
+    if (!is_tuned(desc)) continue;
+    Offer offer = offer_of(desc);
+    offer.variant = variant;
+    if (std::all_of(offer.inputs.begin(), offer.inputs.end(), is_known) && offer.outputs[0]) {
+      offers.push_back(std::move(offer));
+    }
+  }
+  return offers;
+}
+
+void offer_or_decline(Query& query, const std::vector<Offer>& offers) {
+  for (const Offer& offer : offers) query.offer(offer);
+  if (offers.empty()) query.decline("oneDNN has no tuned ", query.op(), " for it");
+}
+
 int threads_for(const Signature& call, double serial_ns) {
   return std::min(common::threads_for(call.machine(), serial_ns), common::openmp_threads(call));
 }

@@ -1,6 +1,8 @@
 // What the kernels of this plugin share: each one is a oneDNN primitive.
 #pragma once
 
+#include <functional>
+
 #include "onednn/memory.hpp"
 #include "opdock/cpp/registrar.hpp"
 
@@ -39,6 +41,11 @@ std::array<std::optional<MemoryDesc>, 2> activations_of(const Signature& call, V
 // slower than the rest.
 bool is_tuned(const PrimitiveDesc& desc);
 bool is_named(const PrimitiveDesc& desc, std::string_view part);
+
+// An offer for each variant that has a tuned primitive, in layouts that a Desc can describe.
+std::vector<Offer> variant_offers(const std::function<PrimitiveDesc(Variant)>& desc_of,
+                                  const std::function<Offer(const PrimitiveDesc&)>& offer_of);
+void offer_or_decline(Query& query, const std::vector<Offer>& offers);
 
 // How many threads to give work of about `serial_ns`. A primitive is described and run with them.
 int threads_for(const Signature& call, double serial_ns);
@@ -98,10 +105,7 @@ Product matmul_product();
 class ProductKernel : public Primitive {
  public:
   static void query(Query& query, const dnnl::engine& engine, const Product& product) {
-    if (!accept_operands(query)) return;
-    const std::vector<Offer> offers = product.offers(query, engine, {});
-    for (const Offer& offer : offers) query.offer(offer);
-    if (offers.empty()) query.decline("oneDNN has no tuned ", query.op(), " for it");
+    if (accept_operands(query)) offer_or_decline(query, product.offers(query, engine, {}));
   }
 
   ProductKernel(const Signature& call, const dnnl::engine& engine, const Product& product)

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "opdock/cpp/kernel.hpp"
+#include "simd/cache_line.hpp"
 #include "simd/engine/nest.hpp"
 
 namespace opdock::simd {
-
-inline constexpr int64_t kCacheLine = 64;
 
 // A fraction of some work. Equal shares of nests with the same outer loops touch the same memory.
 struct Share {

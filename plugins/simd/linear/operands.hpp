@@ -3,13 +3,13 @@
 
 #include "common/window.hpp"
 #include "opdock/cpp/kernel.hpp"
+#include "simd/cache_line.hpp"
 #include "simd/linear/grid.hpp"
 
 namespace opdock::simd::linear {
 
 // Packed weights hold this many filters together, whatever the width of the CPU's vectors.
 inline constexpr int kPackedFilters = 16;
-inline constexpr int64_t kCacheLine = 64;
 inline constexpr int kNoAxis = -1;
 
 // Costs are counted in the cycles of a core that multiplies and adds 16 float32 pairs in each.

@@ -17,7 +17,7 @@ constexpr int64_t kBlockColumns = 384;
 // With fewer, a pair would wait too long for the last.
 constexpr int64_t kLeastPanelsOfPair = 12;
 constexpr int kMostTeams = 256;
-constexpr int64_t kLineFloats = linear::kCacheLine / sizeof(float);
+constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 
 Tail tail_of(const Signature& call, Ints shape) {
   return {call.op() == "matmul" ? "" : call.string("steps"), call, 2, Rows(shape)};
