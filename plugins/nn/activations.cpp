@@ -1,6 +1,7 @@
 // Activations, and dropout.
 #include "nn/layer.hpp"
 #include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/numeric.hpp"
 
 namespace opdock::nn {
 namespace {
@@ -23,7 +24,7 @@ Tensor silu(const Tensor& x) { return sigmoid(x) * x; }
 Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) / 6; }
 Tensor hard_swish(const Tensor& x) { return hard_sigmoid(x) * x; }
 // In this form, nothing overflows. Unlike relu, maximum has the slope 1/2 at 0 that it needs.
-Tensor softplus(const Tensor& x) { return log(exp(-abs(x)) + 1) + maximum(x, 0); }
+Tensor softplus(const Tensor& x) { return log1p(exp(-abs(x))) + maximum(x, 0); }
 Tensor mish(const Tensor& x) { return tanh(softplus(x)) * x; }
 
 Block gelu(const Options& options) {
@@ -42,7 +43,7 @@ Block leaky_relu(const Options& options) {
 Block elu(const Options& options) {
   return composed(options, [alpha = options.real("alpha", 1)](const Tensor& x) {
     // At 0, minimum and maximum each give half of the gradient.
-    return (exp(minimum(x, 0)) - 1) * alpha + maximum(x, 0);
+    return expm1(minimum(x, 0)) * alpha + maximum(x, 0);
   });
 }
 

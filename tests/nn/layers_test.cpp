@@ -140,6 +140,16 @@ TEST_P(Layer, BatchNormWithoutMomentumAveragesAllBatches) {
   EXPECT_EQ(values(norm.parameter("running_var")), Numbers{5});
 }
 
+// A softplus often makes a scale, whose logarithm must be finite.
+TEST_P(Layer, ActivationsKeepTheDigitsOfSmallResults) {
+  const auto at = [&](const Block& layer, double x) {
+    return values(run(layer, from_values({x}, 1)))[0];
+  };
+  EXPECT_NEAR(at(nn::softplus(), -30) / std::exp(-30), 1, 1e-6);
+  EXPECT_NEAR(at(nn::mish(), -30) / std::exp(-30), -30, 30e-6);
+  EXPECT_NEAR(at(nn::elu(), -0x1p-30) / 0x1p-30, -1, 1e-6);
+}
+
 TEST_P(Layer, ActivationsFollowTheirFormulas) {
   const Numbers points{-200, -7, -3, -1, -0.25, 0, 0.5, 2, 6.5, 200};
   const auto follows = [&](const Block& layer, double (*formula)(double)) {

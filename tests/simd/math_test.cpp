@@ -65,7 +65,9 @@ template <class T>
 TEST_P(Math, FunctionsAreWithinAFewUlpsEverywhere) {
   const std::vector<std::tuple<const char*, long double (*)(long double), int>> functions{
       {"exp", expl, 2},
+      {"expm1", expm1l, 4},
       {"log", logl, 4},
+      {"log1p", log1pl, 4},
       {"tanh", tanhl, 4},
       {"erf", erfl, 4},
       {"sin", sinl, 4},

@@ -15,10 +15,10 @@ void check_status(int status, const char* doing);
 
 // clang-format off
 enum class MapOp {
-  kCast, kNegative, kAbs, kSign, kRelu, kFloor, kCeil, kRound, kSqrt, kExp, kLog, kTanh, kSigmoid,
-  kErf, kSin, kCos, kIsNan, kNot, kAdd, kSubtract, kMultiply, kDivide, kFloorDivide, kRemainder,
-  kPow, kMaximum, kMinimum, kPrelu, kGate, kEqual, kNotEqual, kLess, kLessEqual, kGreater,
-  kGreaterEqual, kAnd, kOr, kXor, kWhere,
+  kCast, kNegative, kAbs, kSign, kRelu, kFloor, kCeil, kRound, kSqrt, kExp, kExpm1, kLog, kLog1p,
+  kTanh, kSigmoid, kErf, kSin, kCos, kIsNan, kNot, kAdd, kSubtract, kMultiply, kDivide,
+  kFloorDivide, kRemainder, kPow, kMaximum, kMinimum, kPrelu, kGate, kEqual, kNotEqual, kLess,
+  kLessEqual, kGreater, kGreaterEqual, kAnd, kOr, kXor, kWhere,
 };
 // clang-format on
 

@@ -61,7 +61,9 @@ __device__ __noinline__ T evaluate(MapOp op, T a, T b) {
     return divide_down(a, b, op == MapOp::kRemainder);
   }
   if constexpr (kIsReal<T>) {
+    if (op == MapOp::kExpm1) return std::expm1(a);
     if (op == MapOp::kLog) return std::log(a);
+    if (op == MapOp::kLog1p) return std::log1p(a);
     if (op == MapOp::kErf) return std::erf(a);
     if (op == MapOp::kSin) return std::sin(a);
     if (op == MapOp::kCos) return std::cos(a);

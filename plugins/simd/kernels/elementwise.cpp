@@ -22,7 +22,8 @@ void for_each_function(const Visit& visit) {
   add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "gate"});
   add(kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
   add(kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "where", "cast"});
-  add(kPolynomial, {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos", "gelu"});
+  add(kPolynomial,
+      {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "gelu"});
   add(kScalar, {"floor_divide", "remainder", "pow"});
 }
 
@@ -114,7 +115,7 @@ void add_elementwise_kernels(Registrar& registrar) {
                          "bitwise_left_shift", "bitwise_right_shift"}) {
     registrar.add_kernel<Elementwise>(op, "map", kCheap);
   }
-  for (const char* op : {"expm1", "log1p", "log2", "log10", "atan2"}) {
+  for (const char* op : {"log2", "log10", "atan2"}) {
     registrar.add_kernel<Elementwise>(op, "map", kScalar);
   }
 }

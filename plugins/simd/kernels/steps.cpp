@@ -12,9 +12,9 @@ std::string_view step_name(const Signature& call) {
 }
 
 size_t arity_of(std::string_view step) {
-  constexpr std::array kUnary{"negative", "abs",  "sign", "relu", "floor",    "ceil",
-                              "round",    "sqrt", "exp",  "log",  "tanh",     "sigmoid",
-                              "erf",      "sin",  "cos",  "gelu", "gelu_tanh"};
+  constexpr std::array kUnary{"negative", "abs", "sign",  "relu", "floor",    "ceil", "round",
+                              "sqrt",     "exp", "expm1", "log",  "log1p",    "tanh", "sigmoid",
+                              "erf",      "sin", "cos",   "gelu", "gelu_tanh"};
   constexpr std::array kBinary{"add",     "subtract", "multiply", "divide", "maximum",
                                "minimum", "prelu",    "pow",      "gate"};
   if (step == "where") return 3;

@@ -22,14 +22,18 @@ HWY_INLINE Vec<T> at_most(Vec<T> x, T high) {
   return hn::IfThenElse(hn::Lt(x, splat(high)), x, splat(high));
 }
 
+// Just past where exp overflows.
+template <class T>
+constexpr T kHighestExponent = sizeof(T) == 4 ? 89 : 710;
+
 template <class T>
 HWY_INLINE Vec<T> exp(Vec<T> x) {
-  // Just past where the result overflows, and where it rounds to zero.
-  constexpr T kHigh = sizeof(T) == 4 ? 89 : 710;
+  // Just past where the result rounds to zero.
   constexpr T kLow = sizeof(T) == 4 ? -104 : -746;
   // Arithmetic that underflows is slow, and masked scores in a softmax would all cause it.
   const Mask<T> vanishes = hn::Lt(x, splat(kLow));
-  const Vec<T> result = hn::Exp(Tag<T>(), at_most(hn::IfThenZeroElse(vanishes, x), kHigh));
+  const Vec<T> result =
+      hn::Exp(Tag<T>(), at_most(hn::IfThenZeroElse(vanishes, x), kHighestExponent<T>));
   return hn::IfThenElse(is_nan<T>(x), x, hn::IfThenZeroElse(vanishes, result));
 }
 
@@ -42,6 +46,22 @@ HWY_INLINE Vec<T> log(Vec<T> x) {
                                         hn::IfThenElse(positive, x, splat(Limits::quiet_NaN())));
   return hn::IfThenElse(ordinary, hn::Log(Tag<T>(), hn::IfThenElse(ordinary, x, splat<T>(1))),
                         outside);
+}
+
+template <class T>
+HWY_INLINE Vec<T> expm1(Vec<T> x) {
+  constexpr T kSaturated = -40;
+  const Vec<T> inside = hn::Max(at_most(x, kHighestExponent<T>), splat(kSaturated));
+  return hn::IfThenElse(is_nan<T>(x), x, hn::CopySign(hn::Expm1(Tag<T>(), inside), x));
+}
+
+// log(1 + x), scaled by how much of x the sum has kept.
+template <class T>
+HWY_INLINE Vec<T> log1p(Vec<T> x) {
+  const Vec<T> sum = hn::Add(x, splat<T>(1));
+  const Vec<T> kept = hn::Sub(sum, splat<T>(1));
+  const Vec<T> scale = hn::IfThenElse(hn::Eq(kept, x), splat<T>(1), hn::Div(x, kept));
+  return hn::IfThenElse(hn::Eq(kept, splat<T>(0)), x, hn::Mul(log<T>(sum), scale));
 }
 
 template <class T>

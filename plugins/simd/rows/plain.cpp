@@ -32,8 +32,6 @@ RowFunction row(Function /*function*/) {
 
 template <std::floating_point T>
 RowFunction find(std::string_view op) {
-  if (op == "expm1") return row<T, 1>([](T x, T) { return std::expm1(x); });
-  if (op == "log1p") return row<T, 1>([](T x, T) { return std::log1p(x); });
   if (op == "log2") return row<T, 1>([](T x, T) { return std::log2(x); });
   if (op == "log10") return row<T, 1>([](T x, T) { return std::log10(x); });
   if (op == "atan2") return row<T, 2>([](T a, T b) { return std::atan2(a, b); });

@@ -32,6 +32,8 @@ template <class T>
 RowFunction find(std::string_view op) {
   if (op == "exp") return Mapped<exp<T>, T>::run;
   if (op == "log") return Mapped<log<T>, T>::run;
+  if (op == "expm1") return Mapped<expm1<T>, T>::run;
+  if (op == "log1p") return Mapped<log1p<T>, T>::run;
   if (op == "tanh") return Mapped<tanh<T>, T>::run;
   if (op == "sigmoid") return Mapped<sigmoid<T>, T>::run;
   if (op == "erf") return Mapped<erf<T>, T>::run;
