@@ -32,6 +32,7 @@ std::vector<Graph> heads() {
           {"matmul", {13, 19}, {19, 21}},
           {"matmul_few_rows", {3, 19}, {19, 21}},
           {"matmul_batched", {2, 16, 32}, {32, 48}},
+          {"matmul_wide", {13, 19}, {19, 83}},  // more than four vectors of 512 bits
           {"map", {2, 19, 3, 5}},
           {"map_matrix", {7, 33}}};
 }
