@@ -54,14 +54,17 @@ class Search {
       : context_(context),
         graph_(graph),
         width_(looks_ahead ? kBeamWidth : 1),
+        foresees_placing_(looks_ahead &&
+                          context.dispatcher().policy().runs(registry::Pass::kPlaceConcats)),
         options_(context.dispatcher()),
-        remaining_uses_(graph.uses()),
+        producers_(graph.producers()),
+        uses_(graph.uses()),
+        remaining_uses_(uses_),
         appends_(graph.nodes.size(), kNone) {}
 
   // A concat may append if its first operand is a view of an argument that an earlier concat made,
   // and the caller gets a view of its result.
   void find_appends(Inputs arguments, Guard& guard) {
-    const std::vector<int> producers = graph_.producers();
     std::vector<EdgeId> base(graph_.edges.size());
     std::iota(base.begin(), base.end(), 0);
     for (const Node& node : graph_.nodes) {
@@ -70,7 +73,7 @@ class Search {
       }
     }
     for (const EdgeId result : graph_.results) {
-      const int index = producers[base[result]];
+      const int index = producers_[base[result]];
       if (index == kNone || graph_.nodes[index].op != context_.runtime().ops().concat) continue;
       const Edge& first = graph_.edges[base[graph_.nodes[index].inputs[0]]];
       if (first.source != Edge::Source::kArgument || size_t(first.index) >= guard.leaf_count())
@@ -132,6 +135,40 @@ class Search {
     return planned_room(first, axis, result.extent(axis));
   }
 
+  // Whether place_concats is likely to have `edge` written straight into `window`.
+  bool lies_in(EdgeId edge, const Descriptor& desc, const Descriptor& window) const {
+    if (producers_[edge] == kNone) return false;
+    const auto& producer = *graph_.nodes[producers_[edge]].op;
+    if (producer.has_flag(OD_OP_VIEW)) return false;
+    return window.equals(desc) || (uses_[edge] == 1 && !producer.has_flag(OD_OP_MOVES_DATA) &&
+                                   desc.is_dense(window.layout()));
+  }
+
+  // The fraction of a concat's result that would still be copied.
+  double copied_share(const Node& concat, std::span<const Descriptor* const> inputs,
+                      const Room& result) const {
+    const int axis = result.axis;
+    if (result.whole->is_opaque() || result.whole->is_empty()) return 1;
+    int64_t start = 0;
+    int64_t copied = 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const int64_t extent = inputs[i]->extent(axis);
+      if (start % result.whole->block(axis) != 0) return 1;
+      if (!lies_in(concat.inputs[i], *inputs[i], *window_desc(result, extent))) copied += extent;
+      start += extent;
+    }
+    return static_cast<double>(copied) / static_cast<double>(start);
+  }
+
+  // A concat costs only what placing it leaves to do, which depends on the layout.
+  void discount_concat(const Node& concat, NodeCall& call, std::vector<Option>& options) const {
+    const auto axis = static_cast<int>(canonical(call.infer(context_), "axis").as.integer);
+    for (Option& option : options) {
+      const double copied = copied_share(concat, call.get().inputs, {axis, option.results[0]});
+      option.cost_ns -= (1 - copied) * option.kernel_ns;
+    }
+  }
+
   void extend(const Partial& partial, size_t index, std::vector<Partial>& next) {
     const Node& node = graph_.nodes[index];
     NodeCall call(graph_, node);
@@ -149,6 +186,9 @@ class Search {
     } else {
       options =
           node.op->has_flag(OD_OP_VIEW) ? view_options(node, call, 0) : options_.of(call.get());
+    }
+    if (foresees_placing_ && node.op == context_.runtime().ops().concat && !room) {
+      discount_concat(node, call, options);
     }
     for (Option& option : options) {
       Partial longer{partial.cost_ns + option.cost_ns, partial.open,
@@ -188,7 +228,10 @@ class Search {
   Context& context_;
   Graph& graph_;
   size_t width_;
+  bool foresees_placing_;
   OptionCache options_;
+  std::vector<int> producers_;
+  std::vector<int> uses_;
   std::vector<int> remaining_uses_;
   std::vector<int> appends_;  // for each node, the axis along which its first operand has room
   std::vector<Choice> choices_;

@@ -114,6 +114,20 @@ double serial_ns(const Signature& call, const Sweep& sweep) {
                   common::traffic_ns(call.machine(), 2.0 * call.output().bytes()));
 }
 
+// A pool writes whole vectors of channels, so it can turn channels-last into blocks for nothing. A
+// plan may want that, since concats onto blocks need no copy. Alone, a call keeps its layout.
+void offer_blocks(Query& query, const DescView& x, Offer offer) {
+  constexpr double kReluctance = 1.01;
+  const DescView y = query.output();
+  const int lanes = lanes_of(y.dtype());
+  if (y.has_layout() || x.is_blocked() || x.stride(1) != 1 || y.extent(1) % lanes != 0) return;
+  const Desc blocked = Desc::dense(y, Layout::channel_blocked(y.rank(), lanes));
+  if (blocked.is_dense(x.layout())) return;
+  offer.outputs = {blocked};
+  offer.cost_ns *= kReluctance;
+  query.offer(offer);
+}
+
 }  // namespace
 
 void Channelwise::query(Query& query) {
@@ -135,6 +149,7 @@ void Channelwise::query(Query& query) {
   const Sweep sweep = sweep_of(query, x, weights ? Weights(weights->get()) : std::nullopt, y);
   offer.cost_ns = common::threaded_ns(query.machine(), serial_ns(query, sweep));
   query.offer(offer);
+  if (!weights) offer_blocks(query, x, std::move(offer));
 }
 
 Channelwise::Channelwise(const Signature& call)
