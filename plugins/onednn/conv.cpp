@@ -51,6 +51,14 @@ bool has_planes(const Signature& call) {
   return x.is_plain() && x.stride(1) > 1 && call.output().extent(1) > 1;
 }
 
+// With AVX-512, oneDNN 3 takes plain activations by reordering them inside the primitive.
+double hidden_reorders_ns(const Signature& call, const PrimitiveDesc& desc) {
+  if (!is_named(desc, "ncsp") || is_named(desc, "matmul")) return 0;
+  constexpr double kTransposeNsPerElement = 0.5;
+  return kTransposeNsPerElement *
+         static_cast<double>(call.input(0).elements() + call.output().elements());
+}
+
 double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
   const od_machine& machine = call.machine();
   const double padding = static_cast<double>(desc.weights_desc(0).get_size()) /
@@ -71,7 +79,8 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
   constexpr double kGeneratingNs = 30e6 / 500;
   const double slowdown = common::slowdown_in_batches(machine, call.input(1), call.output());
   return kSetUpNs + slowdown * common::compute_ns(machine, flops_of(call) * padding, efficiency) +
-         traffic_ns(machine, desc) + (by_products ? unfolding_ns(call) + kGeneratingNs : 0);
+         traffic_ns(machine, desc) + hidden_reorders_ns(call, desc) +
+         (by_products ? unfolding_ns(call) + kGeneratingNs : 0);
 }
 
 std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
