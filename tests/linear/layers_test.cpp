@@ -145,8 +145,7 @@ TEST_P(Layers, PanelsKeepNaNWhereItBelongsAndOutOfThePadding) {
 TEST_P(Layers, TakeADenseBlockWithoutCopyingItsFeatures) {
   Session session("[plugins]\ndisable = ['onednn']");
   const auto weights = [](const Shape& shape) { return random(shape, shape[1]) * 0.1; };
-  const auto dense_block = [&](const Tensor& image) {
-    Tensor x = max_pool(image, {2});
+  const auto dense_block = [&](Tensor x) {
     for (int layer = 0; layer < 2; ++layer) {
       const int64_t channels = x.extent(1);
       const auto factor = [&](int seed) { return random({channels, 1, 1}, seed); };
@@ -156,16 +155,19 @@ TEST_P(Layers, TakeADenseBlockWithoutCopyingItsFeatures) {
     }
     return x;
   };
-  const Block net = hybrid(dense_block);
-  // Channels-last features would be copied, so the plan must leave that layout.
-  for (const char* layout : {"nChw16c", "nhwc"}) {
-    SCOPED_TRACE(layout);
-    const Tensor x = random({1, 32, 48, 48}, 1).to_layout(layout);
-    EXPECT_TRUE(close(net(x).tensor(), dense_block(x), 1e-5));
+  const auto check = [&](const std::string& first, const Tensor& x, const auto& forward) {
+    const Block net = hybrid(forward);
+    EXPECT_TRUE(close(net(x).tensor(), forward(x), 1e-5)) << first;
     session.mark();
-    EXPECT_EQ(kernels_of(net, x), "max_pool simd.conv simd.conv concat simd.conv simd.conv concat");
-    EXPECT_EQ(session.counted("bytes_copied"), 0);
-  }
+    EXPECT_EQ(kernels_of(net, x), first + " simd.conv simd.conv concat simd.conv simd.conv concat");
+    EXPECT_EQ(session.counted("bytes_copied"), 0) << first;
+  };
+  check("conv", random({1, 32, 24, 24}, 1).to_layout("nChw16c"), [&](const Tensor& image) {
+    return dense_block(conv(image, weights({32, 32, 1, 1})));
+  });
+  // Channels-last features would be copied, so the pool must leave that layout.
+  check("max_pool", random({1, 32, 48, 48}, 1).to_layout("nhwc"),
+        [&](const Tensor& image) { return dense_block(max_pool(image, 2)); });
 }
 
 INSTANTIATE_TEST_SUITE_P(, Layers, ::testing::ValuesIn(vector_targets()), [](const auto& target) {
