@@ -21,7 +21,7 @@ struct Outcome {
   std::string err;
 };
 
-// With an empty environment.
+// With no environment but the sanitizer's options.
 Outcome execute(const std::string& program, const Names& arguments);
 std::string contents_of(const std::string& path);
 // Sorted; empty if there is no such folder.
