@@ -13,7 +13,8 @@ opdock_add_plugin(simd plugin.cpp
   rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/philox.cpp rows/tile_copy.cpp
   rows/plain.cpp rows/transcendental.cpp)
 target_link_libraries(opdock_simd PRIVATE hwy::hwy)
-# That leaves AVX-512, AVX2 and the baseline; on Arm, NEON.
+# That leaves AVX-512, AVX2 and the baseline; on Arm, NEON. SSSE3 and SSE4 would each be one more
+# copy of every kernel, and the kernels keep vectors in arrays, which sizeless SVE types forbid.
 target_compile_definitions(opdock_simd PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # Otherwise a loop that chooses between floats is not vectorized.
