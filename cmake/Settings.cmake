@@ -55,12 +55,11 @@ if(OPDOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 # For sources that are off the path of a call. This halves their code. Otherwise g++ would also make
-# private variants of inline functions for each source, which the linker cannot merge. Optimizing them
-# together, at the link, saves another twelfth of the library.
+# private variants of inline functions for each source, which the linker cannot merge.
 function(opdock_optimize_for_size)
   set(options -Os)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    list(APPEND options -fno-ipa-sra -fno-ipa-cp -flto=auto)
+    list(APPEND options -fno-ipa-sra -fno-ipa-cp)
   endif()
   if(CMAKE_BUILD_TYPE MATCHES "^Rel")
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${options})

@@ -108,6 +108,15 @@ class Context : public od_context {
     if (bytes > kMostBriefBytes) announce_long_work();
   }
 
+  // Throws OD_CANCELLED if the host wants that; see od_context_cancel_when.
+  void stop_if_cancelled() const {
+    if (is_cancelled != nullptr && is_cancelled(cancel_state) != 0) [[unlikely]] {
+      fail(OD_CANCELLED, "the call was cancelled");
+    }
+  }
+
+  int32_t (*is_cancelled)(void* state) = nullptr;
+  void* cancel_state = nullptr;
   void (*long_work_notice)(void* state) = nullptr;
   void* long_work_state = nullptr;
   void (*observer)(void* state, const od_value* record) = nullptr;

@@ -40,7 +40,8 @@ od_plugin_def Plugin::read_definition(const od_plugin_def* foreign) {
       definition.min_abi_version != 0 ? definition.min_abi_version : definition.abi_version;
   demand(needed <= OD_ABI_VERSION, "it needs ABI version ", needed,
          ", but this runtime has version ", OD_ABI_VERSION);
-  check_flags(definition.flags, OD_PLUGIN_FALLBACK, "the plugin's definition");
+  check_flags(definition.flags, OD_PLUGIN_FALLBACK | OD_PLUGIN_LOOSE_NUMERICS,
+              "the plugin's definition");
   demand(is_simple_name(or_empty(definition.name)), "its name \"", or_empty(definition.name),
          "\" must be lowercase letters, digits, '_' and '-'");
   demand(all_set(definition.create), "it has no create function");

@@ -58,7 +58,7 @@ OD_FUNCTION(od_error*, runtime_device, (od_runtime* runtime, const char* name,
                                         const od_device** device))
 OD_FUNCTION(od_error*, runtime_extension, (od_runtime* runtime, const char* name, uint32_t version,
                                            const void** table))
-/* Gives cached memory back to the system. */
+/* Gives cached memory back to the system, and forgets the kernels that eager calls prepared. */
 OD_FUNCTION(void, runtime_trim, (od_runtime* runtime))
 
 /* Contexts: what one thread needs to make calls. Releasing one waits for its queues. */
@@ -385,5 +385,20 @@ OD_FUNCTION(void, query_decline, (od_query* query, const char* reason))
 
 /* For a fuser. The claim is copied; a mistake here fails the call. */
 OD_FUNCTION(void, claims_add, (od_claims* claims, const od_claim* claim))
+
+/* Since ABI 2. */
+
+/* `is_cancelled` is asked between kernels, on the calling thread, so it should be quick. Once it gives
+ * other than 0, the call in hand fails with OD_CANCELLED. It must not use the runtime. Null stops
+ * this. */
+OD_FUNCTION(void, context_cancel_when, (od_context* context, int32_t (*is_cancelled)(void* state),
+                                        void* state))
+/* For a forward that does what a trace cannot repeat: this call, and later ones with its signature,
+ * run eagerly. `cause` completes "it runs eagerly because". Outside a trace it does nothing. */
+OD_FUNCTION(od_error*, context_abandon_trace, (od_context* context, const char* cause))
+/* A new block with the same forward, state and ports, and with the same parameters, modes and
+ * children, which can then be set apart. It has no hooks and is not hybridized. The definition's
+ * destroy is called when the last of the copies goes. */
+OD_FUNCTION(od_error*, block_copy, (od_block* block, od_block** copy))
 
 /* clang-format on */

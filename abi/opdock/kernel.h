@@ -25,6 +25,7 @@ typedef struct od_offer {
    * input as it is, and an output as required, or else plain. */
   const od_desc* const* inputs;
   const od_desc* const* outputs;
+  double prepare_ns; /* since ABI 2: what prepare takes; see od_signature.expected_runs */
 } od_offer;
 
 /* Runs tasks on several threads. A runtime has at most one. */
@@ -95,6 +96,10 @@ typedef struct od_kernel_def {
 
   /* Optional. Frees what prepare built. */
   void (*destroy)(void* prepared);
+
+  /* Optional, since ABI 2. About how much memory that holds; the caches of plans are bounded by it.
+   */
+  int64_t (*prepared_bytes)(const void* prepared);
 } od_kernel_def;
 
 #endif

@@ -34,6 +34,9 @@ typedef struct od_signature {
   const od_value* attributes; /* all of the schema's, in its order, defaults filled in */
   const od_machine* machine;
   int64_t variant; /* in prepare: that of the winning offer */
+  /* Since ABI 2, in a query: how many runs share the cost of preparing. It is 0 where that cost
+   * decides nothing, because the policy has chosen the backend. */
+  int64_t expected_runs;
 } od_signature;
 
 #define OD_ATTRIBUTE_REQUIRED 1U

@@ -9,6 +9,10 @@ typedef struct od_registrar od_registrar;
 
 /* Its kernels run only when no other accepts or the policy names it; the former is a fallback. */
 #define OD_PLUGIN_FALLBACK 1U
+/* Since ABI 2. Its kernels depart from the rule for NaN and long sums. They run only when the
+ * policy names it or no other accepts, and `opdock check` reports the departures without failing
+ * them. */
+#define OD_PLUGIN_LOOSE_NUMERICS 2U
 
 typedef struct od_plugin_def {
   uint32_t struct_size;

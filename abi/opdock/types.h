@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raised whenever the ABI gains a function, a field, a dtype or a layout feature. */
-#define OD_ABI_VERSION 1
+#define OD_ABI_VERSION 2
 
 /* The version that a plugin is written for. Later headers leave this at 1, so compiling with them
  * neither brings the plugin calls that it does not understand nor shuts it out of older runtimes.
@@ -45,6 +45,7 @@ typedef int32_t od_code;
 #define OD_UNSUPPORTED 6 /* valid, but nothing that is loaded and allowed can do it */
 #define OD_BAD_FILE 7    /* a damaged model, policy or plugin */
 #define OD_FAILED 8      /* a kernel, device or callback failed */
+#define OD_CANCELLED 9   /* the host asked for that; see od_context_cancel_when */
 
 /* DLPack's DLDataType as one integer: code | bits << 8 | lanes << 16. */
 typedef uint32_t od_dtype;
@@ -60,7 +61,7 @@ typedef uint32_t od_dtype;
 #define OD_FLOAT32 0x12002U
 #define OD_FLOAT64 0x14002U
 #define OD_BFLOAT16 0x11004U
-#define OD_BOOL 0x10806U /* one byte: 0 or 1 */
+#define OD_BOOL 0x10806U /* one byte: kernels write 0 or 1, and read any other as 1 */
 
 /* The buffers of this device are addresses that the CPU can use. */
 #define OD_DEVICE_HOST 1U

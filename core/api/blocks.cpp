@@ -56,6 +56,17 @@ od_error* od_block_load(od_context* context, const char* path, const od_value* o
   });
 }
 
+od_error* od_block_copy(od_block* block, od_block** copy) {
+  return guarded([&] {
+    od_block*& slot = result_slot(copy);
+    slot = make_ref<Block>(&unwrap(block)).detach();
+  });
+}
+
+od_error* od_context_abandon_trace(od_context* context, const char* cause) {
+  return guarded([&] { stop_tracing(unwrap(context), given(cause, "the cause")); });
+}
+
 void od_block_retain(od_block* block) {
   if (block != nullptr) intrusive_ptr_add_ref(static_cast<Block*>(block));
 }

@@ -121,6 +121,14 @@ int32_t od_context_is_tracing(const od_context* context) {
   return context != nullptr && static_cast<const Context*>(context)->trace != nullptr ? 1 : 0;
 }
 
+void od_context_cancel_when(od_context* context, int32_t (*is_cancelled)(void* state),
+                            void* state) {
+  if (auto* own = static_cast<Context*>(context)) {
+    own->is_cancelled = is_cancelled;
+    own->cancel_state = state;
+  }
+}
+
 void od_context_on_long_work(od_context* context, void (*notice)(void* state), void* state) {
   if (auto* own = static_cast<Context*>(context)) {
     own->long_work_notice = notice;

@@ -12,19 +12,49 @@
 
 namespace opdock::core {
 
+struct Block::StateOwner {
+  StateOwner() = default;
+  StateOwner(const StateOwner&) = delete;
+  StateOwner& operator=(const StateOwner&) = delete;
+  ~StateOwner() {
+    if (destroy != nullptr) destroy(state);
+  }
+
+  void* state = nullptr;
+  void (*destroy)(void* state) = nullptr;
+};
+
 Block::Block(Runtime& runtime, const od_block_def& definition)
     : runtime_(&runtime),
       definition_(definition),
+      state_owner_(std::make_shared<StateOwner>()),
       type_(definition.type != nullptr ? definition.type : "Block"),
       inputs_(given(definition.inputs, definition.input_count, "the block's inputs")),
       outputs_(given(definition.outputs, definition.output_count, "the block's outputs")),
       hybrid_(std::make_unique<Hybrid>(*this)) {
   given(definition.forward, "the block's forward");
+  // Only now, because after an error the state stays the caller's.
+  state_owner_->state = definition.state;
+  state_owner_->destroy = definition.destroy;
 }
 
-Block::~Block() {
-  if (definition_.destroy != nullptr) definition_.destroy(definition_.state);
+Block::Block(const Block* original)
+    : runtime_(original->runtime_),
+      definition_(original->definition_),
+      state_owner_(original->state_owner_),
+      type_(original->type_),
+      inputs_(original->inputs_),
+      outputs_(original->outputs_),
+      hybrid_(std::make_unique<Hybrid>(*this)) {
+  const std::lock_guard lock(original->mutex_);
+  for (const auto& [name, tensor] : original->parameters_.entries()) parameters_.set(name, tensor);
+  for (const auto& [name, child] : original->children_.entries()) children_.set(name, child);
+  deferred_ = original->deferred_;
+  modes_ = original->modes_;
 }
+
+// The state goes before the parameters and children, which it may refer to.
+Block::~Block() { state_owner_.reset(); }
 
 inline od_value Block::run(const Invocation& call) {
   return hybridized_.load(std::memory_order_relaxed) ? hybrid_->call(call) : run_eagerly(call);

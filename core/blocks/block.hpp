@@ -27,6 +27,8 @@ struct Invocation {
 class Block : public od_block, public registry::Counted<Block> {
  public:
   Block(Runtime& runtime, const od_block_def& definition);
+  // See od_block_copy.
+  explicit Block(const Block* original);
   ~Block();
 
   // Gives an owned value. With `outputs`, its tensors are written there and it may be OD_NONE.
@@ -106,6 +108,9 @@ class Block : public od_block, public registry::Counted<Block> {
 
   RuntimeRef runtime_;
   od_block_def definition_;
+  // Copies share this, and the last one to go destroys the definition's state.
+  struct StateOwner;
+  std::shared_ptr<StateOwner> state_owner_;
   std::string type_;
   Ports inputs_;
   Ports outputs_;

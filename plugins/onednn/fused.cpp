@@ -32,7 +32,8 @@ class Inner {
             &output_,
             call.attributes().data(),
             &call.machine(),
-            call.variant()};
+            call.variant(),
+            call.expected_runs()};
     epilogue = {form.adds, activation_of(call.string("activation"))};
   }
   Inner(const Inner&) = delete;

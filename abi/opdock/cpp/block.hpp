@@ -97,6 +97,13 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
                                          outputs.data(), outputs.count()));
   }
 
+  // See od_block_copy.
+  Block copy() const {
+    Block block(table(), nullptr);
+    check(api(), api()->block_copy(get(), block.slot()));
+    return block;
+  }
+
   // See od_block_hybridize.
   void hybridize(bool active = true) const {
     check(api(), table()->block_hybridize(get(), active ? 1 : 0));
@@ -112,6 +119,11 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   }
   void set_parameter(const std::string& name, const Tensor& tensor) const {
     check(api(), table()->block_set_parameter(context_if_any(), get(), name.c_str(), tensor.get()));
+  }
+  // A parameter that is saved with the others, but never trained.
+  void register_buffer(const std::string& name, const Tensor& tensor) const {
+    set_parameter(name, tensor);
+    attach_grad(name, GradMode::kNever);
   }
   // See od_block_attach.
   void attach_grad(const std::string& name = "", GradMode mode = GradMode::kReplace) const {

@@ -1,6 +1,7 @@
 // The context that calls on this thread go through.
 #pragma once
 
+#include <atomic>
 #include <utility>
 
 #include "opdock/cpp/error.hpp"
@@ -58,6 +59,18 @@ class ContextScope {
   }
   bool recording() const { return api_->context_recording(context_) != 0; }
   bool is_tracing() const { return api_->context_is_tracing(context_) != 0; }
+  void abandon_trace(const std::string& cause) const {
+    check(api_, api_->context_abandon_trace(context_, cause.c_str()));
+  }
+
+  // Calls stop with OD_CANCELLED while `*flag` is set, which any thread may do. Null stops this.
+  void cancel_when(const std::atomic<bool>* flag) const {
+    const auto is_set = [](void* state) -> int32_t {
+      return static_cast<const std::atomic<bool>*>(state)->load(std::memory_order_relaxed) ? 1 : 0;
+    };
+    api_->context_cancel_when(context_, flag != nullptr ? +is_set : nullptr,
+                              const_cast<std::atomic<bool>*>(flag));
+  }
 
  private:
   static ContextScope*& innermost() {

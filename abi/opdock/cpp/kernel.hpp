@@ -5,6 +5,7 @@
 //     static void query(Query& query);        // decline, or make offers
 //     explicit Relu(const Signature& call);   // prepare; optional
 //     int64_t scratch_bytes() const;          // optional
+//     int64_t prepared_bytes() const;         // optional: the memory that this object holds
 //     void run(const Frame& frame) const;
 //   };
 //
@@ -25,6 +26,7 @@ struct Offer {
   int64_t variant = 0;
   std::vector<std::optional<Desc>> inputs{};
   std::vector<std::optional<Desc>> outputs{};
+  double prepare_ns = 0;
 };
 
 class Query : public Signature {
@@ -40,8 +42,8 @@ class Query : public Signature {
   void offer(const Offer& offer) {
     const auto inputs = lend(offer.inputs, input_count());
     const auto outputs = lend(offer.outputs, output_count());
-    const od_offer raw{sizeof(od_offer), offer.flags,   offer.cost_ns,
-                       offer.variant,    inputs.data(), outputs.data()};
+    const od_offer raw{sizeof(od_offer), offer.flags,    offer.cost_ns,   offer.variant,
+                       inputs.data(),    outputs.data(), offer.prepare_ns};
     api_->query_offer(query_, &raw);
   }
 

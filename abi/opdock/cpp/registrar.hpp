@@ -53,6 +53,11 @@ class Registrar {
     definition.prepare = Glue::prepare;
     definition.run = Glue::run;
     definition.destroy = Glue::destroy;
+    if constexpr (requires(const Kernel& kernel) { kernel.prepared_bytes(); }) {
+      definition.prepared_bytes = [](const void* prepared) -> int64_t {
+        return static_cast<const typename Glue::Prepared*>(prepared)->kernel.prepared_bytes();
+      };
+    }
     api_->register_kernel(raw_, &definition);
   }
 

@@ -17,6 +17,10 @@ class Signature {
   const od_machine& machine() const { return *raw_->machine; }
   int threads() const { return machine().threads; }
   int64_t variant() const { return raw_->variant; }
+  int64_t expected_runs() const {
+    return raw_->struct_size > offsetof(od_signature, expected_runs) ? raw_->expected_runs : 0;
+  }
+  const od_signature* get() const { return raw_; }
 
   std::span<const od_value> attributes() const {
     return {raw_->attributes, static_cast<size_t>(raw_->attribute_count)};
