@@ -123,6 +123,7 @@ void run_on_device(KernelFrame& frame, Inputs inputs) {
 }  // namespace
 
 void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
+  context.stop_if_cancelled();
   if (!plan.is_brief()) context.announce_long_work();
   const StackArray<od_operand> operands(inputs.size() + outputs.size());
   od_operand* next = &operands[0];
@@ -146,6 +147,7 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
 
 void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
                     void* scratch, void* queue) {
+  context.stop_if_cancelled();
   run({next_frame(context, plan, operands, scratch, queue), context, plan, {}, nullptr});
   count_run(context, plan);
 }
