@@ -71,6 +71,7 @@ set(other_sources
   graph/graph.cpp
   graph/lower.cpp
   graph/placement.cpp
+  graph/scales.cpp
   graph/trace.cpp
   graph/passes/choose_layouts.cpp
   graph/passes/claims.cpp

@@ -20,6 +20,16 @@ void Context::prepare_entry() {
   dispatcher_ = runtime_->dispatcher();
 }
 
+// A plan that holds much memory is left to the runtime's cache, which is bounded and can be
+// trimmed.
+const PlanRef& Context::fetch_plan(const Call& call, PlanRef& recent) {
+  constexpr int64_t kMostLightBytes = 16 << 10;
+  announce_long_work();
+  PlanRef plan = dispatcher_->plan(in_context(call));
+  PlanRef& place = plan->prepared_bytes > kMostLightBytes ? heavy_plan_ : recent;
+  return place = std::move(plan);
+}
+
 PlanRef Context::plan_if_any(const Call& call) {
   try {
     return plan(call);

@@ -54,19 +54,24 @@ class Context : public od_context {
     epoch_ = 0;
   }
 
+  // As the dispatcher is to see it.
+  Call in_context(Call call) const {
+    call.sizes_vary = sizes_vary;
+    return call;
+  }
+
   // The reference holds until the next lookup.
   const PlanRef& plan(const Call& call) {
-    const uint64_t hash = call.hash();
+    const uint64_t hash = call.hash_if(sizes_vary);
     PlanRef& recent = recent_plans_[hash % recent_plans_.size()];
     if (!recent || !recent->key.matches(call, hash)) [[unlikely]] {
-      announce_long_work();
-      recent = dispatcher_->plan(call);
+      return fetch_plan(call, recent);
     }
     return recent;
   }
   // Null unless it is among this context's own.
   [[gnu::always_inline]] const Plan* recent_plan(const Call& call) const {
-    const uint64_t hash = call.hash();
+    const uint64_t hash = call.hash_if(sizes_vary);
     const Plan* recent = recent_plans_[hash % recent_plans_.size()].get();
     return recent != nullptr && recent->key.matches(call, hash) ? recent : nullptr;
   }
@@ -124,6 +129,7 @@ class Context : public od_context {
   const char* label = nullptr;
   bool training = false;
   bool recording = false;
+  bool sizes_vary = false;  // within a block whose inputs say so
   uint64_t random_seed = 0;
   uint64_t random_counter = 0;
 
@@ -143,6 +149,7 @@ class Context : public od_context {
 
  private:
   void prepare_entry();
+  const PlanRef& fetch_plan(const Call& call, PlanRef& recent);
   StorageRef allocate_or_drain(const Device& device, int64_t bytes);
 
   struct Workspace {
@@ -159,6 +166,7 @@ class Context : public od_context {
   int depth_ = 0;
   std::shared_ptr<Dispatcher> dispatcher_;
   std::array<PlanRef, 512> recent_plans_;
+  PlanRef heavy_plan_;
   std::array<DescriptorRef, 64> recent_descriptors_;
   Workspace host_workspace_;
   std::unordered_map<const Device*, Workspace> device_workspaces_;

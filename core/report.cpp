@@ -42,6 +42,7 @@ Value describe_plugin(const registry::Listing& listing) {
       named("reason", listing.reason),
       named("summary", loaded ? plugin->summary : ""),
       named("fallback", loaded && plugin->is_fallback()),
+      named("loose_numerics", loaded && plugin->has_loose_numerics()),
       named("notes", loaded ? strings(plugin->notes) : Value::list()),
       named("kernels", loaded ? list_of(plugin->kernels, describe_kernel) : Value::list()),
       named("operators", names(&Plugin::operators)),

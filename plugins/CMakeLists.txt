@@ -11,7 +11,7 @@ if(OpenMP_CXX_FOUND AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   endif()
 endif()
 
-foreach(plugin IN ITEMS reference openmp simd onednn cuda nn onnx mpi)
+foreach(plugin IN ITEMS reference pool openmp simd onednn cuda nn onnx mpi)
   add_subdirectory(${plugin})
 endforeach()
 

@@ -24,12 +24,16 @@ struct Call {
   Descriptors outputs{};                   // the required layouts, or none
   uint64_t constant_weights = 0;           // bit i: converting input i is paid for only once
   Origin origin = Origin::kCaller;
+  bool sizes_vary = false;  // the next such call may well have other extents
 
-  [[gnu::always_inline]] uint64_t hash() const {
+  // Calls that differ only in `sizes_vary` differ in their hash.
+  [[gnu::always_inline]] uint64_t hash() const { return hash_if(sizes_vary); }
+
+  [[gnu::always_inline]] uint64_t hash_if(bool varies) const {
     uint64_t hash = reinterpret_cast<uintptr_t>(op);
     for (const Descriptor* input : inputs) hash = mix(hash, input->hash());
     for (const Descriptor* output : outputs) hash = mix(hash, output->hash());
-    return attributes.empty() ? hash : hash_attributes(attributes, hash);
+    return (attributes.empty() ? hash : hash_attributes(attributes, hash)) ^ (varies ? 1U : 0U);
   }
 
  private:

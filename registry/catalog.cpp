@@ -6,17 +6,17 @@ namespace opdock::registry {
 namespace {
 
 template <class Thing>
-const Thing& find_named(const std::vector<const Plugin*>& plugins,
-                        std::deque<Thing> Plugin::*things, std::string_view name,
-                        const char* what) {
+const Thing& find_named(const Catalog& catalog, std::deque<Thing> Plugin::*things,
+                        std::string_view name, const char* what) {
   std::vector<std::string> known;
-  for (const Plugin* plugin : plugins) {
+  for (const Plugin* plugin : catalog.plugins()) {
     for (const Thing& thing : plugin->*things) {
       if (thing.name == name) return thing;
       known.emplace_back(thing.name);
     }
   }
-  fail(OD_NOT_FOUND, "unknown ", what, " \"", name, '"', suggestion(name, known));
+  fail(OD_NOT_FOUND, "unknown ", what, " \"", name, '"', suggestion(name, known),
+       catalog.skipped_plugins());
 }
 
 }  // namespace
@@ -71,7 +71,8 @@ const Operator* Catalog::find_op(std::string_view name) const {
 const Operator& Catalog::op(std::string_view name) const {
   const Operator* op = find_op(name);
   if (op == nullptr)
-    fail(OD_NOT_FOUND, "unknown operator \"", name, '"', suggestion(name, op_names()));
+    fail(OD_NOT_FOUND, "unknown operator \"", name, '"', suggestion(name, op_names()),
+         skipped_plugins());
   return *op;
 }
 
@@ -94,18 +95,42 @@ const Device& Catalog::device(std::string_view name) const {
     if (name == device->name || name == device->space) return *device;
     known.emplace_back(device->name);
   }
-  fail(OD_NOT_FOUND, "unknown device \"", name, "\"; there are: ", listed(known));
+  // A plugin is usually named for its space, and says in a note why it has no device.
+  const std::string_view space = name.substr(0, name.find(':'));
+  std::string cause;
+  if (const Plugin* plugin = find_plugin(space)) {
+    for (const std::string& note : plugin->notes) cause += text("; ", space, " says: ", note);
+  } else if (std::ranges::count(listings_, space, &Listing::name) > 0) {
+    cause = text("; the plugin \"", space, "\" ", why_absent(space));
+  } else if (space != cpu().space) {
+    cause = text("; no plugin named \"", space, "\" was found", skipped_plugins());
+  }
+  fail(OD_NOT_FOUND, "unknown device \"", name, "\"; there are: ", listed(known), cause);
 }
 
 const od_thread_pool* Catalog::pool() const {
-  for (const Plugin* plugin : plugins_) {
-    if (!plugin->pools.empty()) return &plugin->pools.front();
+  for (const bool is_fallback : {false, true}) {
+    for (const Plugin* plugin : plugins_) {
+      if (!plugin->pools.empty() && plugin->is_fallback() == is_fallback) {
+        return &plugin->pools.front();
+      }
+    }
   }
   return nullptr;
 }
 
+std::string Catalog::skipped_plugins() const {
+  std::string words;
+  for (const Listing& listing : listings_) {
+    if (listing.plugin != nullptr || listing.disabled) continue;
+    if (find_plugin(listing.name) != nullptr) continue;  // a second copy
+    words += text("; the plugin \"", listing.name, "\" ", why_absent(listing.name));
+  }
+  return words;
+}
+
 const od_block_type_def& Catalog::block_type(std::string_view name) const {
-  return find_named(plugins_, &Plugin::block_types, name, "block type");
+  return find_named(*this, &Plugin::block_types, name, "block type");
 }
 
 const od_format_def& Catalog::format_for(std::string_view path) const {
@@ -117,11 +142,11 @@ const od_format_def& Catalog::format_for(std::string_view path) const {
     }
   }
   fail(OD_UNSUPPORTED, path, ": no loaded plugin knows such files",
-       known.empty() ? "" : "; they know " + listed(known));
+       known.empty() ? "" : "; they know " + listed(known), skipped_plugins());
 }
 
 const Extension& Catalog::extension(std::string_view name, uint32_t version) const {
-  const Extension& found = find_named(plugins_, &Plugin::extensions, name, "extension");
+  const Extension& found = find_named(*this, &Plugin::extensions, name, "extension");
   if (found.version < version) {
     fail(OD_NOT_FOUND, "extension \"", name, "\" has version ", found.version, ", not ", version);
   }

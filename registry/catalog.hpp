@@ -41,7 +41,10 @@ class Catalog {
   const std::vector<const Device*>& devices() const { return devices_; }
   const Device& device(std::string_view name) const;
 
+  // That of the first plugin that has one, a fallback's last; null if none has.
   const od_thread_pool* pool() const;
+  // "; the plugin "simd" was skipped (...)" for each, to end a message that they may explain.
+  std::string skipped_plugins() const;
   const od_block_type_def& block_type(std::string_view name) const;
   const od_format_def& format_for(std::string_view path) const;
   const Extension& extension(std::string_view name, uint32_t version) const;

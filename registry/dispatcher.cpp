@@ -6,13 +6,27 @@
 #include "registry/spelling.hpp"
 
 namespace opdock::registry {
+namespace {
+
+// Null if there is none.
+const od_thread_pool* pool_under(const Policy& policy, const Catalog& catalog) {
+  if (policy.pool.empty()) return catalog.pool();
+  const Plugin* plugin = catalog.find_plugin(policy.pool);
+  if (plugin == nullptr || plugin->pools.empty()) {
+    fail(OD_NOT_FOUND, policy.pool_where, ": the plugin \"", policy.pool, "\" ",
+         plugin == nullptr ? catalog.why_absent(policy.pool) : "has no thread pool");
+  }
+  return &plugin->pools.front();
+}
+
+}  // namespace
 
 Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings)
     : policy_(std::move(policy)),
       catalog_(std::move(catalog)),
       surroundings_(std::move(surroundings)) {
   const od_thread_pool* pool =
-      surroundings_.host_pool != nullptr ? surroundings_.host_pool : catalog_.pool();
+      surroundings_.host_pool != nullptr ? surroundings_.host_pool : pool_under(policy_, catalog_);
   pool_ = pool != nullptr ? *pool : serial_pool();
   const int asked = surroundings_.threads != 0 ? surroundings_.threads : policy_.threads;
   const int threads = asked != 0 && pool != nullptr ? asked : pool_.default_threads;
@@ -33,8 +47,8 @@ Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings
     }
   }
   if (asked > 1 && pool == nullptr) {
-    surroundings_.warn(
-        text(asked, " threads were asked for, but no plugin supplies a thread pool"));
+    surroundings_.warn(text(asked, " threads were asked for, but no plugin supplies a thread pool",
+                            catalog_.skipped_plugins()));
   }
 }
 

@@ -37,6 +37,7 @@ class Dispatcher {
 
   // Throws OD_UNSUPPORTED, with every kernel's reason, if nothing that is allowed can run the call.
   PlanRef plan(const Call& call);
+  void forget_plans() { cache_.clear(); }
 
   // Applies the policy's `reorder` to one that the core itself is about to make.
   void permit_reorder(const Operator& op, const Descriptor& operand, std::string_view why);

@@ -15,6 +15,9 @@ class LentSignature {
   LentSignature(const Operator& op, std::span<const od_value> attributes,
                 const od_machine& machine);
 
+  void expect_runs(int64_t runs) { raw_.expected_runs = runs; }
+  int64_t expected_runs() const { return raw_.expected_runs; }
+
   template <class Inputs, class Outputs>
   const od_signature* with(const Inputs& inputs, const Outputs& outputs, int64_t variant = 0) {
     descs_.clear();

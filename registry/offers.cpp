@@ -4,7 +4,10 @@ namespace opdock::registry {
 
 Answer::Answer(const od_api* api, const Kernel& kernel, LentSignature& signature,
                const DescriptorList& inputs, const DescriptorList& outputs)
-    : kernel_(kernel), inputs_(inputs), outputs_(outputs) {
+    : kernel_(kernel),
+      inputs_(inputs),
+      outputs_(outputs),
+      expected_runs_(signature.expected_runs()) {
   try {
     check(api, kernel.query(kernel.state, signature.with(inputs, outputs), this));
     throw_mistake();
@@ -20,9 +23,13 @@ void Answer::add_offer(const od_offer* foreign) {
   const od_offer offer = read_sized(foreign, "the offer");
   check_flags(offer.flags, OD_OFFER_REAL_TIME | OD_OFFER_IN_PLACE | OD_OFFER_ALL_IN_PLACE,
               "the offer");
-  if (!(offer.cost_ns >= 0)) fail(OD_FAILED, "the offer's cost is negative or NaN");
-  KernelOffer own{offer.cost_ns, offer.flags, offer.variant, layouts(offer.inputs, inputs_),
-                  layouts(offer.outputs, outputs_)};
+  if (!(offer.cost_ns >= 0 && offer.prepare_ns >= 0)) {
+    fail(OD_FAILED, "the offer's cost is negative or NaN");
+  }
+  const double share_ns =
+      expected_runs_ > 0 ? offer.prepare_ns / static_cast<double>(expected_runs_) : 0;
+  KernelOffer own{offer.cost_ns + share_ns, offer.flags, offer.variant,
+                  layouts(offer.inputs, inputs_), layouts(offer.outputs, outputs_)};
   offers.push_back(std::move(own));
 }
 

@@ -11,7 +11,7 @@ using DescriptorList = std::vector<DescriptorRef>;
 
 // With every default filled in.
 struct KernelOffer {
-  double cost_ns;
+  double cost_ns;  // with its share of preparing
   uint32_t flags;
   int64_t variant;
   DescriptorList inputs;
@@ -36,6 +36,7 @@ class Answer : public od_query, public Collector {
   const Kernel& kernel_;
   const DescriptorList& inputs_;
   const DescriptorList& outputs_;
+  int64_t expected_runs_;
 };
 
 // "backend/kernel"

@@ -50,6 +50,7 @@ struct Plan {
   std::vector<Route> before;           // one per input, or none at all
   std::vector<Route> after;            // one per output, or none at all
   std::shared_ptr<const void> prepared;
+  int64_t prepared_bytes = 0;  // what that holds, by the kernel's word
   int64_t scratch_bytes = 0;
   uint32_t flags = 0;  // the offer's
   bool is_fallback = false;

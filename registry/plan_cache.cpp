@@ -23,13 +23,24 @@ void PlanCache::insert(PlanRef plan) {
   const std::lock_guard lock(mutex_);
   index_.emplace(outside.front()->key.hash(), outside.begin());
   order_.splice(order_.begin(), outside);
-  if (order_.size() > kMaxCachedPlans) {
+  bytes_ += order_.front()->prepared_bytes;
+  // The newest stays however large it is, or a loop would prepare it on every call.
+  while (order_.size() > kMaxCachedPlans || (bytes_ > kMaxCachedPlanBytes && order_.size() > 1)) {
     const auto oldest = std::prev(order_.end());
     auto entry = index_.equal_range((*oldest)->key.hash()).first;
     while (entry->second != oldest) ++entry;
     index_.erase(entry);
+    bytes_ -= (*oldest)->prepared_bytes;
     outside.splice(outside.begin(), order_, oldest);
   }
+}
+
+void PlanCache::clear() {
+  Order outside;
+  const std::lock_guard lock(mutex_);
+  index_.clear();
+  outside.swap(order_);
+  bytes_ = 0;
 }
 
 }  // namespace opdock::registry

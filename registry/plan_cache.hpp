@@ -1,4 +1,5 @@
-// A bounded cache of plans, which drops the least recently used. Thread-safe.
+// A cache of plans, bounded in their number and in the bytes of their prepared kernels. It drops
+// the least recently used. Thread-safe.
 #pragma once
 
 #include <list>
@@ -13,6 +14,7 @@ class PlanCache {
  public:
   PlanRef find(const Call& call);
   void insert(PlanRef plan);
+  void clear();
 
  private:
   using Order = std::list<PlanRef>;
@@ -20,6 +22,7 @@ class PlanCache {
   std::mutex mutex_;
   Order order_;  // the most recent first
   std::unordered_multimap<uint64_t, Order::iterator> index_;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace opdock::registry

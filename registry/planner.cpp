@@ -1,10 +1,15 @@
 #include "registry/planner.hpp"
 
 #include "registry/candidate.hpp"
+#include "registry/limits.hpp"
 #include "registry/route.hpp"
 
 namespace opdock::registry {
 namespace {
+
+// How many runs share the cost of preparing a kernel for fixed sizes. It is a constant, because a
+// choice that followed from earlier calls would give other bits after a restart.
+constexpr int64_t kRunsOfFixedSizes = 100;
 
 class Planner {
  public:
@@ -103,16 +108,29 @@ class Planner {
     }
   }
 
+  // The preferred backends come first, each with a standing of its own.
+  size_t usual_standing() const { return policy_.prefer.size(); }
+  size_t fallback_standing() const { return usual_standing() + 1; }
+  size_t loose_standing() const { return usual_standing() + 2; }
+
   size_t standing_of(const Kernel& kernel) const {
     if (rule_ != nullptr) return 0;
-    const size_t rank =
-        std::ranges::find(policy_.prefer, kernel.plugin->name) - policy_.prefer.begin();
-    return rank + (rank == policy_.prefer.size() && kernel.plugin->is_fallback() ? 1 : 0);
+    const Plugin& plugin = *kernel.plugin;
+    const size_t rank = std::ranges::find(policy_.prefer, plugin.name) - policy_.prefer.begin();
+    return rank < usual_standing()       ? rank
+           : plugin.has_loose_numerics() ? loose_standing()
+           : plugin.is_fallback()        ? fallback_standing()
+                                         : usual_standing();
+  }
+
+  int64_t expected_runs(const Kernel& kernel) const {
+    if (rule_ != nullptr || standing_of(kernel) < usual_standing() || !counts_preparing_) return 0;
+    return call_.sizes_vary ? 1 : kRunsOfFixedSizes;
   }
 
   bool is_fallback(const Candidate& candidate, const Device* device) const {
     return rule_ == nullptr && call_.origin != Origin::kReadout &&
-           (candidate.standing > policy_.prefer.size() || device != home_);
+           (candidate.standing == fallback_standing() || device != home_);
   }
 
   Fitting fitting() const { return {plan_, rule_}; }
@@ -152,6 +170,7 @@ class Planner {
     }
     const DescriptorList inputs = fitting().inputs_for(*kernel.plugin, device);
     const DescriptorList outputs = fitting().outputs_for(*kernel.plugin, device);
+    signature_.expect_runs(expected_runs(kernel));
     Answer answer(dispatcher_.api(), kernel, signature_, inputs, outputs);
     if (answer.offers.empty()) return lose({}, "it declined: " + answer.reason);
     for (KernelOffer& offer : answer.offers) {
@@ -178,6 +197,7 @@ class Planner {
   // The best first.
   std::vector<Candidate> candidates_on(const Device* device) {
     std::vector<Candidate> candidates;
+    const size_t earlier_losers = plan_.losers.size();
     for (const Kernel* kernel : dispatcher_.catalog().kernels(op_.name)) {
       if (std::string_view(kernel->space) == device->space) ask(*kernel, device, candidates);
     }
@@ -185,6 +205,14 @@ class Planner {
     std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
       return std::tie(candidate.standing, candidate.cost_ns, candidate.kernel->plugin->name);
     });
+    // A kernel may have declined only because it would run just once. Any is better than a
+    // fallback.
+    if (call_.sizes_vary && counts_preparing_ && !candidates.empty() &&
+        candidates[0].standing > usual_standing()) {
+      counts_preparing_ = false;
+      plan_.losers.resize(earlier_losers);
+      return candidates_on(device);
+    }
     return candidates;
   }
 
@@ -201,8 +229,8 @@ class Planner {
 
   bool complete(Candidate& candidate) {
     try {
-      for (Route& route : candidate.before) complete_route(route, dispatcher_);
-      for (Route& route : candidate.after) complete_route(route, dispatcher_);
+      for (Route& route : candidate.before) complete_route(route, dispatcher_, call_.sizes_vary);
+      for (Route& route : candidate.after) complete_route(route, dispatcher_, call_.sizes_vary);
       return true;
     } catch (const Error& error) {
       if (error.code() != OD_UNSUPPORTED) throw;
@@ -213,8 +241,10 @@ class Planner {
   }
 
   std::string why_behind(const Candidate& loser, const Candidate& winner) const {
-    if (loser.standing > policy_.prefer.size() && loser.standing != winner.standing) {
-      return "it is only a fallback";
+    if (loser.standing > usual_standing() && loser.standing != winner.standing) {
+      return loser.standing == fallback_standing()
+                 ? "it is only a fallback"
+                 : "its numerics are loose, and the policy does not name it";
     }
     if (loser.standing != winner.standing)
       return "the policy prefers " + winner.kernel->plugin->name;
@@ -235,9 +265,9 @@ class Planner {
     plan_.is_fallback = is_fallback(winner, device);
     plan_.reason = rule_ != nullptr  ? "the rule at " + rule_->where
                    : device != home_ ? text("nothing on ", home_->name, " takes it")
-                   : winner.standing > policy_.prefer.size() ? "no other backend takes it"
-                   : winner.standing < policy_.prefer.size() ? "the policy prefers it"
-                                                             : "it costs least";
+                   : winner.standing > usual_standing() ? "no other backend takes it"
+                   : winner.standing < usual_standing() ? "the policy prefers it"
+                                                        : "it costs least";
     warn_about(winner);
     for (size_t i = 0; i < plan_.results.size(); ++i) {
       plan_.results[i] = fitting().delivered(i, winner.offer.outputs[i]);
@@ -255,20 +285,33 @@ class Planner {
       const od_signature* signature = signature_.with(offer.inputs, offer.outputs, offer.variant);
       if (od_error* error =
               kernel.prepare(kernel.state, signature, &prepared, &plan_.scratch_bytes)) {
-        rethrow(dispatcher_.api(), error, text(op_.name, ": preparing ", full_name(kernel)));
+        fail_in_prepare(kernel, error);
       }
     }
     const auto destroy = kernel.prepare != nullptr ? kernel.destroy : nullptr;
     plan_.prepared = std::shared_ptr<void>(prepared, [destroy](void* object) {
       if (destroy != nullptr) destroy(object);
     });
+    if (kernel.prepared_bytes != nullptr) {
+      plan_.prepared_bytes =
+          std::clamp<int64_t>(kernel.prepared_bytes(prepared), 0, kMaxCachedPlanBytes);
+    }
+  }
+
+  // Never OD_UNSUPPORTED, which callers take for a call that was declined, and go around.
+  [[noreturn]] void fail_in_prepare(const Kernel& kernel, od_error* error) const {
+    const od_api* api = dispatcher_.api();
+    const std::unique_ptr<od_error, void (*)(od_error*)> owner(error, api->error_release);
+    const od_code code = api->error_code(error);
+    fail(code == OD_UNSUPPORTED ? OD_FAILED : code, op_.name, ": preparing ", full_name(kernel),
+         ": ", api->error_message(error));
   }
 
   void warn_about(const Candidate& winner) {
     if (plan_.is_fallback && policy_.fallback == Permission::kWarn) {
       dispatcher_.warn_once(text("fallback ", op_.name),
                             text(op_.name, operands(), " falls back to ", full_name(*winner.kernel),
-                                 ": ", plan_.reason));
+                                 ": ", plan_.reason, dispatcher_.catalog().skipped_plugins()));
     }
     const Step* reorder = winner.first_reorder();
     if (reorder != nullptr && policy_.reorder == Permission::kWarn) {
@@ -293,6 +336,7 @@ class Planner {
                       rule_->kernel.empty() ? "" : "/", rule_->kernel);
     }
     if (plan_.losers.empty()) message += "; no loaded plugin has one for it";
+    message += dispatcher_.catalog().skipped_plugins();
     for (const Loser& loser : plan_.losers) {
       message += text("\n  ", full_name(*loser.kernel), ": ", loser.why);
     }
@@ -307,6 +351,7 @@ class Planner {
   const Device* home_;
   LentSignature signature_;
   const Rule* rule_ = nullptr;
+  bool counts_preparing_ = true;
 };
 
 }  // namespace

@@ -58,6 +58,7 @@ class Plugin : public od_registrar, public Collector {
   void add(Extension extension);
 
   bool is_fallback() const { return (flags_ & OD_PLUGIN_FALLBACK) != 0; }
+  bool has_loose_numerics() const { return (flags_ & OD_PLUGIN_LOOSE_NUMERICS) != 0; }
   bool owns_layout(std::string_view opaque) const {
     return opaque.substr(0, opaque.find('.')) == name;
   }

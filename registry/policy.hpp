@@ -56,6 +56,8 @@ struct Policy {
   std::string prefer_where;
   Permission fallback = Permission::kAllow;
   Permission reorder = Permission::kAllow;
+  std::string pool;  // empty for the default
+  std::string pool_where;
   int threads = 0;  // the pool's default
   int64_t cache_bytes = int64_t{1} << 30U;
   int64_t limit_bytes = INT64_MAX;

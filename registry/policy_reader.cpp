@@ -226,11 +226,13 @@ class Reader {
   }
 
   void read_dispatch(const toml::table& table) {
-    check_keys(table, "in [dispatch]", {"prefer", "fallback", "reorder", "threads"});
+    check_keys(table, "in [dispatch]", {"prefer", "fallback", "reorder", "pool", "threads"});
     policy_.prefer = names(table, "prefer");
     if (table.contains("prefer")) policy_.prefer_where = where(*table.get("prefer"));
     policy_.fallback = permission(table, "fallback");
     policy_.reorder = permission(table, "reorder");
+    policy_.pool = lowercase(string(table, "pool"));
+    if (table.contains("pool")) policy_.pool_where = where(*table.get("pool"));
     policy_.threads = static_cast<int>(integer(table, "threads", 1, kMaxThreads).value_or(0));
   }
 

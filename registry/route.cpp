@@ -75,7 +75,7 @@ double estimate_ns(const Route& route, const od_machine& machine) {
   return total;
 }
 
-void complete_route(Route& route, Dispatcher& dispatcher) {
+void complete_route(Route& route, Dispatcher& dispatcher, bool sizes_vary) {
   for (Step& step : route) {
     if (step.kind == Step::Kind::kTransfer) continue;
     const bool casts = step.kind == Step::Kind::kCast;
@@ -86,7 +86,8 @@ void complete_route(Route& route, Dispatcher& dispatcher) {
                                  .inputs = {&from, 1},
                                  .attributes = {&dtype, casts ? 1U : 0U},
                                  .outputs = {&to, 1},
-                                 .origin = Origin::kDispatcher});
+                                 .origin = Origin::kDispatcher,
+                                 .sizes_vary = sizes_vary});
   }
 }
 

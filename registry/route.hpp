@@ -14,7 +14,7 @@ Route sketch_route(const DescriptorRef& from, const DescriptorRef& to, bool is_w
 double estimate_ns(const Route& route, const od_machine& machine);
 
 // Fills in the plans. Throws OD_UNSUPPORTED if a step has no kernel.
-void complete_route(Route& route, Dispatcher& dispatcher);
+void complete_route(Route& route, Dispatcher& dispatcher, bool sizes_vary);
 
 // Dense, with the tiles and order of axes of `desc`; plain if that is opaque.
 DescriptorRef dense_like(const Descriptor& desc, DType dtype, const Device* device);

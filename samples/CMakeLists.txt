@@ -9,7 +9,7 @@ add_subdirectory(plugins)
 # What samples/run builds: the hosts, and whichever plugins this machine has the libraries for.
 add_custom_target(samples)
 add_dependencies(samples sample_ring sample_model)
-foreach(plugin IN ITEMS reference openmp simd onednn onnx)
+foreach(plugin IN ITEMS reference pool simd onednn onnx)
   if(TARGET opdock_${plugin})
     add_dependencies(samples opdock_${plugin})
   endif()

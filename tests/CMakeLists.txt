@@ -5,8 +5,6 @@ add_library(opdock_test_support STATIC support/support.cpp)
 target_include_directories(opdock_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_test_support PUBLIC opdock::opdock GTest::gtest)
 string(COMPARE NOTEQUAL "${OPDOCK_SANITIZE}" "" is_sanitized)
-string(COMPARE EQUAL "${OPDOCK_SANITIZE}" thread checks_threads)
-target_compile_definitions(opdock_test_support PRIVATE OPDOCK_CHECKS_THREADS=${checks_threads})
 # Tests spend their time in the library, and build much faster this way.
 target_compile_options(opdock_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>>)
 

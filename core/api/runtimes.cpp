@@ -1,4 +1,6 @@
 // The C functions of runtimes and contexts.
+#include <malloc.h>
+
 #include "core/api/boundary.hpp"
 #include "core/host_data.hpp"
 #include "core/profiler.hpp"
@@ -68,7 +70,13 @@ od_error* od_runtime_extension(od_runtime* runtime, const char* name, uint32_t v
 }
 
 void od_runtime_trim(od_runtime* runtime) {
-  if (runtime != nullptr) static_cast<Runtime*>(runtime)->allocator().trim();
+  if (auto* own = static_cast<Runtime*>(runtime)) {
+    own->dispatcher()->forget_plans();
+    own->allocator().trim();
+#ifdef __GLIBC__
+    malloc_trim(0);  // what those freed may lie below memory that is in use
+#endif
+  }
 }
 
 od_error* od_context_create(od_runtime* runtime, od_context** context) {

@@ -78,6 +78,7 @@ od_value Block::check_and_run(Context& context, std::span<const od_value> argume
     fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
   }
   if (inputs_.empty()) return start(context, arguments, outputs);
+  const Override varying(context.sizes_vary, context.sizes_vary || inputs_.sizes_vary());
   return start(context, span_of(inputs_.bind(arguments)), outputs);
 }
 

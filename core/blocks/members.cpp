@@ -59,7 +59,7 @@ TensorRef Block::parameter_on(Context& context, std::string_view path, const Dev
   }
   const DescriptorRef there = registry::arriving(&tensor->desc(), tensor->desc().dtype(), device);
   registry::Route route = registry::sketch_route(&tensor->desc(), there, true);
-  registry::complete_route(route, context.dispatcher());
+  registry::complete_route(route, context.dispatcher(), context.sizes_vary);
   tensor = convert_weight(context, route, *tensor);
   tensor->storage().mark_constant(!link.step);
   return relinked(std::move(tensor), link);

@@ -63,6 +63,14 @@ Ports::Ports(std::span<const od_port* const> ports) {
   }
 }
 
+bool Ports::sizes_vary() const {
+  return std::ranges::any_of(ports_, [](const Port& port) {
+    if (!port.shape) return false;
+    const Ints lengths = Ints(*port.shape).subspan(port.shape->size() > 1 ? 1 : 0);
+    return std::ranges::count(lengths, OD_UNKNOWN) > 0;
+  });
+}
+
 Few<od_value> Ports::bind(std::span<const od_value> arguments) const {
   Few<od_value> bound(ports_.size(), od_value{});
   for (size_t position = 0; position < arguments.size(); ++position) {

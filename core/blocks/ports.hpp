@@ -26,6 +26,8 @@ class Ports {
 
   bool empty() const { return ports_.empty(); }
   std::span<const Port> list() const { return ports_; }
+  // Whether one has an open axis other than its batch: a length, which changes from call to call.
+  bool sizes_vary() const;
 
   // The arguments by position, without keys. Throws if one is missing, extra or does not fit.
   Few<od_value> bind(std::span<const od_value> arguments) const;

@@ -2,6 +2,7 @@
 
 #include "core/blocks/leaves.hpp"
 #include "core/graph/passes/passes.hpp"
+#include "core/graph/scales.hpp"
 
 namespace opdock::core {
 
@@ -40,13 +41,13 @@ const Device* sole_device(const Graph& graph, const Device& cpu) {
 Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
                    std::span<const TensorRef> parameters, Guard& guard, Folds& folds,
                    Constants& constants)
-    : graph_(std::move(graph)) {
+    : graph_(std::move(graph)), sizes_vary_(context.sizes_vary) {
   const registry::Policy& policy = context.dispatcher().policy();
   if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
   if (policy.runs(Pass::kPushSlices)) push_slices(context, graph_);
   // It moves work onto the weights, which pays only if that is done once.
   if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))
-    fold_scales(context, graph_);
+    fold_scales(context, graph_, parameters);
   if (policy.runs(Pass::kFoldConstants)) fold_constants(graph_);
   for (const Node& node : graph_.nodes) {
     for (const EdgeId output : node.outputs) graph_.edges[output].is_constant = false;
@@ -104,6 +105,10 @@ std::vector<DescriptorRef> Compiled::layouts() const {
   return descs;
 }
 
+bool Compiled::suits(Context& context, std::span<const TensorRef> parameters) const {
+  return allow_folded_scales(context, graph_, parameters);
+}
+
 bool Compiled::is_intact(const Constants& constants) const {
   const auto is_exposed = [](const TensorRef& tensor) { return tensor->storage().is_exposed(); };
   for (size_t i = 0; i < constants.tensors.size(); ++i) {
@@ -124,6 +129,7 @@ void Compiled::check_fit(Outputs outputs) const {
 
 void Compiled::interpret(Context& context, const Constants& constants, Inputs arguments,
                          Outputs results) const {
+  const Override varying(context.sizes_vary, sizes_vary_);
   EdgeValues values(graph_.edges.size());
   for (size_t i = 0; i < given_.size(); ++i) values[given_[i].edge] = constants.tensors[i];
   for (size_t i = 0; i < values.size(); ++i) {

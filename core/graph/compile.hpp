@@ -13,7 +13,9 @@ class Compiled {
   Compiled(Context& context, Graph graph, Inputs arguments, std::span<const TensorRef> parameters,
            Guard& guard, Folds& folds, Constants& constants);
 
-  // For other parameters with the same descriptors.
+  // Whether the plan is right for other parameters with the same descriptors.
+  bool suits(Context& context, std::span<const TensorRef> parameters) const;
+  // For such parameters.
   Constants constants_for(Context& context, std::span<const TensorRef> parameters,
                           Folds& folds) const {
     return Folding(context, folds, graph_, parameters).bind(bindings(), false);
@@ -46,6 +48,7 @@ class Compiled {
                  Outputs results) const;
 
   Graph graph_;
+  bool sizes_vary_;
   // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
   std::shared_ptr<const Program> program_;
   std::vector<Edge> planned_edges_;  // only for a backward

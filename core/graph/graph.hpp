@@ -40,11 +40,20 @@ struct Node {
   bool is_pure() const { return !op->has_flag(OD_OP_EFFECTS | OD_OP_RANDOM); }
 };
 
+// A constant for each channel, and what is done with it.
+struct ScaleStep {
+  enum class Kind { kMultiply, kDivide, kShift };
+  EdgeId factor;
+  Kind kind;
+};
+using ScaleChain = std::vector<ScaleStep>;
+
 // Nodes are in an order in which they can run. Edges keep their ids, used or not.
 struct Graph {
   std::vector<Edge> edges;
   std::vector<Node> nodes;
-  std::vector<Node> folded;  // run when parameters change, not on each call
+  std::vector<Node> folded;               // run when parameters change, not on each call
+  std::vector<ScaleChain> folded_scales;  // the graph is right only while these are moderate
   std::vector<TensorRef> literals;
   EdgeIds results;
 

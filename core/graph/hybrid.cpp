@@ -87,7 +87,7 @@ Hybrid::EntryRef Hybrid::refresh(Context& context, const EntryRef& entry) {
     return entry;
   }
   EntryRef fresh;
-  if (parameters) {
+  if (parameters && traced.compiled->suits(context, *parameters)) {
     fresh = make_ref<Entry>();
     fresh->traced = entry->traced;
     fresh->constants = traced.compiled->constants_for(context, *parameters, folds_);

@@ -136,7 +136,7 @@ class Lowering {
     context_.dispatcher().permit_reorder(*node.op, *base.desc, "to plain");
     Route route = registry::sketch_route(
         base.desc, Descriptor::make(Desc::plain(*base.desc), program_.device), false);
-    registry::complete_route(route, context_.dispatcher());
+    registry::complete_route(route, context_.dispatcher(), context_.sizes_vary);
     const size_t first = program_.instructions.size();
     std::vector<Conversion> made;
     const Place plain = convert(node, base, route, {}, made);
@@ -159,7 +159,7 @@ class Lowering {
       if (is_only_a_view(context_, *node.op)) return lower_view_after_reorder(node, call, base);
     }
     call.require_outputs(graph_, node);
-    lower_kernel(node, context_.dispatcher().plan(call.get()));
+    lower_kernel(node, context_.dispatcher().plan(context_.in_context(call.get())));
   }
 
   void lower_kernel(const Node& node, const PlanRef& plan) {

@@ -160,7 +160,9 @@ bool Trace::needs_decomposition(const Call& call, const registry::Inference& inf
   if (!inference.may_decompose() || inference.must_decompose()) return inference.must_decompose();
   if (keeps_) return !keeps_(*call.op);
   if (context_.dispatcher().catalog().kernels(call.op->name).empty()) return true;
-  if (inference.gives_views() || !list_options(context_.dispatcher(), call).empty()) return false;
+  if (inference.gives_views() ||
+      !list_options(context_.dispatcher(), context_.in_context(call)).empty())
+    return false;
   const PlanRef plan = context_.plan_if_any(call);
   return plan && plan->how == Plan::How::kDecomposition;
 }

@@ -79,6 +79,8 @@ Results decompose_norm(const Signature& call, const Results& inputs) {
   const Tensor x = cast(inputs[0], call.output(1).dtype());
   const Tensor average = mean(x, all_but_channels(x));
   Tensor y = x - per_channel(average, x);
+  // What rounding the mean has left, which shows where it is large beside the deviation.
+  y -= mean(y, all_but_channels(x), true);
   const Tensor variance = mean(y * y, all_but_channels(x));
   y *= per_channel(inputs[1] / sqrt(variance + call.real("epsilon")), x);
   y += per_channel(inputs[2], x);

@@ -97,10 +97,12 @@ Results decompose_max_gradient(const Signature& gradient, const Results& inputs)
   Tensor unclaimed = widened(inputs[1]);
   const Canvas canvas(gradient, unclaimed);
   const Tensor greatest = call("max_pool", {x}, gradient.attributes());
-  // NaN equals nothing, so the padding claims no gradient.
+  // NaN equals nothing, so the padding claims no gradient. A NaN of the input is the greatest.
   const Tensor padded = pad(x, canvas.before, canvas.after, "constant", scalar(NAN, x));
+  const Tensor nans = pad(call("isnan", {x}), canvas.before, canvas.after);
   return {canvas.spread([&](const std::vector<Range>& ranges) {
-    const Tensor wins = equal(slice(padded, ranges), greatest);
+    const Tensor wins =
+        call("logical_or", {equal(slice(padded, ranges), greatest), slice(nans, ranges)});
     Tensor share = where(wins, unclaimed, 0);
     unclaimed = where(wins, 0, unclaimed);
     return share;

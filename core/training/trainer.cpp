@@ -65,9 +65,19 @@ void Trainer::step(Context& context) {
     fail(OD_INVALID_ARGUMENT, "no parameter of ", block_->type(),
          " has a gradient; record a call and run backward before each step");
   }
-  if (!is_alone(context)) share_weights(context, weights, in_common_);
-  for (size_t i = 0; i < weights.size(); ++i) {
-    if (const TensorRef gradient = std::move(gradients[i])) descend(context, weights[i], *gradient);
+  try {
+    if (!is_alone(context)) share_weights(context, weights, in_common_);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (gradients[i]) descend(context, weights[i], *gradients[i]);
+      gradients[i] = nullptr;
+    }
+  } catch (...) {
+    // So that another step does just what is left of this one.
+    for (size_t i = 0; i < weights.size(); ++i) {
+      Leaf* leaf = gradients[i] ? leaf_of(*weights[i].value()) : nullptr;
+      if (leaf != nullptr) leaf->exchange(std::move(gradients[i]));
+    }
+    throw;
   }
   ++progress_.steps;
 }

@@ -1,4 +1,4 @@
-// Finds each convolution and matrix product that a bias, a residual or an activation follows.
+// Finds each convolution and matrix product that a bias, a residual or a relu follows.
 #include "onednn/fused.hpp"
 
 namespace opdock::onednn {
@@ -27,7 +27,7 @@ Claim claim_of_product(int32_t index, const GraphNode& node) {
 // Takes `next` into the claim, if it can follow what is there. `result` is the claim's so far.
 bool extend(Claim& claim, const GraphNode& next, int32_t result, Ints shape) {
   if (!is_float32(next)) return false;
-  if (activation_of(next.op()) != dnnl::algorithm::undef) {
+  if (next.op() == "relu") {
     claim.attributes.push_back(named("activation", next.op()));
     return true;
   }

@@ -4,7 +4,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #if DNNL_CPU_RUNTIME != DNNL_RUNTIME_OMP && DNNL_CPU_RUNTIME != DNNL_RUNTIME_SEQ
-#error "oneDNN must be built for OpenMP: any other runtime would start a second thread pool"
+#error "oneDNN must be built for OpenMP: any other runtime would start threads of its own"
 #endif
 
 namespace opdock::onednn {
@@ -24,26 +24,13 @@ struct Blocking {
   Dims dims, padded_dims, strides, tile_axes, tile_sizes;
 };
 
-// What a primitive does to its result before it stores it, in this order.
-struct Epilogue {
-  bool adds_output = false;  // what the output holds is added
-  dnnl::algorithm activation = dnnl::algorithm::undef;
-  bool operator==(const Epilogue&) const = default;
-};
-
-// Only a scratchpad of the caller's lets several threads run one primitive.
-inline dnnl::primitive_attr attributes(const Epilogue& epilogue = {}) {
+// Only a scratchpad of the caller's lets several threads run one primitive. With `adds_output`, it
+// adds its result to what the output holds.
+inline dnnl::primitive_attr attributes(bool adds_output = false) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   dnnl::post_ops steps;
-  if (epilogue.adds_output) steps.append_sum();
-  if (epilogue.activation != dnnl::algorithm::undef) {
-#if DNNL_VERSION_MAJOR >= 3
-    steps.append_eltwise(epilogue.activation, 0, 0);
-#else
-    steps.append_eltwise(1, epilogue.activation, 0, 0);
-#endif
-  }
+  if (adds_output) steps.append_sum();
   attributes.set_post_ops(steps);
   return attributes;
 }
@@ -51,16 +38,6 @@ inline dnnl::primitive_attr attributes(const Epilogue& epilogue = {}) {
 inline constexpr auto kInference = dnnl::prop_kind::forward_inference;
 inline constexpr auto kTraining = dnnl::prop_kind::forward_training;
 inline constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-
-inline dnnl::normalization_flags scale_and_shift() {
-  return dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift;
-}
-
-// Before 3.0 it demands one, though it never reads it.
-inline constexpr bool kNormBackwardTakesShift = DNNL_VERSION_MAJOR < 3;
-
-// A backward primitive is described with the help of its forward one.
-using NormDesc = dnnl::batch_normalization_forward::primitive_desc;
 
 #if DNNL_VERSION_MAJOR >= 3
 
@@ -71,10 +48,10 @@ inline Blocking blocking_of(const MemoryDesc& desc) {
 
 inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, const MemoryDesc& w,
                                const MemoryDesc& bias, const MemoryDesc& y, const Window& window,
-                               const Epilogue& epilogue) {
+                               bool adds_output) {
   return dnnl::convolution_forward::primitive_desc(engine, kInference, kDirect, x, w, bias, y,
                                                    window.stride, window.dilation, window.before,
-                                                   window.after, attributes(epilogue), true);
+                                                   window.after, attributes(adds_output), true);
 }
 
 inline PrimitiveDesc deconv_desc(const dnnl::engine& engine, const MemoryDesc& x,
@@ -123,21 +100,10 @@ inline PrimitiveDesc pool_backward_desc(const PoolDesc& forward, dnnl::algorithm
       window.taps, window.dilation, window.before, window.after, forward, attributes(), true);
 }
 
-inline NormDesc norm_desc(const dnnl::engine& engine, const MemoryDesc& x, float epsilon) {
-  return {engine, kTraining, x, x, epsilon, scale_and_shift(), attributes(), true};
-}
-
-inline PrimitiveDesc norm_backward_desc(const NormDesc& forward, float epsilon) {
-  const MemoryDesc x = forward.src_desc();
-  return dnnl::batch_normalization_backward::primitive_desc(
-      forward.get_engine(), dnnl::prop_kind::backward, x, x, x, epsilon, scale_and_shift(), forward,
-      attributes(), true);
-}
-
 inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
                                  const MemoryDesc& b, const MemoryDesc& bias, const MemoryDesc& y,
-                                 const Epilogue& epilogue) {
-  return dnnl::matmul::primitive_desc(engine, a, b, bias, y, attributes(epilogue), true);
+                                 bool adds_output) {
+  return dnnl::matmul::primitive_desc(engine, a, b, bias, y, attributes(adds_output), true);
 }
 
 #else
@@ -153,10 +119,10 @@ inline Blocking blocking_of(const MemoryDesc& desc) {
 
 inline PrimitiveDesc conv_desc(const dnnl::engine& engine, const MemoryDesc& x, const MemoryDesc& w,
                                const MemoryDesc& bias, const MemoryDesc& y, const Window& window,
-                               const Epilogue& epilogue) {
+                               bool adds_output) {
   const dnnl::convolution_forward::desc desc(kInference, kDirect, x, w, bias, y, window.stride,
                                              window.dilation, window.before, window.after);
-  return dnnl::convolution_forward::primitive_desc(desc, attributes(epilogue), engine, true);
+  return dnnl::convolution_forward::primitive_desc(desc, attributes(adds_output), engine, true);
 }
 
 inline PrimitiveDesc deconv_desc(const dnnl::engine& engine, const MemoryDesc& x,
@@ -199,21 +165,10 @@ inline PrimitiveDesc pool_backward_desc(const PoolDesc& forward, dnnl::algorithm
                                                    forward, true);
 }
 
-inline NormDesc norm_desc(const dnnl::engine& engine, const MemoryDesc& x, float epsilon) {
-  return {{kTraining, x, epsilon, scale_and_shift()}, attributes(), engine, true};
-}
-
-inline PrimitiveDesc norm_backward_desc(const NormDesc& forward, float epsilon) {
-  const MemoryDesc x = forward.src_desc();
-  return dnnl::batch_normalization_backward::primitive_desc(
-      {dnnl::prop_kind::backward, x, x, epsilon, scale_and_shift()}, attributes(),
-      forward.get_engine(), forward, true);
-}
-
 inline PrimitiveDesc matmul_desc(const dnnl::engine& engine, const MemoryDesc& a,
                                  const MemoryDesc& b, const MemoryDesc& bias, const MemoryDesc& y,
-                                 const Epilogue& epilogue) {
-  return dnnl::matmul::primitive_desc(dnnl::matmul::desc(a, b, bias, y), attributes(epilogue),
+                                 bool adds_output) {
+  return dnnl::matmul::primitive_desc(dnnl::matmul::desc(a, b, bias, y), attributes(adds_output),
                                       engine, true);
 }
 

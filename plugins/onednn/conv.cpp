@@ -1,33 +1,9 @@
 #include "common/conv_cost.hpp"
 #include "common/cost.hpp"
-#include "common/openmp.hpp"
-#include "onednn/primitive.hpp"
+#include "onednn/convolution.hpp"
 
 namespace opdock::onednn {
 namespace {
-
-double flops_of(const Signature& call) {
-  const DescView w = call.input(1);
-  return 2.0 * static_cast<double>(call.output().elements()) *
-         static_cast<double>(element_count(w.shape().subspan(1)));
-}
-
-int conv_threads(const Signature& call) {
-  return threads_for(call, common::compute_ns(call.machine(), flops_of(call), 0.5));
-}
-
-// oneDNN always chooses the layout of the weights.
-PrimitiveDesc describe_conv(const Signature& call, const dnnl::engine& engine, Variant variant,
-                            const Epilogue& epilogue) {
-  const std::optional<Window> window = window_of(call);
-  const auto [source, target] = activations_of(call, variant);
-  if (!window || !source || !target) return {};
-  const MemoryDesc weights = any_layout(grouped(dims_of(call.input(1)), call.integer("groups")));
-  const MemoryDesc bias =
-      call.input_count() > 2 ? *to_onednn(Desc::plain(call.input(2))) : MemoryDesc();
-  const common::OpenMpScope scope(conv_threads(call));
-  return conv_desc(engine, *source, weights, bias, *target, *window, epilogue);
-}
 
 // A convolution by matrix products first copies out every tap of every window, group by group.
 double unfolding_ns(const Signature& call) {
@@ -59,10 +35,9 @@ double hidden_reorders_ns(const Signature& call, const PrimitiveDesc& desc) {
          static_cast<double>(call.input(0).elements() + call.output().elements());
 }
 
-double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
+double conv_ns(const Signature& call, const PrimitiveDesc& desc, double weight_bytes) {
   const od_machine& machine = call.machine();
-  const double padding = static_cast<double>(desc.weights_desc(0).get_size()) /
-                         static_cast<double>(call.input(1).bytes());
+  const double padding = weight_bytes / static_cast<double>(call.input(1).bytes());
   const bool by_products = is_by_products(desc);
   const bool narrow = machine.vector_bytes > 32 && !is_named(desc, "avx512") && !by_products;
   // With groups, a 1x1 window gets the general kernel, whose loops over taps then do nothing.
@@ -78,34 +53,47 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc) {
   // call bears a part of that, so that it is not chosen to save a few microseconds.
   constexpr double kGeneratingNs = 30e6 / 500;
   const double slowdown = common::slowdown_in_batches(machine, call.input(1), call.output());
-  return kSetUpNs + slowdown * common::compute_ns(machine, flops_of(call) * padding, efficiency) +
-         traffic_ns(machine, desc) + hidden_reorders_ns(call, desc) +
+  const double flops = Convolution::flops_of(call, false) * padding;
+  const auto activations = static_cast<double>(call.input(0).bytes() + call.output().bytes());
+  return kSetUpNs + slowdown * common::compute_ns(machine, flops, efficiency) +
+         common::traffic_ns(machine, activations + weight_bytes) + hidden_reorders_ns(call, desc) +
          (by_products ? unfolding_ns(call) + kGeneratingNs : 0);
 }
 
-std::vector<Offer> offers(const Signature& call, const dnnl::engine& engine,
-                          const Epilogue& epilogue) {
-  const auto describe = [&](Variant variant) -> PrimitiveDesc {
-    const bool is_fused = epilogue != Epilogue();
-    // A plain result could only be by products, and finding that out is slow.
-    if (variant == kOwnLayout && is_fused && has_planes(call)) return {};
-    const PrimitiveDesc desc = describe_conv(call, engine, variant, epilogue);
-    // That one applies an epilogue in a slow pass of its own.
-    return is_fused && is_tuned(desc) && is_by_products(desc) ? PrimitiveDesc() : desc;
+std::optional<Convolution> convolution_of(const Signature& call, const dnnl::engine& engine,
+                                          const Epilogue& epilogue) {
+  const std::optional<Window> whole =
+      window_of(call, call.input(0), call.input(1).shape().subspan(2), call.output());
+  if (!whole) return std::nullopt;
+  const auto describe = [&](const MemoryDesc& x, const MemoryDesc& w, const MemoryDesc& bias,
+                            const MemoryDesc& y, const Window& window) {
+    const PrimitiveDesc desc = conv_desc(engine, x, w, bias, y, window, epilogue.adds_residual);
+    // One by products applies an epilogue in a slow pass of its own.
+    const bool will_do = is_tuned(desc) && (epilogue == Epilogue() || !is_by_products(desc));
+    return will_do ? desc : PrimitiveDesc();
   };
-  return variant_offers(describe, [&](const PrimitiveDesc& desc) {
-    Offer offer{.cost_ns = cost_ns(call, conv_ns(call, desc), conv_threads(call)),
-                .inputs = {from_onednn(desc.src_desc(0), call.input(0)),
-                           from_onednn(desc.weights_desc(0), call.input(1))},
-                .outputs = {from_onednn(desc.dst_desc(0), call.output())}};
-    if (call.input_count() > 2) offer.inputs.emplace_back(Desc::plain(call.input(2)));
-    return offer;
-  });
+  return Convolution(call, *whole, false, describe);
 }
 
-Primitive prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
-  return {engine, describe_conv(call, engine, static_cast<Variant>(call.variant()), epilogue),
-          call.input_count(), conv_threads(call)};
+std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engine& engine,
+                          const Epilogue& epilogue) {
+  const double flops = Convolution::flops_of(call, false);
+  if (!accept_sum(query, element_count(call.input(1).shape().subspan(1))) ||
+      decline_if_brief(query, common::compute_ns(call.machine(), flops, 1))) {
+    return {};
+  }
+  std::vector<Offer> offers;
+  if (const std::optional<Convolution> convolution = convolution_of(call, engine, epilogue)) {
+    // A plain result could only be by products, and finding that out is slow.
+    const bool tries_own_layout = epilogue == Epilogue() || !has_planes(call);
+    offers = convolution->offers(tries_own_layout, std::bind_front(conv_ns, call));
+  }
+  if (offers.empty()) query.decline("oneDNN has no tuned conv for it");
+  return offers;
+}
+
+DividedKernel prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
+  return convolution_of(call, engine, epilogue).value().prepare(engine, epilogue);
 }
 
 }  // namespace

@@ -1,10 +1,8 @@
 #include "onednn/fused.hpp"
 
-#include <cstring>
-
 #include "common/conv_shape.hpp"
 #include "common/cost.hpp"
-#include "onednn/primitive.hpp"
+#include "onednn/kernels.hpp"
 
 namespace opdock::onednn {
 namespace {
@@ -34,7 +32,7 @@ class Inner {
             &call.machine(),
             call.variant(),
             call.expected_runs()};
-    epilogue = {form.adds, activation_of(call.string("activation"))};
+    epilogue = {form.adds, call.string("activation") == "relu"};
   }
   Inner(const Inner&) = delete;
   Inner& operator=(const Inner&) = delete;
@@ -49,49 +47,31 @@ class Inner {
   od_signature raw_{};
 };
 
-class Fused {
+class Fused : public DividedKernel {
  public:
   static void query(Query& query, const dnnl::engine& engine, const Form& form) {
     if (!accept_operands(query)) return;
     const Inner inner(query, form);
-    std::vector<Offer> offers = form.product.offers(inner.call(), engine, inner.epilogue);
-    for (Offer& offer : offers) {
+    const auto bytes = static_cast<double>(query.output().bytes());
+    const double pass_ns = common::traffic_ns(query.machine(), bytes) / query.threads();
+    for (Offer& offer : form.product.offers(query, inner.call(), engine, inner.epilogue)) {
       if (form.adds) {
         offer.inputs.insert(offer.inputs.begin(), offer.outputs[0]);
         offer.flags |= OD_OFFER_IN_PLACE;
-        const auto bytes = static_cast<double>(query.output().bytes());
-        offer.cost_ns += common::traffic_ns(query.machine(), bytes) / query.threads();
+        offer.cost_ns += pass_ns;
       }
+      if (inner.epilogue.rectifies) offer.cost_ns += pass_ns;
       query.offer(offer);
     }
-    if (offers.empty()) query.decline("oneDNN has no tuned ", form.op, " for it");
   }
 
   Fused(const Signature& call, const dnnl::engine& engine, const Form& form)
-      : primitive_(prepare(Inner(call, form), engine, form)), first_(form.first()) {
-    const DescView y = call.output();
-    residual_bytes_ = form.adds ? y.block_elements() * size_of(y.dtype()) : 0;
-    for (int axis = 0; axis < y.rank(); ++axis) residual_bytes_ *= y.outer_extent(axis);
-  }
-
-  int64_t scratch_bytes() const { return primitive_.scratch_bytes(); }
-
-  // oneDNN adds to what the output holds. Where the residual dies here, it is the output already.
-  void run(const Frame& frame) const {
-    if (residual_bytes_ > 0 && frame.output() != frame.input(0)) {
-      std::memcpy(frame.output(), frame.input(0), residual_bytes_);
-    }
-    primitive_.run(frame, first_);
-  }
+      : DividedKernel(prepare(Inner(call, form), engine, form)) {}
 
  private:
-  static Primitive prepare(const Inner& inner, const dnnl::engine& engine, const Form& form) {
+  static DividedKernel prepare(const Inner& inner, const dnnl::engine& engine, const Form& form) {
     return form.product.prepare(inner.call(), engine, inner.epilogue);
   }
-
-  Primitive primitive_;
-  int first_;
-  int64_t residual_bytes_ = 0;
 };
 
 // The extents of a bias, and those of a matrix product, are left for oneDNN to refuse.
@@ -101,7 +81,7 @@ void infer(Inference& call, const Form& form) {
   const DescView weight = call.input(form.first() + 1);
   const std::string_view activation = call.string("activation");
   bool valid =
-      (activation.empty() || activation_of(activation) != dnnl::algorithm::undef) &&
+      (activation.empty() || activation == "relu") &&
       (!form.adds || std::ranges::equal(call.input(0).shape(), shape)) &&
       (call.input_count() == form.first() + 2 || call.input(form.first() + 2).rank() == 1) &&
       std::min(x.rank(), weight.rank()) >= 2 &&
@@ -118,8 +98,8 @@ void infer(Inference& call, const Form& form) {
 void add_form(Registrar& registrar, const dnnl::engine& engine, const Form& form) {
   OperatorDef op{
       .name = text("onednn.", form.op, form.adds ? "_add" : ""),
-      .summary = text("A fused ", form.op, " with a bias, ", form.adds ? "a residual " : "",
-                      "and an activation"),
+      .summary =
+          text("A fused ", form.op, " with a bias, ", form.adds ? "a residual " : "", "and a relu"),
       .min_inputs = form.first() + 2,
       .max_inputs = form.first() + 3,
       .attributes = {AttributeDef::required("shape", OD_INTS), {"activation", OD_STRING, ""}},
@@ -135,13 +115,6 @@ void add_form(Registrar& registrar, const dnnl::engine& engine, const Form& form
 }
 
 }  // namespace
-
-dnnl::algorithm activation_of(std::string_view op) {
-  return op == "relu"      ? dnnl::algorithm::eltwise_relu
-         : op == "tanh"    ? dnnl::algorithm::eltwise_tanh
-         : op == "sigmoid" ? dnnl::algorithm::eltwise_logistic
-                           : dnnl::algorithm::undef;
-}
 
 void add_fusion(Registrar& registrar, const dnnl::engine& engine) {
   for (const bool adds : {false, true}) {

@@ -4,16 +4,12 @@
 //   onednn.matmul(a, b[, bias])        onednn.matmul_add(residual, a, b[, bias])
 //
 // They take the product's canonical attributes, its result's `shape`, and an `activation` that
-// comes last.
+// comes last. That is "relu" or none: oneDNN's others lose NaN.
 #pragma once
 
-#include "onednn/compat.hpp"
 #include "opdock/cpp/fusion.hpp"
 
 namespace opdock::onednn {
-
-// `undef` for an operator that cannot be one.
-dnnl::algorithm activation_of(std::string_view op);
 
 void claim_products(Fusion& fusion);
 

@@ -60,6 +60,20 @@ std::optional<MemoryDesc> from_channel_blocked(const DescView& desc) {
   return std::nullopt;
 }
 
+// With leading axes of extent 1, up to `rank`. oneDNN recognizes a layout by its strides, even
+// those of such axes.
+MemoryDesc in_order(Dims dims, const Layout& layout, int rank) {
+  Dims strides(dims.size());
+  int64_t step = 1;
+  for (auto axis = layout.order.rbegin(); axis != layout.order.rend(); ++axis) {
+    strides[*axis] = std::exchange(step, step * dims[*axis]);
+  }
+  const int added = std::max(rank - layout.rank(), 0);
+  dims.insert(dims.begin(), added, 1);
+  strides.insert(strides.begin(), added, step);
+  return {dims, kFloat32, strides};
+}
+
 // Joins the axis of groups with that of each group's filters, if one stride can step through both.
 bool join_groups(Blocking& layout) {
   int64_t filter_block = 1;
@@ -81,22 +95,56 @@ bool join_groups(Blocking& layout) {
 
 MemoryDesc any_layout(const Dims& dims) { return {dims, kFloat32, Tag::any}; }
 
+MemoryDesc plain_layout(const Dims& dims) {
+  return in_order(dims, Layout::plain(static_cast<int>(dims.size())), 0);
+}
+
+int64_t padded_bytes(const DescView& desc) {
+  if (desc.is_opaque()) return desc.get()->opaque_bytes;
+  int64_t bytes = desc.block_elements() * size_of(desc.dtype());
+  for (int axis = 0; axis < desc.rank(); ++axis) bytes *= desc.outer_extent(axis);
+  return bytes;
+}
+
 std::optional<MemoryDesc> to_onednn(const DescView& desc, int rank) {
   if (desc.is_opaque()) return from_opaque(desc);
   if (desc.is_blocked()) return from_channel_blocked(desc);
   if (!desc.is_dense()) return std::nullopt;
-  // oneDNN recognizes a layout by its strides, even those of axes of extent 1.
-  Dims strides(desc.rank());
-  int64_t step = 1;
-  const std::vector<int> order = desc.layout().order;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = std::exchange(step, step * desc.extent(*axis));
+  return in_order(dims_of(desc), desc.layout(), rank);
+}
+
+Activations::Activations(const DescView& x, const DescView& y)
+    : have_channels_last_(x.is_dense(Layout::channels_last(x.rank())) &&
+                          y.is_dense(Layout::channels_last(y.rank()))) {}
+
+std::optional<MemoryDesc> Activations::describe(const DescView& part) const {
+  if (!have_channels_last_) return to_onednn(part);
+  const Layout layout = Layout::channels_last(part.rank());
+  return part.is_dense(layout) ? std::optional(in_order(dims_of(part), layout, 0)) : std::nullopt;
+}
+
+std::optional<Desc> in_layout_of(const MemoryDesc& chosen, const DescView& whole) {
+  const Blocking blocking = blocking_of(chosen);
+  const int rank = whole.rank();
+  if (blocking.tile_axes == Dims{1}) {
+    return Desc::dense(whole,
+                       Layout::channel_blocked(rank, static_cast<int>(blocking.tile_sizes[0])));
   }
-  Dims dims = dims_of(desc);
-  const int added = std::max(rank - desc.rank(), 0);
-  dims.insert(dims.begin(), added, 1);
-  strides.insert(strides.begin(), added, step);
-  return MemoryDesc(dims, kFloat32, strides);
+  for (const Layout& layout : {Layout::channels_last(rank), Layout::plain(rank)}) {
+    if (chosen == in_order(blocking.dims, layout, 0)) return Desc::dense(whole, layout);
+  }
+  return std::nullopt;
+}
+
+std::optional<Desc> with_parts_like(const Desc& part, const DescView& whole) {
+  const auto axis = static_cast<int>(std::ranges::mismatch(part.shape(), whole.shape()).in1 -
+                                     part.shape().begin());
+  if (axis == part.rank()) return part;
+  if (part.is_opaque()) return std::nullopt;
+  Shape strides(part.strides().begin(), part.strides().end());
+  strides[axis] = padded_bytes(part) / size_of(part.dtype()) / part.outer_extent(axis);
+  Desc joined(whole.dtype(), dims_of(whole), strides, part.tiles(), whole.device());
+  return joined.is_dense() ? std::optional(joined) : std::nullopt;
 }
 
 Dims grouped(Dims weights, int64_t groups) {
@@ -115,9 +163,7 @@ std::optional<Desc> from_onednn(const MemoryDesc& chosen, const DescView& like) 
         {static_cast<int32_t>(layout.tile_axes[i]), static_cast<int32_t>(layout.tile_sizes[i])});
   }
   Desc desc(like.dtype(), dims_of(like), layout.strides, tiles, like.device());
-  int64_t bytes = desc.block_elements() * size_of(desc.dtype());
-  for (int axis = 0; axis < desc.rank(); ++axis) bytes *= desc.outer_extent(axis);
-  if (desc.is_dense() && bytes == static_cast<int64_t>(chosen.get_size())) return desc;
+  if (desc.is_dense() && padded_bytes(desc) == static_cast<int64_t>(chosen.get_size())) return desc;
   return to_opaque(chosen, like);
 }
 

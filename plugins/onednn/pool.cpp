@@ -1,28 +1,30 @@
+// avg_pool and its gradient. oneDNN's maximum loses NaN, so max_pool is left to other backends.
 #include "common/cost.hpp"
-#include "common/openmp.hpp"
-#include "onednn/primitive.hpp"
+#include "onednn/kernels.hpp"
 
 namespace opdock::onednn {
 namespace {
+
+// As it is if oneDNN knows its layout; otherwise dense, and channels-last if it has odd blocks.
+Layout known_layout(const DescView& x) {
+  return to_onednn(Desc::dense(x, x.layout())) ? x.layout() : Layout::channels_last(x.rank());
+}
 
 // A pooling from `x` to `y`, be the call that or its gradient, in the layout of the call's input.
 class Pooling {
  public:
   explicit Pooling(const Signature& call)
-      : x(laid_out(call, call.op().ends_with("gradient") ? call.output() : call.input(0))),
-        y(laid_out(call, call.op().ends_with("gradient") ? call.input(call.input_count() - 1)
-                                                         : call.output())),
+      : is_gradient(call.op() == "avg_pool_gradient"),
+        operands{Desc::dense(call.input(0), known_layout(call.input(0))),
+                 Desc::dense(call.output(), known_layout(call.input(0)))},
         call_(call),
-        window_(window_of(call, x, y)) {}
-
-  bool is_max() const { return call_.op().starts_with("max"); }
+        window_(window_of(call, x(), call.ints("window"), y())) {}
 
   // Declines, and returns false, if oneDNN would give other values.
   bool accept(Query& query) const {
     const Ints padding = call_.ints("padding");
     for (size_t i = 0; window_ && i < window_->taps.size(); ++i) {
-      const bool overhangs = window_->after[i] > padding[window_->taps.size() + i];
-      if (overhangs && !is_max() && call_.flag("count_padding")) {
+      if (window_->after[i] > padding[window_->taps.size() + i] && call_.flag("count_padding")) {
         query.decline("oneDNN would count what ceil_mode adds as padding");
       } else if (window_->dilation[i] > 0) {
         query.decline("the window is dilated");
@@ -31,127 +33,89 @@ class Pooling {
       }
       return false;
     }
-    return true;
+    return accept_sum(query, element_count(call_.ints("window")));
   }
 
   double serial_ns() const {
-    const double taps = static_cast<double>(y.elements()) *
+    const double taps = static_cast<double>(y().elements()) *
                         static_cast<double>(element_count(call_.ints("window")));
     const double traffic =
-        common::traffic_ns(call_.machine(), static_cast<double>(x.bytes() + y.bytes()));
+        common::traffic_ns(call_.machine(), static_cast<double>(x().bytes() + y().bytes()));
     // Without channels side by side, oneDNN transposes them in its scratchpad.
-    const double transposing = x.is_blocked() || x.stride(1) == 1 ? 0 : 3 * traffic;
-    return std::max(common::compute_ns(call_.machine(), 2 * taps, 0.1), traffic) + transposing;
-  }
-  int threads() const { return threads_for(call_, serial_ns()); }
-
-  PoolDesc forward(const dnnl::engine& engine, dnnl::prop_kind kind) const {
-    if (!window_) return {};
-    const common::OpenMpScope scope(threads());
-    return pool_desc(engine, kind, algorithm(), *to_onednn(x), *to_onednn(y), *window_);
+    const double transposing = x().is_blocked() || x().stride(1) == 1 ? 0 : 3 * traffic;
+    const double pass = std::max(common::compute_ns(call_.machine(), 2 * taps, 0.1), traffic);
+    return (is_gradient ? 2 : 1) * (pass + transposing);
   }
 
-  PrimitiveDesc backward(const PoolDesc& forward) const {
-    if (!is_tuned(forward)) return {};
-    const common::OpenMpScope scope(threads());
-    return pool_backward_desc(forward, algorithm(), *window_);
+  std::optional<Division> divide(const dnnl::engine& engine) const {
+    if (!window_) return std::nullopt;
+    const Activations activations(x(), y());
+    const auto describe = [&](const Piece& piece) -> PrimitiveDesc {
+      const auto source = activations.describe(part_of(x(), piece.boxes[is_gradient ? 1 : 0]));
+      const auto result = activations.describe(part_of(y(), piece.boxes[is_gradient ? 0 : 1]));
+      if (!source || !result) return {};
+      const PoolDesc forward = pool_desc(engine, is_gradient ? kTraining : kInference, algorithm(),
+                                         *source, *result, piece.window);
+      if (!is_tuned(forward)) return {};
+      const PrimitiveDesc desc = is_gradient
+                                     ? pool_backward_desc(forward, algorithm(), piece.window)
+                                     : PrimitiveDesc(forward);
+      return is_tuned(desc) ? desc : PrimitiveDesc();
+    };
+    // The gradients of neighbouring rows overlap.
+    const WindowCuts cuts{is_gradient ? WindowCuts::Rows::kNever : WindowCuts::Rows::kOfWindows,
+                          {{0, 1, x().block(1)}, {1, 1, x().block(1)}}};
+    const int threads = common::threads_for(call_.machine(), serial_ns());
+    return Division::first_of(ways_to_cut(whole_piece(operands, *window_),
+                                          activations.have_channels_last(), cuts, threads),
+                              threads, describe);
   }
 
-  Desc x, y;
+  bool is_gradient;
+  std::array<Desc, 2> operands;  // the call's input and result
 
  private:
-  static Desc laid_out(const Signature& call, const DescView& desc) {
-    return Desc::dense(desc, known_layout(call.input(0)).layout());
-  }
+  const Desc& x() const { return operands[is_gradient ? 1 : 0]; }
+  const Desc& y() const { return operands[is_gradient ? 0 : 1]; }
 
   dnnl::algorithm algorithm() const {
-    return is_max()                      ? dnnl::algorithm::pooling_max
-           : call_.flag("count_padding") ? dnnl::algorithm::pooling_avg_include_padding
-                                         : dnnl::algorithm::pooling_avg_exclude_padding;
+    return call_.flag("count_padding") ? dnnl::algorithm::pooling_avg_include_padding
+                                       : dnnl::algorithm::pooling_avg_exclude_padding;
   }
 
   const Signature& call_;
   std::optional<Window> window_;
 };
 
-class Pool : public Primitive {
+class Pool : public DividedKernel {
  public:
   static void query(Query& query, const dnnl::engine& engine) {
     if (!accept_operands(query)) return;
     const Pooling pooling(query);
     if (!pooling.accept(query)) return;
-    if (!is_tuned(pooling.forward(engine, kInference))) {
-      return query.decline("oneDNN has no tuned pooling for it");
-    }
-    query.offer({.cost_ns = cost_ns(query, pooling.serial_ns(), pooling.threads()),
-                 .inputs = {pooling.x},
-                 .outputs = {pooling.y}});
-  }
-
-  Pool(const Signature& call, const dnnl::engine& engine)
-      : Primitive(engine, Pooling(call).forward(engine, kInference), 1, Pooling(call).threads()) {}
-};
-
-// For a maximum, the forward primitive first finds the winning taps again, in scratch. So any
-// backend may have run the pooling itself, and nothing but its input is kept meanwhile.
-class PoolGradient {
- public:
-  static void query(Query& query, const dnnl::engine& engine) {
-    if (!accept_operands(query)) return;
-    const Pooling pooling(query);
-    if (!pooling.accept(query)) return;
-    if (!is_tuned(pooling.backward(pooling.forward(engine, kTraining)))) {
-      return query.decline("oneDNN has no tuned gradient for it");
-    }
-    const double passes = pooling.is_max() ? 3 : 2;
-    Offer offer{.cost_ns = cost_ns(query, passes * pooling.serial_ns(), pooling.threads()),
-                .inputs = {pooling.y},
-                .outputs = {pooling.x}};
-    if (pooling.is_max()) offer.inputs.insert(offer.inputs.begin(), pooling.x);
+    if (!pooling.is_gradient && decline_if_brief(query, pooling.serial_ns())) return;
+    const std::optional<Division> division = pooling.divide(engine);
+    if (!division) return query.decline("oneDNN has no tuned pooling for it");
+    Offer offer = division->offer(query.machine(), pooling.serial_ns());
+    offer.inputs = {pooling.operands[0]};
+    offer.outputs = {pooling.operands[1]};
     query.offer(offer);
   }
 
-  PoolGradient(const Signature& call, const dnnl::engine& engine) {
-    const Pooling pooling(call);
-    const PoolDesc forward = pooling.forward(engine, kTraining);
-    std::vector<int> ids{DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC};
-    if (pooling.is_max()) {
-      ids.push_back(DNNL_ARG_WORKSPACE);
-      search_.emplace(engine, forward, std::vector{DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WORKSPACE},
-                      pooling.threads());
-      winners_bytes_ = room_for(forward.workspace_desc());
-      pooled_bytes_ = room_for(forward.dst_desc());
-    }
-    spread_.emplace(engine, pooling.backward(forward), ids, pooling.threads());
-  }
-
-  int64_t scratch_bytes() const {
-    return winners_bytes_ + pooled_bytes_ +
-           std::max(spread_->scratch_bytes(), search_ ? search_->scratch_bytes() : 0);
-  }
-
-  void run(const Frame& frame) const {
-    std::byte* winners = frame.scratch();
-    std::byte* pooled = winners + winners_bytes_;
-    std::byte* scratch = pooled + pooled_bytes_;
-    if (search_) search_->execute({frame.input(0), pooled, winners}, scratch);
-    spread_->execute({frame.input(frame.input_count() - 1), frame.output(), winners}, scratch);
-  }
+  Pool(const Signature& call, const dnnl::engine& engine) : Pool(Pooling(call), engine) {}
 
  private:
-  std::optional<Executable> search_;
-  std::optional<Executable> spread_;
-  int64_t winners_bytes_ = 0;
-  int64_t pooled_bytes_ = 0;
+  Pool(const Pooling& pooling, const dnnl::engine& engine)
+      : DividedKernel(engine, found_again(pooling.divide(engine)), pooling.operands, {},
+                      pooling.is_gradient ? std::vector{DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC}
+                                          : std::vector{DNNL_ARG_SRC, DNNL_ARG_DST}) {}
 };
 
 }  // namespace
 
 void add_pools(Registrar& registrar, const dnnl::engine& engine) {
-  registrar.add_kernel<Pool>("max_pool", "pooling", engine);
   registrar.add_kernel<Pool>("avg_pool", "pooling", engine);
-  registrar.add_kernel<PoolGradient>("max_pool_gradient", "pooling", engine);
-  registrar.add_kernel<PoolGradient>("avg_pool_gradient", "pooling", engine);
+  registrar.add_kernel<Pool>("avg_pool_gradient", "pooling", engine);
 }
 
 }  // namespace opdock::onednn

@@ -1,75 +1,19 @@
 #include "onednn/primitive.hpp"
 
-#include "common/cost.hpp"
+#include <cstring>
+
 #include "common/openmp.hpp"
-#include "common/window.hpp"
 
 namespace opdock::onednn {
 namespace {
 
-constexpr std::array<int, 3> kInputIds{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
-
-// Making the stream and the memory objects, and oneDNN's own bookkeeping.
-constexpr double kCallNs = 1500;
-
-constexpr size_t kMostArguments = 10;
-
-std::vector<int> ids_for(int inputs) {
-  std::vector<int> ids(kInputIds.begin(), kInputIds.begin() + inputs);
-  ids.push_back(DNNL_ARG_DST);
-  return ids;
+// oneDNN's own relu makes NaN 0.
+void rectify(float* values, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) values[i] = values[i] < 0 ? 0 : values[i];
 }
 
-std::optional<Window> window_from(const std::vector<common::WindowAxis>& axes) {
-  Window window;
-  for (const common::WindowAxis& axis : axes) {
-    if (std::max({axis.stride, axis.dilation, axis.reach(), axis.before, axis.after}) > 1 << 20) {
-      return std::nullopt;
-    }
-    window.taps.push_back(axis.taps);
-    window.stride.push_back(axis.stride);
-    window.dilation.push_back(axis.taps == 1 ? 0 : axis.dilation - 1);
-    window.before.push_back(axis.before);
-    window.after.push_back(axis.after + axis.overhang());
-  }
-  return window;
-}
-
-}  // namespace
-
-bool accept_operands(Query& query) {
-  for (int i = 0; i <= query.input_count(); ++i) {
-    const DescView desc = i < query.input_count() ? query.input(i) : query.output();
-    if (desc.dtype() != DType::kFloat32) {
-      query.decline("it takes float32, not ", name_of(desc.dtype()));
-    } else if (desc.rank() == 0 || desc.rank() > DNNL_MAX_NDIMS) {
-      query.decline("it takes ranks 1 to ", DNNL_MAX_NDIMS, ", not ", desc.rank());
-    } else if (desc.elements() == 0 || desc.bytes() > INT32_MAX) {
-      query.decline("an operand is empty, or has 2 GiB or more");
-    } else {
-      continue;
-    }
-    return false;
-  }
-  return true;
-}
-
-std::optional<Window> window_of(const Signature& call) {
-  return window_from(common::window_of(call));
-}
-
-std::optional<Window> window_of(const Signature& call, const DescView& x, const DescView& y) {
-  std::vector<common::WindowAxis> axes = common::window_of(call, x, call.ints("window"));
-  for (int i = 0; i < std::ssize(axes); ++i) axes[i].output = y.extent(i + 2);
-  return window_from(axes);
-}
-
-Desc known_layout(const DescView& x) {
-  if (to_onednn(x)) return Desc(x);
-  Desc dense = Desc::dense(x, x.layout());
-  return to_onednn(dense) ? dense : Desc::dense(x, Layout::channels_last(x.rank()));
-}
-
+// oneDNN leaves the padding to the zeros in its weights, which an infinity or a NaN gets past.
 void zero_channel_padding(const DescView& desc, float* data) {
   if (desc.tiles().size() != 1 || desc.tiles()[0].axis != 1 || !desc.has_padding()) return;
   const int64_t block = desc.block(1);
@@ -83,66 +27,28 @@ void zero_channel_padding(const DescView& desc, float* data) {
   }
 }
 
-std::array<std::optional<MemoryDesc>, 2> activations_of(const Signature& call, Variant variant) {
-  const DescView x = call.input(0);
-  if (variant == kPreferredLayout) {
-    return {any_layout(dims_of(x)), any_layout(dims_of(call.output()))};
+}  // namespace
+
+int64_t offset_of(const DescView& operand, const Box& box) {
+  int64_t offset = 0;
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    if (box.origin[axis] != 0) offset += operand.offset(axis, box.origin[axis]);
   }
-  const std::optional<MemoryDesc> source = to_onednn(x);
-  return {source, source ? to_onednn(Desc::dense(call.output(), x.layout())) : std::nullopt};
+  return offset * size_of(operand.dtype());
 }
 
-bool is_named(const PrimitiveDesc& desc, std::string_view part) {
-  return std::string_view(desc.impl_info_str()).find(part) != std::string_view::npos;
-}
-
-bool is_tuned(const PrimitiveDesc& desc) { return desc && !is_named(desc, "ref"); }
-
-std::vector<Offer> variant_offers(const std::function<PrimitiveDesc(Variant)>& desc_of,
-                                  const std::function<Offer(const PrimitiveDesc&)>& offer_of) {
-  const auto is_known = [](const std::optional<Desc>& layout) { return layout.has_value(); };
-  std::vector<Offer> offers;
-  for (const Variant variant : {kOwnLayout, kPreferredLayout}) {
-    const PrimitiveDesc desc = desc_of(variant);
-    if (!is_tuned(desc)) continue;
-    Offer offer = offer_of(desc);
-    offer.variant = variant;
-    if (std::all_of(offer.inputs.begin(), offer.inputs.end(), is_known) && offer.outputs[0]) {
-      offers.push_back(std::move(offer));
-    }
-  }
-  return offers;
-}
-
-void offer_or_decline(Query& query, const std::vector<Offer>& offers) {
-  for (const Offer& offer : offers) query.offer(offer);
-  if (offers.empty()) query.decline("oneDNN has no tuned ", query.op(), " for it");
-}
-
-int threads_for(const Signature& call, double serial_ns) {
-  return std::min(common::threads_for(call.machine(), serial_ns), common::openmp_threads(call));
-}
-
-double traffic_ns(const od_machine& machine, const PrimitiveDesc& desc) {
-  const size_t bytes =
-      desc.src_desc(0).get_size() + desc.weights_desc(0).get_size() + desc.dst_desc(0).get_size();
-  return common::traffic_ns(machine, static_cast<double>(bytes));
-}
-
-double cost_ns(const Signature& call, double serial_ns, int threads) {
-  return kCallNs + serial_ns / threads + (threads > 1 ? call.machine().fork_ns : 0);
-}
-
-Executable::Executable(const dnnl::engine& engine, const PrimitiveDesc& desc,
-                       const std::vector<int>& ids, int threads)
-    : engine_(engine), scratch_(desc.scratchpad_desc()), threads_(threads) {
-  const common::OpenMpScope scope(threads);
+Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc,
+                     const std::vector<int>& ids)
+    : engine_(engine), scratch_(desc.scratchpad_desc()) {
+  const common::WithoutOpenMp one_thread;
   primitive_ = dnnl::primitive(desc.get());
   for (const int id : ids) arguments_.emplace_back(id, desc.query_md(dnnl::query::exec_arg_md, id));
 }
 
 // Streams and memory objects are not thread-safe, so each run has its own.
-void Executable::execute(std::span<const std::byte* const> data, std::byte* scratch) const {
+void Primitive::execute(std::span<const std::byte* const> data, std::byte* scratch) const {
+  constexpr size_t kMostArguments = 5;
+  const common::WithoutOpenMp one_thread;
   std::array<dnnl::memory, kMostArguments> memories;
   std::array<dnnl_exec_arg_t, kMostArguments> arguments{};
   int count = 0;
@@ -154,7 +60,6 @@ void Executable::execute(std::span<const std::byte* const> data, std::byte* scra
   for (const auto& [id, desc] : arguments_) add(id, desc, data[count]);
   if (scratch_bytes() > 0) add(DNNL_ARG_SCRATCHPAD, scratch_, scratch);
 
-  const common::OpenMpScope scope(threads_);
   dnnl::stream stream(engine_);
   dnnl::error::wrap_c_api(
       dnnl_primitive_execute(primitive_.get(), stream.get(), count, arguments.data()),
@@ -162,16 +67,64 @@ void Executable::execute(std::span<const std::byte* const> data, std::byte* scra
   stream.wait();
 }
 
-Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads)
-    : Executable(engine, desc, ids_for(inputs), threads), inputs_(inputs) {}
+DividedKernel::DividedKernel(const dnnl::engine& engine, const Division& division,
+                             std::span<const Desc> operands, const Epilogue& epilogue,
+                             std::vector<int> ids)
+    : epilogue_(epilogue),
+      inputs_(operands.size() - 1),
+      threads_(division.threads),
+      bytes_(division.bytes() + static_cast<int64_t>(division.pieces.size() * sizeof(Job))) {
+  if (ids.empty()) {
+    ids = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
+    ids.resize(inputs_);
+    ids.push_back(DNNL_ARG_DST);
+  }
+  for (const PrimitiveDesc& kind : division.kinds) {
+    thread_scratch_bytes_ = std::max(thread_scratch_bytes_,
+                                     primitives_.emplace_back(engine, kind, ids).scratch_bytes());
+  }
+  const Desc& y = operands.back();
+  for (size_t i = 0; i < division.pieces.size(); ++i) {
+    const std::vector<Box>& boxes = division.pieces[i].boxes;
+    Job& job = jobs_.emplace_back(Job{division.kind_of[i], {}, 0, 0});
+    for (size_t j = 0; j < boxes.size(); ++j) job.offsets[j] = offset_of(operands[j], boxes[j]);
+    if (epilogue == Epilogue()) continue;
+    // Only some columns of a matrix have gaps.
+    const Desc part = part_of(y, boxes.back());
+    job.runs = part.is_dense() ? 1 : part.extent(0);
+    job.run_bytes = padded_bytes(part) / job.runs;
+    run_pitch_ = y.stride(0) * size_of(y.dtype());
+  }
+}
 
-void Primitive::run(const Frame& frame, int first) const {
-  std::array<const std::byte*, kInputIds.size() + 1> data{};
-  for (int i = 0; i < inputs_; ++i) data[i] = frame.input(first + i);
-  data[inputs_] = frame.output();
-  execute(data, frame.scratch());
-  // oneDNN leaves the padding to the zeros in its weights.
+void DividedKernel::run(const Frame& frame) const {
+  frame.parallel_for(threads_, [&](int thread) {
+    const size_t end = jobs_.size() * (thread + 1) / threads_;
+    for (size_t i = jobs_.size() * thread / threads_; i < end; ++i) {
+      run(jobs_[i], frame, frame.scratch() + thread * thread_scratch_bytes_);
+    }
+  });
   if (inputs_ > 1) zero_channel_padding(frame.output_desc(), frame.output<float>());
+}
+
+void DividedKernel::run(const Job& job, const Frame& frame, std::byte* scratch) const {
+  const int first = epilogue_.adds_residual ? 1 : 0;
+  std::array<const std::byte*, kMostOperands> data{};
+  for (size_t i = 0; i < inputs_; ++i)
+    data[i] = frame.input(first + static_cast<int>(i)) + job.offsets[i];
+  std::byte* y = frame.output() + job.offsets[inputs_];
+  data[inputs_] = y;
+  // oneDNN adds to what the output holds. Where the residual dies here, it is the output already.
+  if (epilogue_.adds_residual && frame.output() != frame.input(0)) {
+    const std::byte* residual = frame.input(0) + job.offsets[inputs_];
+    for (int64_t i = 0; i < job.runs; ++i) {
+      std::memcpy(y + i * run_pitch_, residual + i * run_pitch_, job.run_bytes);
+    }
+  }
+  primitives_[job.kind].execute(data, scratch);
+  for (int64_t i = 0; epilogue_.rectifies && i < job.runs; ++i) {
+    rectify(reinterpret_cast<float*>(y + i * run_pitch_), job.run_bytes / size_of(DType::kFloat32));
+  }
 }
 
 }  // namespace opdock::onednn

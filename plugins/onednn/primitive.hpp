@@ -1,66 +1,24 @@
-// What the kernels of this plugin share: each one is a oneDNN primitive.
+// Running oneDNN's primitives.
 #pragma once
 
-#include <functional>
-
-#include "onednn/memory.hpp"
-#include "opdock/cpp/registrar.hpp"
+#include "onednn/division.hpp"
 
 namespace opdock::onednn {
 
-void add_conv(Registrar& registrar, const dnnl::engine& engine);
-void add_conv_transpose(Registrar& registrar, const dnnl::engine& engine);
-void add_conv_weights(Registrar& registrar, const dnnl::engine& engine);
-void add_matmul(Registrar& registrar, const dnnl::engine& engine);
-void add_norms(Registrar& registrar, const dnnl::engine& engine);
-void add_pools(Registrar& registrar, const dnnl::engine& engine);
-void add_reorder(Registrar& registrar, const dnnl::engine& engine);
-void add_fusion(Registrar& registrar, const dnnl::engine& engine);
+// The room that a temporary takes in scratch, so that what follows it is aligned too.
+inline int64_t room_for(const MemoryDesc& desc) {
+  return ceil_div(static_cast<int64_t>(desc.get_size()), 64) * 64;
+}
 
-// Declines, and returns false, unless every operand is float32, not empty, and of a rank and size
-// that oneDNN can index.
-bool accept_operands(Query& query);
+// In bytes, from the operand's first element.
+int64_t offset_of(const DescView& operand, const Box& box);
 
-// The window of a conv, max_pool or avg_pool; none if it overflows oneDNN's 32-bit arithmetic.
-std::optional<Window> window_of(const Signature& call);
-// The same for one of their gradients, where the window takes `x` to `y`.
-std::optional<Window> window_of(const Signature& call, const DescView& x, const DescView& y);
-
-// As it is if oneDNN knows its layout; otherwise dense, and channels-last if it has odd blocks.
-Desc known_layout(const DescView& x);
-
-// Some primitives let an infinity or a NaN reach the padding of a last block of channels.
-void zero_channel_padding(const DescView& desc, float* data);
-
-// A convolution's source and result: in the layout of its input, or in the one that oneDNN prefers.
-// Either is missing if oneDNN does not know that layout.
-enum Variant : int64_t { kOwnLayout, kPreferredLayout };
-std::array<std::optional<MemoryDesc>, 2> activations_of(const Signature& call, Variant variant);
-
-// Whether there is an implementation, other than the reference ones: they are hundreds of times
-// slower than the rest.
-bool is_tuned(const PrimitiveDesc& desc);
-bool is_named(const PrimitiveDesc& desc, std::string_view part);
-
-// An offer for each variant that has a tuned primitive, in layouts that a Desc can describe.
-std::vector<Offer> variant_offers(const std::function<PrimitiveDesc(Variant)>& desc_of,
-                                  const std::function<Offer(const PrimitiveDesc&)>& offer_of);
-void offer_or_decline(Query& query, const std::vector<Offer>& offers);
-
-// How many threads to give work of about `serial_ns`. A primitive is described and run with them.
-int threads_for(const Signature& call, double serial_ns);
-// One thread's time to pass over the source, weights and result.
-double traffic_ns(const od_machine& machine, const PrimitiveDesc& desc);
-// The cost of running a primitive that takes one thread `serial_ns`.
-double cost_ns(const Signature& call, double serial_ns, int threads);
-
-// A primitive with the arguments that it is run on, as DNNL_ARG_* ids.
-class Executable {
+// A primitive for one thread, with the arguments that it is run on, as DNNL_ARG_* ids.
+class Primitive {
  public:
-  Executable(const dnnl::engine& engine, const PrimitiveDesc& desc, const std::vector<int>& ids,
-             int threads);
+  Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, const std::vector<int>& ids);
 
-  int64_t scratch_bytes() const { return static_cast<int64_t>(scratch_.get_size()); }
+  int64_t scratch_bytes() const { return room_for(scratch_); }
   // `data` has an address for each id.
   void execute(std::span<const std::byte* const> data, std::byte* scratch) const;
   void execute(std::initializer_list<const std::byte*> data, std::byte* scratch) const {
@@ -72,44 +30,47 @@ class Executable {
   dnnl::primitive primitive_;
   std::vector<std::pair<int, MemoryDesc>> arguments_;
   MemoryDesc scratch_;
-  int threads_;
 };
 
-// The room that a temporary takes in scratch, so that what follows it is aligned too.
-inline int64_t room_for(const MemoryDesc& desc) {
-  return ceil_div(static_cast<int64_t>(desc.get_size()), 64) * 64;
-}
+// What happens to a product's result before it is final, in this order.
+struct Epilogue {
+  bool adds_residual = false;  // which is then the frame's first input
+  bool rectifies = false;
+  bool operator==(const Epilogue&) const = default;
+};
 
-// A primitive whose arguments are the call's source, weights and bias, and its output.
-class Primitive : public Executable {
+// A kernel whose pieces each write their own part of its one result.
+class DividedKernel {
  public:
-  Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc, int inputs, int threads);
+  // `operands` are those of the pieces' boxes, and `ids` has an id for each. By default they are
+  // the source, any weights and bias, and the result.
+  DividedKernel(const dnnl::engine& engine, const Division& division,
+                std::span<const Desc> operands, const Epilogue& epilogue = {},
+                std::vector<int> ids = {});
 
-  // The source is the frame's input `first`.
-  void run(const Frame& frame, int first = 0) const;
+  int64_t scratch_bytes() const { return threads_ * thread_scratch_bytes_; }
+  int64_t prepared_bytes() const { return bytes_; }
+  void run(const Frame& frame) const;
 
  private:
-  int inputs_;
-};
+  static constexpr size_t kMostOperands = 4;
+  struct Job {
+    size_t kind;
+    std::array<int64_t, kMostOperands> offsets;
+    int64_t runs;  // of adjacent elements, in its part of the result
+    int64_t run_bytes;
+  };
 
-// A convolution or a matrix product, alone or with an epilogue. A product may then have a bias too.
-struct Product {
-  std::vector<Offer> (*offers)(const Signature& call, const dnnl::engine& engine,
-                               const Epilogue& epilogue);
-  Primitive (*prepare)(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue);
-};
-Product conv_product();
-Product matmul_product();
+  void run(const Job& job, const Frame& frame, std::byte* scratch) const;
 
-// The kernel of one that stands alone.
-class ProductKernel : public Primitive {
- public:
-  static void query(Query& query, const dnnl::engine& engine, const Product& product) {
-    if (accept_operands(query)) offer_or_decline(query, product.offers(query, engine, {}));
-  }
-
-  ProductKernel(const Signature& call, const dnnl::engine& engine, const Product& product)
-      : Primitive(product.prepare(call, engine, {})) {}
+  std::vector<Primitive> primitives_;
+  std::vector<Job> jobs_;
+  Epilogue epilogue_;
+  size_t inputs_;
+  int threads_;
+  int64_t bytes_;
+  int64_t run_pitch_ = 0;
+  int64_t thread_scratch_bytes_ = 0;
 };
 
 }  // namespace opdock::onednn

@@ -1,6 +1,5 @@
 #include "common/cost.hpp"
-#include "common/openmp.hpp"
-#include "onednn/primitive.hpp"
+#include "onednn/kernels.hpp"
 
 namespace opdock::onednn {
 namespace {
@@ -19,30 +18,44 @@ std::optional<MemoryDesc> side_of(const DescView& desc, const DescView& other) {
   return side->reshape(blocking_of(*opaque).dims);
 }
 
-PrimitiveDesc describe_reorder(const Signature& call, const dnnl::engine& engine) {
-  const std::optional<MemoryDesc> from = side_of(call.input(0), call.output());
-  const std::optional<MemoryDesc> to = side_of(call.output(), call.input(0));
-  if (!from || !to || blocking_of(*from).dims != blocking_of(*to).dims) return {};
-  const common::OpenMpScope scope(threads_for(call, reorder_ns(call)));
-  return dnnl::reorder::primitive_desc(engine, *from, engine, *to, attributes(), true);
+bool is_opaque(const Signature& call) {
+  return call.input(0).is_opaque() || call.output().is_opaque();
 }
 
-class Reorder : public Primitive {
+// Along the first axis, if that leaves no gaps on either side.
+std::optional<Division> divide(const Signature& call, const dnnl::engine& engine) {
+  const std::vector<Desc> sides = operands_of(call);
+  const auto describe = [&](const Piece& piece) -> PrimitiveDesc {
+    const Desc source = part_of(sides[0], piece.boxes[0]);
+    const Desc target = part_of(sides[1], piece.boxes[1]);
+    const std::optional<MemoryDesc> from = side_of(source, target);
+    const std::optional<MemoryDesc> to = side_of(target, source);
+    if (!from || !to || blocking_of(*from).dims != blocking_of(*to).dims) return {};
+    const PrimitiveDesc desc =
+        dnnl::reorder::primitive_desc(engine, *from, engine, *to, attributes(), true);
+    // Nothing else can convert an opaque layout. For the rest, only generated code is fast.
+    return desc && (is_opaque(call) || is_named(desc, "jit")) ? desc : PrimitiveDesc();
+  };
+  const int threads = is_opaque(call) ? 1 : common::threads_for(call.machine(), reorder_ns(call));
+  const Pieces whole{whole_piece(sides)};
+  std::vector<Pieces> ways{whole};
+  if (threads > 1)
+    ways.insert(ways.begin(), cut(whole, std::array<CutAxis, 2>{{{0, 0}, {1, 0}}}, threads));
+  return Division::first_of(std::move(ways), threads, describe);
+}
+
+class Reorder : public DividedKernel {
  public:
   static void query(Query& query, const dnnl::engine& engine) {
     if (!accept_operands(query)) return;
-    const PrimitiveDesc desc = describe_reorder(query, engine);
-    if (!desc) return query.decline("it takes only dense layouts that oneDNN knows");
-    // Nothing else can convert an opaque layout. For the rest, only generated code is fast.
-    const bool opaque = query.input(0).is_opaque() || query.output().is_opaque();
-    if (!opaque && !is_named(desc, "jit"))
-      return query.decline("oneDNN has no tuned reorder for it");
-    const double serial_ns = reorder_ns(query);
-    query.offer({.cost_ns = cost_ns(query, serial_ns, threads_for(query, serial_ns))});
+    if (!is_opaque(query) && decline_if_brief(query, reorder_ns(query))) return;
+    const std::optional<Division> division = divide(query, engine);
+    if (!division) return query.decline("oneDNN has no tuned reorder between these layouts");
+    query.offer(division->offer(query.machine(), reorder_ns(query)));
   }
 
   Reorder(const Signature& call, const dnnl::engine& engine)
-      : Primitive(engine, describe_reorder(call, engine), 1, threads_for(call, reorder_ns(call))) {}
+      : DividedKernel(engine, found_again(divide(call, engine)), operands_of(call)) {}
 };
 
 }  // namespace

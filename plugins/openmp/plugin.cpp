@@ -1,4 +1,4 @@
-// The default thread pool: OpenMP's, which oneDNN and OpenBLAS use too.
+// OpenMP's threads as the pool, for a host that shares them with its own parallel regions.
 #include <omp.h>
 #include <pthread.h>
 
@@ -59,4 +59,5 @@ void add_pool(Registrar& registrar) {
 }  // namespace
 }  // namespace opdock::openmp
 
-OPDOCK_PLUGIN(opdock::openmp::add_pool, "openmp", "The default thread pool")
+OPDOCK_PLUGIN(opdock::openmp::add_pool, "openmp", "OpenMP's threads as the thread pool",
+              OD_PLUGIN_FALLBACK)

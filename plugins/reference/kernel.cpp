@@ -5,7 +5,7 @@
 namespace opdock::reference {
 namespace {
 
-using Prepare = std::function<Loop(const Signature&)>;
+using Prepare = std::function<ThreadedLoop(const Signature&)>;
 
 Layout output_layout(const Signature& call, Follow follow) {
   const int rank = call.output().rank();
@@ -50,18 +50,28 @@ class Kernel {
     const od_frame& raw = frame.raw();
     const std::vector<Operand> inputs(raw.inputs, raw.inputs + raw.input_count);
     const Operand output(raw.outputs[0]);
-    loop_(inputs, output);
+    loop_(frame, inputs, output);
     output.zero_padding();
   }
 
  private:
-  Loop loop_;
+  ThreadedLoop loop_;
 };
 
 }  // namespace
 
-void add_kernel(Registrar& registrar, std::string_view op, const Traits& traits, Prepare prepare) {
+void add_threaded_kernel(Registrar& registrar, std::string_view op, const Traits& traits,
+                         Prepare prepare) {
   registrar.add_kernel<Kernel>(op, "loop", traits, std::move(prepare));
+}
+
+void add_kernel(Registrar& registrar, std::string_view op, const Traits& traits,
+                std::function<Loop(const Signature&)> prepare) {
+  add_threaded_kernel(registrar, op, traits, [prepare = std::move(prepare)](const Signature& call) {
+    return [loop = prepare(call)](const Frame& /*frame*/, Inputs in, const Operand& out) {
+      loop(in, out);
+    };
+  });
 }
 
 void add_loop(Registrar& registrar, std::string_view op, const Traits& traits, const Loop& loop) {

@@ -7,8 +7,9 @@
 #include "reference/operand.hpp"
 
 namespace opdock {
+class Frame;
 class Registrar;
-}
+}  // namespace opdock
 
 namespace opdock::reference {
 
@@ -18,6 +19,8 @@ using Inputs = std::span<const Operand>;
 
 // Writes every element of the output. Its padding is seen to afterwards.
 using Loop = std::function<void(Inputs in, const Operand& out)>;
+// One that uses the frame's threads.
+using ThreadedLoop = std::function<void(const Frame& frame, Inputs in, const Operand& out)>;
 
 // Whose layout the output takes, unless one is required of it. Where the ranks differ, it is plain.
 enum class Follow { kLargestInput, kFirstInput, kNone };
@@ -32,6 +35,8 @@ struct Traits {
 // `prepare` reads a call's attributes, and returns the loop for it.
 void add_kernel(Registrar& registrar, std::string_view op, const Traits& traits,
                 std::function<Loop(const Signature& call)> prepare);
+void add_threaded_kernel(Registrar& registrar, std::string_view op, const Traits& traits,
+                         std::function<ThreadedLoop(const Signature& call)> prepare);
 
 // For an operator whose attributes, if any, show in its operands.
 void add_loop(Registrar& registrar, std::string_view op, const Traits& traits, const Loop& loop);

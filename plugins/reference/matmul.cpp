@@ -1,4 +1,5 @@
 // Matrix products. Each matrix is first widened into plain memory.
+#include "opdock/cpp/registrar.hpp"
 #include "reference/kernel.hpp"
 
 #ifdef OPDOCK_HAS_OPENBLAS
@@ -48,10 +49,8 @@ Matrix<T> widen(const Operand& x, const Index& batch) {
 }
 
 struct Loops {
-  explicit Loops(const Signature& /*call*/) {}
-
   template <class T>
-  static Matrix<T> multiply(const Matrix<T>& a, const Matrix<T>& b) {
+  static Matrix<T> multiply(const Frame& /*frame*/, const Matrix<T>& a, const Matrix<T>& b) {
     Matrix<T> product(a.rows, b.columns);
     for (int64_t row = 0; row < a.rows; ++row) {
       for (int64_t k = 0; k < a.columns; ++k) {
@@ -80,25 +79,36 @@ Dgemm linked_dgemm() {
   return found != nullptr ? reinterpret_cast<Dgemm>(found) : cblas_dgemm;
 }
 
-class Blas {
- public:
-  explicit Blas(const Signature& call) : threads_(common::openmp_threads(call)) {}
-
-  Matrix<double> multiply(const Matrix<double>& a, const Matrix<double>& b) const {
+struct Blas {
+  // Each thread takes some rows of the result, or some columns if there are more of those.
+  static Matrix<double> multiply(const Frame& frame, const Matrix<double>& a,
+                                 const Matrix<double>& b) {
     // BLAS has 32-bit extents, and only prints a complaint about an empty one.
     const auto [least, most] = std::minmax({a.rows, a.columns, b.columns});
-    if (least == 0 || most > std::numeric_limits<blasint>::max()) return Loops::multiply(a, b);
-    Matrix<double> product(a.rows, b.columns);
-    const common::OpenMpScope scope(threads_);
+    if (least == 0 || most > std::numeric_limits<blasint>::max())
+      return Loops::multiply(frame, a, b);
+    constexpr double kLeastProductsOfThread = 1 << 18;
     static const Dgemm dgemm = linked_dgemm();
-    dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, a.rows, b.columns, a.columns, 1,
-          a.values.data(), a.columns, b.values.data(), b.columns, 0, product.values.data(),
-          b.columns);
+    Matrix<double> product(a.rows, b.columns);
+    const bool cuts_rows = a.rows >= b.columns;
+    const int64_t side = std::max(a.rows, b.columns);
+    const double products =
+        static_cast<double>(product.values.size()) * static_cast<double>(a.columns);
+    const auto threads = static_cast<int>(
+        std::clamp<double>(products / kLeastProductsOfThread, 1,
+                           static_cast<double>(std::min<int64_t>(frame.threads(), side))));
+    frame.parallel_for(threads, [&](int thread) {
+      const int64_t first = side * thread / threads;
+      const int64_t count = side * (thread + 1) / threads - first;
+      const int64_t row = cuts_rows ? first : 0;
+      const int64_t column = cuts_rows ? 0 : first;
+      const common::WithoutOpenMp one_thread;
+      dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, cuts_rows ? count : a.rows,
+            cuts_rows ? b.columns : count, a.columns, 1, &a.values[row * a.columns], a.columns,
+            &b.values[column], b.columns, 0, &product(row, column), b.columns);
+    });
     return product;
   }
-
- private:
-  int threads_;
 };
 using FloatMethod = Blas;
 #else
@@ -106,21 +116,20 @@ using FloatMethod = Loops;
 #endif
 
 template <class T, class Method>
-Loop multiply_batches(const Signature& call) {
-  return [method = Method(call)](Inputs in, const Operand& out) {
-    for_each_index(out.shape().first(out.rank() - 2), [&](const Index& batch) {
-      const Matrix<T> product = method.multiply(widen<T>(in[0], batch), widen<T>(in[1], batch));
-      for_each_entry(out, batch, [&](int64_t row, int64_t column, int64_t at) {
-        out.set(at, product(row, column));
-      });
+void multiply_batches(const Frame& frame, Inputs in, const Operand& out) {
+  for_each_index(out.shape().first(out.rank() - 2), [&](const Index& batch) {
+    const Matrix<T> product =
+        Method::multiply(frame, widen<T>(in[0], batch), widen<T>(in[1], batch));
+    for_each_entry(out, batch, [&](int64_t row, int64_t column, int64_t at) {
+      out.set(at, product(row, column));
     });
-  };
+  });
 }
 
 // Signed integers wrap to the same bits as unsigned ones.
-Loop matmul(const Signature& call) {
-  return is_float(call.output().dtype()) ? multiply_batches<double, FloatMethod>(call)
-                                         : multiply_batches<uint64_t, Loops>(call);
+ThreadedLoop matmul(const Signature& call) {
+  return is_float(call.output().dtype()) ? multiply_batches<double, FloatMethod>
+                                         : multiply_batches<uint64_t, Loops>;
 }
 
 const char* unless_matrices(const Signature& call) {
@@ -130,7 +139,8 @@ const char* unless_matrices(const Signature& call) {
 }  // namespace
 
 void add_matmul(Registrar& registrar) {
-  add_kernel(registrar, "matmul", {.follow = Follow::kNone, .objection = unless_matrices}, matmul);
+  add_threaded_kernel(registrar, "matmul", {.follow = Follow::kNone, .objection = unless_matrices},
+                      matmul);
 }
 
 }  // namespace opdock::reference

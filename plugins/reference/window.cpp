@@ -134,7 +134,11 @@ Loop pool(const Signature& call,
 
 Loop max_pool(const Signature& call) {
   return pool(call, [](const std::vector<double>& values, int64_t /*padded_count*/) {
-    return values.empty() ? -std::numeric_limits<double>::infinity() : std::ranges::max(values);
+    double greatest = -std::numeric_limits<double>::infinity();
+    for (const double value : values) {
+      if (value > greatest || std::isnan(value)) greatest = value;
+    }
+    return greatest;
   });
 }
 

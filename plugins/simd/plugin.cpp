@@ -29,6 +29,8 @@ void add_all(Registrar& registrar) {
   add_transformer_layers(registrar);
   add_resize_kernel(registrar);
   add_thin_kernels(registrar);
+  add_batch_norm_kernels(registrar);
+  add_max_pool_gradient_kernel(registrar);
   add_cross_entropy_kernels(registrar);
   add_optimizer_kernels(registrar);
 }

@@ -10,7 +10,7 @@ target_link_libraries(opdock_bench
 
 # All that the race needs.
 add_custom_target(benchmarks)
-foreach(plugin IN ITEMS reference openmp simd onednn nn onnx)
+foreach(plugin IN ITEMS reference pool simd onednn nn onnx)
   if(TARGET opdock_${plugin})
     add_dependencies(benchmarks opdock_${plugin})
   endif()

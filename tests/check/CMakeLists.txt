@@ -13,7 +13,8 @@ add_dependencies(check_tests opdock_cli opdock_late opdock_reference)
 set(OPDOCK_PLUGIN_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/faulty)
 foreach(fault IN ITEMS
     sound declines crash crash_on_load exit hang
-    wrong_value second_offer nan reversed_view overrun underrun gap padding input unwritten
+    wrong_value second_offer nan declared_nan long_sum
+    reversed_view overrun underrun gap padding input unwritten
     reads_output scratch race in_place allocation lock system_call prepare_leak
     own_operator gradient_rule backward fusion block pool
     upload_offset download_offset out_of_memory buffer_leak device_leak order queue_wait event)

@@ -55,6 +55,7 @@ constexpr Fault kFaults[] = {
     {"wrong_value", kRagged, "but should be"},
     {"second_offer", kRagged, "[offer 2 of 2]"},
     {"nan", kRagged, "is 0, but should be nan"},
+    {"long_sum", "kernel/sum/loop/float32/long_row", "but should be"},
     {"reversed_view", kRagged, "but should be"},
     {"overrun", kRagged, "it wrote past the end of output 0"},
     {"underrun", kRagged, "it wrote before the start of output 0"},
@@ -205,6 +206,14 @@ TEST_F(Check, HasCasesForEveryStandardOperatorAndReferencePassesThem) {
   }
 }
 
+TEST_F(Check, ReportsADeclaredDepartureFromTheNumericRuleWithoutFailingIt) {
+  const Json report = report_on(faulty("declared_nan"), 0, {"--only", kRagged});
+  EXPECT_EQ(std::ranges::count(report["notes"],
+                               "kernel/relu/loop: it departs from the rule for NaN and long sums, "
+                               "as the plugin declares"),
+            1);
+}
+
 class CheckPasses : public Check, public ::testing::WithParamInterface<const char*> {};
 
 TEST_P(CheckPasses, OurPluginWithEveryKernelTried) {
@@ -218,7 +227,7 @@ TEST_P(CheckPasses, OurPluginWithEveryKernelTried) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, CheckPasses,
-                         ::testing::Values("simd", "onednn", "openmp", "nn", "late"),
+                         ::testing::Values("simd", "onednn", "pool", "openmp", "nn", "late"),
                          [](const auto& each) { return std::string(each.param); });
 
 }  // namespace

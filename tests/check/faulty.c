@@ -82,7 +82,7 @@ static void destroy(void* prepared) {
 static float value_of(const Prepared* own, float x) {
   if (!own->is_relu) return expf(HAS(own_operator) ? x : -x);
   if (HAS(wrong_value) || (HAS(second_offer) && own->variant == 1)) return x < 0 ? 0 : x * 1.0001F;
-  if (HAS(nan)) return x > 0 ? x : 0;
+  if (HAS(nan) || HAS(declared_nan)) return x > 0 ? x : 0;
   return x < 0 ? 0 : x;
 }
 
@@ -122,6 +122,16 @@ static od_error* run(const void* prepared, const od_frame* frame) {
   if (HAS(overrun)) lane_of(y, y->desc, count - 1, 0)[1] = 0;
   if (HAS(underrun)) first[-1] = 0;
   if (HAS(gap) && y->desc->rank == 4 && y->desc->strides[3] == 2) first[1] = 0;
+  return NULL;
+}
+
+/* Of a whole vector, one term after another. */
+static od_error* run_sum(const void* prepared, const od_frame* frame) {
+  (void)prepared;
+  const od_operand* x = &frame->inputs[0];
+  float sum = 0;
+  for (int64_t i = 0; i < x->desc->shape[0]; ++i) sum += *lane_of(x, x->desc, i, 1);
+  *lane_of(&frame->outputs[0], frame->outputs[0].desc, 0, 0) = sum;
   return NULL;
 }
 
@@ -314,6 +324,12 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
   if (HAS(backward)) api->register_kernel(registrar, &kernel);
   kernel.op = "faulty.decay";
   api->register_kernel(registrar, &kernel);
+  if (HAS(long_sum)) {
+    od_kernel_def sum = kernel;
+    sum.op = "sum";
+    sum.run = run_sum;
+    api->register_kernel(registrar, &sum);
+  }
   api->register_operator(registrar, &(od_operator_def){.struct_size = sizeof(od_operator_def),
                                                        .name = kernel.op,
                                                        .min_inputs = 1,
@@ -334,9 +350,10 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
 }
 
 OD_PLUGIN_ENTRY {
-  static const od_plugin_def definition = {.struct_size = sizeof definition,
-                                           .abi_version = OD_TARGET_ABI,
-                                           .name = "faulty",
-                                           .create = create};
+  static od_plugin_def definition = {.struct_size = sizeof definition,
+                                     .abi_version = OD_TARGET_ABI,
+                                     .name = "faulty",
+                                     .create = create};
+  if (HAS(declared_nan)) definition.flags = OD_PLUGIN_LOOSE_NUMERICS;
   return &definition;
 }

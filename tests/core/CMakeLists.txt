@@ -2,6 +2,7 @@ opdock_add_tests(core
   append_test.cpp
   block_test.cpp
   c_abi_test.cpp
+  cancel_test.cpp
   data_test.cpp
   device_plan_test.cpp
   device_test.cpp
@@ -15,6 +16,7 @@ opdock_add_tests(core
   operator_test.cpp
   parameter_test.cpp
   policy_test.cpp
+  preparing_test.cpp
   profiler_test.cpp
   reload_test.cpp
   safetensors_test.cpp
@@ -24,7 +26,4 @@ opdock_add_tests(core
 find_package(nlohmann_json CONFIG REQUIRED)
 target_link_libraries(core_tests PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(core_tests PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/test-plugins")
-add_dependencies(core_tests opdock_late opdock_future opdock_foreign opdock_reference)
-if(TARGET opdock_openmp)
-  add_dependencies(core_tests opdock_openmp)
-endif()
+add_dependencies(core_tests opdock_late opdock_future opdock_foreign opdock_pool opdock_reference)

@@ -80,6 +80,24 @@ TEST_F(Loader, DoesNotOpenADisabledPlugin) {
   EXPECT_EQ(listings(session.runtime, "cuda")[0]["status"].string(), "disabled");
 }
 
+TEST_F(Loader, WhatASkippedPluginMightHaveGivenSaysWhyItWasSkipped) {
+  const std::string path = folder.write("npu.so", "not even a library");
+  const Session bare(text("plugins.paths = ['", path, "']"), OD_RUNTIME_NO_BUNDLED_PLUGINS);
+  const std::vector<std::string> cause{"\"npu\" was skipped", "not a shared library"};
+  EXPECT_TRUE(fails([] { negative(iota(3)); }, OD_UNSUPPORTED, cause));
+  EXPECT_TRUE(fails([] { iota(3).to_device("npu:0"); }, OD_NOT_FOUND, cause));
+  EXPECT_TRUE(fails([] { call("npu.gelu", {iota(3)}); }, OD_NOT_FOUND, cause));
+  EXPECT_TRUE(fails([] { Block::make("npu.Net"); }, OD_NOT_FOUND, cause));
+  EXPECT_TRUE(fails([] { load("net.npu"); }, OD_UNSUPPORTED, cause));
+}
+
+void add_no_device(Registrar& registrar) { registrar.add_note("no device: there is no driver"); }
+
+TEST_F(Loader, AMissingDeviceIsExplainedByItsPluginsNotes) {
+  session.runtime.add_plugin(plugin_def<add_no_device>("npu", ""));
+  EXPECT_TRUE(fails([] { iota(3).to_device("npu"); }, OD_NOT_FOUND, {"there is no driver"}));
+}
+
 TEST_F(Loader, SearchesThePluginPathButNeverTheWorkingDirectory) {
   install("late.so", "late.so");
   const fs::path before = fs::current_path();

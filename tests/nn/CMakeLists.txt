@@ -6,7 +6,7 @@ find_package(hwy CONFIG REQUIRED)
 
 opdock_add_tests(nn layers_test.cpp networks_test.cpp operators_test.cpp)
 target_link_libraries(nn_tests PRIVATE hwy::hwy)
-add_dependencies(nn_tests opdock_nn opdock_simd opdock_onednn opdock_openmp opdock_reference)
+add_dependencies(nn_tests opdock_nn opdock_simd opdock_onednn opdock_pool opdock_reference)
 
 if(TARGET sample_resnet)
   target_sources(nn_tests PRIVATE resnet_test.cpp)

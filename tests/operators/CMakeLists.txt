@@ -8,6 +8,7 @@ opdock_add_tests(operators
   model.cpp
   movement_steps.cpp
   numeric_test.cpp
+  pool_test.cpp
   program.cpp
   promotion_test.cpp
   property_test.cpp
@@ -15,16 +16,20 @@ opdock_add_tests(operators
   reference_test.cpp
   view_steps.cpp)
 
+# The pool's reader of CPU quotas is tried on made-up files.
+target_link_libraries(operators_tests PRIVATE opdock_cores)
+add_dependencies(operators_tests opdock_pool)
+
 find_package(hwy CONFIG QUIET)
 if(TARGET opdock_simd)
   target_link_libraries(operators_tests PRIVATE hwy::hwy)
   set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_SIMD)
 endif()
 if(TARGET opdock_onednn)
-  set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_ONEDNN)
+  set_property(SOURCE backends.cpp openmp_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_ONEDNN)
 endif()
 if(TARGET opdock_openmp)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
-  target_sources(operators_tests PRIVATE pool_test.cpp)
+  target_sources(operators_tests PRIVATE openmp_test.cpp)
   target_link_libraries(operators_tests PRIVATE OpenMP::OpenMP_CXX)
 endif()

@@ -1,88 +1,117 @@
-// The `openmp` plugin's pool, as a kernel sees it.
-#include <omp.h>
+// The default thread pool.
 #include <sched.h>
+#include <sys/wait.h>
 
-#include <filesystem>
-#include <set>
+#include <csignal>
+#include <fstream>
+#include <latch>
 #include <thread>
 
-#include "opdock/plugin.hpp"
-#include "support/support.hpp"
+#include "operators/thread_probe.hpp"
+#include "pool/cores.hpp"
 
 namespace opdock::test {
 namespace {
 
-// Runs a task for each thread. A task writes its kernel thread's id into its element.
-struct ThreadIds {
-  static void query(Query& query) { query.offer({}); }
-  void run(const Frame& frame) const {
-    frame.parallel_for(frame.threads(), [&](int i) { frame.output<int32_t>()[i] = gettid(); });
-  }
-};
-
-void add_probe(Registrar& registrar) { registrar.add_kernel<ThreadIds>("negative", "ids"); }
-
-std::set<int32_t> threads_of_a_loop(int threads) {
-  static constexpr od_plugin_def kProbe = plugin_def<add_probe>("probe", "Reports its threads");
-  const Session session(only_reference());
-  session.runtime.add_plugin(kProbe);
-  session.runtime.set_threads(threads);
-  Tensor ids = zeros(threads, DType::kInt32);
-  ids.expose();
-  call_into({ids}, "negative", {zeros(threads, DType::kInt32)});
-  const std::vector<int32_t> found = ids.to_vector<int32_t>();
-  return {found.begin(), found.end()};
+// The tasks wait for each other, which a kernel's must not, so each needs a thread of its own.
+std::set<pid_t> threads_that_meet(int count) {
+  std::vector<pid_t> ids(count);
+  std::latch together(count);
+  ThreadProbe::run([&](int i) {
+    ids[i] = gettid();
+    together.arrive_and_wait();
+  });
+  return {ids.begin(), ids.end()};
 }
 
-int64_t threads_in_process() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+pid_t the_worker() {
+  std::set<pid_t> threads = threads_that_meet(2);
+  threads.erase(gettid());
+  return *threads.begin();
 }
 
-int64_t default_threads() { return Session().runtime.report("machine")["threads"].integer(); }
+TEST(Pool, IsTheDefault) {
+  EXPECT_EQ(Session().runtime.report("machine")["pool"].string(), "pool");
+}
 
-TEST(Pool, RunsEachTaskOnAThreadOfItsOwn) {
-  const std::set<int32_t> threads = threads_of_a_loop(3);
+TEST(Pool, RunsTasksAtOnceWithTheCallerAmongThem) {
+  const ThreadProbe probe(3);
+  const std::set<pid_t> threads = threads_that_meet(3);
   EXPECT_EQ(threads.size(), 3);
-  EXPECT_EQ(threads.count(0), 0);
+  EXPECT_TRUE(threads.contains(gettid()));
 }
 
-TEST(Pool, RunsAllTasksWhenItIsGivenFewerThreads) {
-  const int levels = omp_get_max_active_levels();
-  omp_set_max_active_levels(0);
-  EXPECT_EQ(threads_of_a_loop(3), std::set{gettid()});
-  omp_set_max_active_levels(levels);
+TEST(Pool, ItsWorkersFallAsleepAndWakeAgain) {
+  const ThreadProbe probe(2);
+  const pid_t worker = the_worker();
+  for (std::string state; state != "S"; std::this_thread::yield()) {
+    std::ifstream(text("/proc/self/task/", worker, "/stat")) >> state >> state >> state;
+  }
+  EXPECT_EQ(the_worker(), worker);
 }
 
-TEST(Pool, StaysOnTheCallersThreadInsideAParallelRegion) {
-#pragma omp parallel num_threads(2)
-  EXPECT_EQ(threads_of_a_loop(3), std::set{gettid()});
+std::atomic<bool> is_held{false};
+
+TEST(Pool, DoesNotWaitForAWorkerThatIsNotRunning) {
+  const ThreadProbe probe(2);
+  const pid_t worker = the_worker();
+  const auto hosts = std::signal(SIGPROF, [](int /*signal*/) {
+    for (is_held = true; is_held;) sched_yield();
+  });
+  ASSERT_EQ(tgkill(getpid(), worker, SIGPROF), 0);
+  while (!is_held) std::this_thread::yield();
+  std::array<pid_t, 2> ids{};
+  ThreadProbe::run([&](int i) { ids[i] = gettid(); });
+  is_held = false;
+  EXPECT_EQ(ids, (std::array{gettid(), gettid()}));
+  EXPECT_EQ(the_worker(), worker);
+  std::signal(SIGPROF, hosts);
+}
+
+TEST(Pool, SeveralCallersShareItsWorkers) {
+  const ThreadProbe probe(5);
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 4; ++caller) {
+    callers.emplace_back([&] {
+      const Context context(probe.session.runtime);
+      std::array<int, 5> runs{};
+      for (int loop = 0; loop < 2000; ++loop) ThreadProbe::run([&](int i) { ++runs[i]; });
+      EXPECT_EQ(runs, (std::array{2000, 2000, 2000, 2000, 2000}));
+    });
+  }
+}
+
+TEST(Pool, AForkedChildStartsWorkersOfItsOwn) {
+  std::optional<ThreadProbe> probe(std::in_place, 3);
+  threads_that_meet(3);
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool has_workers = threads_that_meet(3).size() == 3;
+    probe.reset();
+    _exit(has_workers ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(threads_that_meet(3).size(), 3);
+}
+
+TEST(Pool, ItsWorkersEndWithTheRuntime) {
+  pid_t worker = 0;
+  {
+    const ThreadProbe probe(2);
+    worker = the_worker();
+  }
+  // A thread that has been joined may be listed for a moment longer.
+  while (tgkill(getpid(), worker, 0) == 0) std::this_thread::yield();
+  EXPECT_EQ(errno, ESRCH);
 }
 
 TEST(Pool, OneThreadStartsNoOther) {
-  std::thread([] {  // a new thread has no OpenMP workers yet
-    const int64_t before = threads_in_process();
-    const Session session(only_reference() + "[dispatch]\nthreads = 1\n");
-    exp(matmul(random({300, 300}, 1), random({300, 300}, 2)));
-    EXPECT_LE(threads_in_process(), before);
-  })
-      .join();
-}
-
-TEST(Pool, LeavesTheHostsThreadCountAlone) {
-  std::thread([] {
-    omp_set_num_threads(5);
-    threads_of_a_loop(3);
-    const Session session(only_reference() + "[dispatch]\nthreads = 2\n");
-    matmul(random({300, 300}, 1), random({300, 300}, 2));
-    EXPECT_EQ(omp_get_max_threads(), 5);
-  }).join();
-}
-
-TEST(Pool, DefaultsToWhatOpenMpIsTold) {
-  std::thread([] {
-    omp_set_num_threads(1);  // as OMP_NUM_THREADS does
-    EXPECT_EQ(default_threads(), 1);
-  }).join();
+  const int64_t before = threads_in_process();
+  const Session session(only_reference() + "[dispatch]\nthreads = 1\n");
+  exp(matmul(random({300, 300}, 1), random({300, 300}, 2)));
+  EXPECT_LE(threads_in_process(), before);
 }
 
 TEST(Pool, DefaultsToTheCoresThatItMayUse) {
@@ -93,6 +122,41 @@ TEST(Pool, DefaultsToTheCoresThatItMayUse) {
     ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
     EXPECT_EQ(default_threads(), 1);
   }).join();
+}
+
+TEST(Pool, APolicyMustNameOneThatIsThere) {
+  EXPECT_TRUE(
+      fails([] { Session("dispatch.pool = 'tbb'"); }, OD_NOT_FOUND, {"\"tbb\" was not found"}));
+  EXPECT_TRUE(
+      fails([] { Session("dispatch.pool = 'reference'"); }, OD_NOT_FOUND, {"has no thread pool"}));
+}
+
+std::optional<int> quota_with(std::string_view memberships,
+                              const std::vector<std::pair<std::string, std::string>>& files) {
+  const TempDir root;
+  const auto write = [&](const std::string& name, std::string_view contents) {
+    std::filesystem::create_directories(std::filesystem::path(root / name).parent_path());
+    root.write(name, contents);
+  };
+  write("proc/self/cgroup", memberships);
+  for (const auto& [name, contents] : files) write("sys/fs/cgroup/" + name, contents);
+  return pool::quota_in_cores(root.path());
+}
+
+TEST(CpuQuota, IsTheTightestOnTheWayToTheRoot) {
+  EXPECT_EQ(quota_with("0::/a/b\n", {{"a/b/cpu.max", "max 100000\n"}}), std::nullopt);
+  EXPECT_EQ(quota_with("0::/a/b\n", {{"a/b/cpu.max", "800000 100000\n"},
+                                     {"a/cpu.max", "250000 100000\n"},
+                                     {"c/cpu.max", "100000 100000\n"}}),
+            3);
+  EXPECT_EQ(quota_with("0::/\n", {{"cpu.max", "5000 100000\n"}}), 1);
+}
+
+TEST(CpuQuota, IsFoundInAContainerUnderVersionOne) {
+  const std::string_view memberships = "5:cpuset:/x\n4:cpu,cpuacct:/docker/abc\n";
+  const std::pair<std::string, std::string> period{"cpu/cpu.cfs_period_us", "100000\n"};
+  EXPECT_EQ(quota_with(memberships, {period, {"cpu/cpu.cfs_quota_us", "400000\n"}}), 4);
+  EXPECT_EQ(quota_with(memberships, {period, {"cpu/cpu.cfs_quota_us", "-1\n"}}), std::nullopt);
 }
 
 }  // namespace

@@ -65,3 +65,30 @@ def test_hybridized_calls(run_script):
     assert traces > 300
     assert heap < 1 << 20
     assert resident < 32 << 20
+
+
+LENGTHS = """
+import re
+import opdock as od
+
+def mebibytes(key):
+    return int(re.findall(key + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) >> 10
+
+od.configure(text='{policy}')
+net = od.nn.Conv1d(16, 3).hybridize({hybridized})
+net(od.ones((1, 1, 15999)))
+before = mebibytes("VmRSS")
+for length in [300_000, *range(16000, 16020)]:
+    net(od.ones((1, 1, length)))
+peak = mebibytes("VmHWM")
+od.trim()
+print(peak - before, mebibytes("VmRSS") - before)
+"""
+
+
+@pytest.mark.parametrize("policy", ["", 'dispatch.prefer = ["onednn"]'])
+def test_a_new_length_takes_memory_of_the_order_of_its_operands(run_script, policy, hybridized):
+    script = LENGTHS.format(policy=policy, hybridized=hybridized)
+    peak, kept = map(int, run_script(script).split())
+    assert peak < 128  # the longest result has 18 MiB
+    assert kept < 64

@@ -20,7 +20,7 @@ DATA = Path("/usr/share/datasets/fashion-mnist")
 def run(*arguments, launcher=(), status=0):
     done = subprocess.run(
         [*launcher, sys.executable, SAMPLE, *map(str, arguments)],
-        env=os.environ | {"OMP_NUM_THREADS": "1"},  # spinning threads crawl beside other tests
+        env=os.environ | {"OMP_NUM_THREADS": "1"},  # other tests run beside it
         capture_output=True,
         text=True,
     )

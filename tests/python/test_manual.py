@@ -126,7 +126,6 @@ def test_a_pages_examples_run_in_order(language, page, workshop, build):
     environment = os.environ | {
         "PYTHONPATH": str(build.absolute() / "python"),
         "PATH": f"{build.absolute() / 'bin'}:{os.environ['PATH']}",
-        "OMP_WAIT_POLICY": "passive",  # spinning threads crawl beside other tests
     }
     runner = [sys.executable] if language == "python" else ["bash", "-euxo", "pipefail"]
     done = subprocess.run(

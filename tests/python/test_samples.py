@@ -8,6 +8,5 @@ SAMPLES = Path(__file__).resolve().parents[2] / "samples/python"
 
 
 @pytest.mark.parametrize("name", ["ring", "identity", "mixed", "broadcast", "stack"])
-def test_a_sample_passes_its_own_check(name, run_script, monkeypatch):
-    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")  # spinning threads crawl beside other tests
+def test_a_sample_passes_its_own_check(name, run_script):
     assert run_script((SAMPLES / f"{name}.py").read_text())

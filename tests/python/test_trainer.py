@@ -252,3 +252,16 @@ def test_a_bad_checkpoint_is_named_and_changes_nothing(damage, cause, tmp_path):
                 trainer.load(path)
         runs.append((train(net, trainer, 2), bits(net), trainer.steps))
     assert runs[0] == runs[1]
+
+
+def test_a_step_that_runs_out_of_memory_can_be_completed(policy):
+    net = od.Block()
+    net.small, net.large = od.ones(4), od.ones(1 << 22)
+    net.small.grad, net.large.grad = od.ones(4), od.ones(1 << 22)
+    trainer = od.Trainer(net, "sgd", lr=0.5, momentum=0.9)
+    policy(f"memory.limit_megabytes = {(od.counters()['bytes_in_use'] >> 20) + 2}")
+    with pytest.raises(MemoryError):
+        trainer.step()
+    policy("")
+    trainer.step()
+    assert (net.small[0].item(), net.large[0].item(), trainer.steps) == (0.5, 0.5, 1)

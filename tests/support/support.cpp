@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
-#include <thread>
 
 #include "opdock/cpp/half.hpp"
 
@@ -39,23 +38,11 @@ void collect(void* warnings, const char* message) {
   static_cast<std::vector<std::string>*>(warnings)->emplace_back(message);
 }
 
-void run_on_new_threads(void* /*state*/, int32_t count, void (*task)(void*, int32_t),
-                        void* argument) {
-  std::vector<std::jthread> threads;
-  for (int32_t i = 1; i < count; ++i) threads.emplace_back(task, argument, i);
-  if (count > 0) task(argument, 0);
-}
-
-// ThreadSanitizer cannot see how OpenMP orders its threads.
-constexpr od_thread_pool kPlainThreads{sizeof(od_thread_pool), 2, "plain", nullptr,
-                                       run_on_new_threads};
-
 }  // namespace
 
 Session::Session(const std::string& policy, uint32_t flags)
     : runtime({.policy_text = policy,
                .flags = flags | OD_RUNTIME_NO_ENVIRONMENT,
-               .pool = OPDOCK_CHECKS_THREADS ? &kPlainThreads : nullptr,
                .warn = collect,
                .warn_state = &warnings}),
       context(runtime),

@@ -56,7 +56,7 @@ class Search {
         width_(looks_ahead ? kBeamWidth : 1),
         foresees_placing_(looks_ahead &&
                           context.dispatcher().policy().runs(registry::Pass::kPlaceConcats)),
-        options_(context.dispatcher()),
+        options_(context),
         producers_(graph.producers()),
         uses_(graph.uses()),
         remaining_uses_(uses_),

@@ -1,4 +1,7 @@
+#include <map>
+
 #include "core/graph/passes/passes.hpp"
+#include "core/graph/scales.hpp"
 
 namespace opdock::core {
 namespace {
@@ -18,9 +21,30 @@ bool is_per_channel(const Edge& factor, const Descriptor& x) {
   return true;
 }
 
+// None unless input `side` of the node is scaled or shifted by a constant for each channel.
+std::optional<ScaleStep> step_of(const Graph& graph, const Node& node, int side) {
+  const bool commutes = node.is("add") || node.is("multiply");
+  if (!commutes && (side != 0 || !(node.is("subtract") || node.is("divide")))) return std::nullopt;
+  const EdgeId factor = node.inputs[1 - side];
+  const Descriptor& x = graph.desc(node.inputs[side]);
+  if (x.rank() < 3 || !is_per_channel(graph.edges[factor], x)) return std::nullopt;
+  using enum ScaleStep::Kind;
+  return ScaleStep{factor, node.is("multiply") ? kMultiply : node.is("divide") ? kDivide : kShift};
+}
+
+EdgeIds all_factors(const Graph& graph) {
+  EdgeIds factors;
+  for (const Node& node : graph.nodes) {
+    for (const int side : {0, 1}) {
+      if (const auto step = step_of(graph, node, side)) factors.push_back(step->factor);
+    }
+  }
+  return factors;
+}
+
 // Turns (x * a + b) * c + d into x * (a * c) + (b * c + d), where a relu and a convolution follow.
 // That rounds otherwise, which matters little in such a layer but may be the point elsewhere.
-void merge_scales(Context& context, Graph& graph) {
+void merge_scales(Context& context, Graph& graph, const Magnitudes& magnitudes) {
   const std::vector<int> uses = graph.uses();
   const std::vector<int> producers = graph.producers();
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
@@ -46,6 +70,10 @@ void merge_scales(Context& context, Graph& graph) {
     const int index = producers[nodes[relu].inputs[0]];
     const std::vector<Node*> chain = chain_to(index);
     if (chain.size() < 4) continue;
+    ScaleChain steps;
+    for (const Node* node : chain) steps.push_back(step_of(graph, *node, 0).value());
+    if (!magnitudes.allow(steps)) continue;
+    graph.folded_scales.push_back(std::move(steps));
     const auto emit = [&](const Node* like, EdgeId a, EdgeId b) {
       return graph.emit(context, {like->op, {a, b}, {}, nodes[index].site});
     };
@@ -110,8 +138,12 @@ void mirror(Context& context, Graph& graph, Node& node) {
 
 class ScaleFolder {
  public:
-  ScaleFolder(Context& context, Graph& graph)
-      : context_(context), graph_(graph), uses_(graph.uses()), convs_(graph.edges.size(), kNone) {}
+  ScaleFolder(Context& context, Graph& graph, const Magnitudes& magnitudes)
+      : context_(context),
+        graph_(graph),
+        magnitudes_(magnitudes),
+        uses_(graph.uses()),
+        convs_(graph.edges.size(), kNone) {}
 
   void run() {
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
@@ -125,23 +157,30 @@ class ScaleFolder {
       };
       if (node.is("conv_transpose") && has_constant_weights()) mirror(context_, graph_, node);
       for (const int side : {0, 1}) {
-        if (folds(node, side)) node = folded(node, side);
+        if (extend_chain(node, side)) node = folded(node, side);
       }
       if (has_constant_weights()) convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
       graph_.nodes.push_back(std::move(node));
     }
     std::erase_if(graph_.nodes, [](const Node& node) { return node.op == nullptr; });
+    for (auto& entry : chains_) graph_.folded_scales.push_back(std::move(entry.second));
   }
 
  private:
   // Whether input `side` is a convolution's result that nothing else uses, and the other a constant
-  // that varies only with the channel.
-  bool folds(const Node& node, int side) const {
-    const bool commutes = node.is("add") || node.is("multiply");
-    if (!commutes && (side != 0 || !(node.is("subtract") || node.is("divide")))) return false;
+  // that varies only with the channel, and is moderate after those that are folded already.
+  bool extend_chain(const Node& node, int side) {
+    const std::optional<ScaleStep> step = step_of(graph_, node, side);
+    if (!step) return false;
     const EdgeId result = node.inputs[side];
-    return convs_[result] != kNone && uses_[result] == 1 &&
-           is_per_channel(graph_.edges[node.inputs[1 - side]], graph_.desc(result));
+    if (convs_[result] == kNone || uses_[result] != 1) return false;
+    const auto earlier = chains_.find(result);
+    ScaleChain chain = earlier != chains_.end() ? earlier->second : ScaleChain();
+    chain.push_back(*step);
+    if (!magnitudes_.allow(chain)) return false;
+    chains_.erase(result);
+    chains_.emplace(node.outputs[0], std::move(chain));
+    return true;
   }
 
   // The convolution moves down to where `node` was, since its new weights are made just before.
@@ -194,6 +233,8 @@ class ScaleFolder {
 
   Context& context_;
   Graph& graph_;
+  const Magnitudes& magnitudes_;
+  std::map<EdgeId, ScaleChain> chains_;  // by the result of the convolution that has them
   std::vector<int> uses_;
   std::vector<int> convs_;  // for each edge, the convolution with constant weights that makes it
   std::unordered_map<EdgeId, EdgeIds> products_;  // scaled weights, with their two factors
@@ -201,13 +242,14 @@ class ScaleFolder {
 
 }  // namespace
 
-void fold_scales(Context& context, Graph& graph) {
+void fold_scales(Context& context, Graph& graph, std::span<const TensorRef> parameters) {
   const auto convolves = [](const Node& node) {
     return node.is("conv") || node.is("conv_transpose");
   };
   if (std::ranges::none_of(graph.nodes, convolves)) return;
-  ScaleFolder(context, graph).run();
-  merge_scales(context, graph);
+  const Magnitudes magnitudes(context, graph, graph.nodes, parameters, all_factors(graph));
+  ScaleFolder(context, graph, magnitudes).run();
+  merge_scales(context, graph, magnitudes);
 }
 
 }  // namespace opdock::core

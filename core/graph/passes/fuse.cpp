@@ -11,7 +11,7 @@ class Estimates {
  public:
   Estimates(Context& context, const Graph& graph)
       : policy_(context.dispatcher().policy()),
-        options_(context.dispatcher()),
+        options_(context),
         graph_(graph),
         wants_real_time_(context.dispatcher().wants_real_time()) {}
 

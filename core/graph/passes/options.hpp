@@ -10,7 +10,7 @@ using registry::Option;
 
 class OptionCache {
  public:
-  explicit OptionCache(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
+  explicit OptionCache(const Context& context) : context_(context) {}
 
   const std::vector<Option>& of(const Call& call) {
     const uint64_t hash = call.hash();
@@ -18,7 +18,7 @@ class OptionCache {
       if (entry->second.key->matches(call, hash)) return entry->second.options;
     }
     Entry entry{std::make_unique<registry::Key>(od_get_api(), call),
-                list_options(dispatcher_, call)};
+                list_options(context_.dispatcher(), context_.in_context(call))};
     return entries_.emplace(hash, std::move(entry))->second.options;
   }
 
@@ -28,7 +28,7 @@ class OptionCache {
     std::vector<Option> options;
   };
 
-  Dispatcher& dispatcher_;
+  const Context& context_;
   std::unordered_multimap<uint64_t, Entry> entries_;
 };
 

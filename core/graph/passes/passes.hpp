@@ -14,8 +14,8 @@ void drop_dead(Graph& graph);
 void push_slices(Context& context, Graph& graph);
 
 // Moves a constant scale and shift for each channel, such as a batch norm, into the convolution
-// before, or else into another scale and shift.
-void fold_scales(Context& context, Graph& graph);
+// before, or else into another scale and shift. Those with extreme values stay where they are.
+void fold_scales(Context& context, Graph& graph, std::span<const TensorRef> parameters);
 
 // Moves the nodes that follow from parameters and constants alone to `graph.folded`.
 void fold_constants(Graph& graph);

@@ -96,7 +96,7 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("matmul")) return {kNumbers, kSum, kFew, products()};
   if (is("conv conv_transpose")) return {kFloats, kSum, kFew, convolutions(!is("conv"))};
   if (is("lstm gru")) return {kFloats, kSum, kFew, recurrences(is("lstm"))};
-  if (is("max_pool")) return {kFloats, kExact, kFewWithoutNan, pools(false)};
+  if (is("max_pool")) return {kFloats, kExact, kFew, pools(false)};
   if (is("avg_pool")) return {kFloats, kSum, kFew, pools(true)};
   if (is("cross_entropy cross_entropy_gradient")) {
     return {kFloats, kSum, kFew, cross_entropies(!is("cross_entropy"))};
@@ -104,7 +104,7 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("sgd_update")) return {kFloats, kSum, kFew, updates({1, 0}, 4)};
   if (is("adamw_update")) return {kFloats, kSum, kFew, updates({2}, 6)};
   if (is("conv_weight_gradient")) return {kFloats, kSum, kFew, weight_gradients()};
-  if (is("max_pool_gradient")) return {kFloats, kSum, kFewWithoutNan, pool_gradients(false)};
+  if (is("max_pool_gradient")) return {kFloats, kSum, kFew, pool_gradients(false)};
   if (is("avg_pool_gradient")) return {kFloats, kSum, kFew, pool_gradients(true)};
   if (is("batch_norm batch_norm_gradient")) return {kFloats, kSum, kFew, norms(!is("batch_norm"))};
   return {};

@@ -20,7 +20,9 @@ struct Call {
   int results = 1;
 
   // Enough work to be split among threads. Too slow for every dtype and layout.
-  bool is_large() const { return name.starts_with("large"); }
+  bool is_large() const { return name.starts_with("large") || is_long(); }
+  // A sum that goes wrong if its terms are simply added in turn.
+  bool is_long() const { return name.starts_with("long"); }
   bool must_fail() const { return name.starts_with("bad"); }
 };
 
@@ -29,7 +31,7 @@ struct Cases {
   enum class Accuracy { kExact, kRelative, kSum };
   // Where NaN and infinity go: in every input, or a few in the first, so that some results stay
   // finite.
-  enum class Specials { kMany, kFew, kFewWithoutNan };
+  enum class Specials { kMany, kFew };
 
   DTypes dtypes = DTypes::kAll;
   Accuracy accuracy = Accuracy::kExact;

@@ -101,18 +101,17 @@ Array draw(DType dtype, const Shape& shape, Range range, Random& random, bool is
   return array;
 }
 
-void add_specials(Array& array, int64_t count, bool has_nan, Random& random) {
+void add_specials(Array& array, int64_t count, Random& random) {
   static constexpr std::array<double, 12> kReals{NAN, -INFINITY, INFINITY, 0.0, -0.0, 1,
                                                  -1,  0.5,       -1.5,     2.5, 30,   -30};
   const int64_t elements = element_count(array.shape);
-  if (elements == 0 || array.dtype == DType::kBool) return;
+  if (elements == 0) return;
   const uint64_t top = uint64_t{1} << (8 * size_of(array.dtype) - 1);
   const std::array<uint64_t, 5> integers{top, top - 1, UINT64_MAX, 0, 1};
-  const size_t first = has_nan ? 0 : 2;
   for (int64_t i = 0; i < count; ++i) {
     const auto index = static_cast<int64_t>(random() % elements);
     if (is_float(array.dtype)) {
-      put_real(array, index, kReals.at(first + i % (kReals.size() - first)));
+      put_real(array, index, kReals.at(i % kReals.size()));
     } else {
       put(array, index, integers.at(i % integers.size()));
     }
@@ -208,13 +207,17 @@ std::string difference(const Array& got, const Array& expected, Tolerance tolera
                           : dtype == DType::kBFloat16 ? 0x1p-7
                                                       : 0;
   const double tiny = dtype == DType::kFloat16 ? 0x1p-14 : is_double ? DBL_MIN : FLT_MIN;
-  const double noise = 16 * std::sqrt(tolerance.terms) * (is_double ? DBL_EPSILON : FLT_EPSILON);
+  constexpr int64_t kMostTerms = 1 << 14;  // beyond which an error may not go on growing
+  const double noise = 16 * std::sqrt(std::min(tolerance.terms, kMostTerms)) *
+                       (is_double ? DBL_EPSILON : FLT_EPSILON);
   double largest = 1;
   for (int64_t i = 0; tolerance.cancels && is_float(dtype) && i < count; ++i) {
     const double magnitude = std::abs(real_at(expected, i));
     if (std::isfinite(magnitude)) largest = std::max(largest, magnitude);
   }
   const auto agrees = [&](int64_t i) {
+    if (dtype == DType::kBool)
+      return (got.bytes[i] == std::byte{0}) == (expected.bytes[i] == std::byte{0});
     if (!is_float(dtype)) {
       return std::memcmp(&got.bytes[i * size], &expected.bytes[i * size], size) == 0;
     }

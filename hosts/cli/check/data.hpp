@@ -47,8 +47,9 @@ struct Range {
 
 // Floats from `range`; integers from 8 times that, or from `range` itself if `is_exact`.
 Array draw(DType dtype, const Shape& shape, Range range, Random& random, bool is_exact = false);
-// Overwrites `count` elements with NaN, infinities, zeros and ties, or an integer's extremes.
-void add_specials(Array& array, int64_t count, bool has_nan, Random& random);
+// Overwrites `count` elements with NaN, infinities, zeros and ties, or an integer's extremes, or
+// bytes other than 1 for true.
+void add_specials(Array& array, int64_t count, Random& random);
 
 // A way for a tensor to lie in memory.
 struct Form {

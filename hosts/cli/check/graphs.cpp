@@ -122,7 +122,7 @@ struct GraphCase {
   const char* tail;
   DType dtype;
   const Form& form;
-  std::string mode;  // "fused", "concurrent" or "leaks"
+  std::string mode;  // "fused", "special", "concurrent" or "leaks"
   const SpiedKernel* companion = nullptr;
 };
 
@@ -133,6 +133,9 @@ Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
   while (std::ssize(inputs) < (races ? Lab::kCallers : 1)) {
     inputs.push_back(draw(trial.dtype, trial.graph.x, {}, random));
   }
+  const bool is_special = trial.mode == "special";
+  if (is_special) add_specials(inputs[0], 3, random);
+  const std::string group = trial.kernel != nullptr ? group_of(*trial.kernel) : "fusions";
   std::vector<Array> expected;
   const auto attempt = [&] {
     const Block block = model.make();
@@ -147,6 +150,7 @@ Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
       const Context context(lab.oracle);
       expected.push_back(Array::of(model.make()(inputs[i].tensor()).tensor()));
     }
+    if (is_special && lab.excuses(group, got, expected[0], kGraphTolerance)) return;
     demand_equal(got, expected[0], kGraphTolerance, "hybridized");
     if (!races) return;
     lab.race([&](int caller) {
@@ -182,6 +186,7 @@ void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& 
       const Form& plain = forms()[0];
       const Form& other = forms()[1 + hash_of(text(graph.name, tail), 0) % (forms().size() - 1)];
       run(DType::kFloat32, plain, "fused");
+      run(DType::kFloat32, plain, "special");
       if (!graph.is_large) run(DType::kFloat32, other, "fused");
       if (!graph.is_large) run(DType::kFloat64, plain, "fused");
       if (kernel != nullptr &&

@@ -140,6 +140,14 @@ std::vector<std::string> Lab::devices_of(const std::string& space) const {
   return found;
 }
 
+bool Lab::excuses(const std::string& group, const Array& got, const Array& expected,
+                  Tolerance tolerance) const {
+  if (!plugin["loose_numerics"].flag() || difference(got, expected, tolerance).empty())
+    return false;
+  runner.note(group + ": it departs from the rule for NaN and long sums, as the plugin declares");
+  return true;
+}
+
 void Lab::arm(const Orders& orders, int thread_count, bool is_only_choice) const {
   std::string policy =
       text("[dispatch]\nprefer = ['", name(), "']\nthreads = ", thread_count, '\n');

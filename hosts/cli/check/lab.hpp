@@ -21,6 +21,10 @@ struct Lab {
   // The names of the devices of a space.
   std::vector<std::string> devices_of(const std::string& space) const;
 
+  // Whether these differ in a plugin that has declared loose numerics. That is then noted.
+  bool excuses(const std::string& group, const Array& got, const Array& expected,
+               Tolerance tolerance) const;
+
   // Gives the spy its orders, and has the subject forget its plans. With `is_only_choice`, a call
   // that the ordered kernel declines fails at once.
   void arm(const Orders& orders, int thread_count, bool is_only_choice) const;

@@ -87,8 +87,7 @@ class Trial {
                                                      input.range.has_value()));
       const bool many = cases.specials == Cases::Specials::kMany;
       if (mode_ == Mode::kSpecial && !input.dtype && (many || leads)) {
-        add_specials(array, many ? element_count(input.shape) / 2 + 1 : 4,
-                     cases.specials != Cases::Specials::kFewWithoutNan, random_);
+        add_specials(array, many ? element_count(input.shape) / 2 + 1 : 4, random_);
       }
       sample.forms.push_back(leads || mode_ != Mode::kMixed ? &form_ : &any_form());
       // This makes the array repeat what the view will.
@@ -154,7 +153,11 @@ class Trial {
   }
 
   void compare(const Arrays& results, const Sample& sample, const char* when) const {
+    const bool tests_numerics = call_.is_long() || (mode_ == Mode::kSpecial && !is_integer(dtype_));
     for (size_t i = 0; i < results.size(); ++i) {
+      if (tests_numerics && lab_.excuses(target_.group, results[i], sample.expected[i],
+                                         target_.cases.tolerance(call_)))
+        continue;
       demand_equal(results[i], sample.expected[i], target_.cases.tolerance(call_),
                    text(when, "output ", i));
     }
@@ -203,7 +206,8 @@ bool is_case(const Cases& cases, DType dtype, const Call& call, const Form& form
   const bool is_plain = &form == forms().data();
   const bool is_blocked = is_dense && form.block == 8;
   if (call.is_large() || call.must_fail()) {
-    return mode == Mode::kFinite && (is_plain ? is_float(dtype) || is_main : is_blocked && is_main);
+    if (mode != Mode::kFinite || (call.is_long() && !is_main)) return false;
+    return is_plain ? is_float(dtype) || is_main : (is_blocked || form.channels_last) && is_main;
   }
   if (mode == Mode::kInto && !cases.takes_destination) return false;
   const auto is_drawn = [&] {

@@ -54,6 +54,7 @@ Spy::Spy() : whole_api_(*od_get_api()), narrow_api_(*od_get_api()) {
     od_kernel_def own = resized(foreign);
     own.state = &get().kernels.emplace_back(
         SpiedKernel{own, own.op, own.name, own.space != nullptr ? own.space : "cpu"});
+    own.prepared_bytes = nullptr;  // it would be given the spy's object
     own.query = query;
     own.prepare = prepare;
     own.run = run;

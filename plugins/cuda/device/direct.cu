@@ -6,6 +6,7 @@ namespace {
 
 constexpr int kSide = 16;   // a block computes a square of results
 constexpr int kDepth = 64;  // from this many terms at a time
+constexpr int kPartTerms = 1024;
 static_assert(kSide * kSide == kThreads);
 
 // The result at (threadIdx.x / kSide, threadIdx.x % kSide) of a square. The thread's `left` gives a
@@ -168,8 +169,13 @@ __global__ void __launch_bounds__(kThreads) slide(OD_ARGUMENT(WindowJob) job) {
     int64_t group = filter;
     peel(group, job.filters);
     T result = job.op == WindowOp::kMaxPool ? -INFINITY : 0;
+    T done = 0;  // a long sum is taken in parts, so that its error does not grow
     int64_t counted = 0;
     for (int64_t term = 0; term < job.channels * taps_of(job); ++term) {
+      if (job.op != WindowOp::kMaxPool && term % kPartTerms == 0) {
+        done += result;
+        result = 0;
+      }
       const Window::Tap tap = window.tap(group, term);
       const T value = window.value<T>(tap);
       if (job.op == WindowOp::kConv) {
@@ -177,10 +183,11 @@ __global__ void __launch_bounds__(kThreads) slide(OD_ARGUMENT(WindowJob) job) {
       } else if (job.op != WindowOp::kMaxPool) {
         result += value;
         counted += job.op == WindowOp::kAvgPool ? tap.in_input : tap.in_padded_input;
-      } else if (tap.in_input && value > result) {
+      } else if (tap.in_input && (value > result || value != value)) {
         result = value;
       }
     }
+    if (job.op != WindowOp::kMaxPool) result += done;
     const bool averages = job.op != WindowOp::kConv && job.op != WindowOp::kMaxPool;
     window.deliver(filter, averages ? result / static_cast<T>(counted) : result);
   }

@@ -39,13 +39,12 @@ __device__ E& element(const Array& array, int64_t offset) {
 // T is the dtype's wide type, or the dtype is bool.
 template <class T>
 __device__ __forceinline__ T read(const Array& array, int64_t offset) {
+  if (array.dtype == OD_BOOL) return element<uint8_t>(array, offset) != 0;
   if constexpr (std::is_same_v<T, float>) {
     if (array.dtype == OD_FLOAT32) return element<float>(array, offset);
     if (array.dtype == OD_FLOAT16) return static_cast<float>(element<__half>(array, offset));
-    if (array.dtype == OD_BOOL) return element<uint8_t>(array, offset);
     return static_cast<float>(element<__nv_bfloat16>(array, offset));
   } else if constexpr (kIsReal<T>) {
-    if (array.dtype == OD_BOOL) return element<uint8_t>(array, offset);
     return element<double>(array, offset);
   } else {
     constexpr bool kSigned = std::is_signed_v<T>;
@@ -111,6 +110,14 @@ struct alignas(sizeof(E) * kLanes < kVectorBytes ? sizeof(E) * kLanes : kVectorB
   E lanes[kLanes];
 };
 
+// A bool whose byte may be any.
+struct Truth {
+  Truth() = default;
+  __device__ explicit Truth(float value) : byte(value != 0) {}
+  __device__ explicit operator float() const { return byte != 0; }
+  uint8_t byte;
+};
+
 // Moves a whole spot between registers and memory at once, if it is aligned.
 template <bool kStores, class E, int kLanes>
 __device__ __forceinline__ bool move_vector(E* address, float (&values)[kLanes]) {
@@ -147,7 +154,7 @@ struct Run {
         case OD_BFLOAT16:
           return move_vector<kStores>(&element<__nv_bfloat16>(array, row + first), values);
         case OD_BOOL:
-          return move_vector<kStores>(&element<bool>(array, row + first), values);
+          return move_vector<kStores>(&element<Truth>(array, row + first), values);
       }
     }
     return false;

@@ -14,7 +14,7 @@ struct Nonzero {
     const Ints shape = frame.input_desc(0).shape();
     const int64_t last = std::ssize(shape) - 1;
     const auto* mask = frame.input<uint8_t>(0);
-    const int64_t count = std::accumulate(mask, mask + element_count(shape), int64_t{0});
+    const int64_t count = element_count(shape) - std::count(mask, mask + element_count(shape), 0);
     frame.allocate_output(0, Shape{last + 1, count});
     auto* indices = frame.output<int64_t>();
     int64_t* columns = indices + last * count;
@@ -25,7 +25,7 @@ struct Nonzero {
       // Without a branch on the mask, which no predictor could learn.
       for (int64_t column = 0; column < width && found < count; ++column) {
         columns[found] = column;
-        found += mask[column];
+        found += mask[column] != 0 ? 1 : 0;
       }
       for (int64_t axis = 0; axis < last; ++axis) {
         std::fill_n(indices + axis * count + first, found - first, row[axis]);

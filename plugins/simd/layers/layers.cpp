@@ -53,7 +53,7 @@ void add_layers(Registrar& registrar) {
     registrar.add_kernel<linear::DirectConv>(name, "direct");
     layers::add_panel_conv(registrar, name);
     layers::add_slab_conv(registrar, name);
-    // It rounds otherwise than conv, and spreads a NaN over its patch, so only plans get it.
+    // It rounds otherwise than conv, so only plans get it.
     layers::add_winograd(registrar, name);
   }
   add_fuser(registrar, "layers", layers::claim_layers);

@@ -2,6 +2,7 @@
 
 #include <hwy/cache_control.h>
 
+#include <cmath>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -229,21 +230,69 @@ void transform_patch(const float* x, const PatchPlace& place, float* points, int
   }
 }
 
-void finish_patch(const Epilogue& epilogue, const float* sums, int64_t pitch,
+// Stores values, and sums them magnified, so that the sum is finite only if all are far from
+// overflowing.
+struct Watched {
+  HWY_INLINE void operator()(int i, V value) const {
+    target(i, value);
+    alarms[i] = hn::MulAdd(value, splat(kMargin), alarms[i]);
+  }
+  static constexpr float kMargin = 64;
+  Strided<float> target;
+  V* alarms;
+};
+
+bool finish_patch(const Epilogue& epilogue, const float* sums, int64_t pitch,
                   const PatchPlace& place) {
-  HWY_ALIGN float lines[kPatchOutputs * kPatch * kLanes];
-  for (const Epilogue::Half& half : epilogue.halves) {
-    if (half.y == nullptr) return;
+  HWY_ALIGN float lines[2][kPatchOutputs * kPatch * kLanes];
+  const int halves = epilogue.halves[1].y != nullptr ? 2 : 1;
+  V alarms[kPatchOutputs] = {hn::Zero(D()), hn::Zero(D()), hn::Zero(D()), hn::Zero(D())};
+  for (int half = 0; half < halves; ++half) {
     for (int j = 0; j < kPatch; ++j) {
-      from_points(Strided<const float>{sums + j * pitch, kPatch * pitch},
-                  Strided<float>{lines + j * kLanes, kPatch * kLanes});
+      from_points(Strided<const float>{sums + half * kLanes + j * pitch, kPatch * pitch},
+                  Watched{{lines[half] + j * kLanes, kPatch * kLanes}, alarms});
     }
-    const Finisher finisher(half, epilogue.rectifies);
+  }
+  const V alarm = hn::Add(hn::Add(alarms[0], alarms[1]), hn::Add(alarms[2], alarms[3]));
+  if (!hn::AllTrue(D(), hn::Lt(hn::Abs(alarm), splat(HUGE_VALF)))) return false;
+  for (int half = 0; half < halves; ++half) {
+    const Finisher finisher(epilogue.halves[half], epilogue.rectifies);
     for (int i = 0; i < kPatchOutputs && place.lines[i] != kOutside; ++i) {
-      from_points(Strided<const float>{lines + i * kPatch * kLanes, kLanes},
+      from_points(Strided<const float>{lines[half] + i * kPatch * kLanes, kLanes},
                   Scatter{finisher, place.lines[i], place.columns.data()});
     }
-    sums += kLanes;
+  }
+  return true;
+}
+
+HWY_INLINE V sum_of_taps(const DirectPatch& patch, int line, int column, int half) {
+  V sum = hn::Zero(D());
+  for (int tap = 0; tap < kPatchTaps * kPatchTaps; ++tap) {
+    const int64_t down = patch.inputs->lines[line + tap / kPatchTaps];
+    const int64_t across = patch.inputs->columns[column + tap % kPatchTaps];
+    if (down == kOutside || across == kOutside) continue;
+    const float* weights = patch.taps + (tap * patch.blocks * kLanes * 2 + half) * kLanes;
+    for (int64_t block = 0; block < patch.blocks; ++block) {
+      const float* x = patch.x + patch.x_blocks[block] + down + across;
+      V part = hn::Zero(D());
+      for (int lane = 0; lane < kLanes; ++lane, weights += 2 * kLanes) {
+        part = hn::MulAdd(splat(x[lane]), load(weights), part);
+      }
+      sum = hn::Add(sum, part);
+    }
+  }
+  return sum;
+}
+
+void convolve_patch(const Epilogue& epilogue, const DirectPatch& patch) {
+  const PatchPlace& place = *patch.outputs;
+  for (int half = 0; half < 2 && epilogue.halves[half].y != nullptr; ++half) {
+    const Finisher finisher(epilogue.halves[half], epilogue.rectifies);
+    for (int i = 0; i < kPatchOutputs && place.lines[i] != kOutside; ++i) {
+      for (int j = 0; j < kPatchOutputs && place.columns[j] != kOutside; ++j) {
+        finisher(sum_of_taps(patch, i, j, half), place.lines[i] + place.columns[j]);
+      }
+    }
   }
 }
 
@@ -302,6 +351,7 @@ constexpr Routines make_routines(std::integer_sequence<int, kIndex...> /*rows*/)
           finish,
           transform_patch,
           finish_patch,
+          convolve_patch,
           transform_taps};
 }
 

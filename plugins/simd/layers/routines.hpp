@@ -94,6 +94,16 @@ struct PatchPlace {
   bool is_whole;
 };
 
+// A patch's outputs for one column, as the plain sums of their taps.
+struct DirectPatch {
+  const float* x;
+  const int64_t* x_blocks;
+  int64_t blocks;
+  const float* taps;  // [tap][channel][filter]
+  const PatchPlace* inputs;
+  const PatchPlace* outputs;
+};
+
 struct Routines {
   int lanes;
   int tile_rows;
@@ -104,8 +114,10 @@ struct Routines {
   void (*finish)(const Epilogue& epilogue, const float* sums, const int64_t* targets, int64_t rows);
   // The 36 points of a patch are `pitch` apart.
   void (*transform_patch)(const float* x, const PatchPlace& place, float* points, int64_t pitch);
-  void (*finish_patch)(const Epilogue& epilogue, const float* sums, int64_t pitch,
+  // False, with nothing stored, if an output would not be finite or is close to that.
+  bool (*finish_patch)(const Epilogue& epilogue, const float* sums, int64_t pitch,
                        const PatchPlace& place);
+  void (*convolve_patch)(const Epilogue& epilogue, const DirectPatch& patch);
   // From nine taps of `count` weights each, one after another, to the six points of one line.
   void (*transform_taps)(const float* taps, int64_t count, int line, float* points, int64_t pitch);
 

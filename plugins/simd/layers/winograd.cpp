@@ -3,6 +3,9 @@
 //
 // Transformed weights are four times as large as their taps. With few patches, fetching them takes
 // as long as the transform, so the taps are kept and transformed as they are needed.
+//
+// The transforms mix all of a patch's inputs, so one NaN or infinity would spoil outputs that do
+// not read it. A patch whose results are not finite is therefore computed again, tap by tap.
 #include "simd/layers/layer.hpp"
 #include "simd/layers/layers.hpp"
 #include "simd/layers/schedule.hpp"
@@ -99,7 +102,7 @@ class Winograd {
            thread * (kPatchPoints * sums_pitch_ + kPatch * weights_pitch_);
   }
 
-  void locate(Interval rows, bool in_input, Places& places) const {
+  void locate(Interval rows, bool in_input, PatchPlace* places) const {
     const Layer::Strides& strides = in_input ? layer_.x : layer_.y;
     const auto fill = [&](const common::WindowAxis& axis, int64_t patch, int64_t base, int64_t step,
                           std::array<int64_t, kPatch>& offsets) {
@@ -125,7 +128,7 @@ class Winograd {
     std::array<Seat, kMostPanelRows> seats;
     Places places;
     schedule_.seat(rows.size(), seats.data());
-    locate(rows, true, places);
+    locate(rows, true, places.data());
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const float* x = frame.input<float>(layer_.roles.x) + layer_.x_blocks[block];
       for (int64_t r = 0; r < rows.size(); ++r) {
@@ -166,14 +169,28 @@ class Winograd {
     const int64_t width = layer_.routines.column_width();
     const float* weights = frame.input<float>(layer_.roles.weight);
     Places places;
-    locate(rows, false, places);
+    locate(rows, false, places.data());
     for (int64_t column = columns.begin; column < columns.end; ++column) {
       multiply_points(panel, rows.size(), weights + column * column_weights(), sums);
       const Epilogue epilogue = layer_.epilogue(frame, column);
       for (int64_t r = 0; r < rows.size(); ++r) {
-        layer_.routines.finish_patch(epilogue, sums + r * width, sums_pitch_, places[r]);
+        if (layer_.routines.finish_patch(epilogue, sums + r * width, sums_pitch_, places[r]))
+          continue;
+        PatchPlace inputs;
+        locate({rows.begin + r, rows.begin + r + 1}, true, &inputs);
+        layer_.routines.convolve_patch(epilogue, {.x = frame.input<float>(layer_.roles.x),
+                                                  .x_blocks = layer_.x_blocks.data(),
+                                                  .blocks = layer_.blocks(),
+                                                  .taps = taps_of(weights, column),
+                                                  .inputs = &inputs,
+                                                  .outputs = &places[r]});
       }
     }
+  }
+
+  const float* taps_of(const float* weights, int64_t column) const {
+    const int64_t points = keeps_taps_ ? 0 : layer_.columns() * kPatchPoints;
+    return weights + (points + column * kPatchTaps * kPatchTaps) * point_weights_;
   }
 
   Layer layer_;

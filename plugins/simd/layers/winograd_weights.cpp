@@ -15,7 +15,7 @@ constexpr int kBatch = 4;
 struct Batch {
   float __attribute__((vector_size(kBatch * sizeof(float)))) lanes;
 };
-// The points lie in the same cache sets, so each is read or written in runs of so many floats.
+// The points lie in the same cache sets, so each is written in runs of so many floats.
 constexpr int64_t kRun = 144;
 
 template <size_t kRows, size_t kColumns>
@@ -31,9 +31,6 @@ constexpr Matrix<kPatch, kTaps> kToPoints{{{1 / kAtZero, 0, 0},
                                            {1 / kAtB, kB / kAtB, kB* kB / kAtB},
                                            {1 / kAtB, -kB / kAtB, kB* kB / kAtB},
                                            {0, 0, 1}}};
-constexpr Matrix<kTaps, kPatch> kToTaps{{{kAtZero, 0, 0, 0, 0, 0},
-                                         {0, kAtA / (2 * kA), -kAtA / (2 * kA), 0, 0, 0},
-                                         {0, 0, 0, 0, 0, 1}}};
 
 // transpose(matrix * lines). Unrolled, so that the zeros of the matrix cost nothing.
 template <auto& kMatrix, size_t kRows, size_t kColumns>
@@ -90,27 +87,10 @@ class Packing {
 
   void run(const Frame& frame) const {
     frame.parallel_for(threads_, [&](int thread) {
-      std::array<float, kPatchPoints * kRun> run;
-      const auto mine = linear::Interval{0, ceil_div(filters_, width_)}.share(thread, threads_);
+      const auto mine = linear::Interval{0, columns()}.share(thread, threads_);
       for (int64_t column = mine.begin; column < mine.end; ++column) {
-        for (int64_t at = 0; at < point_floats_; at += kRun) {
-          const int64_t count = std::min(kRun, point_floats_ - at);
-          const int64_t start = column * kPatchPoints * point_floats_ + at;
-          for (int point = 0; !packs_ && point < kPatchPoints; ++point) {
-            std::copy_n(frame.input<float>(0) + start + point * point_floats_, count,
-                        &run[point * kRun]);
-          }
-          for (int64_t i = 0; i < count; i += kBatch) {
-            const int64_t filter = column * width_ + (at + i) % width_;
-            const int64_t channel = (at + i) / width_;
-            packs_ ? pack(frame.input<float>(0), filter, channel, &run[i])
-                   : unpack(&run[i], filter, channel, frame.output<float>());
-          }
-          for (int point = 0; packs_ && point < kPatchPoints; ++point) {
-            std::copy_n(&run[point * kRun], count,
-                        frame.output<float>() + start + point * point_floats_);
-          }
-        }
+        packs_ ? pack(frame.input<float>(0), column, frame.output<float>())
+               : unpack(frame.input<float>(0), column, frame.output<float>());
       }
     });
   }
@@ -130,25 +110,50 @@ class Packing {
     }
   }
 
-  void pack(const float* plain, int64_t filter, int64_t channel, float* target) const {
+  int64_t columns() const { return ceil_div(filters_, width_); }
+  // Where the floats of a tap start in the packed weights.
+  int64_t tap_start(int64_t column, int tap) const {
+    return (columns() * kPatchPoints + column * kTaps * kTaps + tap) * point_floats_;
+  }
+
+  void pack(const float* plain, int64_t column, float* packed) const {
+    constexpr int kPlanes = kPatchPoints + kTaps * kTaps;
+    std::array<float, kPlanes * kRun> run;
+    for (int64_t at = 0; at < point_floats_; at += kRun) {
+      const int64_t count = std::min(kRun, point_floats_ - at);
+      for (int64_t i = 0; i < count; i += kBatch) {
+        transform(plain, column * width_ + (at + i) % width_, (at + i) / width_, &run[i]);
+      }
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        const int64_t start = plane < kPatchPoints ? (column * kPatchPoints + plane) * point_floats_
+                                                   : tap_start(column, plane - kPatchPoints);
+        std::copy_n(&run[plane * kRun], count, packed + start + at);
+      }
+    }
+  }
+
+  // Writes the points of a batch and then its taps, kRun apart.
+  void transform(const float* plain, int64_t filter, int64_t channel, float* target) const {
     Square<kTaps> taps{};
     for_each_tap(filter, channel,
                  [&](int i, int j, int f, int64_t at) { taps[i][j].lanes[f] = plain[at]; });
     const Square<kPatch> points = sandwich<kToPoints>(taps);
 #pragma GCC unroll 36
-    for (int point = 0; point < kPatchPoints; ++point) {
-      std::memcpy(target + point * kRun, &points[point / kPatch][point % kPatch], sizeof(Batch));
+    for (int point = 0; point < kPatchPoints; ++point, target += kRun) {
+      std::memcpy(target, &points[point / kPatch][point % kPatch], sizeof(Batch));
+    }
+    for (int tap = 0; tap < kTaps * kTaps; ++tap, target += kRun) {
+      std::memcpy(target, &taps[tap / kTaps][tap % kTaps], sizeof(Batch));
     }
   }
 
-  void unpack(const float* source, int64_t filter, int64_t channel, float* plain) const {
-    Square<kPatch> points;
-    for (int point = 0; point < kPatchPoints; ++point) {
-      std::memcpy(&points[point / kPatch][point % kPatch], source + point * kRun, sizeof(Batch));
+  void unpack(const float* packed, int64_t column, float* plain) const {
+    for (int64_t first = 0; first < point_floats_; first += kBatch) {
+      for_each_tap(column * width_ + first % width_, first / width_,
+                   [&](int i, int j, int f, int64_t at) {
+                     plain[at] = packed[tap_start(column, i * kTaps + j) + first + f];
+                   });
     }
-    const Square<kTaps> taps = sandwich<kToTaps>(points);
-    for_each_tap(filter, channel,
-                 [&](int i, int j, int f, int64_t at) { plain[at] = taps[i][j].lanes[f]; });
   }
 
   bool packs_;
@@ -166,8 +171,9 @@ Desc winograd_layout(const DescView& weight) {
   const int64_t width = routines().column_width();
   const int64_t pairs = checked_product(ceil_div(weight.extent(0), width) * width,
                                         ceil_div(weight.extent(1), lanes) * lanes);
-  return Desc::opaque_like(weight, text("simd.winograd", lanes),
-                           checked_product(pairs, kPatchPoints * size_of(DType::kFloat32)));
+  return Desc::opaque_like(
+      weight, text("simd.winograd", lanes),
+      checked_product(pairs, (kPatchPoints + kTaps * kTaps) * size_of(DType::kFloat32)));
 }
 
 void add_winograd_packing(Registrar& registrar) {

@@ -1,5 +1,6 @@
 // The weights of a 3x3 layer as Winograd's 36 points: [column][point][channel][filter], with the
-// channels padded to whole blocks. It is an opaque layout, so the runtime packs them once.
+// channels padded to whole blocks. The taps follow, as [column][tap][channel][filter]. It is an
+// opaque layout, so the runtime packs them once.
 #pragma once
 
 #include "opdock/cpp/registrar.hpp"

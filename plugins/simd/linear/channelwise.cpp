@@ -1,6 +1,7 @@
 #include "simd/linear/channelwise.hpp"
 
 #include "common/cost.hpp"
+#include "common/long_sums.hpp"
 #include "simd/linear/product.hpp"
 
 namespace opdock::simd::linear {
@@ -132,6 +133,11 @@ void offer_blocks(Query& query, const DescView& x, Offer offer) {
 
 void Channelwise::query(Query& query) {
   if (!accept_dtype(query)) return;
+  const Ints taps =
+      query.input_count() > 1 ? query.input(1).shape().subspan(2) : query.ints("window");
+  if (query.op() != "max_pool" && element_count(taps) > common::kLongestPlainSum) {
+    return query.decline("it sums at most ", common::kLongestPlainSum, " taps");
+  }
   const Desc x = or_plain(query.input(0), 1);
   const Desc y = window_output(query, x);
   Offer offer{.flags = OD_OFFER_REAL_TIME, .inputs = {x}, .outputs = {y}};
@@ -164,6 +170,15 @@ Channelwise::Channelwise(const Signature& call)
   } else {
     double_loop_ = sweep_loop<double>();
   }
+}
+
+int64_t Channelwise::prepared_bytes() const {
+  size_t bytes = std::span(sweep_.regions).size_bytes() + std::span(sweep_.channels).size_bytes() +
+                 std::span(sweep_.width.divisors).size_bytes();
+  for (const auto& tables : sweep_.tap_tables) {
+    for (const auto& table : tables) bytes += std::span(table).size_bytes();
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 void Channelwise::run(const Frame& frame) const {

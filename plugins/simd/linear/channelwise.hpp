@@ -11,6 +11,7 @@ class Channelwise {
   static void query(Query& query);
   explicit Channelwise(const Signature& call);
 
+  int64_t prepared_bytes() const;
   void run(const Frame& frame) const;
 
  private:

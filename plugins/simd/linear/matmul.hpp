@@ -11,6 +11,7 @@ class Matmul {
   explicit Matmul(const Signature& call);
 
   int64_t scratch_bytes() const { return multiplier_.scratch_bytes(); }
+  int64_t prepared_bytes() const { return multiplier_.prepared_bytes(); }
   void run(const Frame& frame) const { multiplier_.run(frame); }
 
  private:

@@ -134,7 +134,8 @@ class Multiplier::Task {
     });
   }
 
-  // A long sum is taken in parts, so that each part of the columns is cached for all the rows.
+  // A long sum is taken in parts, so that each part of the columns is cached for all the rows, and
+  // so that its error does not grow.
   void multiply(const Tiles<T>& tiles, const Terms& terms, std::span<const T* const> columns,
                 const Results<T>& results) {
     const auto add = [&](const Terms& part, bool last) {
@@ -149,14 +150,31 @@ class Multiplier::Task {
     if (length <= strategy_.longest_line) {
       add(terms, true);
     } else {
-      in_pieces({0, length}, strategy_.longest_line, [&](Interval piece) {
-        Terms part = terms;
-        part.line = terms.line.subspan(piece.begin, piece.size());
-        part.continues = piece.begin > 0;
-        add(part, piece.end == length);
-      });
+      for (int64_t begin = 0; begin < length;) {
+        const Terms part = part_of(terms, begin);
+        begin += std::ssize(part.line);
+        add(part, begin == length);
+      }
     }
     tiles.store(results, finish_);
+  }
+
+  // Dot tiles take whole periods, or a part of one that starts on a vector.
+  Terms part_of(Terms terms, int64_t begin) const {
+    const int64_t left = std::ssize(terms.line) - begin;
+    const int64_t longest = strategy_.longest_line;
+    int64_t size = ceil_div(left, ceil_div(left, longest));
+    if (strategy_.kind == TileKind::kDot && terms.period <= longest) {
+      size = std::min(longest / terms.period * terms.period, left);
+    } else if (strategy_.kind == TileKind::kDot) {
+      const int64_t within = begin % terms.period;
+      size = std::min(longest / kMaxLanes * kMaxLanes, terms.period - within);
+      terms.adjacent = std::clamp<int64_t>(terms.adjacent - within, 0, size);
+      terms.period = size;
+    }
+    terms.line = terms.line.subspan(begin, size);
+    terms.continues = begin > 0;
+    return terms;
   }
 
   // Lets the output's cache misses pass while a tile computes.
@@ -235,6 +253,18 @@ Multiplier::Multiplier(const Product& product, const Signature& call)
     list_terms(product, index, group);
     list_columns(product, strategy_.kind == TileKind::kOuter ? lanes : 1, group);
   }
+}
+
+int64_t Multiplier::prepared_bytes() const {
+  const auto bytes_of = [](const auto&... tables) {
+    return (std::span(tables).size_bytes() + ...);
+  };
+  size_t bytes = bytes_of(windows_.regions, vectors_, groups_);
+  for (const Group& group : groups_) {
+    bytes += bytes_of(group.down, group.gathered, group.across, group.columns, group.runs,
+                      group.filters);
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 void Multiplier::list_terms(const Product& product, int64_t index, Group& group) const {

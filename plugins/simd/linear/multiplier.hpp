@@ -11,6 +11,7 @@ class Multiplier {
   Multiplier(const Product& product, const Signature& call);
 
   int64_t scratch_bytes() const { return strategy_.tasks() * task_scratch_bytes_; }
+  int64_t prepared_bytes() const;
   void run(const Frame& frame) const;
 
  private:

@@ -1,6 +1,7 @@
 #include "simd/linear/product.hpp"
 
 #include "common/cost.hpp"
+#include "common/long_sums.hpp"
 
 namespace opdock::simd::linear {
 namespace {
@@ -140,10 +141,14 @@ class Planner {
     const int64_t tile_columns = shapes().columns_for(positions_);
     const int64_t tile_bytes = std::max<int64_t>(terms_, 1) * tile_columns * shapes().lanes * size_;
     strategy_.cached_columns = std::max<int64_t>(room() / tile_bytes, 1) * tile_columns;
+    const int64_t lines = std::max<int64_t>(largest_->taps[0] * largest_->taps[1], 1);
     if (strategy_.kind == TileKind::kOuter && tile_bytes > room() && positions_ > kMaxTileRows) {
-      const int64_t lines = std::max<int64_t>(largest_->taps[0] * largest_->taps[1], 1);
       strategy_.longest_line =
           std::max(terms_ / lines / ceil_div(4 * tile_bytes, room()), kBlockRows);
+    }
+    if (terms_ > common::kLongestPlainSum) {
+      strategy_.longest_line = std::min(std::max(common::kLongestPlainSum / 4 / lines, kBlockRows),
+                                        strategy_.longest_line);
     }
     if (product_.y_filter.desc.bytes() > room()) {
       strategy_.prefetch_results = true;

@@ -25,6 +25,15 @@ struct Windows {
     return hn::Set(D(), kFold == Fold::kMax ? -std::numeric_limits<T>::infinity() : T{0});
   }
 
+  // NaN if either is. With a NaN, x86's maximum gives its second operand.
+  static HWY_INLINE V greater(V so_far, V next) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    return hn::IfThenElse(hn::Eq(next, next), hn::Max(next, so_far), next);
+#else
+    return hn::IfThenElse(hn::Or(hn::Lt(so_far, next), hn::Not(hn::Eq(next, next))), next, so_far);
+#endif
+  }
+
   HWY_INLINE Windows(const Operands<T>& data, const Offsets* rows) {
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) {
@@ -49,7 +58,7 @@ struct Windows {
         const V weight = source.weight(w[Source::kSharedWeights ? 0 : r] + at.w);
         value[r] = hn::MulAdd(input, weight, value[r]);
       } else {
-        value[r] = kFold == Fold::kMax ? hn::Max(value[r], input) : hn::Add(value[r], input);
+        value[r] = kFold == Fold::kMax ? greater(value[r], input) : hn::Add(value[r], input);
       }
     }
   }

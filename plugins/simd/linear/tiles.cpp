@@ -98,7 +98,8 @@ void dot_tile(const Terms& terms, const T* const* rows, const T* const* columns,
   }
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Columns; ++i) {
-    sums[i] = hn::GetLane(hn::SumOfLanes(D(), vectors.sum[i])) + hn::GetLane(scalars.sum[i]);
+    const T sum = hn::GetLane(hn::SumOfLanes(D(), vectors.sum[i])) + hn::GetLane(scalars.sum[i]);
+    sums[i] = terms.continues ? sums[i] + sum : sum;
   }
 }
 

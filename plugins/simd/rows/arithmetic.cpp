@@ -82,10 +82,12 @@ struct Simple {
   static V remainder(V a, V b) { return each_lane<T, scalar::remainder<T>>(a, b); }
   static V prelu(V x, V slope) { return hn::IfThenElse(is_negative<T>(x), hn::Mul(x, slope), x); }
   static V gate(V x, V control) { return hn::IfThenZeroElse(hn::Le(control, splat<T>(0)), x); }
-  static V logical_not(V x) { return hn::Xor(x, splat<T>(1)); }
-  static V logical_and(V a, V b) { return hn::And(a, b); }
-  static V logical_or(V a, V b) { return hn::Or(a, b); }
-  static V logical_xor(V a, V b) { return hn::Xor(a, b); }
+  // A host's memory may hold a true that is not 1.
+  static V truth(V x) { return hn::Min(x, splat<T>(1)); }
+  static V logical_not(V x) { return hn::Xor(truth(x), splat<T>(1)); }
+  static V logical_and(V a, V b) { return truth(hn::Min(a, b)); }
+  static V logical_or(V a, V b) { return truth(hn::Or(a, b)); }
+  static V logical_xor(V a, V b) { return hn::Xor(truth(a), truth(b)); }
   static Flags<T> isnan(V x) { return flags<T>(is_nan<T>(x)); }
   static Flags<T> equal(V a, V b) { return flags<T>(hn::Eq(a, b)); }
   static Flags<T> not_equal(V a, V b) { return flags<T>(hn::Not(hn::Eq(a, b))); }

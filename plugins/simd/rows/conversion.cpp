@@ -44,7 +44,9 @@ HWY_INLINE To saturate(From x) {
 
 template <class To, class From>
 HWY_INLINE To convert(From x) {
-  if constexpr (std::is_same_v<From, Float16>) {
+  if constexpr (std::is_same_v<From, Bool>) {
+    return x != Bool{};
+  } else if constexpr (std::is_same_v<From, Float16>) {
     return from_float16(static_cast<uint16_t>(x));
   } else if constexpr (std::is_same_v<From, BFloat16>) {
     return from_bfloat16(static_cast<uint16_t>(x));
@@ -78,9 +80,13 @@ HWY_INLINE void convert_lanes(To* HWY_RESTRICT to, const From* HWY_RESTRICT from
                  reinterpret_cast<hwy::float16_t*>(to + i));
     }
   } else if constexpr (std::is_same_v<To, int32_t> && sizeof(From) < 4) {
-    const hn::Rebind<From, Tag<To>> narrow;
+    constexpr bool kIsBool = std::is_same_v<From, Bool>;
+    using Stored = std::conditional_t<kIsBool, uint8_t, From>;
+    const hn::Rebind<Stored, Tag<To>> narrow;
     for (int64_t i = 0; i < kMaxLanes; i += kLanes<To>) {
-      hn::StoreU(hn::PromoteTo(Tag<To>(), hn::LoadU(narrow, from + i)), Tag<To>(), to + i);
+      const auto wide =
+          hn::PromoteTo(Tag<To>(), hn::LoadU(narrow, reinterpret_cast<const Stored*>(from + i)));
+      hn::StoreU(kIsBool ? hn::Min(wide, splat<To>(1)) : wide, Tag<To>(), to + i);
     }
   } else {
     for (int64_t i = 0; i < kMaxLanes; ++i) to[i] = convert<To>(from[i]);
@@ -115,6 +121,7 @@ RowFunction from_working(DType to) {
 RowFunction conversion(DType from, DType to) {
   switch (from) {
     case DType::kBool:
+      return convert_row<int32_t, Bool>;
     case DType::kUInt8:
       return convert_row<int32_t, uint8_t>;
     case DType::kInt8:

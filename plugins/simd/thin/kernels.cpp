@@ -1,3 +1,4 @@
+#include "common/long_sums.hpp"
 #include "simd/linear/roles.hpp"
 #include "simd/thin/script.hpp"
 #include "simd/thin/thin.hpp"
@@ -20,7 +21,9 @@ bool is_thin(Query& query, const DescView& weight, int64_t filters, int64_t most
   const DescView y = query.output();
   const int64_t positions = y.elements() / filters;
   const bool fits = y.dtype() == DType::kFloat32 && positions <= most_positions &&
-                    y.elements() <= kMostResults && weight.elements() <= kMostProducts / positions;
+                    y.elements() <= kMostResults &&
+                    weight.elements() <= kMostProducts / positions &&
+                    weight.elements() / filters <= common::kLongestPlainSum;
   if (!fits)
     query.decline("it takes small layers of float32, with at most ", most_positions, " positions");
   return fits;

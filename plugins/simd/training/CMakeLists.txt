@@ -1,1 +1,3 @@
-target_sources(opdock_simd PRIVATE cross_entropy.cpp optimizers.cpp routines.cpp)
+target_sources(opdock_simd PRIVATE
+  batch_norm.cpp cross_entropy.cpp max_pool_gradient.cpp norm_routines.cpp optimizers.cpp
+  pool_routines.cpp routines.cpp)

@@ -1,6 +1,7 @@
 // Attention, one head at a time. Its keys and values are packed from views of any strides, and the
 // scores exist only for a strip of queries, in the cache.
 #include "common/cost.hpp"
+#include "common/long_sums.hpp"
 #include "simd/rows/tile_copy.hpp"
 #include "simd/transformers/panels.hpp"
 #include "simd/transformers/routines.hpp"
@@ -96,16 +97,18 @@ class Factor {
   void multiply(const float* left, Steps steps, int64_t rows, const float* panels, float* y,
                 int64_t y_step) const {
     for (int64_t column = 0; column < columns_; column += tiles_.width) {
-      const PanelJob job{.a = left,
-                         .a_row_step = steps.row,
-                         .a_term_step = steps.column,
-                         .panel = panels + column * terms_,
-                         .terms = terms_,
-                         .y = y + column,
-                         .y_row_step = y_step,
-                         .columns = std::min(tiles_.width, columns_ - column),
-                         .continues = false};
-      multiply_rows(tiles_, job, rows, [] {});
+      in_pieces({0, terms_}, common::kLongestPlainSum / 4, [&](Interval part) {
+        const PanelJob job{.a = left + part.begin * steps.column,
+                           .a_row_step = steps.row,
+                           .a_term_step = steps.column,
+                           .panel = panels + column * terms_ + part.begin * tiles_.width,
+                           .terms = part.size(),
+                           .y = y + column,
+                           .y_row_step = y_step,
+                           .columns = std::min(tiles_.width, columns_ - column),
+                           .continues = part.begin > 0};
+        multiply_rows(tiles_, job, rows, [] {});
+      });
     }
   }
 

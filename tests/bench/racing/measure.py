@@ -75,7 +75,8 @@ def bounds_of(goal: Goal, turns: list[Turn]) -> dict[str, float]:
     bounds = dict(goal.bounds)
     for target in goal.targets:
         for name in target.counters:
-            bounds[name] = min(turn.counters[name] for turn in turns if turn.name == target.against)
+            theirs = min(turn.counters[name] for turn in turns if turn.name == target.against)
+            bounds[name] = target.limit * theirs
     return bounds
 
 
@@ -124,7 +125,7 @@ def run_case(
 ) -> list[Line]:
     if case.prepare:
         case.prepare(folders)
-    turns = take_turns(row, case, folders, peers)
+    turns = [] if row.only_probes else take_turns(row, case, folders, peers)
     if case.probe:
         turns += case.probe(folders)
     return [judge(case, goal, turns) for goal in case.goals]

@@ -44,7 +44,7 @@ class Target:
 
     against: str
     limit: float
-    counters: Sequence[str] = ()  # of these too, ours is at most the other's
+    counters: Sequence[str] = ()  # the limit holds for these too
     group: str = ""  # its line of the chart, if not its goal's
 
 
@@ -85,6 +85,7 @@ class Row:
     name: str
     cases: Sequence[Case]
     from_python: bool = False
+    only_probes: bool = False  # it has neither: its cases' probes measure everything
 
 
 def with_nearby(shape: Shape) -> list[tuple[Shape, bool]]:

@@ -27,6 +27,17 @@ inline Call call(std::string name, std::string_view shapes, std::vector<Value> a
   return made;
 }
 
+// With terms that are nearly equal, so that their roundings do not cancel: the first operand is
+// about a tenth, and the others about 1.
+inline constexpr int64_t kLong = 1 << 17;
+inline Call long_sum(std::string_view name, std::string_view shapes,
+                     std::vector<Value> attributes = {}) {
+  Call made = call(text("long_", name), shapes, std::move(attributes), kLong);
+  for (Input& input : made.inputs) input.range = Range{0.9999, 1.0001};
+  made.inputs[0].range = Range{0.0999, 0.1001};
+  return made;
+}
+
 inline Value ints(const char* name, const Shape& values) { return named(name, values); }
 
 // elementwise.cpp

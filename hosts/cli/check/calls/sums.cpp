@@ -35,6 +35,10 @@ Calls reductions(std::string_view op) {
               over("large_rows", "301x257", {1}),
               over("large_columns", "301x257", {0})};
   if (op == "sum" || op == "prod" || op == "mean") calls.push_back(over("empty", "3x0x5", {1}));
+  if (op == "sum" || op == "mean") {
+    calls.push_back(long_sum("row", text(16 * kLong), {ints("axes", {0})}));
+    calls.push_back(long_sum("columns", text(kLong, "x3"), {ints("axes", {0})}));
+  }
   return calls;
 }
 
@@ -48,7 +52,11 @@ Calls products() {
           call("shared_weight", "2x5x19 19x8", {}, 19),
           call("batches_broadcast", "2x1x4x5 3x5x6", {}, 5),
           call("empty", "3x0 0x5"),
-          call("large", "67x300 300x70", {}, 300)};
+          call("large", "67x300 300x70", {}, 300),
+          call("large_wide", "3x200 200x330", {}, 200),
+          call("large_batched", "5x33x70 5x70x40", {}, 70),
+          long_sum("dot", text("1x", kLong, ' ', kLong, "x1")),
+          long_sum("tiles", text("12x", kLong, ' ', kLong, "x16"))};
 }
 
 Calls cross_entropies(bool is_gradient) {
@@ -74,11 +82,17 @@ Calls norms(bool gradients) {
                                 {"matrix", {7, 19}},
                                 {"line", {3, 9, 11}},
                                 {"volume", {2, 9, 2, 3, 4}},
-                                {"large", large()}}) {
+                                {"large", large()},
+                                {"long_far_from_zero", {8, 3, kLong / 8}}}) {
     const Input vector{{x[1]}};
     Call made{name, {{x}, vector, vector}, {}, element_count(x) / x[1], 3};
     if (gradients) made.inputs = {{x}, {x}, vector, vector, {{x[1]}, {}, Range{1, 4}}};
     calls.push_back(std::move(made));
+  }
+  if (gradients) {
+    calls.back().inputs[1].range = Range{0.0999, 0.1001};
+  } else {
+    calls.back().inputs[0].range = Range{1000, 1000.03};
   }
   return calls;
 }
@@ -89,7 +103,8 @@ Calls layer_norms() {
           call("bare", "2x3x32", {}, 32),
           call("scaled", "2x19x3x5 3x5", {ints("axes", {2, 3})}, 15),
           call("channels", "2x19x3x5", {ints("axes", {1})}, 19),
-          call("large", "131x700 700 700", {}, 700)};
+          call("large", "131x700 700 700", {}, 700),
+          {"long_row", {{{2, kLong}, {}, Range{10, 10.5}}}, {}, kLong}};
 }
 
 Calls recurrences(bool is_lstm) {

@@ -41,8 +41,12 @@ Calls convolutions(bool transposed) {
       call("volume", "1x5x4x4x5 9x5x2x3x2", {ints("padding", {1})}),
       call("empty", "1x0x4x4 3x0x3x3 3"),
       call("large", "1x24x19x20 35x24x3x3 35", {ints("padding", {1})}),
+      call("large_line", "1x3x2500 16x3x5 16", {ints("padding", {4, 2}), ints("stride", {2})}),
+      call("large_grouped", "1x32x19x20 64x8x3x3 64", {named("groups", 4)}),
       call("large_depthwise", "2x37x31x33 37x1x3x3", {named("groups", 37)})};
   if (!transposed) calls.push_back(call("large_one_window", "9x67x3x3 227x67x3x3 227"));
+  calls.push_back(long_sum("channels", text("1x", kLong, "x1 16x", kLong, "x1")));
+  if (!transposed) calls.push_back(long_sum("taps", text("1x1x", kLong + 1, " 1x1x", kLong)));
   for (Call& each : calls) {
     Shape& weight = each.inputs[1].shape;
     each.terms += element_count(Ints(weight).subspan(1));
@@ -77,12 +81,14 @@ Calls pools(bool averages) {
   const Value counts = named("count_padding", true);
   calls.push_back(pool("count_padding", "1x9x7x7", {3, 3}, {stride, padding, counts}));
   calls.push_back(pool("count_to_edge", "1x9x6x8", {3, 3}, {stride, padding, counts, ceil_mode}));
+  calls.push_back(pool("large_image", "1x32x61x63", {3, 3}, {padding, counts}));
+  calls.push_back(long_sum("window", text("1x2x", kLong), {ints("window", {kLong})}));
   return calls;
 }
 
 Calls weight_gradients() {
   Calls calls = convolutions(false);
-  std::erase_if(calls, [](const Call& each) { return each.name == "empty"; });
+  std::erase_if(calls, [](const Call& each) { return each.name == "empty" || each.is_long(); });
   for (Call& each : calls) {
     const Shape weight = each.inputs[1].shape;
     const Shape taps(weight.begin() + 2, weight.end());
@@ -91,11 +97,16 @@ Calls weight_gradients() {
     each.terms = element_count(each.inputs[1].shape) / weight[0];
   }
   calls.push_back(call("empty", "0x3x4x4 0x5x2x2", {ints("window", {3})}));
+  calls.push_back(
+      long_sum("batch", text("16x16x", kLong / 16, " 16x16x", kLong / 16), {ints("window", {1})}));
+  calls.push_back(long_sum("image", text("1x3x256x", kLong / 256, " 1x8x256x", kLong / 256),
+                           {ints("window", {1})}));
   return calls;
 }
 
 Calls pool_gradients(bool averages) {
   Calls calls = pools(averages);
+  std::erase_if(calls, [](const Call& each) { return each.is_long(); });
   for (Call& each : calls) {
     const Shape x = each.inputs[0].shape;
     each.inputs.push_back({slid(each, each.attributes.back().ints(), x[1])});

@@ -4,6 +4,7 @@ from racing.rows import (
     append,
     broadcast,
     cut,
+    defaults,
     identity,
     loader,
     mixed,
@@ -34,6 +35,7 @@ MODULES = (
     train,
     models,
     streams,
+    defaults,
     plan,
     start,
 )
