@@ -28,10 +28,12 @@ void infer_layer_norm(Inference& call) {
   call.add_output(unify(call, Domain::kFloats), shape);
 }
 
-// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly.
+// The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly. Centering
+// twice removes what rounding the mean has left, which shows where it is large beside the deviation.
 Results decompose_layer_norm(const Signature& call, const Results& inputs) {
   const Ints axes = call.ints("axes");
   Tensor y = widened(inputs[0]);
+  y -= mean(y, axes, true);
   y -= mean(y, axes, true);
   y *= 1 / sqrt(mean(y * y, axes, true) + call.real("epsilon"));
   if (inputs.size() > 1) y *= cast(inputs[1], y.dtype());
@@ -79,8 +81,7 @@ Results decompose_norm(const Signature& call, const Results& inputs) {
   const Tensor x = cast(inputs[0], call.output(1).dtype());
   const Tensor average = mean(x, all_but_channels(x));
   Tensor y = x - per_channel(average, x);
-  // What rounding the mean has left, which shows where it is large beside the deviation.
-  y -= mean(y, all_but_channels(x), true);
+  y -= mean(y, all_but_channels(x), true);  // twice, as in layer_norm
   const Tensor variance = mean(y * y, all_but_channels(x));
   y *= per_channel(inputs[1] / sqrt(variance + call.real("epsilon")), x);
   y += per_channel(inputs[2], x);

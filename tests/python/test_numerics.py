@@ -43,7 +43,7 @@ def test_a_fused_activation_keeps_nan(activation, hybridized):
 @pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw8c"])
 def test_max_pool_keeps_nan_and_gives_it_the_gradient(layout, hybridized):
     pairs = np.float32([np.nan, 1, 1, np.nan, -np.inf, -np.inf, 2, 3])
-    x = od.array(np.tile(pairs, (1, 16, 2, 1))).to_layout(layout)
+    x = od.array(np.tile(pairs, (1, 16, 2, 1))).to(layout=layout)
     x.attach_grad()
     with od.record():
         y = nn.MaxPool((1, 2)).hybridize(hybridized)(x)
@@ -96,11 +96,19 @@ def test_extreme_scales_are_not_folded(scale, size, traces_first):
 def test_batch_statistics_are_exact_at_any_length_and_mean(layout, mean, hybridized):
     x = noise(32, 3, 16000) * np.float32(0.01) + np.float32(mean)
     with od.record():
-        y = nn.BatchNorm().hybridize(hybridized)(od.array(x).to_layout(layout))
+        y = nn.BatchNorm().hybridize(hybridized)(od.array(x).to(layout=layout))
     wide = x.astype(np.float64)
     centered = wide - wide.mean((0, 2), keepdims=True)
     expected = centered / np.sqrt(wide.var((0, 2), keepdims=True) + 1e-5)
     np.testing.assert_allclose(y.numpy(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("make", [nn.LayerNorm, lambda: nn.GroupNorm(3)], ids=["layer", "group"])
+def test_the_statistics_of_a_row_are_exact_too(make, hybridized):
+    x = noise(2, 3, 100_000) * np.float32(0.01) + np.float32(1000)
+    wide = x.astype(np.float64)
+    expected = (wide - wide.mean(2, keepdims=True)) / np.sqrt(wide.var(2, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(make().hybridize(hybridized)(x).numpy(), expected, atol=1e-4)
 
 
 LONG = 1 << 18

@@ -88,15 +88,23 @@ class Norm {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const float* x = frame.input<float>(0) + x_(row);
         float* y = frame.output<float>() + y_(row);
-        const float center = centers_ ? routines_.mean(x, length_) : 0;
-        const float factor = numerator / std::sqrt(moment(x, center, exponent) + epsilon);
-        routines_.standardize(x, center, factor, y, length_);
+        float center = centers_ ? routines_.mean(x, length_) : 0;
+        float spread = moment(x, center, exponent) + epsilon;
+        // So far from zero, what rounding the mean has left would show.
+        if (center * center > kFarFromZero * kFarFromZero * spread) {
+          routines_.standardize(std::exchange(x, y), center, 1, y, length_);
+          center = routines_.mean(x, length_);
+          spread = moment(x, center, exponent) + epsilon;
+        }
+        routines_.standardize(x, center, numerator / std::sqrt(spread), y, length_);
         tail_.apply(frame, y, 0, {row, row + 1}, {0, length_});
       }
     });
   }
 
  private:
+  static constexpr float kFarFromZero = 32;  // deviations
+
   float moment(const float* x, float center, float exponent) const {
     if (exponent == 2) return routines_.mean_square(x, center, length_);
     double sum = 0;

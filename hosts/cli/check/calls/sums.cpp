@@ -104,7 +104,7 @@ Calls layer_norms() {
           call("scaled", "2x19x3x5 3x5", {ints("axes", {2, 3})}, 15),
           call("channels", "2x19x3x5", {ints("axes", {1})}, 19),
           call("large", "131x700 700 700", {}, 700),
-          {"long_row", {{{2, kLong}, {}, Range{10, 10.5}}}, {}, kLong}};
+          {"long_row", {{{2, kLong}, {}, Range{1000, 1000.03}}}, {}, kLong}};
 }
 
 Calls recurrences(bool is_lstm) {
