@@ -6,13 +6,18 @@
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/layers.hpp"
 #include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/reduce.hpp"
 #include "opdock/cpp/resize_taps.hpp"
 
 namespace opdock::ops {
 namespace {
 
-// Kernels keep a table with a row for each index of an axis, outside the limit on memory.
+// A kernel may keep a table with a row for each index of an axis.
 constexpr int64_t kLongestAxis = int64_t{1} << 26U;
+// The decomposition computes this many indices and weights at a time, before they become tensors.
+constexpr int64_t kTableEntries = 1 << 16;
+// More taps than this are gathered several at a time.
+constexpr int64_t kMostSingleTaps = 64;
 
 void require_one_of(const Signature& call, const char* name,
                     std::initializer_list<std::string_view> choices) {
@@ -32,7 +37,10 @@ void check_size(const Signature& call, int64_t axis, int64_t size, double scale)
     fail(OD_UNSUPPORTED, "axis ", axis, " would go from ", extent, " to ", size,
          " elements, but the limit is ", kLongestAxis);
   }
-  if (scale != 0 && !(scale > 0 && std::abs(scale * extent - size) < 1)) {
+  // With antialias a window spans 1 / scale elements, so no rounding may hide a tiny scale.
+  const double least = call.flag("antialias") && size > 0 ? 0.25 : 0;
+  if (scale != 0 &&
+      !(scale > 0 && scale * extent >= least && std::abs(scale * extent - size) < 1)) {
     fail(OD_INVALID_ARGUMENT, "a scale of ", scale, " does not take axis ", axis, " of shape ",
          call.input(0).shape(), " to ", size);
   }
@@ -76,20 +84,43 @@ void infer_resize(Inference& call) {
   call.add_output(only_picks ? x.dtype() : unify(call, Domain::kFloats), shape);
 }
 
-Tensor resample(const Tensor& x, int axis, const ResizeTaps& taps) {
-  const auto picked = [&](int64_t tap) {
-    return gather(x, beside(x, array(copy_of(taps.indices(tap)))), axis);
-  };
-  if (taps.taps() == 1) return picked(0);
-  Tensor sum;
-  for (int64_t tap = 0; tap < taps.taps(); ++tap) {
-    const Tensor weights = array(DType::kFloat64, taps.size(), taps.weights(tap).data());
-    Tensor term = picked(tap);
-    term *= along(beside(x, cast(weights, x.dtype())), axis, x.rank());
-    if (sum) term += sum;
-    sum = std::move(term);
+// What taps `first` to `first` + `count` add to these samples.
+Tensor weighted_taps(const Tensor& x, int axis, const ResizeAxis& taps,
+                     std::span<const ResizeAxis::Sample> samples, int64_t first, int64_t count) {
+  Shape indices;
+  std::vector<double> weights;
+  for (const ResizeAxis::Sample& sample : samples) {
+    for (int64_t tap = first; tap < first + count; ++tap) {
+      indices.push_back(taps.index(sample, tap));
+      weights.push_back(taps.weight(sample, tap));
+    }
   }
-  return sum;
+  Tensor terms = gather(x, beside(x, array(indices)), axis);
+  if (taps.taps() == 1) return terms;
+  terms *= along(beside(x, cast(array(weights), x.dtype())), axis, x.rank());
+  if (count == 1) return terms;
+  Shape shape = terms.shape();
+  shape[axis] = count;
+  shape.insert(shape.begin() + axis, std::ssize(samples));
+  return sum(reshape(terms, shape), axis + 1);
+}
+
+Tensor resample(const Tensor& x, int axis, const ResizeAxis& taps) {
+  std::vector<Tensor> pieces;
+  for (int64_t begin = 0; begin < taps.size(); begin += kTableEntries) {
+    std::vector<ResizeAxis::Sample> samples(std::min(kTableEntries, taps.size() - begin));
+    for (int64_t i = 0; i < std::ssize(samples); ++i) samples[i] = taps.sample(begin + i);
+    const int64_t at_once = taps.taps() > kMostSingleTaps ? kTableEntries / std::ssize(samples) : 1;
+    Tensor total;
+    for (int64_t tap = 0; tap < taps.taps(); tap += at_once) {
+      Tensor term =
+          weighted_taps(x, axis, taps, samples, tap, std::min(at_once, taps.taps() - tap));
+      if (total) term += total;
+      total = std::move(term);
+    }
+    pieces.push_back(std::move(total));
+  }
+  return pieces.size() == 1 ? pieces[0] : concat(pieces, axis);
 }
 
 Results decompose_resize(const Signature& call, const Results& inputs) {
@@ -97,7 +128,7 @@ Results decompose_resize(const Signature& call, const Results& inputs) {
   Tensor y = call.string("mode") == "nearest" ? inputs[0] : widened(inputs[0]);
   const Ints axes = call.ints("axes");
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    y = resample(y, static_cast<int>(*axis), ResizeTaps(call, static_cast<int>(*axis)));
+    y = resample(y, static_cast<int>(*axis), ResizeAxis(call, static_cast<int>(*axis)));
   }
   return {cast(y, call.output().dtype())};
 }

@@ -1,5 +1,5 @@
 // Resizes the last one or two axes. Each line of the input is resampled across once, into a small
-// ring, and each line of the result blends some of those.
+// ring, and each line of the result blends some of those. Very long lines are done in strips.
 #include "simd/kernels/resize.hpp"
 
 #include "common/cost.hpp"
@@ -15,11 +15,68 @@ constexpr int64_t kChannelsFirst = 0;
 constexpr int64_t kChannelsLast = 1;
 constexpr int64_t kMostTaps = 256;
 
+// A table of taps may have this many entries, or one for every few elements of the result.
+constexpr int64_t kSmallTable = 1 << 15;
+constexpr int64_t kElementsPerEntry = 8;
+// Of an entry that is computed on each call: timed on a cubic resize of one long line.
+constexpr double kEntryNs = 8;
+
+bool fits_table(const ResizeAxis& axis, const Signature& call) {
+  return axis.taps() * axis.size() <=
+         std::max(kSmallTable, call.output().elements() / kElementsPerEntry);
+}
+
 double serial_ns(const Signature& call) {
   const double flops = (call.string("mode") == "nearest" ? 4.0 : 12.0) * call.output().elements();
+  double entries = 0;
+  for (const int64_t axis : call.ints("axes")) {
+    const ResizeAxis taps(call, static_cast<int>(axis));
+    if (!fits_table(taps, call)) entries += static_cast<double>(taps.taps()) * taps.size();
+  }
   return common::traffic_ns(call.machine(), call.input(0).bytes() + call.output().bytes()) +
-         common::compute_ns(call.machine(), flops, 1);
+         common::compute_ns(call.machine(), flops, 1) + entries * kEntryNs;
 }
+
+// The taps of one axis. A small table of them is kept; otherwise they are computed as they are
+// used.
+class AxisTable {
+ public:
+  AxisTable() : offsets_{0}, weights_{1} {}
+
+  // Offsets are indices times `channels`.
+  AxisTable(const Signature& call, int axis, int64_t channels)
+      : axis_(call, axis), channels_(channels) {
+    if (!fits_table(axis_, call)) return;
+    offsets_.resize(taps() * size());
+    weights_.resize(offsets_.size());
+    compute({0, size()}, offsets_.data(), weights_.data());
+  }
+
+  int64_t taps() const { return axis_.taps(); }
+  int64_t size() const { return axis_.size(); }
+  bool is_kept() const { return !offsets_.empty(); }
+  int64_t bytes() const { return std::ssize(offsets_) * int64_t{sizeof(int32_t) + sizeof(float)}; }
+
+  LineTaps kept() const { return {offsets_.data(), weights_.data(), taps(), size(), channels_}; }
+
+  LineTaps compute(linear::Interval part, int32_t* offsets, float* weights) const {
+    const int64_t count = part.end - part.begin;
+    for (int64_t i = 0; i < count; ++i) {
+      const ResizeAxis::Sample sample = axis_.sample(part.begin + i);
+      for (int64_t tap = 0; tap < taps(); ++tap) {
+        offsets[tap * count + i] = static_cast<int32_t>(axis_.index(sample, tap) * channels_);
+        weights[tap * count + i] = static_cast<float>(axis_.weight(sample, tap));
+      }
+    }
+    return {offsets, weights, taps(), count, channels_};
+  }
+
+ private:
+  ResizeAxis axis_;
+  int64_t channels_ = 1;
+  std::vector<int32_t> offsets_;
+  std::vector<float> weights_;
+};
 
 class Resize {
  public:
@@ -38,8 +95,9 @@ class Resize {
     if (!channels_last) layout.order = Layout::plain(x.rank()).order;
     std::erase_if(layout.tiles, [&](od_tile tile) { return tile.axis >= first; });
     const Desc dense = Desc::dense(x, layout);
-    if (dense.stride(x.rank() - 1) * x.shape().back() > INT32_MAX ||
-        (query.flag("antialias") && x.extent(first) / y.extent(first) >= kMostTaps / 8)) {
+    if (dense.stride(x.rank() - 1) * x.shape().back() > INT32_MAX || x.extent(first) > INT32_MAX ||
+        ResizeAxis(query, first).taps() > kMostTaps ||
+        ResizeAxis(query, x.rank() - 1).taps() > kSmallTable) {
       return query.decline("its lines or its windows would be too long");
     }
     query.offer({.cost_ns = common::threaded_ns(query.machine(), serial_ns(query)),
@@ -61,45 +119,63 @@ class Resize {
     x_line_ = x.extent(last) * channels_;
     y_line_ = call.output().extent(last) * channels_;
     x_plane_ = x_line_ * (first < last ? x.extent(first) : 1);
-    if (first < last) down_ = ResizeTaps(call, first);
-
-    const ResizeTaps across(call, last);
-    across_taps_ = across.taps();
-    for (int64_t tap = 0; tap < across_taps_; ++tap) {
-      for (const int64_t index : across.indices(tap))
-        offsets_.push_back(static_cast<int32_t>(index * channels_));
-      weights_.insert(weights_.end(), across.weights(tap).begin(), across.weights(tap).end());
-    }
+    if (first < last) down_ = AxisTable(call, first, 1);
+    across_ = AxisTable(call, last, channels_);
+    strip_ = across_.is_kept() ? across_.size() : kSmallTable / across_.taps();
   }
 
-  int64_t scratch_bytes() const { return threads_ * ring_floats() * int64_t{sizeof(float)}; }
+  int64_t scratch_bytes() const { return threads_ * thread_floats() * int64_t{sizeof(float)}; }
+  int64_t prepared_bytes() const { return down_.bytes() + across_.bytes(); }
 
   void run(const Frame& frame) const {
-    const LineTaps across{offsets_.data(), weights_.data(), across_taps_, y_line_ / channels_,
-                          channels_};
+    const int64_t lines = planes_ * down_.size();
+    const linear::Interval all{0, ceil_div(across_.size(), strip_) * lines};
     frame.parallel_for(threads_, [&](int thread) {
-      float* ring = frame.scratch<float>() + thread * ring_floats();
-      std::array<const float*, kMostTaps> held{};
-      const auto lines = linear::Interval{0, planes_ * down_.size()}.share(thread, threads_);
-      for (int64_t line = lines.begin; line < lines.end; ++line) {
-        const float* plane = frame.input<float>(0) + line / down_.size() * x_plane_;
-        const int64_t row = line % down_.size();
-        for (int64_t tap = 0; tap < down_.taps(); ++tap) {
-          const int64_t index = down_.indices(tap)[row];
-          const int64_t slot = index % down_.taps();
-          const float* source = plane + index * x_line_;
-          if (std::exchange(held[slot], source) != source)
-            resampler_.resample(across, source, ring + slot * y_line_);
-          resampler_.blend(ring + slot * y_line_, static_cast<float>(down_.weights(tap)[row]),
-                           tap > 0, frame.output<float>() + line * y_line_, y_line_);
-        }
+      const linear::Interval own = all.share(thread, threads_);
+      for (int64_t strip = own.begin / lines; strip * lines < own.end; ++strip) {
+        const int64_t start = strip * lines;
+        run_strip(frame, frame.scratch<float>() + thread * thread_floats(), strip * strip_,
+                  {std::max<int64_t>(own.begin - start, 0), std::min(own.end - start, lines)});
       }
     });
   }
 
  private:
-  // In whole cache lines.
-  int64_t ring_floats() const { return ceil_div(down_.taps() * y_line_, 16) * 16; }
+  // A thread's scratch is its ring, and then a strip's weights and offsets, in whole cache lines.
+  int64_t ring_floats() const { return ceil_div(down_.taps() * strip_ * channels_, 16) * 16; }
+  int64_t thread_floats() const {
+    return ring_floats() + (across_.is_kept() ? 0 : 2 * kSmallTable);
+  }
+
+  void run_strip(const Frame& frame, float* ring, int64_t first, linear::Interval lines) const {
+    LineTaps across = across_.kept();
+    if (!across_.is_kept()) {
+      float* weights = ring + ring_floats();
+      across = across_.compute({first, std::min(first + strip_, across_.size())},
+                               reinterpret_cast<int32_t*>(weights + kSmallTable), weights);
+    }
+    const int64_t width = across.size * channels_;
+    std::array<const float*, kMostTaps> held{};
+    std::array<int32_t, kMostTaps> row_indices;
+    std::array<float, kMostTaps> row_weights;
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const float* plane = frame.input<float>(0) + line / down_.size() * x_plane_;
+      float* result = frame.output<float>() + line * y_line_ + first * channels_;
+      const int64_t row = line % down_.size();
+      const LineTaps down =
+          down_.is_kept() ? down_.kept()
+                          : down_.compute({row, row + 1}, row_indices.data(), row_weights.data());
+      for (int64_t tap = 0; tap < down.taps; ++tap) {
+        const int64_t entry = down_.is_kept() ? tap * down.size + row : tap;
+        const int64_t index = down.offsets[entry];
+        const int64_t slot = index % down.taps;
+        const float* source = plane + index * x_line_;
+        if (std::exchange(held[slot], source) != source)
+          resampler_.resample(across, source, ring + slot * width);
+        resampler_.blend(ring + slot * width, down.weights[entry], tap > 0, result, width);
+      }
+    }
+  }
 
   Resampler resampler_ = find_resampler();
   int threads_;
@@ -108,10 +184,9 @@ class Resize {
   int64_t x_line_ = 0;
   int64_t y_line_ = 0;
   int64_t x_plane_ = 0;
-  ResizeTaps down_;
-  int64_t across_taps_ = 1;
-  std::vector<int32_t> offsets_;
-  std::vector<float> weights_;
+  AxisTable down_;
+  AxisTable across_;
+  int64_t strip_ = 1;  // in pixels
 };
 
 }  // namespace
