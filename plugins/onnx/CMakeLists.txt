@@ -5,16 +5,17 @@ if(NOT PROTOZERO_INCLUDE_DIR)
 endif()
 
 opdock_add_plugin(onnx
-  compile.cpp datum.cpp folding.cpp functions.cpp node_call.cpp node_reader.cpp order.cpp
-  parameters.cpp plugin.cpp program.cpp scope.cpp
-  file/mapped_file.cpp file/model.cpp file/weights.cpp
+  compile.cpp datum.cpp folding.cpp functions.cpp names.cpp node_call.cpp node_reader.cpp order.cpp
+  parameters.cpp plugin.cpp precision.cpp program.cpp scope.cpp training.cpp
+  file/input_file.cpp file/model.cpp file/other_formats.cpp file/weights.cpp
   ops/activation.cpp ops/attention.cpp ops/control.cpp ops/einsum.cpp ops/indexing.cpp
-  ops/detection.cpp ops/pool.cpp
+  ops/detection.cpp ops/integer_products.cpp ops/pool.cpp ops/random.cpp
   ops/losses.cpp ops/patterns.cpp ops/quantize.cpp ops/sampling.cpp ops/sequence.cpp ops/signal.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
   ops/lattice.cpp ops/recurrent.cpp ops/resize.cpp ops/scatter.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
-  export/batch_axis.cpp export/draft.cpp export/elementwise.cpp export/encode.cpp export/layers.cpp
-  export/movement.cpp export/reduce.cpp export/save.cpp export/table.cpp)
+  export/batch_axis.cpp export/draft.cpp export/elementwise.cpp
+  export/encode.cpp export/layers.cpp export/movement.cpp export/reduce.cpp
+  export/save.cpp export/table.cpp)
 target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

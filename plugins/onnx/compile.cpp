@@ -1,13 +1,12 @@
 #include "onnx/compile.hpp"
 
-#include <unordered_set>
-
 #include "onnx/errors.hpp"
 #include "onnx/folding.hpp"
 #include "onnx/functions.hpp"
 #include "onnx/ops/table.hpp"
 #include "onnx/order.hpp"
 #include "onnx/scope.hpp"
+#include "onnx/training.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -74,28 +73,32 @@ class Compiler {
   Compiler(const Functions& functions, const Weights& weights)
       : functions_(functions), weights_(weights) {}
 
-  Compiled compile(const Graph& graph, std::optional<int64_t> opset) {
-    Compiled compiled;
-    Scope scope(graph, compiled, weights_);
+  Compiled compile(const Graph& graph, std::optional<int64_t> opset) && {
+    Scope scope(graph, compiled_, weights_);
     for (const ValueInfo& info : graph.inputs) {
       if (scope.is_initializer(info.name)) continue;  // older files list their weights here too
       within([&] { return text("input ", quote(info.name)); },
              [&] {
-               compiled.inputs.push_back(port_of(info));
+               compiled_.inputs.push_back(port_of(info));
                scope.define(info.name, scope.new_slot());
              });
     }
     add_nodes(graph, {scope, opset});
-    std::unordered_set<std::string_view> names;
     for (const ValueInfo& info : graph.outputs) {
       within([&] { return text("output ", quote(info.name)); },
-             [&] {
-               if (!names.insert(info.name).second) fail(OD_BAD_FILE, "it is listed twice");
-               compiled.outputs.push_back(port_of(info));
-             });
+             [&] { compiled_.outputs.push_back(port_of(info)); });
+    }
+    if (has_seed_) {
+      compiled_.calls_slot = scope.new_slot().slot;
+      compiled_.parameters.push_back({.name = "seeded_calls",
+                                      .tensor = zeros({}, DType::kInt64),
+                                      .slot = compiled_.calls_slot,
+                                      .is_weight = false});
     }
     finish(graph, scope);
-    return compiled;
+    make_names_distinct(compiled_.inputs);
+    make_names_distinct(compiled_.outputs);
+    return std::move(compiled_);
   }
 
  private:
@@ -145,7 +148,8 @@ class Compiler {
            opset);
     }
     Instruction instruction;
-    instruction.label = text(site.label, node.label());
+    instruction.label = as_utf8(text(site.label, node.label()));
+    instruction.precision = Precision(node.type, mapping.op);
     instruction.description = node.description();
     instruction.outputs.resize(node.outputs.size());
     std::vector<Source>& inputs = instruction.inputs;
@@ -162,6 +166,11 @@ class Compiler {
     if (mapping.host_step != nullptr) instruction.host_step = mapping.host_step(reader, mapping.op);
     reader.refuse_unread_attributes();
     mapping.arity.check(inputs, node.outputs.size());
+    has_seed_ = has_seed_ || reader.has_seed();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].parameter >= 0 && is_never_trained(node.type, i))
+        compiled_.parameters[inputs[i].parameter].is_weight = false;
+    }
     if (!captured.empty()) inputs.resize(node.inputs.size());
     inputs.insert(inputs.end(), captured.begin(), captured.end());
     return instruction;
@@ -224,6 +233,7 @@ class Compiler {
     std::vector<Source> outputs(instruction.outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = site.scope.new_slot();
+      if (hands_input_on(node.type)) outputs[i].parameter = instruction.inputs[0].parameter;
       instruction.outputs[i] = outputs[i].slot;
     }
     site.scope.program().instructions.push_back(std::move(instruction));
@@ -233,7 +243,8 @@ class Compiler {
   static std::vector<Source> fold(Instruction& instruction) {
     std::vector<Datum> slots(instruction.outputs.size());
     std::iota(instruction.outputs.begin(), instruction.outputs.end(), 0);
-    instruction.run(slots);
+    Draws none;
+    instruction.run(slots, none);
     std::vector<Source> outputs;
     outputs.reserve(slots.size());
     for (Datum& datum : slots) outputs.push_back(constant_source(std::move(datum)));
@@ -243,6 +254,8 @@ class Compiler {
   const Functions& functions_;
   const Weights& weights_;
   std::vector<const Function*> calls_;  // that are being inlined
+  Compiled compiled_;
+  bool has_seed_ = false;
 };
 
 }  // namespace

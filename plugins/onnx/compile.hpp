@@ -14,7 +14,7 @@ struct Compiled {
   std::vector<Port> inputs;  // input i goes in slot i
   std::vector<Port> outputs;
   std::vector<Parameter> parameters;
-  std::vector<int> parameter_slots;
+  int calls_slot = kNoSlot;  // of the parameter that counts calls, if a node has a seed
 };
 
 Compiled compile(const Model& model, const Weights& weights);

@@ -20,8 +20,8 @@ Shape values_of(const Tensor& tensor) {
 
 }  // namespace
 
-Datum Datum::constant(Tensor tensor) {
-  Datum datum{std::move(tensor)};
+Datum Datum::constant(Tensor tensor, std::optional<DType> stated) {
+  Datum datum{.tensor = std::move(tensor), .stated = stated};
   const DescView desc = datum.tensor.desc();
   if (Small::holds(desc.dtype()) && desc.rank() <= 1 && desc.elements() <= Small::kLongest) {
     datum.small = to_small(datum.tensor);

@@ -5,6 +5,10 @@
 
 namespace opdock::onnx {
 
+constexpr bool is_16_bit_float(DType dtype) {
+  return dtype == DType::kFloat16 || dtype == DType::kBFloat16;
+}
+
 // A scalar or a short list of int64, int32 or bool. Shapes, axes and bounds take this form, so
 // working with them runs no kernel and never waits for a device.
 struct Small {
@@ -21,11 +25,13 @@ struct Small {
 // A tensor in either form or in both, or else a sequence of tensors.
 struct Datum {
   // In both forms where it can be, so that no call has to convert it.
-  static Datum constant(Tensor tensor);
+  static Datum constant(Tensor tensor, std::optional<DType> stated = {});
 
   Tensor tensor{};
   std::optional<Small> small{};
   std::shared_ptr<const std::vector<Tensor>> sequence{};
+  // The dtype in the model of a float32, which may stand for a 16-bit float; see precision.hpp.
+  std::optional<DType> stated{};
 };
 
 Tensor to_tensor(const Small& small);

@@ -1,11 +1,12 @@
 // Saying where in a model an error arose.
 #pragma once
 
+#include "onnx/names.hpp"
 #include "opdock/cpp/error.hpp"
 
 namespace opdock::onnx {
 
-inline std::string quote(std::string_view name) { return text('"', name, '"'); }
+inline std::string quote(std::string_view name) { return text('"', printable(name), '"'); }
 
 // Runs `body`, and puts `place()` before the message of any error.
 template <class Place, class Body>

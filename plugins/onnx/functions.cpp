@@ -89,7 +89,7 @@ Graph body_for(const Function& function, const Node& call, Allowance& allowance)
          " outputs, but the function has ", body.inputs.size(), " and ", body.outputs.size());
   }
   for (const NodeAttribute& given : call.attributes) {
-    if (!declares(function, given.name)) {
+    if (!declares(function, given.name) && !given.is_internal()) {
       fail(OD_BAD_FILE, "the function has no attribute ", quote(given.name));
     }
     if (named(call.attributes, given.name) != &given) {

@@ -1,6 +1,7 @@
 #include "onnx/node_call.hpp"
 
 #include "onnx/errors.hpp"
+#include "opdock/cpp/elementwise.hpp"
 
 namespace opdock::onnx {
 
@@ -16,6 +17,14 @@ Tensor NodeCall::take(size_t input) {
   const Tensor& held = tensor(input);
   if (!dies(input)) return held;
   return std::move(slots_[inputs_[input].slot].tensor);
+}
+
+void NodeCall::give_as(DType dtype, const Tensor& tensor, size_t output) {
+  if (!wants(output)) return;
+  const bool stays_wide = is_16_bit_float(dtype) && tensor.dtype() == DType::kFloat32;
+  Datum datum{stays_wide ? tensor : cast(tensor, dtype)};
+  if (datum.tensor.dtype() == DType::kFloat32) datum.stated = dtype;
+  give(std::move(datum), output);
 }
 
 Ints NodeCall::ints(size_t input) {

@@ -13,7 +13,8 @@ inline constexpr int kNoSlot = -1;
 struct Source {
   std::shared_ptr<const Datum> constant{};
   int slot = kNoSlot;
-  bool dies = false;  // an earlier node computed it, and nothing else reads it from here on
+  bool dies = false;   // an earlier node computed it, and nothing else reads it from here on
+  int parameter = -1;  // the one that it is, or is a conversion or a view of
 
   explicit operator bool() const { return constant != nullptr || slot != kNoSlot; }
   // Makes the tensor of a value that has only the small form.
@@ -21,10 +22,19 @@ struct Source {
   const Datum& datum(std::span<Datum> slots) const { return constant ? *constant : slots[slot]; }
 };
 
+// Where one call of a model stands in the noise of its nodes that have a seed.
+struct Draws {
+  Tensor calls;  // how many came before this one
+  uint64_t count = 0;
+};
+
 class NodeCall {
  public:
-  NodeCall(std::span<const Source> inputs, std::span<const int> outputs, std::span<Datum> slots)
-      : inputs_(inputs), outputs_(outputs), slots_(slots) {}
+  NodeCall(std::span<const Source> inputs, std::span<const int> outputs, std::span<Datum> slots,
+           Draws& draws)
+      : inputs_(inputs), outputs_(outputs), slots_(slots), draws_(draws) {}
+
+  Draws& draws() const { return draws_; }
 
   size_t input_count() const { return inputs_.size(); }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
@@ -32,6 +42,8 @@ class NodeCall {
   // These need has(input).
   const Datum& datum(size_t input) const { return inputs_[input].datum(slots_); }
   const Tensor& tensor(size_t input) const { return inputs_[input].tensor(slots_); }
+  // In the model, where a 16-bit float is still one after it has been widened.
+  DType dtype(size_t input) const { return datum(input).stated.value_or(tensor(input).dtype()); }
   bool dies(size_t input) const { return inputs_[input].dies; }
   // Hands over the graph's own handle if the input dies, so that `update` can write in place. The
   // input must not be used again.
@@ -50,11 +62,14 @@ class NodeCall {
   }
   void give(Tensor tensor, size_t output = 0) { give(Datum{std::move(tensor)}, output); }
   void give(Small small, size_t output = 0) { give(Datum{{}, std::move(small)}, output); }
+  // For a result whose dtype need not be that of the first float input.
+  void give_as(DType dtype, const Tensor& tensor, size_t output = 0);
 
  private:
   std::span<const Source> inputs_;
   std::span<const int> outputs_;
   std::span<Datum> slots_;
+  Draws& draws_;
   std::vector<Shape> read_;
 };
 

@@ -114,6 +114,12 @@ size_t NodeReader::choice(std::string_view name, std::initializer_list<std::stri
        list);
 }
 
+std::optional<float> NodeReader::seed() {
+  const std::optional<float> seed = real("seed");
+  has_seed_ = seed.has_value();
+  return seed;
+}
+
 void NodeReader::insist(std::string_view name, int64_t value) {
   const int64_t given = integer(name).value_or(value);
   if (given != value) {
@@ -137,7 +143,7 @@ void NodeReader::promote(std::string_view name, AttributeType type, size_t input
 
 void NodeReader::refuse_unread_attributes() const {
   for (size_t i = 0; i < read_.size(); ++i) {
-    if (!read_[i]) {
+    if (!read_[i] && !node_.attributes[i].is_internal()) {
       fail(OD_UNSUPPORTED, "attribute ", quote(node_.attributes[i].name),
            " is not supported in opset ", opset_);
     }

@@ -36,6 +36,9 @@ class NodeReader {
   std::shared_ptr<const Subgraph> graph(std::string_view name);
   // The place of a string among `choices`, of which the first is the default.
   size_t choice(std::string_view name, std::initializer_list<std::string_view> choices);
+  // Of a node's own noise. The model then counts its calls; see Draws.
+  std::optional<float> seed();
+  bool has_seed() const { return has_seed_; }
 
   // For an attribute that is implemented only at this value.
   void insist(std::string_view name, int64_t value);
@@ -56,6 +59,7 @@ class NodeReader {
   const Weights& weights_;
   const GraphCompiler& compile_graph_;
   std::vector<bool> read_;
+  bool has_seed_ = false;
 };
 
 }  // namespace opdock::onnx

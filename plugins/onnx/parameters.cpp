@@ -3,6 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "onnx/names.hpp"
+
 namespace opdock::onnx {
 namespace {
 
@@ -34,6 +36,7 @@ Block make_group() {
 }  // namespace
 
 void make_names_paths(std::vector<Parameter>& parameters) {
+  make_names_distinct(parameters);
   std::unordered_set<std::string> names;
   for (const Parameter& parameter : parameters) names.insert(parameter.name);
   std::unordered_set<std::string> taken;  // by the block's own parameters and children
@@ -67,8 +70,9 @@ void add_parameters(const Block& block, const std::vector<Parameter>& parameters
       owner = &group;
     }
     owner->set_parameter(last_part(parameter.name), parameter.tensor);
+    if (!parameter.is_weight) owner->attach_grad(last_part(parameter.name), GradMode::kNever);
   }
-  // A file does not say which of its tensors are weights, and which are statistics or constants.
+  // Most models are loaded to be run, not trained.
   block.freeze();
 }
 

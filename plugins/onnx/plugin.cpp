@@ -2,9 +2,9 @@
 #include "onnx/compile.hpp"
 #include "onnx/errors.hpp"
 #include "onnx/export/save.hpp"
-#include "onnx/file/mapped_file.hpp"
 #include "onnx/ops/table.hpp"
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/elementwise.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -14,10 +14,12 @@ namespace {
 class Forward {
  public:
   explicit Forward(Compiled& compiled)
-      : program_(std::move(compiled.program)), has_inputs_(!compiled.inputs.empty()) {
-    for (size_t i = 0; i < compiled.parameters.size(); ++i) {
-      parameters_.emplace_back(compiled.parameters[i].name, compiled.parameter_slots[i]);
-    }
+      : program_(std::move(compiled.program)),
+        has_inputs_(!compiled.inputs.empty()),
+        calls_slot_(compiled.calls_slot) {
+    for (const Parameter& parameter : compiled.parameters)
+      parameters_.emplace_back(parameter.name, parameter.slot);
+    for (const Port& port : compiled.outputs) output_dtypes_.push_back(port.dtype);
   }
 
   Value operator()(const Block& self, const Value& inputs) const {
@@ -26,22 +28,41 @@ class Forward {
       fail(OD_INVALID_ARGUMENT, "the model takes no inputs");
     std::vector<Datum> slots(program_.slot_count);
     for (size_t i = 0; i < inputs.items().size(); ++i) slots[i].tensor = inputs[i].tensor();
-    for (const auto& [name, slot] : parameters_) slots[slot].tensor = self.parameter(name);
-    std::vector<Tensor> results = program_.run(slots);
-    if (results.size() == 1) return std::move(results[0]);
-    return Value::tuple({results.begin(), results.end()});
+    Draws draws;
+    for (const auto& [name, slot] : parameters_) {
+      slots[slot].tensor = self.parameter(name);
+      if (slot != calls_slot_) continue;
+      draws.calls = slots[slot].tensor;
+      self.set_parameter(name, draws.calls + 1);
+    }
+    const std::vector<Datum> results = program_.run(slots, draws);
+    if (results.size() == 1) return tensor_for_port(results[0], output_dtypes_[0]);
+    Value tuple = Value::tuple();
+    for (size_t i = 0; i < results.size(); ++i)
+      tuple.push_back(tensor_for_port(results[i], output_dtypes_[i]));
+    return tuple;
   }
 
  private:
   Program program_;
   bool has_inputs_;
+  int calls_slot_;
   std::vector<std::pair<std::string, int>> parameters_;
+  std::vector<std::optional<DType>> output_dtypes_;
 };
 
-Block load_model(const std::string& path) {
-  const MappedFile file(path);
+Compiled compile_file(const std::string& path) {
+  const InputFile file(path);
+  const FileBytes bytes = read_model(file);
   Allowance allowance;
-  Compiled compiled = compile(parse_model(file.bytes()), Weights(path, file, allowance));
+  const Weights weights(path, file.version(), bytes, allowance);
+  Compiled compiled = compile(parse_model(bytes.view()), weights);
+  weights.require_files_unchanged();
+  return compiled;
+}
+
+Block load_model(const std::string& path) {
+  Compiled compiled = compile_file(path);
   make_names_paths(compiled.parameters);
   Block block = Block::define("onnx", Forward(compiled), compiled.inputs, compiled.outputs);
   add_parameters(block, compiled.parameters);

@@ -1,18 +1,19 @@
 // A graph made ready to run: a list of steps over numbered slots.
 #pragma once
 
-#include "onnx/node_call.hpp"
+#include "onnx/precision.hpp"
 
 namespace opdock::onnx {
 
 // One node.
 struct Instruction {
-  void run(std::span<Datum> slots) const;
+  void run(std::span<Datum> slots, Draws& draws) const;
 
   std::string label;        // for dispatch records
   std::string description;  // for errors
   Step step;
   HostStep host_step;  // optional
+  Precision precision;
   std::vector<Source> inputs;
   std::vector<int> outputs;  // kNoSlot for one that nothing reads
   std::vector<int> dropped;  // the slots that it is the last to read
@@ -21,7 +22,7 @@ struct Instruction {
 // Immutable once compiled, so any number of threads may run it.
 struct Program {
   // `slots` has slot_count entries, of which the inputs' and the parameters' are filled.
-  std::vector<Tensor> run(std::span<Datum> slots) const;
+  std::vector<Datum> run(std::span<Datum> slots, Draws& draws) const;
 
   int slot_count = 0;
   std::vector<Instruction> instructions;

@@ -1,6 +1,7 @@
 #include "onnx/scope.hpp"
 
 #include "onnx/errors.hpp"
+#include "onnx/training.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -30,7 +31,7 @@ std::unordered_set<std::string_view> find_settings(const Graph& graph) {
 }  // namespace
 
 Source constant_source(Datum datum) {
-  if (datum.tensor && !datum.small) datum = Datum::constant(std::move(datum.tensor));
+  if (datum.tensor && !datum.small) datum = Datum::constant(std::move(datum.tensor), datum.stated);
   if (datum.small && !datum.tensor) datum.tensor = to_tensor(*datum.small);
   return {std::make_shared<Datum>(std::move(datum))};
 }
@@ -70,8 +71,11 @@ Source Scope::decode(const StoredTensor& stored) {
   if (compiled_ == nullptr || !is_float(tensor.dtype()) || settings_.contains(stored.name))
     return constant_source({std::move(tensor)});
   Source source = new_slot();
-  compiled_->parameters.push_back({std::string(stored.name), std::move(tensor)});
-  compiled_->parameter_slots.push_back(source.slot);
+  source.parameter = static_cast<int>(compiled_->parameters.size());
+  compiled_->parameters.push_back({.name = std::string(stored.name),
+                                   .tensor = std::move(tensor),
+                                   .slot = source.slot,
+                                   .is_weight = !names_a_statistic(stored.name)});
   return source;
 }
 
@@ -82,6 +86,7 @@ Source Scope::capture(std::string_view name) {
   Source outside = outer_->resolve(name);
   if (outside.slot == kNoSlot) return outside;
   Source inside = new_slot();
+  inside.parameter = outside.parameter;
   captures_.emplace_back(std::move(outside), inside.slot);
   return inside;
 }

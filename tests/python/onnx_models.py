@@ -12,6 +12,24 @@ def parse(source, opset=21):
     return onnx.parser.parse_model(header + source)
 
 
+def one_node(op, *inputs, opset=23, outputs=1, constants=(), **attributes):
+    helper = onnx.helper
+    names = [f"x{i}" for i in range(len(inputs))]
+    stored = [onnx.numpy_helper.from_array(each, f"c{i}") for i, each in enumerate(constants)]
+    given = [f"y{i}" for i in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(op, names + [each.name for each in stored], given, "it", **attributes)],
+        "g",
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in zip(names, inputs, strict=True)
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in given],
+        stored,
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
 def load(folder, model):
     onnx.save(parse(model) if isinstance(model, str) else model, folder / "model.onnx")
     return od.load(folder / "model.onnx")

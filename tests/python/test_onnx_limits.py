@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_models import load, parse, results
+from onnx_models import assert_agrees, load, noise, one_node, parse, results
 
 import opdock as od
 
@@ -163,6 +163,41 @@ def test_a_call_builds_no_huge_table_outside_the_memory_limit(tmp_path, nodes, w
     block = load(tmp_path, f"g () => (float[N] y) {{ {HUGE} {nodes} }}")
     with pytest.raises(NotImplementedError, match=words):
         block()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "given('DFT', np.ones((1, 4096, 2), 'f4'))",
+        "given('RoiAlign', np.ones((1, 1, 4096, 1), 'f4'), np.float32([[0, 0, 1, 4096]]),"
+        " np.int64([0]), output_height=4096)",
+    ],
+    ids=["DFT", "RoiAlign"],
+)
+def test_tables_count_against_the_memory_limit(run_script, tmp_path, model):
+    grown = run_script(f"""
+        import pathlib, re, numpy as np, opdock as od, pytest
+        from onnx_models import load, one_node
+        def peak():
+            return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) >> 10
+        def given(op, *inputs, **attributes):
+            return one_node(op, *inputs, **attributes), map(od.array, inputs)
+        model, inputs = {model}
+        block = load(pathlib.Path({str(tmp_path)!r}), model).hybridize(False)
+        od.configure(text="memory.limit_megabytes = 16")
+        before = peak()
+        with pytest.raises(MemoryError):
+            block(*inputs)
+        print(peak() - before)
+    """)
+    assert int(grown) < 48
+
+
+@pytest.mark.filterwarnings("ignore:.*eagerly:RuntimeWarning")
+def test_a_regions_table_is_made_in_pieces(tmp_path):
+    inputs = noise(1, 1, 512, 2), np.float32([[0, 0, 2, 512]]), np.int64([0])
+    model = one_node("RoiAlign", *inputs, output_height=256, opset=16)
+    assert_agrees(load(tmp_path, model), model, *inputs)
 
 
 @pytest.mark.parametrize(

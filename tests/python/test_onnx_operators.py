@@ -3,29 +3,13 @@
 import warnings
 
 import numpy as np
-import onnx
+import onnx_models
 import pytest
-from onnx_models import assert_agrees, load, noise, parse, results
+from onnx_models import assert_agrees, load, noise, one_node, parse, results
 
 import opdock as od
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def one_node(op, *inputs, opset=23, outputs=1, **attributes):
-    helper = onnx.helper
-    names = [f"x{i}" for i in range(len(inputs))]
-    given = [f"y{i}" for i in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(op, names, given, "it", **attributes)],
-        "g",
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in zip(names, inputs, strict=True)
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in given],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
 
 
 @pytest.fixture
@@ -39,8 +23,8 @@ def agrees(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    def compute(op, *inputs, **attributes):
-        block = load(tmp_path, one_node(op, *inputs, **attributes)).hybridize(False)
+    def compute(op, *inputs, hybridized=False, **attributes):
+        block = load(tmp_path, one_node(op, *inputs, **attributes)).hybridize(hybridized)
         return results(block, *inputs)[0]
 
     return compute
@@ -117,6 +101,73 @@ def test_long_integer_convolutions_are_exact(run, groups):
     np.testing.assert_array_equal(run("ConvInteger", x, w, group=groups), expected)
 
 
+@pytest.mark.parametrize("disabled", [[], ["onednn"], ["simd"], ["simd", "onednn", "openblas"]])
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((1, 16, 12, 12), (16, 16, 3, 3), {"pads": [1, 1, 1, 1]}),
+        ((2, 24, 28, 28), (32, 24, 3, 3), {"auto_pad": "SAME_LOWER"}),
+        ((1, 300, 5, 6), (4, 300, 2, 3), {"strides": [2, 1], "pads": [0, 1, 1, 0]}),
+        ((1, 600, 4), (4, 300, 1), {"group": 2}),
+        ((2, 6, 9, 9), (6, 1, 3, 3), {"group": 6, "pads": [1, 1, 1, 1]}),
+        ((1, 2, 400), (2, 1, 300), {"group": 2, "strides": [7]}),
+        ((1, 6, 6, 7, 8), (4, 3, 2, 3, 2), {"group": 2, "dilations": [2, 1, 3]}),
+    ],
+)
+def test_integer_convolutions_are_exact_whatever_the_kernel(
+    tmp_path, policy, hybridized, disabled, image, filters, options
+):
+    policy(f"plugins.disable = {disabled}")
+    for least in 255, 128:
+        x, w = octets(np.uint8, *image) | least, octets(np.uint8, *filters) | least
+        model = one_node("ConvInteger", x, constants=[w], **options)
+        (y,) = results(load(tmp_path, model).hybridize(hybridized), x)
+        np.testing.assert_array_equal(y, onnx_models.expected(model, x)[0], strict=True)
+
+
+def test_long_integers_are_not_computed_as_floats(run, hybridized):
+    def compute(op, *inputs, **attributes):
+        return run(op, *inputs, hybridized=hybridized, **attributes).tolist()
+
+    odd = 2**24 + 1
+    a, one = np.int32([[odd]]), np.int32([[1]])
+    assert compute("Gemm", a, one, a, alpha=3.0, beta=-1.0) == [[2 * odd]]
+    assert compute("Gemm", a, one * 2, alpha=0.5) == [[odd]]
+    rows = np.int64([[2**62 + 1, 2**62 + 3, 2**62 + 6], [-7, 0, 0], [-3, -3, -3]])
+    assert compute("ReduceMean", rows, np.int64([1]), keepdims=0) == [2**62 + 3, -2, -3]
+    assert compute("DequantizeLinear", a, np.float32(2), np.int32(odd - 1)) == [[2]]
+
+
+@pytest.mark.parametrize("base", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        np.int16(2049),
+        np.int32(2**24 + 1),
+        np.int64(2049),
+        np.int64(-(2**53) - 1),
+        np.uint64(2**64 - 1),
+    ],
+)
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_an_exponent_keeps_its_parity(tmp_path, hybridized, base, odd, is_constant):
+    inputs = [np.array([-1, -1, 1], base), np.array([odd, odd - 1, odd])]
+    constants = [inputs.pop()] if is_constant else []
+    model = one_node("Pow", *inputs, constants=constants)
+    (y,) = results(load(tmp_path, model).hybridize(hybridized), *inputs)
+    np.testing.assert_array_equal(y, np.array([-1, 1, 1], base), strict=True)
+
+
+def test_statistics_that_are_not_spatial(agrees, run):
+    x, statistics = noise(2, 3, 4), [noise(3, 4), noise(3, 4) + 1, -noise(3, 4), abs(noise(3, 4))]
+    agrees("BatchNormalization", x, *statistics, spatial=0, opset=8)
+    by_channel = [each[:, 0].copy() for each in statistics]
+    np.testing.assert_array_equal(
+        run("BatchNormalization", x, *by_channel, spatial=0, opset=7),
+        run("BatchNormalization", x, *by_channel, opset=7),
+    )
+
+
 def test_quantized_convolution_with_scales_per_channel(agrees):
     x = octets(np.uint8, 1, 2, 5, 5) // 8, np.float32(0.5), np.uint8(9)
     w = octets(np.int8, 3, 2, 3, 3) // 8, np.float32([0.013, 0.027, 0.041]), np.int8([0, 0, 0])
@@ -183,14 +234,6 @@ def test_operators_whose_work_depends_on_data(agrees, recwarn):
     for options in [{"opset": 10}, {"opset": 16}, {"opset": 16, "sampling_ratio": 2}]:
         agrees("RoiAlign", noise(2, 3, 8, 9), *regions, **size, **options)
     assert ["runs eagerly" in str(warning.message) for warning in recwarn] == [True] * 5
-
-
-def test_noise_is_drawn_on_each_call(tmp_path, hybridized):
-    model = one_node("RandomNormal", shape=[10000], mean=5.0, scale=2.0)
-    block = load(tmp_path, model).hybridize(hybridized)
-    (first,), (second,) = results(block), results(block)
-    assert (first.mean(), first.std()) == pytest.approx((5, 2), abs=0.15)
-    assert (first != second).mean() > 0.99
 
 
 def test_a_range_counts_large_integers_exactly(run):
@@ -272,7 +315,10 @@ X = noise(2, 3)
         ("SequenceLength", [X], {}, "not a sequence"),
         ("DFT", [noise(5000, 1)], {}, "at most 4096"),
         ("DFT", [noise(4, 2)], {"inverse": 1}, "onesided"),
-        ("RandomNormalLike", [X], {"seed": 1.0}, '"seed" is not supported'),
+        ("RandomUniformLike", [np.int32([1])], {}, '"dtype" must name a float'),
+        ("Multinomial", [noise(2, 0)], {}, "no class"),
+        ("ConvInteger", [octets("u1", 1, 2, 2), octets("u1", 1, 2, 3)], {}, "does not fit"),
+        ("ConvInteger", [octets("u1", 1, 3, 5), octets("u1", 1, 2, 3)], {}, "1 groups"),
         ("Elu", [np.int32([1])], {}, "not a float"),
     ],
 )

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
+from onnx_models import expected, load, one_node, results
 
 import opdock as od
 
@@ -28,12 +29,12 @@ def compare(tmp_path):
         imports = [helper.make_opsetid("", opset)]
         onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=9), path)
         model = od.load(path)
-        results = [model(od.array(X).to(layout=tag)) for tag in ("nchw", "nhwc", "nChw8c")]
+        given = [model(od.array(X).to(layout=tag)) for tag in ("nchw", "nhwc", "nChw8c")]
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
-        (expected,) = ort.InferenceSession(path, options).run(None, {"x": X})
-        for y in results:
-            np.testing.assert_allclose(y.numpy(), expected, 0, 1e-5, strict=True)
+        (wanted,) = ort.InferenceSession(path, options).run(None, {"x": X})
+        for y in given:
+            np.testing.assert_allclose(y.numpy(), wanted, 0, 1e-5, strict=True)
 
     return run
 
@@ -76,6 +77,89 @@ def test_older_opsets(compare, mode):
     compare("Upsample", 7, {}, mode=mode, scales=[1.0, 1.0, 2.0, 3.0])
     compare("Upsample", 9, {"scales": np.float32([1, 1, 1.5, 2])}, mode=mode)
     compare("Resize", 10, {"scales": np.float32([1, 1, 0.6, 2])}, mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("scales", [(1.75, 0.6), (1.05, 1.5)])
+def test_aligned_corners_are_those_of_the_rounded_size(compare, mode, scales):
+    options = dict(mode=mode, coordinate_transformation_mode="align_corners")
+    compare("Resize", 19, by_scales(*scales), **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_scale_does_not_move_aligned_corners(dtype):
+    def resized(count, **attributes):
+        x = np.arange(count, dtype=dtype)
+        return od.ops.resize(x, coordinates="align_corners", **attributes).tolist()
+
+    assert resized(3, sizes=4, scales=1.5, mode="linear") == pytest.approx([0, 2 / 3, 4 / 3, 2])
+    assert resized(5, sizes=5, scales=1.1) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64"])
+def test_integers_are_interpolated_rounded_and_saturated(tmp_path, hybridized, dtype):
+    def resized(op, values, *more, **attributes):
+        inputs = np.array(values, dtype), *more, np.float32([2])
+        block = load(tmp_path, one_node(op, inputs[0], constants=inputs[1:], **attributes))
+        (y,) = results(block.hybridize(hybridized), inputs[0])
+        assert y.dtype == dtype
+        return y.tolist()
+
+    no_region = np.float32([])
+    assert resized("Resize", [0, 100], no_region, mode="linear") == [0, 25, 75, 100]
+    assert resized("Resize", [0, 3], no_region, mode="linear") == [0, 1, 2, 3]
+    assert resized("Upsample", [0, 100], mode="linear", opset=9) == [0, 50, 100, 100]
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    overshot = resized("Resize", [low, high], no_region, mode="cubic")
+    assert (overshot[0], overshot[-1]) == (low, high)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("shape", "sizes", "antialias"),
+    [
+        ((2, 2, 5), (3, 70_001), False),
+        ((1, 5, 3), (70_001, 2), False),
+        ((2, 2, 50_000), (2, 900), True),
+        ((1, 1, 70_000), (1, 3), True),
+    ],
+)
+def test_long_axes_are_done_in_pieces(mode, shape, sizes, antialias):
+    x = np.random.default_rng(0).uniform(-1, 1, (1, *shape)).astype(np.float32)
+    constants = np.float32([]), np.float32([]), np.int64([1, shape[0], *sizes])
+    options = dict(mode=mode, antialias=antialias and mode != "nearest")
+    y = od.resize(x, sizes, **options).numpy()
+    last = od.resize(od.array(x).to(layout="nhwc"), sizes, **options).numpy()
+    np.testing.assert_allclose(last, y, 0, 1e-6)
+    np.testing.assert_allclose(od.resize(x.astype("f8"), sizes, **options).numpy(), y, 0, 1e-6)
+    if mode != "nearest":  # which element is nearest hangs on ONNX Runtime's float32
+        model = one_node("Resize", x, constants=constants, opset=19, **options)
+        np.testing.assert_allclose(y, expected(model, x)[0], 0, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "od.resize(np.ones(4, 'f4'), 4_000_000, mode='cubic')",
+        "od.resize(np.ones((4, 1), 'f4'), (4_000_000, 1), mode='cubic')",
+        "od.resize(np.ones(4, 'f8'), 2_000_000, mode='cubic')",
+        "od.resize(np.ones(4, 'i4'), 4_000_000)",
+        "od.resize(np.ones(4_000_000, 'f4'), 1, mode='cubic', antialias=True)",
+    ],
+)
+def test_tables_take_no_more_than_the_operands(run_script, call):
+    grown = run_script(f"""
+        import re, numpy as np, opdock as od
+        def peak():
+            return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) >> 10
+        od.configure(text="memory.limit_megabytes = 64")
+        od.resize(np.ones(4, "f4"), 8, mode="cubic").numpy()
+        before = peak()
+        y = {call}
+        print(peak() - before)
+        assert abs(y.numpy() - 1).max() < 1e-4
+    """)
+    assert int(grown) < 64
 
 
 def test_what_is_wrong_or_unsupported_is_refused(compare):

@@ -2,6 +2,7 @@
 
 #include "onnx/errors.hpp"
 #include "onnx/file/message.hpp"
+#include "onnx/file/other_formats.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -200,23 +201,40 @@ Function parse_function(std::string_view bytes, Tally& tally) {
   return function;
 }
 
+// Those in a function, or handed to one, are decoded wherever it is inlined.
+void mark_tensors_decoded_once(Graph& graph) {
+  for (StoredTensor& stored : graph.initializers) stored.is_decoded_once = true;
+  for (Node& node : graph.nodes) {
+    for (NodeAttribute& attribute : node.attributes) {
+      attribute.tensor.is_decoded_once = node.type == "Constant" && node.domain.empty();
+      for (Graph& nested : attribute.graphs) mark_tensors_decoded_once(nested);
+    }
+  }
+}
+
 }  // namespace
 
 std::string Node::description() const {
-  const std::string kind = text(type, type.empty() ? "node" : " node");
+  const std::string kind = text(printable(type), type.empty() ? "node" : " node");
   if (label().empty()) return text("an unnamed ", kind);
   return name.empty() ? text("the ", kind, " that gives ", quote(label()))
                       : text(kind, ' ', quote(name));
 }
 
-Model parse_model(std::string_view bytes) {
-  if (bytes.size() > kLongestFile) {
+FileBytes read_model(const InputFile& file) {
+  const uint64_t size = file.version().size;
+  const FileBytes head = file.read(0, std::min<uint64_t>(size, kTellingBytes));
+  refuse_other_formats(head.view());
+  if (size > kLongestFile) {
     fail(OD_UNSUPPORTED, "the file has more than ", kLongestFile,
          " bytes; save the weights as external data");
   }
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail(OD_BAD_FILE, "it is a Git LFS pointer, not the model; run `git lfs pull`");
-  }
+  if (head.view().find_first_not_of('\0') == std::string_view::npos)
+    fail(OD_BAD_FILE, "it is zeros at its start, not an ONNX model; download or save it again");
+  return file.read(0, size);
+}
+
+Model parse_model(std::string_view bytes) {
   Model model;
   Tally tally;
   int graphs = 0;
@@ -231,6 +249,7 @@ Model parse_model(std::string_view bytes) {
     }
   });
   if (graphs != 1) fail(OD_BAD_FILE, "the file holds ", graphs, " graphs; an ONNX model has one");
+  mark_tensors_decoded_once(model.graph);
   return model;
 }
 

@@ -2,6 +2,7 @@
 // but their encoding.
 #pragma once
 
+#include "onnx/file/input_file.hpp"
 #include "onnx/file/schema.hpp"
 #include "opdock/cpp/desc.hpp"
 
@@ -11,11 +12,15 @@ namespace opdock::onnx {
 struct StoredTensor {
   std::string_view name;
   std::string_view message;
+  bool is_decoded_once = false;
 };
 
 struct Graph;
 
 struct NodeAttribute {
+  // The format keeps such names for tools' own notes, which change no result.
+  bool is_internal() const { return name.starts_with("__"); }
+
   std::string_view name;
   AttributeType type = AttributeType::kUndefined;
   int64_t integer = 0;
@@ -77,6 +82,8 @@ struct Model {
   std::vector<Function> functions;
 };
 
+// Refuses a file that is too long or is of another format, before it reads it all.
+FileBytes read_model(const InputFile& file);
 Model parse_model(std::string_view bytes);
 
 }  // namespace opdock::onnx

@@ -92,6 +92,13 @@ std::optional<int64_t> claimed_bytes(DType dtype, Ints shape) {
   return bytes;
 }
 
+// So that a model's bytes and its tensors together take little more than either.
+void discard_all_but_name(const StoredTensor& stored, const FileBytes& bytes) {
+  const size_t name = stored.name.empty() ? 0 : stored.name.data() - stored.message.data();
+  bytes.discard(stored.message.substr(0, name));
+  bytes.discard(stored.message.substr(name + stored.name.size()));
+}
+
 bool is_inside(const fs::path& file, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
          folder.end();
@@ -99,9 +106,10 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
-Weights::Weights(const fs::path& model, const MappedFile& file, Allowance& allowance)
-    : model_(fs::absolute(model)), file_(file), allowance_(allowance) {
-  allowance_.add_file(file.bytes().size());
+Weights::Weights(const fs::path& model, const FileVersion& version, const FileBytes& bytes,
+                 Allowance& allowance)
+    : model_(fs::absolute(model)), version_(version), bytes_(bytes), allowance_(allowance) {
+  allowance_.add_file(version.size);
 }
 
 Tensor Weights::decode(const StoredTensor& stored) const {
@@ -110,42 +118,63 @@ Tensor Weights::decode(const StoredTensor& stored) const {
   const std::optional<int64_t> needed = claimed_bytes(dtype, fields.shape);
   if (!needed) fail(OD_BAD_FILE, "no tensor can have shape ", fields.shape);
 
-  const auto from_bytes = [&](std::string_view bytes) {
-    if (std::ssize(bytes) != *needed) {
+  const auto admit = [&](uint64_t size) {
+    if (size != static_cast<uint64_t>(*needed)) {
       fail(OD_BAD_FILE, name_of(dtype), ' ', fields.shape, " takes ", *needed,
-           " bytes, but the file has ", bytes.size(), " for it");
+           " bytes, but the file has ", size, " for it");
     }
+    // Many tensors may name the same external bytes, and a function's are read at each call.
+    if (!allowance_.take(Allowance::kDecoding, static_cast<double>(size))) {
+      fail(OD_UNSUPPORTED, "the tensors take more than ", Allowance::kWords);
+    }
+  };
+  const auto tensor_of = [&](std::string_view bytes) {
     if (dtype == DType::kBool &&
         std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
       fail(OD_BAD_FILE, "a bool is neither 0 nor 1");
     }
-    // Many tensors may name the same external bytes, and a function's are read at each call.
-    if (!allowance_.take(Allowance::kDecoding, static_cast<double>(bytes.size()))) {
-      fail(OD_UNSUPPORTED, "the tensors take more than ", Allowance::kWords);
-    }
-    Tensor tensor = array(dtype, fields.shape, bytes.data());
-    file_.release(stored.message);
+    return array(dtype, fields.shape, bytes.data());
+  };
+  const auto from_model = [&](std::string_view bytes) {
+    admit(bytes.size());
+    Tensor tensor = tensor_of(bytes);
+    if (stored.is_decoded_once) discard_all_but_name(stored, bytes_);
     return tensor;
   };
   const auto from_file = [&] {
     const fs::path path = locate(fields.location);
-    const MappedFile file(path);
-    const size_t size = file.bytes().size();
-    if (counted_files_.insert(path).second) allowance_.add_file(size);
+    const InputFile file(path);
+    const uint64_t size = file.version().size;
+    const auto [first, is_new] = external_files_.emplace(path, file.version());
+    first->second.require_same(file.version());
+    if (is_new) {
+      allowance_.add_file(size);
+      file.version().settle();
+    }
     const uint64_t length = fields.length.value_or(*needed);
     if (fields.offset > size || length > size - fields.offset) {
       fail(OD_BAD_FILE, length, " bytes at offset ", fields.offset, " go past its end, at ", size);
     }
-    return from_bytes(file.bytes().substr(fields.offset, length));
+    admit(length);
+    return tensor_of(file.read(fields.offset, length).view());
   };
 
   if (fields.external) {
     return within([&] { return text("external data ", quote(fields.location)); }, from_file);
   }
-  if (fields.raw) return from_bytes(*fields.raw);
-  if (dtype == DType::kFloat32) return from_bytes(bytes_of(fields.floats));
-  if (dtype == DType::kFloat64) return from_bytes(bytes_of(fields.doubles));
-  return from_bytes(narrowed(fields.integers, size_of(dtype)));
+  if (fields.raw) return from_model(*fields.raw);
+  if (dtype == DType::kFloat32) return from_model(bytes_of(fields.floats));
+  if (dtype == DType::kFloat64) return from_model(bytes_of(fields.doubles));
+  return from_model(narrowed(fields.integers, size_of(dtype)));
+}
+
+void Weights::require_files_unchanged() const {
+  if (external_files_.empty()) return;  // the model itself was read at once
+  version_.require_same(FileVersion::of(model_));
+  for (const auto& file : external_files_) {
+    within([&] { return text("external data ", quote(file.first.filename().native())); },
+           [&] { file.second.require_same(FileVersion::of(file.first)); });
+  }
 }
 
 fs::path Weights::locate(const fs::path& location) const {

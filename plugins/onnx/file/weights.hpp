@@ -2,10 +2,9 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "onnx/file/allowance.hpp"
-#include "onnx/file/mapped_file.hpp"
 #include "onnx/file/model.hpp"
 #include "opdock/cpp/tensor.hpp"
 
@@ -13,22 +12,26 @@ namespace opdock::onnx {
 
 class Weights {
  public:
-  // Borrows `file` and `allowance`, which grows with each file that is read.
-  Weights(const std::filesystem::path& model, const MappedFile& file, Allowance& allowance);
+  // Borrows `bytes` and `allowance`, which grows with each file that is read.
+  Weights(const std::filesystem::path& model, const FileVersion& version, const FileBytes& bytes,
+          Allowance& allowance);
 
   Allowance& allowance() const { return allowance_; }
 
   // Allocates the tensor only once the data that its shape claims is known to be there.
   Tensor decode(const StoredTensor& stored) const;
+  // Fails if the tensors decoded so far may be of different states of the model's files.
+  void require_files_unchanged() const;
 
  private:
   // Refuses a location that leads out of the model's folder.
   std::filesystem::path locate(const std::filesystem::path& location) const;
 
   std::filesystem::path model_;
-  const MappedFile& file_;
+  FileVersion version_;
+  const FileBytes& bytes_;
   Allowance& allowance_;
-  mutable std::set<std::filesystem::path> counted_files_;
+  mutable std::map<std::filesystem::path, FileVersion> external_files_;  // as first seen
 };
 
 }  // namespace opdock::onnx

@@ -40,8 +40,9 @@ class Attention {
         scale_(node.real("scale")),
         cap_(node.real("softcap").value_or(0)),
         is_causal_(node.flag("is_causal")),
-        shown_(node.integer("qk_matmul_output_mode").value_or(0)) {
-    if (const auto type = node.integer("softmax_precision")) softmax_dtype_ = dtype_for(*type);
+        shown_(node.integer("qk_matmul_output_mode").value_or(0)),
+        needs_float64_(dtype_for(node.integer("softmax_precision").value_or(1)) ==
+                       DType::kFloat64) {
     if (shown_ < 0 || shown_ > 3) {
       fail(OD_BAD_FILE, "attribute \"qk_matmul_output_mode\" is ", shown_, ", not 0 to 3");
     }
@@ -60,14 +61,19 @@ class Attention {
     show(0, scores);
     if (cap_ > 0) scores = tanh(scores / cap_) * cap_;
     show(1, scores);
-    scores = masked(std::move(scores), io);
-    show(2, scores);
-    scores = cast(softmax(cast(scores, softmax_dtype_.value_or(scores.dtype()))), queries.dtype());
-    show(3, scores);
-    const Tensor y = cast(grouped_product(scores, widened(values)), dtype);
+    const Tensor bias = bias_for(scores, io);
+    if (shown_ == 2 && io.wants(3)) show(2, bias ? scores + bias : scores);
+    // A query that may see no key gives zeros. It keeps its scores, so that no NaN arises.
+    const bool may_hide_all = (io.has(kMask) || io.has(kLengths)) && bias.elements() > 0;
+    const Tensor is_blind = may_hide_all ? equal(max(bias, -1, true), -HUGE_VAL) : Tensor();
+    const auto unless_blind = [&](const Tensor& x) { return is_blind ? where(is_blind, 0, x) : x; };
+    if (bias) scores += unless_blind(bias);
+    scores = cast(softmax(needs_float64_ ? cast(scores, DType::kFloat64) : scores), scores.dtype());
+    if (shown_ == 3 && io.wants(3)) show(3, unless_blind(scores));
+    const Tensor y = cast(unless_blind(grouped_product(scores, widened(values))), dtype);
     io.give(io.tensor(0).rank() == 3 ? join_heads(y) : y);
     io.give(keys, 1);
-    io.give(values, 2);
+    io.give_as(io.dtype(2), values, 2);
   }
 
  private:
@@ -80,25 +86,34 @@ class Attention {
     return io.has(past) ? concat({io.tensor(past), fresh}, 2) : fresh;
   }
 
-  Tensor masked(Tensor scores, const NodeCall& io) const {
+  // What is added to the scores: -inf for a key that is hidden. Null if there is nothing to add.
+  Tensor bias_for(const Tensor& scores, const NodeCall& io) const {
+    const int64_t queries = scores.extent(2);
     const int64_t steps = scores.extent(3);
     const Tensor never = scalar(-HUGE_VAL, scores);
+    Tensor bias;
+    const auto keep_only = [&](const Tensor& is_seen) {
+      bias = where(is_seen, bias ? bias : scalar(0, scores), never);
+    };
     if (io.has(kMask)) {
       const Tensor& mask = ranked(io, kMask, 1, 4);
-      const Tensor bias =
-          mask.dtype() == DType::kBool ? where(mask, 0, never) : cast(mask, scores.dtype());
+      bias = mask.dtype() == DType::kBool ? where(mask, 0, never) : cast(mask, scores.dtype());
       // One column stands for all; otherwise a short mask hides the rest.
-      scores += bias.extent(-1) == 1 ? bias : lengthened(bias, bias.rank() - 1, steps, never);
+      if (bias.extent(-1) != 1) bias = lengthened(bias, bias.rank() - 1, steps, never);
     }
+    const Tensor lengths = io.has(kLengths) ? along(io.tensor(kLengths), 0, 4) : Tensor();
     if (is_causal_) {
-      const int64_t past = io.has(kPastKeys) ? io.tensor(kPastKeys).extent(2) : 0;
-      const Tensor latest = reshape(counting(scores, scores.extent(2)) + past, {-1, 1});
-      scores += where(counting(scores, steps) <= latest, 0, never);
+      // The queries follow the past keys, or are the last of the steps that a cache holds.
+      Tensor latest = along(counting(scores, queries), 0, 2);
+      if (io.has(kPastKeys)) {
+        latest += io.tensor(kPastKeys).extent(2);
+      } else if (lengths) {
+        latest += lengths - queries;
+      }
+      keep_only(counting(scores, steps) <= latest);
     }
-    if (io.has(kLengths)) {
-      scores += where(counting(scores, steps) < along(io.tensor(kLengths), 0, 4), 0, never);
-    }
-    return scores;
+    if (lengths) keep_only(counting(scores, steps) < lengths);
+    return bias;
   }
 
   int64_t query_heads_;
@@ -106,8 +121,8 @@ class Attention {
   std::optional<float> scale_;
   float cap_;
   bool is_causal_;
-  int64_t shown_;  // the stage of the scores that output 3 gives
-  std::optional<DType> softmax_dtype_;
+  int64_t shown_;       // the stage of the scores that output 3 gives
+  bool needs_float64_;  // the softmax is never narrower than the scores
 };
 
 }  // namespace

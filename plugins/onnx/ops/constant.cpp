@@ -1,4 +1,4 @@
-// Operators that read no elements: constants, noise, and those that hand their input on.
+// Operators that read no elements: constants, and those that hand their input on.
 #include "onnx/ops/families.hpp"
 
 namespace opdock::onnx {
@@ -44,19 +44,6 @@ Step dropout_step(NodeReader& node, const char* /*op*/) {
     const Tensor& x = io.tensor(0);
     if (io.wants(1)) io.give(broadcast_to(mask_is_bool ? kept : scalar(true, x), x.shape()), 1);
     io.give(x);
-  };
-}
-
-// It draws from the context's random state, so a seed of its own is left unread, and refused.
-Step random_normal_step(NodeReader& node, const char* /*op*/) {
-  const std::optional<Shape> shape = node.input_count() == 0 ? node.integers("shape") : Shape();
-  if (!shape) fail(OD_BAD_FILE, "attribute \"shape\" is missing");
-  const std::optional<int64_t> type = node.integer("dtype");
-  return [shape = *shape, dtype = type ? std::optional(dtype_for(*type)) : std::nullopt,
-          center = node.real("mean").value_or(0),
-          scale = node.real("scale").value_or(1)](NodeCall& io) {
-    const Tensor like = io.has(0) ? io.tensor(0) : broadcast_to(zeros({}), shape);
-    io.give(normal_like(cast(like, dtype.value_or(like.dtype()))) * scale + center);
   };
 }
 

@@ -38,14 +38,20 @@ std::shared_ptr<const Subgraph> checked_graph(NodeReader& node, std::string_view
 }
 
 // Joins what each step gave. After no steps, only the file's declaration tells the type.
-Tensor stacked(const std::vector<Tensor>& steps, int64_t axis, const Subgraph::Type& type) {
-  if (!steps.empty()) return stack(steps, axis);
+Datum stacked(const std::vector<Datum>& steps, int64_t axis, const Subgraph::Type& type) {
+  std::vector<Tensor> tensors;
+  std::optional<DType> stated;
+  for (const Datum& step : steps) {
+    tensors.push_back(tensor_of(step));
+    if (step.stated) stated = step.stated;
+  }
+  if (!steps.empty()) return {.tensor = stack(tensors, axis), .stated = stated};
   if (type.element_type == 0) {
     fail(OD_UNSUPPORTED, "it takes no steps, and its body does not declare its outputs' types");
   }
   Shape shape = type.shape.value_or(Shape());
   std::ranges::replace(shape, OD_UNKNOWN, 0);
-  return slice_axis(expand_dims(zeros(shape, dtype_for(type.element_type)), axis), axis, 0, 0);
+  return {slice_axis(expand_dims(zeros(shape, dtype_for(type.element_type)), axis), axis, 0, 0)};
 }
 
 // One of Scan's lists, which has an entry for each scanned input or output.
@@ -86,13 +92,13 @@ Step loop_step(NodeReader& node, const char* /*op*/) {
     std::vector<Datum> carried{has_condition ? io.datum(1)
                                              : Datum{{}, Small{{1}, true, DType::kBool}}};
     for (size_t i = 0; i < states; ++i) carried.push_back(io.datum(2 + i));
-    std::vector<std::vector<Tensor>> collected(body->outputs.size() - carried.size());
+    std::vector<std::vector<Datum>> collected(body->outputs.size() - carried.size());
     for (int64_t step = 0; step < trips && (!has_condition || is_true(carried[0])); ++step) {
       check_trips(step + 1);
       carried.insert(carried.begin(), Datum{{}, Small{{step}, true}});
       carried = body->run(std::move(carried), io);
       for (size_t i = 0; i < collected.size(); ++i) {
-        if (io.wants(states + i)) collected[i].push_back(tensor_of(carried[1 + states + i]));
+        if (io.wants(states + i)) collected[i].push_back(std::move(carried[1 + states + i]));
       }
       carried.resize(1 + states);
     }
@@ -130,16 +136,17 @@ Step scan_step(NodeReader& node, const char* /*op*/) {
     }
     std::vector<Datum> carried(states);
     for (size_t i = 0; i < states; ++i) carried[i] = io.datum(i);
-    std::vector<std::vector<Tensor>> collected(collects);
+    std::vector<std::vector<Datum>> collected(collects);
     for (int64_t step = 0; step < steps; ++step) {
       for (size_t i = 0; i < scanned; ++i) {
         const int64_t at = backward[i] != 0 ? steps - 1 - step : step;
         carried.push_back(
-            {squeeze(slice_axis(io.tensor(states + i), axes[i], at, at + 1), axes[i])});
+            {.tensor = squeeze(slice_axis(io.tensor(states + i), axes[i], at, at + 1), axes[i]),
+             .stated = io.datum(states + i).stated});
       }
       carried = body->run(std::move(carried), io);
       for (size_t i = 0; i < collects; ++i) {
-        if (io.wants(states + i)) collected[i].push_back(tensor_of(carried[states + i]));
+        if (io.wants(states + i)) collected[i].push_back(std::move(carried[states + i]));
       }
       carried.resize(states);
     }

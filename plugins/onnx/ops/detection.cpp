@@ -66,6 +66,7 @@ struct Suppression {
 struct Bins {
   static constexpr int64_t kMostSamples = 1 << 16;
   static constexpr int64_t kMostWeights = 1 << 24;
+  static constexpr int64_t kWeightsAtOnce = 1 << 16;  // before they become a tensor, which counts
 
   Bins(const Tensor& x, int axis, double start, double length, int64_t count, int64_t ratio) {
     const auto size = static_cast<double>(x.extent(axis));
@@ -81,8 +82,12 @@ struct Bins {
       fail(OD_UNSUPPORTED, count, " bins over ", end - begin, " pixels have more than ",
            kMostWeights, " weights");
     }
-    std::vector<double> table(count * (end - begin));
+    const int64_t pixels = end - begin;
+    std::vector<Tensor> pieces;
+    std::vector<double> table;
     for (int64_t bin = 0; bin < count; ++bin) {
+      const int64_t row = std::ssize(table);
+      table.resize(row + pixels);
       for (int64_t sample = 0; sample < static_cast<int64_t>(samples); ++sample) {
         const double within_bin = (static_cast<double>(sample) + 0.5) / samples;
         const double place = start + (static_cast<double>(bin) + within_bin) * width;
@@ -90,13 +95,16 @@ struct Bins {
         const double low = std::floor(inside(place));
         const auto add = [&](double pixel, double share) {
           const int64_t column = std::clamp(static_cast<int64_t>(pixel), begin, end - 1) - begin;
-          table[bin * (end - begin) + column] += share / samples;
+          table[row + column] += share / samples;
         };
         add(low, 1 - (inside(place) - low));
         add(low + 1, inside(place) - low);
       }
+      if (std::ssize(table) < kWeightsAtOnce && bin + 1 < count) continue;
+      pieces.push_back(cast(array(table, {row / pixels + 1, pixels}), x.dtype()));
+      table.clear();
     }
-    weights = beside(x, cast(array(table, {count, end - begin}), x.dtype()));
+    weights = beside(x, pieces.size() == 1 ? pieces[0] : concat(pieces));
   }
 
   int64_t begin = 0;
@@ -150,17 +158,22 @@ Step roi_align_step(NodeReader& node, const char* /*op*/) {
       fail(OD_INVALID_ARGUMENT, "regions of shape ", io.tensor(1).shape(), " do not go with ",
            samples.size(), " indices into shape ", x.shape());
     }
-    const std::vector<float> corners = floats_in(io.tensor(1));
+    const std::vector<double> corners = cast(io.tensor(1), DType::kFloat64).to_vector<double>();
+    // The number of samples hangs on rounding, so it is that of the regions' own dtype.
+    const auto rounded = [is_double = io.dtype(1) == DType::kFloat64](double value) {
+      return is_double ? value : static_cast<double>(static_cast<float>(value));
+    };
     std::vector<Tensor> regions;
     for (size_t i = 0; i < samples.size(); ++i) {
       if (samples[i] < 0 || samples[i] >= x.extent(0)) {
         fail(OD_OUT_OF_RANGE, "shape ", x.shape(), " has no sample ", samples[i]);
       }
       const auto bins = [&](int axis, int64_t count) {
-        const float* low = &corners[4 * i + 3 - axis];
-        const float length = low[2] * scale - low[0] * scale;
-        return Bins(x, axis, low[0] * scale - (is_centered ? 0.5 : 0),
-                    is_centered ? length : std::max(length, 1.0F), count, ratio);
+        const double* low = &corners[4 * i + 3 - axis];
+        const double start = rounded(low[0] * scale);
+        const double length = rounded(rounded(low[2] * scale) - start);
+        return Bins(x, axis, start - (is_centered ? 0.5 : 0),
+                    is_centered ? length : std::max(length, 1.0), count, ratio);
       };
       const Bins rows = bins(2, height);
       const Bins columns = bins(3, width);

@@ -31,7 +31,7 @@ struct Term {
     }
     for (const char letter : spelling) {
       if ((letter < 'a' || letter > 'z') && (letter < 'A' || letter > 'Z')) {
-        fail(OD_BAD_FILE, "its equation has a stray '", letter, '\'');
+        fail(OD_BAD_FILE, "its equation has a stray '", printable({&letter, 1}), '\'');
       }
       letters.push_back(letter);
     }

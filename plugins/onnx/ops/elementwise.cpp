@@ -51,6 +51,24 @@ Tensor truncating_divide(const Tensor& a, const Tensor& b) {
   return quotient;
 }
 
+// Whether a float32 is known to hold every element of an integer input.
+bool fits_float32(const NodeCall& io, size_t input) {
+  constexpr int64_t kLargest = 1 << 24;
+  const std::optional<Small>& known = io.datum(input).small;
+  const auto fits = [](int64_t value) { return value >= -kLargest && value <= kLargest; };
+  return size_of(io.dtype(input)) <= 2 || (known && std::ranges::all_of(known->values, fits));
+}
+
+// Beyond 2^53 every float64 is even, so there the sign must come from the integer.
+Tensor power_of_long_integer(const Tensor& base, const Tensor& exponent) {
+  const Tensor rounded = cast(exponent, DType::kFloat64);
+  const Tensor power = pow(cast(base, DType::kFloat64), rounded);
+  if (size_of(exponent.dtype()) < 8) return power;
+  const Tensor lost_parity = not_equal(remainder(exponent, 2), remainder(rounded, 2));
+  const Tensor has_minus = logical_or(base < 0, 1 / base < 0);
+  return where(logical_and(lost_parity, has_minus), -power, power);
+}
+
 // These two say how to round to 8-bit floats, which dtype_for refuses.
 void accept_float8_options(NodeReader& node) {
   node.accept("saturate", AttributeType::kInt);
@@ -169,6 +187,8 @@ Step pow_step(NodeReader& /*node*/, const char* op) {
   return [op](NodeCall& io) {
     const DType dtype = io.tensor(0).dtype();
     Tensor exponent = io.tensor(1);
+    if (is_float(dtype) && is_integer(exponent.dtype()) && !fits_float32(io, 1))
+      return io.give(cast(power_of_long_integer(io.tensor(0), exponent), dtype));
     if (!is_float(dtype) && exponent.dtype() != dtype) {
       exponent = cast(exponent, is_float(exponent.dtype()) ? DType::kFloat64 : DType::kInt64);
     }
@@ -194,7 +214,7 @@ Step cast_step(NodeReader& node, const char* /*op*/) {
 
 Step cast_like_step(NodeReader& node, const char* /*op*/) {
   accept_float8_options(node);
-  return [](NodeCall& io) { io.give(cast(io.tensor(0), io.tensor(1).dtype())); };
+  return [](NodeCall& io) { io.give(cast(io.tensor(0), io.dtype(1))); };
 }
 
 }  // namespace opdock::onnx

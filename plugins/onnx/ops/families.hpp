@@ -18,7 +18,7 @@ MakeStep thresholded_relu_step, shrink_step, formula_step, hardmax_step, gelu_st
 MakeStep attention_step, rotary_embedding_step, tensor_scatter_step;
 
 // constant.cpp
-MakeStep constant_step, constant_of_shape_step, identity_step, dropout_step, random_normal_step;
+MakeStep constant_step, constant_of_shape_step, identity_step, dropout_step;
 
 // control.cpp
 MakeStep if_step, loop_step, scan_step;
@@ -65,6 +65,9 @@ MakeStep pool_step, global_pool_step, lp_pool_step, global_lp_pool_step, max_unp
 MakeStep quantize_step, dequantize_step, dynamic_quantize_step, matmul_integer_step;
 MakeStep qlinear_matmul_step, conv_integer_step, qlinear_conv_step;
 
+// random.cpp
+MakeStep random_normal_step, random_uniform_step, bernoulli_step, multinomial_step;
+
 // recurrent.cpp
 MakeStep recurrent_step;
 
@@ -74,7 +77,7 @@ MakeStep gather_elements_step, gather_nd_step, scatter_elements_step, scatter_nd
 // reduce.cpp
 MakeStep reduce_extreme_step, reduce_log_sum_step, cumulative_step;
 MakeStep reduce_step, reduce_sum_step, reduce_l1_step, reduce_l2_step, reduce_sum_square_step;
-MakeStep arg_reduce_step;
+MakeStep reduce_mean_step, arg_reduce_step;
 
 // resize.cpp
 MakeStep resize_step, upsample_step;

@@ -34,7 +34,8 @@ Step one_hot_step(NodeReader& node, const char* /*op*/) {
     Tensor indices = expand_dims(cast(io.tensor(0), DType::kInt64), axis);
     if (wraps) indices = where(indices < 0, indices + depth, indices);
     const Tensor places = along(counting(indices, depth), axis_in(axis, indices), indices.rank());
-    io.give(where(equal(indices, places), slice_axis(values, 0, 1), slice_axis(values, 0, 0, 1)));
+    io.give_as(io.dtype(2), where(equal(indices, places), slice_axis(values, 0, 1),
+                                  slice_axis(values, 0, 0, 1)));
   };
 }
 

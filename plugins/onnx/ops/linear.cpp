@@ -1,4 +1,6 @@
 // Matrix products and convolution.
+#include <cmath>
+
 #include "onnx/ops/parts.hpp"
 #include "onnx/ops/window.hpp"
 
@@ -11,6 +13,19 @@ Tensor swap_last_axes(const Tensor& x) {
   Shape axes = axes_from(0, x);
   std::swap(axes[axes.size() - 2], axes.back());
   return transpose(x, axes);
+}
+
+// In a float32, or beside one, a long integer would lose its last bits.
+Tensor scaled_term(const Tensor& term, const Coefficient& factor) {
+  const double value = factor.value();
+  if (value == 1) return term;
+  if (is_float(term.dtype())) {
+    const Tensor wide = widened(term);
+    return wide * factor.beside(wide);
+  }
+  const bool is_whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
+  if (!is_whole) return cast(term, DType::kFloat64) * value;
+  return term * cast(scalar(static_cast<int64_t>(value)), term.dtype());
 }
 
 }  // namespace
@@ -28,12 +43,11 @@ Step gemm_step(NodeReader& node, const char* /*op*/) {
     if (b.rank() != 2 || (a.rank() != 2 && !any_rank)) {
       fail(OD_INVALID_ARGUMENT, "shapes ", a.shape(), " and ", b.shape(), " must be matrices");
     }
-    Tensor y = matmul(transpose_a ? swap_last_axes(a) : a, transpose_b ? transpose(b) : b);
-    if (alpha.value() != 1) y *= alpha.beside(y);
-    if (io.has(2) && beta.value() != 0) {
-      const Tensor& c = io.tensor(2);
-      y += beta.value() == 1 ? c : c * beta.beside(c);
-    }
+    // The product alone may pass the range of a 16-bit float.
+    const Tensor rows = alpha.value() != 1 && is_16_bit_float(a.dtype()) ? widened(a) : a;
+    Tensor y = scaled_term(
+        matmul(transpose_a ? swap_last_axes(rows) : rows, transpose_b ? transpose(b) : b), alpha);
+    if (io.has(2) && beta.value() != 0) y += scaled_term(io.tensor(2), beta);
     io.give(cast(y, a.dtype()));
   };
 }

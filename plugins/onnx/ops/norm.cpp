@@ -64,10 +64,12 @@ Step layer_norm_step(NodeReader& node, const char* op) {
     if (io.has(2)) operands.push_back(io.tensor(2));
     io.give(cast(call(op, operands, {{"axes", axes}, {"epsilon", epsilon}}), x.dtype()));
     if (!io.wants(1) && !io.wants(2)) return;
-    const Tensor average = mean(cast(x, stash), axes, true);
-    const Tensor centered = cast(x, stash) - average;
-    io.give(average, 1);
-    if (io.wants(2)) io.give(1 / sqrt(mean(centered * centered, axes, true) + epsilon), 2);
+    const Tensor wide = at_least(stash, x);
+    const Tensor average = mean(wide, axes, true);
+    const Tensor centered = wide - average;
+    io.give_as(stash, average, 1);
+    if (io.wants(2))
+      io.give_as(stash, 1 / sqrt(mean(centered * centered, axes, true) + epsilon), 2);
   };
 }
 
@@ -76,7 +78,7 @@ Step rms_norm_step(NodeReader& node, const char* /*op*/) {
           stash = stash_type_of(node)](NodeCall& io) {
     const Tensor x = at_least(stash, floats_of(io, 0));
     const Tensor y = x / sqrt(mean(x * x, axes_from(axis_in(axis, x), x), true) + epsilon);
-    io.give(cast(y, io.tensor(1).dtype()) * io.tensor(1));
+    io.give_as(io.dtype(1), y * io.tensor(1));
   };
 }
 
@@ -138,7 +140,7 @@ Step mean_variance_norm_step(NodeReader& node, const char* /*op*/) {
 }
 
 Step batch_norm_step(NodeReader& node, const char* /*op*/) {
-  node.insist("spatial", 1);
+  const bool is_spatial = node.flag("spatial", true);
   node.insist("training_mode", 0);
   node.accept("momentum", AttributeType::kFloat);  // only training uses it
   const Coefficient epsilon(epsilon_of(node));
@@ -146,22 +148,27 @@ Step batch_norm_step(NodeReader& node, const char* /*op*/) {
   std::optional<Affine> known;
   const std::array given{node.constant(1), node.constant(2), node.constant(3), node.constant(4)};
   if (std::ranges::all_of(given, [](const Tensor* each) { return each && each->rank() == 1; })) {
-    known.emplace([&](size_t i) { return *given[i - 1]; }, epsilon);
+    known.emplace([&](size_t i) { return widened(*given[i - 1]); }, epsilon);
   }
-  return [epsilon, known](NodeCall& io) {
+  return [epsilon, known, is_spatial](NodeCall& io) {
     Tensor x = io.take(0);
     const DType dtype = x.dtype();
-    Shape per_channel(std::max(x.rank() - 1, 1), 1);
-    per_channel[0] = x.rank() > 1 ? x.extent(1) : 1;
+    const int64_t channels = x.rank() > 1 ? x.extent(1) : 1;
+    // Files that are not `spatial` have values for each element of a sample, or for each channel.
+    const bool is_per_element = !is_spatial && x.rank() > 2 && io.tensor(1).rank() > 1;
+    Shape shape{channels};
+    for (int axis = 2; is_per_element && axis < x.rank(); ++axis) shape.push_back(x.extent(axis));
     for (size_t i = 1; i < io.input_count(); ++i) {
-      if (io.tensor(i).rank() != 1 || io.tensor(i).extent(0) != per_channel[0]) {
-        fail(OD_INVALID_ARGUMENT, "input ", i, " has shape ", io.tensor(i).shape(),
-             ", but there are ", per_channel[0], " channels");
-      }
+      if (io.tensor(i).shape() == shape) continue;
+      fail(OD_INVALID_ARGUMENT, "input ", i, " has shape ", io.tensor(i).shape(), ", but ",
+           is_per_element ? text("a sample has ", shape)
+                          : text("there are ", channels, " channels"));
     }
-    const Affine affine = known ? *known : Affine([&](size_t i) { return io.tensor(i); }, epsilon);
-    x *= reshape(affine.scale, per_channel);
-    x += reshape(affine.shift, per_channel);
+    shape.resize(std::max(x.rank() - 1, 1), 1);
+    const auto input = [&](size_t i) { return at_least(dtype, io.tensor(i)); };
+    const Affine affine = known && known->scale.dtype() == dtype ? *known : Affine(input, epsilon);
+    x *= reshape(affine.scale, shape);
+    x += reshape(affine.shift, shape);
     io.give(cast(x, dtype));
   };
 }

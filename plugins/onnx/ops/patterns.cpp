@@ -82,7 +82,7 @@ Step eye_like_step(NodeReader& node, const char* /*op*/) {
           k = node.integer("k").value_or(0)](NodeCall& io) {
     const Tensor& x = ranked(io, 0, 2, 2);
     const Tensor diagonals = counting(x, x.extent(1)) - along(counting(x, x.extent(0)), 0, 2);
-    io.give(cast(equal(diagonals, k), dtype.value_or(x.dtype())));
+    io.give_as(dtype.value_or(io.dtype(0)), equal(diagonals, k));
   };
 }
 

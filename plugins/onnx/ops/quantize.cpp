@@ -1,11 +1,9 @@
-// Quantization. Products of 8-bit integers are exact, though float kernels compute them.
+// Quantization, and the products of quantized operands.
+#include "onnx/ops/integer_products.hpp"
 #include "onnx/ops/parts.hpp"
 
 namespace opdock::onnx {
 namespace {
-
-// float32 holds any sum of this many products of two numbers from -255 to 255.
-constexpr int64_t kExactTerms = 256;
 
 std::optional<DType> stated_dtype(NodeReader& node, std::string_view name) {
   const int64_t type = node.integer(name).value_or(0);
@@ -64,35 +62,18 @@ Tensor for_columns(const Tensor& factors) {
   return factors.elements() == 1 ? reshape(factors, {}) : factors;
 }
 
-// Adds up product(range) as int32, over ranges of `width` that cover `extent`.
-template <class Product>
-Tensor sum_in_parts(int64_t extent, int64_t width, const Product& product) {
-  Tensor total;
-  for (int64_t begin = 0; begin == 0 || begin < extent; begin += width) {
-    const Tensor part = cast(round(product(Range{begin, begin + width})), DType::kInt32);
-    total = total ? total + part : part;
-  }
-  return total;
-}
-
 // Its arguments say which inputs are the operands and their zero points.
 Tensor integer_matmul(const NodeCall& io, size_t left, size_t left_zero, size_t right,
                       size_t right_zero) {
   const Tensor a = centered(io, left, left_zero, for_rows);
   const Tensor b = centered(io, right, right_zero, for_columns);
-  const int inner = b.rank() > 1 ? -2 : 0;
-  if (a.extent(-1) != b.extent(inner)) {
-    fail(OD_INVALID_ARGUMENT, "shapes ", a.shape(), " and ", b.shape(), " have no product");
-  }
-  return sum_in_parts(a.extent(-1), kExactTerms, [&](const Range& range) {
-    return matmul(slice(a, -1, range), slice(b, inner, range));
-  });
+  return exact_matmul(a, b);
 }
 
 class IntegerConv {
  public:
   explicit IntegerConv(NodeReader& node)
-      : conv_(conv_step(node, "conv")), groups_(node.integer("group").value_or(1)) {}
+      : window_(node), groups_(node.integer("group").value_or(1)) {}
 
   Tensor operator()(const NodeCall& io, size_t image, size_t image_zero, size_t weight,
                     size_t weight_zero) const {
@@ -101,28 +82,11 @@ class IntegerConv {
     const Tensor w = centered(io, weight, weight_zero, [&](const Tensor& z) {
       return Granularity{0}.spread(z, ranked(io, weight, 3));
     });
-    const int64_t channels = w.extent(1);
-    const int64_t taps = element_count(w.desc().shape().subspan(2));
-    if (groups_ == 1 && taps > 0 && taps <= kExactTerms && x.extent(1) == channels) {
-      return sum_in_parts(channels, kExactTerms / taps, [&](const Range& range) {
-        return convolve(slice(x, 1, range), slice(w, 1, range));
-      });
-    }
-    const DType exact = channels * taps <= kExactTerms ? DType::kFloat32 : DType::kFloat64;
-    return cast(round(convolve(cast(x, exact), cast(w, exact))), DType::kInt32);
+    return exact_conv(x, w, window_, groups_);
   }
 
  private:
-  Tensor convolve(Tensor x, Tensor w) const {
-    std::array<Datum, 3> slots{Datum{std::move(x)}, Datum{std::move(w)}};
-    const std::array<Source, 2> inputs{Source{nullptr, 0}, Source{nullptr, 1}};
-    const std::array<int, 1> outputs{2};
-    NodeCall io(inputs, outputs, slots);
-    conv_(io);
-    return slots[2].tensor;
-  }
-
-  Step conv_;
+  Window window_;
   int64_t groups_;
 };
 
@@ -145,10 +109,12 @@ Step dequantize_step(NodeReader& node, const char* /*op*/) {
   return [each = Granularity::of(node), stated = stated_dtype(node, "output_dtype")](NodeCall& io) {
     const Tensor& x = io.tensor(0);
     const Tensor scale = each.spread(floats_of(io, 1), x);
-    Tensor y = widened(x);
-    if (io.has(2)) y -= widened(each.spread(io.tensor(2), x));
-    y *= widened(scale);
-    io.give(cast(y, stated.value_or(scale.dtype())));
+    // A float32 does not hold every int32, so their difference comes first.
+    const DType exact = io.has(2) && size_of(x.dtype()) > 2 ? DType::kFloat64 : DType::kFloat32;
+    Tensor y = cast(x, exact);
+    if (io.has(2)) y -= cast(each.spread(io.tensor(2), x), exact);
+    y *= scale;
+    io.give_as(stated.value_or(io.dtype(1)), y);
   };
 }
 

@@ -39,6 +39,17 @@ Step reduction_step(NodeReader& node, Body body, int64_t axes_are_input_since = 
   };
 }
 
+// Rounded toward zero. Quotients and remainders are summed apart, so nothing overflows.
+Tensor integer_mean(const Reduction& reduce, const Tensor& given, NodeCall& io) {
+  const Tensor x = given.dtype() == DType::kUInt64 ? given : cast(given, DType::kInt64);
+  const Tensor total = reduce("sum", x, io);
+  if (x.elements() == 0) return total;
+  const int64_t count = x.elements() / total.elements();
+  const Tensor rest = reduce("sum", remainder(x, count), io);
+  const Tensor lower = reduce("sum", floor_divide(x, count), io) + floor_divide(rest, count);
+  return lower + logical_and(lower < 0, not_equal(remainder(rest, count), 0));
+}
+
 // Each round doubles the number of factors in every product.
 Tensor running_product(Tensor x, int axis) {
   for (int64_t reach = 1; reach < x.extent(axis); reach *= 2) {
@@ -54,6 +65,12 @@ Step reduce_step(NodeReader& node, const char* op) {
   const bool needs_floats = std::string_view(op) != "prod";
   return reduction_step(node, [=](const Reduction& reduce, const Tensor& x, NodeCall& io) {
     return reduce(op, needs_floats ? as_floats(x) : x, io);
+  });
+}
+
+Step reduce_mean_step(NodeReader& node, const char* op) {
+  return reduction_step(node, [op](const Reduction& reduce, const Tensor& x, NodeCall& io) {
+    return is_float(x.dtype()) ? reduce(op, x, io) : integer_mean(reduce, x, io);
   });
 }
 

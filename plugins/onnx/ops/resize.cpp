@@ -35,10 +35,12 @@ std::vector<Target> by_scales(const Tensor& x, Ints axes, const std::vector<floa
   check_count("scales", scales.size(), axes);
   std::vector<Target> targets;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const auto extent = static_cast<float>(x.extent(static_cast<int>(axes[i])));
-    targets.push_back(scales[i] == 1
-                          ? Target{axes[i], x.extent(static_cast<int>(axes[i]))}
-                          : scaled(x, axes[i], scales[i], std::floor(extent * scales[i])));
+    const int64_t extent = x.extent(static_cast<int>(axes[i]));
+    // In float32, 10 times 0.7 is 7. But that does not hold every size.
+    const double exact = static_cast<double>(extent) * scales[i];
+    const double size = std::floor(std::abs(exact) < 0x1p24 ? static_cast<float>(exact) : exact);
+    targets.push_back(scales[i] == 1 ? Target{axes[i], extent}
+                                     : scaled(x, axes[i], scales[i], size));
   }
   return targets;
 }
@@ -63,10 +65,6 @@ std::vector<Target> by_sizes(const Tensor& x, Ints axes, Ints sizes, Aspect aspe
 }
 
 Tensor resized(const Tensor& x, const std::vector<Target>& targets, ResizeOptions options) {
-  const DType dtype = x.dtype();
-  if (!is_float(dtype) && options.mode != "nearest") {
-    fail(OD_UNSUPPORTED, "mode ", quote(options.mode), " takes floats, not ", name_of(dtype));
-  }
   Shape sizes;
   Shape axes;
   options.scales.emplace();
@@ -77,6 +75,16 @@ Tensor resized(const Tensor& x, const std::vector<Target>& targets, ResizeOption
     options.scales->push_back(target.scale);
   }
   return axes.empty() ? x : resize(x, sizes, axes, options);
+}
+
+// Integers are interpolated as floats that hold them, and then go to the nearest that fits.
+template <class Resize>
+Tensor in_own_dtype(const Tensor& x, std::string_view mode, const Resize& resize) {
+  const DType dtype = x.dtype();
+  if (is_float(dtype) || mode == "nearest") return resize(x);
+  if (dtype == DType::kBool) fail(OD_WRONG_TYPE, "mode ", quote(mode), " takes numbers, not bool");
+  return cast(round(resize(cast(x, size_of(dtype) == 1 ? DType::kFloat32 : DType::kFloat64))),
+              dtype);
 }
 
 // An input that is left out may also be given as an empty tensor.
@@ -104,7 +112,7 @@ Step upsample_step(NodeReader& node, const char* /*op*/) {
   const auto fixed = node.opset() < 9 ? node.reals("scales") : std::nullopt;
   if (node.opset() < 9 && !fixed) fail(OD_BAD_FILE, "attribute \"scales\" is missing");
   return [fixed, mode = word(node, "mode", {"nearest", "linear"})](NodeCall& io) {
-    Tensor x = io.tensor(0);
+    const Tensor& x = io.tensor(0);
     std::vector<Target> growing = by_scales(x, axes_from(0, x), fixed ? *fixed : scales_in(io, 1));
     std::vector<Target> shrinking;
     std::erase_if(growing, [&](const Target& target) {
@@ -112,8 +120,10 @@ Step upsample_step(NodeReader& node, const char* /*op*/) {
       if (shrinks) shrinking.push_back(target);
       return shrinks;
     });
-    x = resized(x, shrinking, {mode, "asymmetric", "ceil"});
-    io.give(resized(x, growing, {mode, "asymmetric", "floor"}));
+    io.give(in_own_dtype(x, mode, [&](const Tensor& image) {
+      const Tensor shrunk = resized(image, shrinking, {mode, "asymmetric", "ceil"});
+      return resized(shrunk, growing, {mode, "asymmetric", "floor"});
+    }));
   };
 }
 
@@ -143,10 +153,10 @@ Step resize_step(NodeReader& node, const char* op) {
     if (is_given(io, 2) == is_given(io, 3)) {
       fail(OD_INVALID_ARGUMENT, "it needs either scales or sizes, and not both");
     }
-    io.give(resized(x,
-                    is_given(io, 2) ? by_scales(x, axes, scales_in(io, 2))
-                                    : by_sizes(x, axes, io.ints(3), aspect),
-                    options));
+    const std::vector<Target> targets = is_given(io, 2) ? by_scales(x, axes, scales_in(io, 2))
+                                                        : by_sizes(x, axes, io.ints(3), aspect);
+    io.give(in_own_dtype(x, options.mode,
+                         [&](const Tensor& image) { return resized(image, targets, options); }));
   };
 }
 

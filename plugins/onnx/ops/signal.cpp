@@ -29,26 +29,28 @@ struct Transform {
       fail(OD_INVALID_ARGUMENT, "the last axis of shape ", x.shape(), " must have 1 or 2 parts");
     }
     const int64_t half = length / 2 + 1;
-    const Shape shape{std::min(given, is_inverse ? half : length), parts,
-                      is_one_sided && !is_inverse ? half : length, is_inverse ? 1 : 2};
-    std::vector<double> cosines(4 * length);  // at quarter steps, so that it has the sines too
-    for (int64_t i = 0; i < 4 * length; ++i) cosines[i] = cosine(i, 4 * length);
-    std::vector<double> entries;
-    entries.reserve(element_count(shape));
-    for (int64_t n = 0; n < shape[0]; ++n) {
-      const bool has_mirror = is_inverse && n > 0 && 2 * n != length;
-      const double scale = (has_mirror ? 2 : 1) / static_cast<double>(is_inverse ? length : 1);
+    const int64_t results = is_inverse ? 1 : 2;
+    // Only one turn of the circle is computed here, so that the table counts as memory in use.
+    std::vector<double> turns;
+    for (int64_t step = 0; step < length; ++step) {
+      const int64_t turn = is_inverse ? step : length - step;
       for (int64_t from = 0; from < parts; ++from) {
-        for (int64_t k = 0; k < shape[2]; ++k) {
-          const int64_t turn = is_inverse ? n * k % length : length - n * k % length;
-          for (int64_t to = 0; to < shape[3]; ++to) {
-            entries.push_back(scale *
-                              cosines[(4 * turn + (4 + from - to) * length) % (4 * length)]);
-          }
+        for (int64_t to = 0; to < results; ++to) {
+          turns.push_back(cosine(4 * turn + (4 + from - to) * length, 4 * length) /
+                          static_cast<double>(is_inverse ? length : 1));
         }
       }
     }
-    return beside(x, cast(array(entries, shape), x.dtype()));
+    const Tensor circle = beside(x, cast(array(turns, {length, parts, results}), x.dtype()));
+    const auto places = [&](int64_t count) { return cast(counting(x, count), DType::kInt32); };
+    const Tensor n = along(places(std::min(given, is_inverse ? half : length)), 0, 2);
+    const Tensor k = places(is_one_sided && !is_inverse ? half : length);
+    Tensor entries = gather(circle, remainder(n * k, length));
+    if (is_inverse) {
+      const Tensor has_mirror = logical_and(n > 0, not_equal(2 * n, length));
+      entries *= along(where(has_mirror, 2, scalar(1, x)), 0, 4);
+    }
+    return transpose(entries, {0, 2, 1, 3});
   }
 
   int64_t length;

@@ -29,6 +29,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Attention",         23, {3, 7, 4},    attention_step},
     {"AveragePool",        7, {1},          pool_step,              "avg_pool"},
     {"BatchNormalization", 7, {5},          batch_norm_step},
+    {"Bernoulli",         15, {1},          bernoulli_step},
     {"BitShift",          11, {2},          bit_shift_step},
     {"BitwiseAnd",        18, {2},          commutative_step,       "bitwise_and"},
     {"BitwiseNot",        18, {1},          unary_step,             "bitwise_invert"},
@@ -115,6 +116,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Mish",              18, {1},          formula_step,           "mish"},
     {"Mod",               10, {2},          mod_step,               "remainder",     host_mod},
     {"Mul",                7, {2},          commutative_step,       "multiply",      host_binary},
+    {"Multinomial",        7, {1},          multinomial_step},
     {"Neg",                7, {1},          unary_step,             "negative"},
     {"NegativeLogLikelihoodLoss", 12, {2, 3},       likelihood_loss_step},
     {"NonMaxSuppression", 10, {2, 5},       non_max_suppression_step},
@@ -132,6 +134,8 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"RNN",                7, {3, 6, 2},    recurrent_step,         "rnn"},
     {"RandomNormal",       7, {0},          random_normal_step},
     {"RandomNormalLike",   7, {1},          random_normal_step},
+    {"RandomUniform",      7, {0},          random_uniform_step},
+    {"RandomUniformLike",  7, {1},          random_uniform_step},
     {"Range",             11, {3},          range_step,             "arange"},
     {"Reciprocal",         7, {1},          reciprocal_step,        "divide"},
     {"ReduceL1",           7, {1, 2},       reduce_l1_step},
@@ -139,7 +143,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"ReduceLogSum",       7, {1, 2},       reduce_log_sum_step},
     {"ReduceLogSumExp",    7, {1, 2},       reduce_step,            "logsumexp"},
     {"ReduceMax",          7, {1, 2},       reduce_extreme_step,    "max"},
-    {"ReduceMean",         7, {1, 2},       reduce_step,            "mean"},
+    {"ReduceMean",         7, {1, 2},       reduce_mean_step,       "mean"},
     {"ReduceMin",          7, {1, 2},       reduce_extreme_step,    "min"},
     {"ReduceProd",         7, {1, 2},       reduce_step,            "prod",          host_prod},
     {"ReduceSum",          7, {1, 2},       reduce_sum_step,        "sum"},
@@ -261,7 +265,7 @@ void refuse_unmapped_operators(const Graph& graph, const Functions& functions) {
   if (unmapped.empty()) return;
   std::string list;
   for (const auto& [type, nodes] : unmapped) {
-    list += text(list.empty() ? "" : ", ", type, " (node ", quote(nodes[0]->label()),
+    list += text(list.empty() ? "" : ", ", printable(type), " (node ", quote(nodes[0]->label()),
                  nodes.size() > 1 ? text(" and ", nodes.size() - 1, " more") : "", ')');
   }
   fail(OD_UNSUPPORTED, "unsupported operators: ", list);
