@@ -15,7 +15,7 @@ opdock_add_plugin(onnx
   ops/lattice.cpp ops/recurrent.cpp ops/resize.cpp ops/scatter.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
-  export/batch_axis.cpp export/draft.cpp export/elementwise.cpp
+  export/batch_axis.cpp export/batch_pattern.cpp export/draft.cpp export/elementwise.cpp
   export/encode.cpp export/layers.cpp export/movement.cpp export/reduce.cpp
   export/save.cpp export/table.cpp)
 target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -214,6 +214,51 @@ def test_otherwise_it_is_fixed_and_the_file_says_why(function, reason, tmp_path)
     assert re.match(f"The batch size is fixed, because .*{reason}", exported.model.doc_string)
 
 
+def in_chunks(rows):
+    return lambda x: od.concat([x[i : i + rows] * 2 for i in range(0, x.shape[0], rows)])
+
+
+def cleared(x):
+    y = x * 1
+    y[5000:6000] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_chunks(256),
+        in_chunks(100_000),
+        cleared,
+        lambda x: x[: min(len(x), 3_000_000)],
+        lambda x: -x if len(x) == 7 else x + 1,
+        lambda x: -x if len(x) == 300 else x + 1,
+        lambda x: -x if len(x) % 1000 == 0 else x + 1,
+        lambda x: x * (2 if 20 < len(x) < 24 else 3),
+        lambda x: od.roll(x, 700, axis=0),
+    ],
+)
+def test_a_size_far_from_the_example_fixes_the_batch_too(function, tmp_path):
+    exported = round_trip(function, tmp_path, sample(1, 6))
+    assert exported.inputs == {"input": [1, 6]}
+    assert exported.model.doc_string.startswith("The batch size is fixed")
+
+
+def test_an_output_that_stops_growing_is_not_declared_as_the_batch(tmp_path):
+    exported = round_trip(lambda x: x[:1000], tmp_path, sample(2, 6)).check(sample(1200, 6))
+    assert exported.inputs == {"input": ["batch", 6]}
+    assert exported.outputs["output"][0] != "batch"
+
+
+def test_tensors_that_forward_makes_bound_the_sizes_that_are_checked(tmp_path):
+    def with_state(x):
+        return x + od.zeros(x.shape)
+
+    assert round_trip(with_state, tmp_path, sample(1, 512)).inputs == {"input": ["batch", 512]}
+    exported = round_trip(with_state, tmp_path, sample(1, 1 << 20))
+    assert "too large to check" in exported.model.doc_string
+
+
 def test_an_input_that_has_the_extent_by_chance_stays_fixed(tmp_path):
     exported = round_trip(lambda x, w: x @ w, tmp_path, sample(3, 3), sample(3, 5))
     assert exported.inputs == {"input_0": ["batch", 3], "input_1": [3, 5]}

@@ -1,25 +1,22 @@
 #include "onnx/export/batch_axis.hpp"
 
+#include "onnx/export/batch_pattern.hpp"
 #include "opdock/cpp/movement.hpp"
 
 namespace opdock::onnx::writer {
 namespace {
 
-// The same graph for several batch sizes. The first is the example's.
-struct Family {
-  Shape sizes;
-  std::vector<Draft> drafts;
-};
-
-// A list of integers, as slope * batch + offset.
-struct Line {
-  Shape slope, offset;
-};
-
-template <class... Parts>
-[[noreturn]] void give_up(const Parts&... why) {
-  fail(OD_UNSUPPORTED, why...);
-}
+// Every size is traced in turn: at least the first few, and more while the traces' work is small.
+constexpr int64_t kFewestInTurn = 16;
+constexpr int64_t kMostInTurn = 512;
+constexpr int64_t kMostWork = 1 << 16;  // in nodes, or KiB of tensors that forward makes
+// Beyond those, far sizes find what begins at a threshold, such as chunks or a clamped bound. A
+// trace holds no activations, so they cost little, unless forward makes tensors of its own.
+constexpr int64_t kFarthest = int64_t{1} << 24U;
+constexpr int64_t kLeastReach = 1 << 13;
+constexpr int64_t kMostOwnBytes = 128 << 20;
+// No machine runs a batch that needs a tensor of this many elements.
+constexpr int64_t kUnreachableElements = int64_t{1} << 40U;
 
 // The first `count` tensors that have a batch of `from` get one of `to`. They take no memory.
 struct Rebatching {
@@ -43,160 +40,112 @@ struct Rebatching {
   int64_t from, to, count;
 };
 
-void require_same_nodes(const Draft& a, const Draft& b, int64_t size) {
-  const auto same_port = [](const DraftPort& x, const DraftPort& y) {
-    return x.name == y.name && x.wire == y.wire && x.shape.size() == y.shape.size();
-  };
-  const auto same_constant = [](const DraftConstant& x, const DraftConstant& y) {
-    return x.wire == y.wire && x.parameter == y.parameter && x.data.rank() == y.data.rank();
-  };
-  if (a.nodes != b.nodes || !std::ranges::equal(a.outputs, b.outputs, same_port) ||
-      !std::ranges::equal(a.constants, b.constants, same_constant)) {
-    give_up("the block computes something else for a batch of ", size);
+// The round numbers that programs test for, and one past each power.
+Shape far_sizes() {
+  Shape sizes;
+  for (const int64_t base : {2, 10}) {
+    for (int64_t power = base; power <= kFarthest; power *= base)
+      sizes.insert(sizes.end(), {power, power + 1, power / 2 * (base == 2 ? 3 : 1)});
   }
+  std::erase_if(sizes, [](int64_t size) { return size > kFarthest; });
+  std::ranges::sort(sizes);
+  return sizes;
 }
 
-// Broadcasting makes 1 special, and a bound that is clamped shows only far from the example.
-Family trace_family(const Draft& example, const Block& block, std::span<const Value> arguments,
-                    int64_t batch, int64_t batched_inputs) {
-  Family family{{batch}, {example}};
-  for (const int64_t size : Shape{2, 1, 3, 2 * batch + 128}) {
-    if (size == batch) continue;
-    Rebatching rebatch{batch, size, batched_inputs};
-    std::vector<Value> others;
-    for (const Value& argument : arguments) others.push_back(rebatch(argument));
-    try {
-      family.drafts.push_back(translate(block, others));
-    } catch (const Error& error) {
-      if (error.code() == OD_OUT_OF_MEMORY) throw;
-      give_up("a batch of ", size, " fails: ", error.what());
-    }
-    family.sizes.push_back(size);
-    require_same_nodes(example, family.drafts.back(), size);
+int64_t constant_bytes(const Draft& draft) {
+  int64_t bytes = 0;
+  for (const DraftConstant& constant : draft.constants) {
+    if (constant.parameter.empty())
+      bytes +=
+          std::min<int64_t>(constant.data.elements(), INT32_MAX) * size_of(constant.wire.dtype);
   }
-  return family;
+  return bytes;
 }
 
-// Through the list that list_of(draft) gives for each size, if there is one.
-template <class ListOf>
-std::optional<Line> fit(const Family& family, const ListOf& list_of) {
-  std::vector<Shape> lists;
-  for (const Draft& draft : family.drafts) lists.push_back(list_of(draft));
-  const size_t length = lists[0].size();
-  if (std::ranges::any_of(lists, [&](const Shape& list) { return list.size() != length; }))
-    return std::nullopt;
-  Line line{Shape(length), Shape(length)};
-  for (size_t i = 0; i < length; ++i) {
-    int64_t rise = 0;
-    if (__builtin_sub_overflow(lists[1][i], lists[0][i], &rise) || rise == INT64_MIN)
-      return std::nullopt;
-    line.slope[i] = rise / (family.sizes[1] - family.sizes[0]);
-    for (size_t j = 0; j < lists.size(); ++j) {
-      int64_t offset = 0;
-      if (__builtin_mul_overflow(line.slope[i], family.sizes[j], &offset) ||
-          __builtin_sub_overflow(lists[j][i], offset, &offset) ||
-          (j > 0 && offset != line.offset[i])) {
-        return std::nullopt;
-      }
-      line.offset[i] = offset;
-    }
-  }
-  return line;
+int64_t peak_bytes() {
+  const ContextScope& context = ContextScope::current();
+  return Value::made_by(context.api(),
+                        [&](od_value* report) {
+                          return context.api()->runtime_report(context.runtime(), "counters",
+                                                               report);
+                        })["peak_bytes"]
+      .integer();
 }
 
-// Rewrites the example's graph, so that what differs within the family is computed from the batch.
-class Opening {
+// Traces a block for many batch sizes. It fails with OD_UNSUPPORTED unless one graph serves all.
+class Survey {
  public:
-  explicit Opening(const Family& family) : family_(family), draft_(family.drafts[0]) {
-    std::vector<DraftNode> nodes = std::exchange(draft_.nodes, {});
-    draft_.site = "batch";
-    open_ports(&Draft::inputs);
-    open_ports(&Draft::outputs);
-    const std::vector<DraftConstant> constants = std::exchange(draft_.constants, {});
-    for (size_t i = 0; i < constants.size(); ++i) {
-      varies(i) ? replace(i, constants[i]) : draft_.constants.push_back(constants[i]);
-    }
-    std::ranges::move(nodes, std::back_inserter(draft_.nodes));
-  }
+  Survey(const Draft& example, const Block& block, std::span<const Value> arguments, int64_t batch,
+         int64_t batched_inputs)
+      : example_(example),
+        block_(block),
+        arguments_(arguments),
+        batch_(batch),
+        batched_inputs_(batched_inputs) {}
 
-  Draft take() { return std::move(draft_); }
+  Draft opened() const {
+    // Broadcasting makes 1 special, so the pattern is taken from another size.
+    const int64_t second = batch_ == 2 ? 3 : 2;
+    BatchPattern pattern(example_, batch_, trace(second), second);
+    int64_t reached = 0;
+    for (int64_t work = 0; reached < (work < kMostWork ? kMostInTurn : kFewestInTurn);) {
+      if (++reached == batch_ || reached == second) continue;
+      const Draft draft = trace(reached);
+      pattern.confirm(draft, reached);
+      work += std::ssize(draft.nodes) + std::max(constant_bytes(draft), own_bytes(draft)) / 1024;
+    }
+    confirm_far_sizes(pattern, reached);
+    return pattern.opened();
+  }
 
  private:
-  void open_ports(std::vector<DraftPort> Draft::*side) {
-    for (size_t port = 0; port < (draft_.*side).size(); ++port) {
-      Shape& shape = (draft_.*side)[port].shape;
-      for (size_t axis = 0; axis < shape.size(); ++axis) {
-        Shape extents;
-        for (const Draft& draft : family_.drafts)
-          extents.push_back((draft.*side)[port].shape[axis]);
-        if (std::ranges::min(extents) == std::ranges::max(extents)) continue;
-        shape[axis] = extents == family_.sizes ? DraftPort::kBatch : OD_UNKNOWN;
-      }
+  Draft trace(int64_t size) const {
+    Rebatching rebatch{batch_, size, batched_inputs_};
+    try {
+      std::vector<Value> others;
+      for (const Value& argument : arguments_) others.push_back(rebatch(argument));
+      return translate(block_, others);
+    } catch (const Error& error) {
+      if (error.code() == OD_OUT_OF_MEMORY || error.code() == OD_CANCELLED) throw;
+      fail(OD_UNSUPPORTED, "a batch of ", size, " fails: ", error.what());
     }
   }
 
-  bool varies(size_t index) const {
-    const DraftConstant& first = family_.drafts[0].constants[index];
-    if (!first.parameter.empty()) return false;
-    const std::string bytes = bytes_of(first.data);
-    return std::ranges::any_of(std::span(family_.drafts).subspan(1), [&](const Draft& draft) {
-      const Tensor& other = draft.constants[index].data;
-      return other.shape() != first.data.shape() || bytes_of(other) != bytes;
-    });
+  // What forward has made beyond the example's needs, whether or not the graph keeps it.
+  int64_t own_bytes(const Draft& draft) const {
+    return std::max(constant_bytes(draft) - constant_bytes(example_), peak_bytes() - first_peak_);
   }
 
-  void replace(size_t index, const DraftConstant& constant) {
-    const auto data = [index](const Draft& draft) { return draft.constants[index].data; };
-    std::optional<Line> line;
-    if (constant.wire.dtype == DType::kInt64 && constant.data.rank() == 1)
-      line = fit(family_, [&](const Draft& draft) { return data(draft).to_vector<int64_t>(); });
-    if (line && constant.may_leave_one &&
-        std::ranges::count(line->slope, 0) + 1 == std::ssize(line->slope)) {
-      for (size_t i = 0; i < line->slope.size(); ++i) {
-        if (line->slope[i] != 0) line->offset[i] = -1;
-      }
-      return draft_.constants.push_back({constant.wire, array(line->offset)});
+  void confirm_far_sizes(BatchPattern& pattern, int64_t reached) const {
+    for (const int64_t size : far_sizes()) {
+      if (size <= reached) continue;
+      const std::optional<Draft> draft = trace_if_it_fits(size);
+      if (!draft) break;
+      pattern.confirm(*draft, reached = size);
+      if (draft->most_elements >= kUnreachableElements) return;
+      if (own_bytes(*draft) > kMostOwnBytes) break;
     }
-    if (line) {
-      compute(*line);
-    } else {
-      const std::optional<Line> shape =
-          fit(family_, [&](const Draft& draft) { return data(draft).shape(); });
-      const std::string element = only_element(index);
-      if (!shape || element.empty()) {
-        give_up("a constant, ", name_of(constant.wire.dtype), ' ', constant.data.shape(),
-                " for the example, depends on it");
-      }
-      const Wire filling = draft_.constant(array(constant.wire.dtype, {}, element.data()));
-      draft_.change("Expand", filling, {compute(*shape)});
+    if (reached < kLeastReach) {
+      fail(OD_UNSUPPORTED, "the tensors that the block makes for a batch beyond ", reached,
+           " are too large to check it");
     }
-    draft_.nodes.back().outputs = {constant.wire};
   }
 
-  // The bytes of the one value that fills that constant for every size; empty if there is none.
-  std::string only_element(size_t index) const {
-    std::string all;
-    for (const Draft& draft : family_.drafts) all += bytes_of(draft.constants[index].data);
-    const auto size = static_cast<size_t>(size_of(family_.drafts[0].constants[index].wire.dtype));
-    const bool repeats =
-        !all.empty() && all.compare(size, all.size(), all, 0, all.size() - size) == 0;
-    return repeats ? all.substr(0, size) : "";
-  }
-
-  Wire compute(const Line& line) {
-    if (batch_ == Wire()) {
-      const auto input = std::ranges::find_if(draft_.inputs, [](const DraftPort& port) {
-        return !port.shape.empty() && port.shape[0] == DraftPort::kBatch;
-      });
-      batch_ = draft_.apply("Shape", DType::kInt64, {input->wire}, {{"end", 1}});
+  std::optional<Draft> trace_if_it_fits(int64_t size) const {
+    try {
+      return trace(size);
+    } catch (const Error& error) {
+      if (error.code() != OD_OUT_OF_MEMORY) throw;
+      return std::nullopt;
     }
-    const Wire product = draft_.apply("Mul", {batch_, draft_.list(line.slope)});
-    return draft_.apply("Add", {product, draft_.list(line.offset)});
   }
 
-  const Family& family_;
-  Draft draft_;
-  Wire batch_;
+  const Draft& example_;
+  const Block& block_;
+  std::span<const Value> arguments_;
+  int64_t batch_;
+  int64_t batched_inputs_;
+  int64_t first_peak_ = peak_bytes();
 };
 
 }  // namespace
@@ -214,7 +163,7 @@ void open_batch_axis(Draft& draft, const Block& block, std::span<const Value> ar
   std::string note;
   for (const int64_t batched_inputs : attempts) {
     try {
-      draft = Opening(trace_family(draft, block, arguments, batch, batched_inputs)).take();
+      draft = Survey(draft, block, arguments, batch, batched_inputs).opened();
       return;
     } catch (const Error& error) {
       if (error.code() != OD_UNSUPPORTED) throw;

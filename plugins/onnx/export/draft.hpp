@@ -102,7 +102,8 @@ struct Draft {
   std::vector<DraftConstant> constants;
   std::vector<DraftNode> nodes;
   int wire_count = 0;
-  std::string site;  // for the nodes that are added
+  int64_t most_elements = 0;  // of any tensor in the trace
+  std::string site;           // for the nodes that are added
 };
 
 int64_t element_type_of(DType dtype);

@@ -170,6 +170,8 @@ class Translation {
     for (size_t id = 0; id < tensors_.size(); ++id) {
       const Value& data = tensors_[id]["data"];
       const Value& path = tensors_[id]["parameter"];
+      draft_.most_elements =
+          std::max(draft_.most_elements, element_count(tensors_[id]["shape"].ints()));
       if (data.is_tensor())
         wires_[id] = draft_.constant(data.tensor(), path.is_none() ? "" : path.string());
     }
