@@ -6,6 +6,7 @@
 #include "core/gradients/tape.hpp"
 #include "core/host_data.hpp"
 #include "core/training/ranks.hpp"
+#include "core/uninterrupted.hpp"
 
 namespace opdock::core {
 namespace {
@@ -56,15 +57,27 @@ Trainer::Trainer(Context& context, Block& block, Optimizer optimizer)
 }
 
 void Trainer::step(Context& context) {
+  context.stop_if_cancelled();
+  const Uninterrupted whole_step(context);
   const std::vector<Weight> weights = weights_of(*block_);
   std::vector<TensorRef> gradients = take_gradients(context, weights, progress_.steps);
   if (std::ranges::count(gradients, TensorRef()) == std::ssize(gradients)) {
     fail(OD_INVALID_ARGUMENT, "no parameter of ", block_->type(),
          " has a gradient; record a call and run backward before each step");
   }
-  if (!is_alone(context)) share_weights(context, weights, in_common_);
-  for (size_t i = 0; i < weights.size(); ++i) {
-    if (const TensorRef gradient = std::move(gradients[i])) descend(context, weights[i], *gradient);
+  try {
+    if (!is_alone(context)) share_weights(context, weights, in_common_);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (gradients[i]) descend(context, weights[i], *gradients[i]);
+      gradients[i] = nullptr;
+    }
+  } catch (...) {
+    // So that another step does just what is left of this one.
+    for (size_t i = 0; i < weights.size(); ++i) {
+      Leaf* leaf = gradients[i] ? leaf_of(*weights[i].value()) : nullptr;
+      if (leaf != nullptr) leaf->exchange(std::move(gradients[i]));
+    }
+    throw;
   }
   ++progress_.steps;
 }
