@@ -4,6 +4,7 @@
 
 #include "core/blocks/leaves.hpp"
 #include "core/data/collate.hpp"
+#include "core/gradients/tape.hpp"
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
 #include "core/world.hpp"
@@ -73,6 +74,32 @@ struct Samples {
   std::vector<od_value> values;
 };
 
+// Whether two of them start at the same place in the host's memory.
+bool share_memory(Context& context, std::span<const od_value> samples) {
+  std::vector<std::pair<const std::byte*, size_t>> starts;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const Leaves leaves(samples.subspan(i, 1));
+    for (Tensor* leaf : leaves.tensors()) {
+      const Tensor& tensor = real(context, *leaf);
+      if (tensor.storage().is_exposed() && !tensor.desc().is_empty()) {
+        starts.emplace_back(tensor.data(), i);
+      }
+    }
+  }
+  std::ranges::sort(starts);
+  return std::ranges::adjacent_find(starts, [](const auto& a, const auto& b) {
+           return a.first == b.first && a.second != b.second;
+         }) != starts.end();
+}
+
+void copy_host_memory(Context& context, od_value& sample) {
+  const OwnedValue old(std::exchange(sample, {}));
+  const Leaves leaves({&old.get(), 1});
+  Few<TensorRef> copies;
+  for (Tensor* leaf : leaves.tensors()) copies.push_back(for_saving(context, *leaf));
+  sample = copy_value(old.get(), {copies.data(), copies.size()});
+}
+
 }  // namespace
 
 Loader::Loader(Context& context, const od_loader_def& definition)
@@ -139,16 +166,33 @@ OwnedValue Loader::fetch(Context& context, Ints indices, uint64_t seed) const {
   const Override restarted(context.random_counter, 0);
   const Override inferring(context.training, false);
   const Override paused(context.recording, false);
+  if (!reuses_memory_) {
+    Samples samples(indices.size());
+    fetch_into(context, indices, samples.values.data());
+    if (!share_memory(context, samples.values)) {
+      return collate(context, samples.values, indices, device_);
+    }
+    reuses_memory_ = true;
+    context.random_seed = seed;
+    context.random_counter = 0;
+  }
+  Samples samples(indices.size());
+  for (size_t i = 0; i < indices.size(); ++i) {
+    fetch_into(context, indices.subspan(i, 1), &samples.values[i]);
+    copy_host_memory(context, samples.values[i]);
+  }
+  return collate(context, samples.values, indices, device_);
+}
+
+void Loader::fetch_into(Context& context, Ints indices, od_value* samples) const {
   const auto count = static_cast<int32_t>(indices.size());
-  Samples samples(count);
   int32_t failed = -1;
-  if (od_error* error = definition_.fetch(definition_.state, &context, indices.data(), count,
-                                          samples.values.data(), &failed)) {
+  if (od_error* error =
+          definition_.fetch(definition_.state, &context, indices.data(), count, samples, &failed)) {
     registry::rethrow(od_get_api(), error,
                       failed >= 0 && failed < count ? text("sample ", indices[failed])
                                                     : text("the batch of sample ", indices[0]));
   }
-  return collate(context, samples.values, indices, device_);
 }
 
 }  // namespace opdock::core

@@ -1,4 +1,4 @@
-// A data set, and how it is cut into batches. Immutable.
+// A data set, and how it is cut into batches. Thread-safe.
 #pragma once
 
 #include "core/context.hpp"
@@ -34,12 +34,15 @@ class Loader : public od_loader, public registry::Counted<Loader> {
  private:
   bool shuffles() const { return (definition_.flags & OD_LOADER_SHUFFLE) != 0; }
   OwnedValue fetch(Context& context, Ints indices, uint64_t seed) const;
+  void fetch_into(Context& context, Ints indices, od_value* samples) const;
 
   RuntimeRef runtime_;
   od_loader_def definition_;
   const Device* device_;
   OwnedValue arrays_;
   Batching batching_{};
+  // Once two samples of a batch have lain at one address, each is copied before the next is made.
+  mutable std::atomic<bool> reuses_memory_{false};
 };
 
 }  // namespace opdock::core

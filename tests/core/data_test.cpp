@@ -36,6 +36,18 @@ TEST_F(Data, ArraysAndSamplesComeInTheSameOrderWithAnyWorkers) {
   EXPECT_EQ(joined(samples.epoch(5, 1)), Numbers(order.begin() + 4, order.end()));
 }
 
+TEST_F(Data, SamplesMayReuseOneBuffer) {
+  const auto refill = [](int64_t index) {
+    thread_local float buffer = 0;
+    buffer = static_cast<float>(index);
+    return Value::map({named("x", wrap(Desc(DType::kFloat32, Shape{1}), &buffer))});
+  };
+  for (const int32_t workers : {0, 2}) {
+    const DataLoader loader(10, refill, {.batch_size = 4, .workers = workers});
+    EXPECT_EQ(joined(loader.epoch(0)), values(iota(10)));
+  }
+}
+
 TEST_F(Data, BatchesGoToADeviceAndComeFromOne) {
   const Session device(kLoadLate);
   const Numbers order = joined(DataLoader(10, sample, {.shuffle = true}).epoch(0));
