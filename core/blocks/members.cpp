@@ -187,6 +187,7 @@ void Block::set_child(std::string_view path, BlockRef child) {
     fail(OD_INVALID_ARGUMENT, "as child \"", path, "\", ", child->type_, " would contain itself");
   }
   const std::lock_guard lock(owner->mutex_);
+  if (owner->children_.find(path) == child) return;
   child = owner->children_.set(path, child);
   owner->change_structure();
 }

@@ -12,13 +12,15 @@
 namespace opdock::core {
 namespace {
 
-void add_slots(Block& block, const std::string& prefix, std::vector<ParameterSlot>& slots) {
+void add_slots(Block& block, const std::string& prefix, std::vector<ParameterSlot>& slots,
+               bool is_in_container = false) {
+  is_in_container = is_in_container || block.type() == "python.container";
   for (auto& [port, value] : block.own_parameters()) {
     std::string path = prefix + port.name;
-    slots.push_back({std::move(path), &block, std::move(port), std::move(value)});
+    slots.push_back({std::move(path), &block, std::move(port), std::move(value), is_in_container});
   }
   for (const auto& [name, child] : block.children())
-    add_slots(*child, text(prefix, name, '.'), slots);
+    add_slots(*child, text(prefix, name, '.'), slots, is_in_container);
 }
 
 bool can_take(const Port& port, const Descriptor& desc) {
@@ -137,7 +139,11 @@ void set_parameters(Context& context, Block& block, const Value& map, uint32_t f
                                tensor.desc().shape(), " but must be ", slot.port.expectation()));
     }
   }
+  // Files of 1.0 have nothing of what containers hold.
+  const bool has_containers = std::ranges::any_of(
+      changes, [](const Change& change) { return change.first->is_in_container; });
   for (const ParameterSlot& slot : slots) {
+    if (slot.is_in_container && !has_containers) continue;
     if ((flags & OD_ALLOW_MISSING) == 0 && !offered.contains({slot.owner.get(), slot.port.name})) {
       missing.push_back(slot.path);
     }

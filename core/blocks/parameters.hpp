@@ -9,8 +9,9 @@ namespace opdock::core {
 struct ParameterSlot {
   std::string path;
   BlockRef owner;
-  Port port;        // its name in the owner, and what fits there
-  TensorRef value;  // null while it is deferred
+  Port port;                     // its name in the owner, and what fits there
+  TensorRef value;               // null while it is deferred
+  bool is_in_container = false;  // a Python list or dict, at any depth
 };
 
 // Depth first.

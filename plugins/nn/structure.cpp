@@ -5,21 +5,28 @@
 namespace opdock::nn {
 namespace {
 
-[[noreturn]] void refuse_stray_children(const Block& self) {
+// Other children may only hold parameters, as a Python list of tensors does.
+void refuse_stray_children(const Block& self, size_t steps) {
   const Value report = self.report();
   Names names;
-  for (const Value& name : report["children"].items()) names.emplace_back(name.string());
+  for (const Value& name : report["children"].items()) {
+    const Value child = self.child(name.string()).report();
+    if (child["type"].string() != "python.container") names.emplace_back(name.string());
+  }
+  if (names.size() == steps) return;
   fail(OD_INVALID_ARGUMENT, "the children are named ", listed(names),
        ", but must be numbered from 0 without a gap");
 }
 
 std::vector<Block> steps_of(const Block& self) {
-  std::vector<Block> steps(self.child_count());
+  const auto count = static_cast<size_t>(self.child_count());
+  std::vector<Block> steps;
+  steps.reserve(count);
   try {
-    for (size_t i = 0; i < steps.size(); ++i) steps[i] = self.child(text(i));
+    while (steps.size() < count) steps.push_back(self.child(text(steps.size())));
   } catch (const Error& error) {
-    if (error.code() == OD_NOT_FOUND) refuse_stray_children(self);
-    throw;
+    if (error.code() != OD_NOT_FOUND) throw;
+    refuse_stray_children(self, steps.size());
   }
   return steps;
 }

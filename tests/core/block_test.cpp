@@ -97,6 +97,62 @@ TEST_F(Blocks, SeeTheTrainingModeOfTheirContext) {
   EXPECT_TRUE(mode().flag());
 }
 
+TEST_F(Blocks, ACopyStartsAlikeAndIsThenSetApart) {
+  net.register_buffer("mask", x);
+  net.defer_parameter({"later"});
+  int hooked = 0;
+  net.add_hook({.before = [&](const Block&, const Value&) { ++hooked; }});
+  const Block twin = net.copy();
+  EXPECT_EQ(values(twin(x).tensor()), (Numbers{2, 2}));
+  EXPECT_EQ(hooked, 0);
+  EXPECT_EQ(twin.child("inner").get(), net.child("inner").get());
+  const Value report = twin.report();
+  EXPECT_EQ(report["modes"]["mask"].integer(), OD_GRAD_NEVER);
+  EXPECT_EQ(report["deferred"][0]["name"].string(), "later");
+
+  twin.set_parameter("mask", iota(2));
+  twin.set_child("inner", scale(5));
+  EXPECT_EQ(values(twin(x).tensor()), (Numbers{5, 5}));
+  EXPECT_EQ(values(net(x).tensor()), (Numbers{2, 2}));
+  EXPECT_EQ(values(net.parameter("mask")), (Numbers{1, 1}));
+}
+
+TEST_F(Blocks, TheLastCopyDestroysTheState) {
+  const auto state = std::make_shared<int>(7);
+  Block original =
+      Block::define("Stateful", [state](const Block&, const Value&) { return *state; });
+  Block twin = original.copy();
+  original = {};
+  EXPECT_EQ(twin().integer(), 7);
+  EXPECT_EQ(state.use_count(), 2);
+  twin = {};
+  EXPECT_EQ(state.use_count(), 1);
+}
+
+TEST_F(Blocks, ABufferStaysUntrackedWhenAllAreAttached) {
+  net.register_buffer("inner.mask", x);
+  net.attach_grad();
+  net.set_parameter("inner.mask", iota(2));
+  EXPECT_FALSE(net.parameter("inner.mask").is_tracked());
+  EXPECT_TRUE(net.parameter("inner.inner.factor").is_tracked());
+}
+
+TEST_F(Blocks, AForwardThatAbandonsItsTraceRunsOnEachCall) {
+  int calls = 0;
+  const Block counter = Block::define("Counter", [&](const Block&, const Value& arguments) {
+    const Tensor doubled = arguments[0].tensor() * 2;
+    ContextScope::current().abandon_trace("it counts its calls");
+    return doubled + ++calls;
+  });
+  const Block outer = around(counter);
+  outer.hybridize();
+  for (const double sum : {3, 4, 5}) EXPECT_EQ(values(outer(x).tensor()), (Numbers{sum, sum}));
+  ASSERT_EQ(session.warnings.size(), 1U);
+  EXPECT_TRUE(session.warnings[0].ends_with("runs eagerly, because it counts its calls"));
+  EXPECT_TRUE(
+      fails([&] { outer.trace(std::array{Value(x)}); }, OD_UNSUPPORTED, {"counts its calls"}));
+}
+
 void add_scale_type(Registrar& registrar) {
   add_block_type(registrar, "acme.Scale",
                  [](const Value& options) { return scale(options["by"].real()); });
