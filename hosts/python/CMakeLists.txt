@@ -24,16 +24,19 @@ nanobind_add_module(opdock_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMA
   native/gradients.cpp
   native/indexing.cpp
   native/loader.cpp
+  native/members.cpp
   native/module.cpp
   native/operands.cpp
   native/operator.cpp
   native/runtime.cpp
   native/samples.cpp
+  native/snapshot.cpp
   native/stream.cpp
   native/tensor.cpp
   native/thread.cpp
   native/trainer.cpp
-  native/values.cpp)
+  native/values.cpp
+  native/watch.cpp)
 target_include_directories(opdock_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_python PRIVATE opdock::opdock)
 target_compile_options(opdock_python PRIVATE -fno-plt)

@@ -148,20 +148,6 @@ def test_changing_a_grandchild_or_its_attribute_traces_again():
     assert values(net(x)) == [22]
 
 
-def test_a_forward_may_count_its_own_traces():
-    class Counting(od.Block):
-        calls = 0
-
-        def forward(self, x):
-            self.calls += 1
-            return x
-
-    net = Counting().hybridize()
-    for _ in range(3):
-        net(od.array([1]))
-    assert net.calls == 1
-
-
 def test_attributes_become_parameters_and_children():
     net = Scale([1.0])
     net.layers = [Scale([2.0]), Scale([3.0])]
@@ -182,12 +168,26 @@ def test_attributes_become_parameters_and_children():
     assert list(net.parameters()) == ["heads.keys.factor"] and not hasattr(net, "layers")
 
 
-def test_blocks_in_a_plain_list_are_warned_of():
-    net = Scale([1.0])
-    net.layers = []
-    net.layers.append(Scale([2.0]))
-    with pytest.warns(RuntimeWarning, match="Scale.layers holds blocks"):
-        net.parameters()
+def test_a_buffer_is_saved_but_never_trained(hybridized, tmp_path):
+    class Masked(od.Block):
+        def __init__(self):
+            self.weight = od.ones(2)
+            self.register_buffer("mask", np.array([1, 0], np.float32))
+            self.register_buffer("shift", None)
+
+        def forward(self, x):
+            return x * self.weight * self.mask + self.shift
+
+    net = copy.deepcopy(Masked()).hybridize(hybridized).attach_grad()
+    net.shift = od.zeros(2)
+    net.mask = od.array([1.0, 2.0])
+    with od.record():
+        y = net(od.ones(2))
+    y.backward()
+    od.Trainer(net, "sgd", lr=1).step()
+    net.save_parameters(tmp_path / "net")
+    saved = {name: values(tensor) for name, tensor in od.load_tensors(tmp_path / "net").items()}
+    assert saved == {"weight": [0, -1], "mask": [1, 2], "shift": [0, 0]}
 
 
 def test_a_deferred_parameter_takes_its_shape_from_the_input(hybridized, counted):

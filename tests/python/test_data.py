@@ -3,6 +3,7 @@
 import collections
 import pickle
 import sys
+import time
 import traceback
 
 import numpy as np
@@ -112,7 +113,7 @@ def test_shards_have_equally_many_batches_which_join_to_one_loaders(pairs, count
             assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
-def test_each_sample_is_copied_once(pairs, counted):
+def test_a_batch_takes_one_pass_over_its_samples(pairs, counted):
     list(od.DataLoader(pairs, 8, shuffle=True))
     assert IMAGES.nbytes <= counted("bytes_copied") <= IMAGES.nbytes + LABELS.nbytes
 
@@ -187,6 +188,55 @@ def test_a_batch_neither_follows_nor_keeps_its_arrays(workers, backend, policy):
     sample[:] = 2
     assert batch.tolist() == [[1, 1, 1]]
     assert sys.getrefcount(sample) == owners
+
+
+def refilled(buffer, give):
+    def make(index):
+        buffer[...] = index
+        time.sleep(0.001)  # another worker's chance to overwrite it
+        return give(buffer)
+
+    return make
+
+
+def array_under_a_tensor():
+    tensor = od.zeros(2)
+    return refilled(np.from_dlpack(tensor), lambda array: tensor)
+
+
+def one_dict():
+    sample = {}
+
+    def make(index):
+        sample["x"] = [index]
+        time.sleep(0.001)
+        return sample
+
+    return make
+
+
+REUSERS = {
+    "array": lambda: refilled(np.zeros(2), lambda array: array),
+    "large array": lambda: refilled(np.zeros(1 << 16), lambda array: array),
+    "scalar array": lambda: refilled(np.zeros((), np.int16), lambda array: array),
+    "strided view": lambda: refilled(np.zeros(6), lambda array: array[::2]),
+    "nested": lambda: refilled(np.zeros(2), lambda array: {"x": [(array[:1], array)]}),
+    "shared tensor": lambda: refilled(np.zeros(2), od.from_dlpack),
+    "exported tensor": array_under_a_tensor,
+    "tensor": lambda: refilled(od.zeros(2), lambda tensor: tensor),
+    "dict": one_dict,
+}
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+@pytest.mark.parametrize("reuser", REUSERS.values(), ids=REUSERS)
+def test_samples_may_reuse_one_buffer(reuser, workers, batch_size):
+    firsts = []
+    for batch in od.DataLoader(Made(12, reuser()), batch_size, workers=workers):
+        while not isinstance(batch, od.Tensor):
+            batch = batch["x"] if isinstance(batch, dict) else batch[-1]
+        firsts += batch.reshape(batch_size, -1)[:, -1].tolist()
+    assert firsts == list(range(12))
 
 
 def test_random_transforms_depend_on_the_batch_and_not_on_who_makes_it():

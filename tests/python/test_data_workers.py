@@ -53,6 +53,17 @@ def test_workers_fetch_ahead_but_only_so_far(run):
     """)
 
 
+def test_workers_make_samples_at_once_unless_those_share_memory(run):
+    run("""
+        class Meeting(Slow):
+            def __getitem__(self, index):
+                meeting.wait(30)
+                return numpy.array(index)
+        meeting = threading.Barrier(2)
+        assert flat(od.DataLoader(Meeting(12), workers=2)) == list(range(12))
+    """)
+
+
 def test_workers_end_with_their_loop_however_that_ends(run):
     run("""
         loader = od.DataLoader(Slow(40), 2, workers=3)

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import gc
 import pickle
 import weakref
@@ -109,6 +110,57 @@ def test_legacy_capsules_work_both_ways():
 
     assert od.from_dlpack(Legacy(grid())).numpy().tolist() == grid().tolist()
     assert np.from_dlpack(Legacy(od.array(grid()))).tolist() == grid().tolist()
+
+
+def test_the_legacy_capsule_cannot_carry_read_only_memory():
+    frozen = grid()
+    frozen.flags.writeable = False
+    for tensor in od.from_dlpack(frozen)[1:], od.broadcast_to(od.ones(1), (3,)):
+        for version in None, (0, 8):
+            with pytest.raises(BufferError, match="read-only"):
+                tensor.__dlpack__(max_version=version)
+        assert '"dltensor"' in repr(tensor.__dlpack__(copy=True))
+
+
+def flags_of(capsule):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    return ctypes.c_uint64.from_address(address + 24).value
+
+
+def test_a_capsule_says_whether_it_is_a_copy():
+    def flags(source, **options):
+        return flags_of(source.__dlpack__(max_version=(1, 0), **options))
+
+    tensor, is_copied = od.array(grid()), flags(grid(), copy=True)
+    assert flags(tensor, copy=True) == flags(tensor[::-1]) == is_copied != 0
+    assert flags(od.broadcast_to(tensor, (2, 3, 4)), copy=True) == is_copied
+    assert flags(tensor) == flags(tensor, copy=False, dl_device=(1, 0)) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"stream": 1}, RuntimeError),
+        ({"dl_device": (1, 5)}, BufferError),
+        ({"dl_device": (2, 0)}, BufferError),
+        ({"max_version": 1}, TypeError),
+    ],
+)
+def test_an_export_refuses_what_it_cannot_do(options, error):
+    with pytest.raises(error, match="stream|device|max_version"):
+        od.ones(2).__dlpack__(**options)
+
+
+def test_from_dlpack_takes_a_device():
+    array = grid()
+    shared = [od.from_dlpack(array, device=device, copy=False) for device in (None, "cpu")]
+    copies = [od.from_dlpack(array, device="cpu_shared"), od.from_dlpack(array, copy=True)]
+    array[0, 0] = 7
+    assert [tensor[0, 0].item() for tensor in shared + copies] == [7, 7, 0, 0]
+    assert copies[0].device == "cpu_shared"
+    with pytest.raises(BufferError, match="would take a copy"):
+        od.from_dlpack(array, device="cpu_shared", copy=False)
 
 
 def test_odd_arrays_are_copied_but_not_shared():

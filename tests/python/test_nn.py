@@ -1,3 +1,4 @@
+import copy
 import inspect
 import re
 import typing
@@ -214,3 +215,43 @@ def test_sequential_follows_changes_to_its_children(hybridized):
     assert_close(net(x), np.tanh(2 * x))
     net.append(Double())
     assert_close(net(x), 2 * np.tanh(2 * x))
+
+
+@pytest.mark.parametrize("name", sorted(LAYERS.keys() - {"Sequential"}))
+def test_no_option_can_be_assigned(name):
+    kind = LAYERS[name]
+    parameters = inspect.signature(kind).parameters.values()
+    required = [1 for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]
+    layer = kind(*required)
+    for block in layer, od.PluginBlock(layer.type_name, **layer.options), copy.deepcopy(layer):
+        for option in declared_options(kind) - {"bias"}:
+            with pytest.raises(AttributeError, match=f"new nn.{name} .* made with {option}=7"):
+                setattr(block, option, 7)
+        block.note = "any other attribute is the user's"
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("nn.Dropout(0.5).p = od.zeros(())", "option p is fixed"),
+        ("nn.Dropout(0.5).options['p'] = 0.0", "options are fixed"),
+        ("nn.Dropout(0.5).options = {}", "put a new nn.Dropout"),
+        ("nn.Dropout().training = False", "with od.training"),
+        ("nn.ReLU().forward = abs", "add a hook"),
+        ("nn.Dense(2).bias = False", "takes a tensor"),
+        ("nn.Dense(2, bias=False).bias = od.ones(2)", "option bias is fixed"),
+        ("nn.BatchNorm(affine=False).weight = od.ones(2)", "made without a weight"),
+    ],
+)
+def test_an_assignment_that_a_layer_would_ignore_is_an_error(typed, advice):
+    with pytest.raises((TypeError, AttributeError), match=advice):
+        exec(typed)
+
+
+def test_a_subclass_may_keep_the_options_that_it_gave():
+    class Noted(nn.Dropout):
+        def __init__(self, p):
+            super().__init__(p)
+            self.p = p
+
+    assert Noted(0.25).p == 0.25

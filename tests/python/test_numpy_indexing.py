@@ -156,3 +156,37 @@ def test_a_bad_key_is_an_index_error_and_writes_nothing(key, words):
     with pytest.raises(IndexError, match=words):
         x[key] = 1
     assert not x.any()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "x[0][1] = 5",
+        "x.T[0] = 1",
+        "x[0:2][0] += 1",
+        "x[[0, 1]][0] = 1",
+        "x[0][x[0] == 0] = 1",
+        "x.reshape(-1)[:] = 1",
+        "x.detach()[0] = 1",
+        "x.grad[0] = 1",
+        "net.weight[0][1] = 5",
+    ],
+)
+def test_a_write_to_a_temporary_says_what_to_write(write):
+    x = od.zeros((2, 2))
+    x.attach_grad()
+    x.grad = od.ones((2, 2))
+    with pytest.raises(TypeError, match=r"temporary.* x\[0, 1\] = v"):
+        exec(write, {"x": x, "net": od.nn.Dense(2, in_features=2)})
+
+
+def test_a_write_to_a_tensor_that_something_holds_takes_effect():
+    local, items, named = od.zeros(2), [od.zeros(2)], {"k": od.zeros(2)}
+    net = od.nn.PReLU(2, 0)
+    local[0] = 1
+    items[0][0] = 1
+    named["k"][[0]] += 1
+    net.weight[0] = 3
+    net.parameter("weight")[0] -= 1
+    net.parameters()["weight"][[True, False]] -= 1
+    assert [t.tolist() for t in (local, items[0], named["k"], net.weight)] == [[1, 0]] * 4

@@ -5,14 +5,20 @@
 #include <nanobind/stl/vector.h>
 
 #include "native/exchange.hpp"
+#include "native/members.hpp"
+#include "native/watch.hpp"
 
 namespace opdock::python {
 namespace {
 
 struct Parts {
+  explicit Parts(PyObject* object) : self(std::make_shared<PyObject*>(object)) {}
+
   Block block;  // made on first use, unless a plugin's block takes its place
   Self self;
   nb::set parameter_names;
+  Watch watch{block};
+  Members members{self};
 };
 
 struct BlockObject {
@@ -25,7 +31,7 @@ PyTypeObject* block_type = nullptr;
 Parts& parts_of(PyObject* self) { return *reinterpret_cast<BlockObject*>(self)->parts; }
 
 Parts& checked_parts(nb::handle object) {
-  if (PyObject_TypeCheck(object.ptr(), block_type) == 0) {
+  if (!is_block(object)) {
     fail(OD_WRONG_TYPE, "expected a block, but got ", Py_TYPE(object.ptr())->tp_name);
   }
   return parts_of(object.ptr());
@@ -43,18 +49,38 @@ PyObject* create(PyTypeObject* type, PyObject* /*arguments*/, PyObject* /*keywor
   return slot([&] {
     nb::object self = checked(type->tp_alloc(type, 0));
     reinterpret_cast<BlockObject*>(self.ptr())->parts =
-        std::make_unique<Parts>(Parts{{}, std::make_shared<PyObject*>(self.ptr()), {}}).release();
+        std::make_unique<Parts>(self.ptr()).release();
     return self;
   });
 }
 
 void deallocate(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
   if (const std::unique_ptr<Parts> parts{reinterpret_cast<BlockObject*>(self)->parts}) {
     *parts->self = nullptr;
   }
   type->tp_free(self);
   Py_DECREF(type);
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  const Parts* parts = reinterpret_cast<BlockObject*>(self)->parts;
+  return parts != nullptr ? parts->watch.traverse(visit, arg) : 0;
+}
+
+int clear(PyObject* self) {
+  return slot([&] { parts_of(self).watch.invalidate(); });
+}
+
+// Brings the runtime up to date with what the block holds, for a call. Gives the watch that is in
+// charge of the call: within a trace, that is the one that was before.
+Watch* prepare_call(Thread& thread, Parts& parts) {
+  Members::catch_up();
+  if (thread.callback_depth > 0 && thread.is_tracing()) return thread.called;
+  parts.watch.check();
+  return &parts.watch;
 }
 
 // Lets go of the objects that the forwards of one call have returned.
@@ -80,6 +106,7 @@ PyObject* call(PyObject* self, PyObject* positional, PyObject* keywords) {
   return slot([&] {
     Thread& thread = Thread::current();
     const Keeping keeping(thread);
+    const Assigned called(thread.called, prepare_call(thread, parts_of(self)));
     Lent arguments(Lent::Arrays::kBorrow);
     arguments.add_arguments(positional, keywords);
     OwnedValue result;
@@ -97,6 +124,7 @@ void call_into(nb::handle self, const nb::list& targets, const nb::tuple& positi
                const nb::dict& keywords) {
   Thread& thread = Thread::current();
   const Keeping keeping(thread);
+  const Assigned called(thread.called, prepare_call(thread, checked_parts(self)));
   Handles outputs;
   for (const nb::handle target : targets) outputs.add(destination(target));
   Lent arguments(Lent::Arrays::kBorrow);
@@ -122,6 +150,7 @@ nb::object trace(nb::handle self, const nb::tuple& positional, const nb::dict& k
   const Keeping keeping(thread);
   Lent arguments(Lent::Arrays::kBorrow);
   arguments.add_arguments(positional.ptr(), keywords.ptr());
+  const Assigned unwatched(thread.called, nullptr);
   OwnedValue graph;
   thread.check(od_block_trace(thread.get(), block_of(self).get(), arguments.data(),
                               arguments.count(), nullptr, &graph));
@@ -134,6 +163,7 @@ void save(nb::handle self, const nb::bytes& path, const nb::tuple& positional,
   const Keeping keeping(thread);
   Lent arguments(Lent::Arrays::kBorrow);
   arguments.add_arguments(positional.ptr(), keywords.ptr());
+  const Assigned unwatched(thread.called, nullptr);
   Py_CLEAR(thread.raised);
   thread.check(od_block_save(thread.get(), block_of(self).get(), path.c_str(), arguments.data(),
                              arguments.count(), nullptr, 0));
@@ -155,10 +185,46 @@ nb::object parameter(nb::handle self, const nb::str& name) {
   return tensor;
 }
 
+// Sets a parameter, whatever is being traced, and gives a live tensor of it.
+nb::object bind_parameter(nb::handle self, const nb::str& name, const Tensor& value) {
+  const Block& block = block_of(self);
+  check(block.api(), od_block_set_parameter(nullptr, block.get(), name.c_str(), value.get()));
+  nb::object tensor = adopt(nullptr);
+  TensorObject& live = as_tensor_object(tensor);
+  live.owner = Block(block).release();
+  live.name = Py_NewRef(name.ptr());
+  live.made_in = 0;
+  live.is_live = true;
+  return tensor;
+}
+
+void note_use(nb::handle self, nb::handle name) {
+  const Thread* thread = Thread::current_if_any();
+  if (thread != nullptr && thread->traced_forward != nullptr && thread->is_tracing()) [[unlikely]] {
+    thread->traced_forward->note(self, name);
+  }
+}
+
+nb::object attributes_of(nb::handle self) {
+  return checked(PyObject_GenericGetDict(self.ptr(), nullptr));
+}
+
+// Takes over `value`, the attribute's container.
+PyObject* hand_out(PyObject* self, PyObject* name, PyObject* value) {
+  return slot([&] {
+    nb::object container = nb::steal(value);
+    const bool is_own = PyDict_GetItem(attributes_of(self).ptr(), name) == value;
+    if (!is_own || !parts_of(self).members.note(name, container)) return container;
+    return checked(PyObject_GenericGetAttr(self, name));  // a tuple has been replaced
+  });
+}
+
 PyObject* get_attribute(PyObject* self, PyObject* name) {
   const int is_parameter = PySet_Contains(parts_of(self).parameter_names.ptr(), name);
-  if (is_parameter <= 0) return is_parameter == 0 ? PyObject_GenericGetAttr(self, name) : nullptr;
-  return slot([&] { return parameter(self, nb::borrow<nb::str>(name)); });
+  if (is_parameter > 0) return slot([&] { return parameter(self, nb::borrow<nb::str>(name)); });
+  if (is_parameter < 0 || slot([&] { note_use(self, name); }) != 0) return nullptr;
+  PyObject* value = PyObject_GenericGetAttr(self, name);
+  return value != nullptr && is_container(value) ? hand_out(self, name, value) : value;
 }
 
 void take_over(nb::handle self, Block block) {
@@ -237,27 +303,53 @@ void add_structure_methods() {
   });
   add_method("_become_child", [](nb::handle self, nb::handle parent, const std::string& name) {
     take_over(self, block_of(parent).child(name));
+    watch_of(parent).set_child(name, &watch_of(self));
+  });
+  add_method("_become_copy", [](nb::handle self, nb::handle original) {
+    take_over(self, block_of(original).copy());
   });
   add_method(
       "_set_child",
       [](nb::handle self, const std::string& name, nb::handle child) {
         block_of(self).set_child(name, child.is_none() ? Block() : block_of(child));
+        watch_of(self).set_child(name, child.is_none() ? nullptr : &watch_of(child));
       },
       nb::arg(), nb::arg().none());
   add_method("_report", [](nb::handle self) { return to_python(block_of(self).report()); });
   add_method("_hybridize", [](nb::handle self, bool active) { block_of(self).hybridize(active); });
-  // A forward that counts its calls must not undo its own trace.
-  add_method("_invalidate", [](nb::handle self) {
-    const Block& block = checked_parts(self).block;
-    if (block && Thread::current().callback_depth == 0) block.invalidate();
-  });
+  add_method("_invalidate", [](nb::handle self) { watch_of(self).invalidate(); });
   add_method("_add_hook", [](nb::handle self, int64_t key, bool before, bool after) {
     return add_hook(block_of(self), checked_parts(self).self, key, before, after);
   });
   add_method("_remove_hook", [](nb::handle self, int64_t id) { block_of(self).remove_hook(id); });
 }
 
+void add_attribute_methods() {
+  // Unlike `vars`, this does not count as a use of them all.
+  add_method("_attributes", attributes_of);
+  add_method("_note_use", [](nb::handle self, const nb::str& name) { note_use(self, name); });
+  add_method(
+      "_holds_members",
+      [](nb::handle self, nb::handle value) {
+        return is_container(value) && members_of(self).are_in(value);
+      },
+      nb::arg().none());
+  add_method("_may_take", [](nb::handle self, nb::handle value) {
+    return is_tensor(value) && members_of(self).may_take(value);
+  });
+  add_method("_note_container", [](nb::handle self, const nb::str& name, nb::handle value) {
+    if (is_container(value)) members_of(self).note(name, value);
+  });
+  add_method("_bind_parameter", bind_parameter);
+}
+
 }  // namespace
+
+bool is_block(nb::handle object) { return PyObject_TypeCheck(object.ptr(), block_type) != 0; }
+
+Watch& watch_of(nb::handle object) { return checked_parts(object).watch; }
+
+Members& members_of(nb::handle object) { return checked_parts(object).members; }
 
 const Block& block_of(nb::handle object) {
   checked_parts(object);
@@ -265,11 +357,12 @@ const Block& block_of(nb::handle object) {
 }
 
 void add_block_type(nb::module_& module) {
-  std::array<PyType_Slot, 5> slots{
+  std::array<PyType_Slot, 7> slots{
       {type_slot(Py_tp_new, create), type_slot(Py_tp_dealloc, deallocate),
+       type_slot(Py_tp_traverse, traverse), type_slot(Py_tp_clear, clear),
        type_slot(Py_tp_call, call), type_slot(Py_tp_getattro, get_attribute)}};
   PyType_Spec spec{"opdock._native.BlockBase", sizeof(BlockObject), 0,
-                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots.data()};
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots.data()};
   const nb::handle type = checked(PyType_FromSpec(&spec)).release();
   block_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.attr("BlockBase") = type;
@@ -279,6 +372,9 @@ void add_block_type(nb::module_& module) {
   add_method("_save", save);
   add_parameter_methods();
   add_structure_methods();
+  add_attribute_methods();
+  module.def("catch_up", Members::catch_up);
+  module.def("is_in_callback", [] { return Thread::current_callback_id() != 0; });
 }
 
 }  // namespace opdock::python

@@ -5,8 +5,14 @@
 
 namespace opdock::python {
 
-// Throws TypeError for any other object.
+class Members;
+
+bool is_block(nb::handle object);
+
+// These throw TypeError for any other object.
 const Block& block_of(nb::handle object);
+Watch& watch_of(nb::handle object);
+Members& members_of(nb::handle object);
 
 void add_block_type(nb::module_& module);
 

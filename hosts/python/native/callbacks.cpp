@@ -1,5 +1,8 @@
 #include "native/callbacks.hpp"
 
+#include "native/block.hpp"
+#include "native/watch.hpp"
+
 namespace opdock::python {
 namespace {
 
@@ -75,19 +78,48 @@ od_error* enter(void* raw, od_context* context, const Body& body) noexcept {
   });
 }
 
+// A callback may have changed what a hybridized block holds that the runtime calls next.
+void check_again(const Thread& thread) {
+  if (thread.called != nullptr) thread.called->check();
+}
+
+nb::object call_forward(const nb::object& self, std::span<const od_value> arguments) {
+  static const nb::handle name = PyUnicode_InternFromString("forward");
+  return Arguments(arguments).pass_to_method(self, name);
+}
+
+[[gnu::noinline]] nb::object trace_forward(Thread& thread, const nb::object& self,
+                                           std::span<const od_value> arguments) {
+  TracedForward run(thread, watch_of(self), thread.traced_forward, arguments);
+  nb::object result;
+  {
+    const Assigned noting(thread.traced_forward, &run);
+    result = call_forward(self, arguments);
+  }
+  run.finish();
+  return result;
+}
+
 od_error* forward(void* raw, od_context* context, od_block* /*block*/, const od_value* arguments,
                   int32_t count, od_value* result) {
   return enter(raw, context, [&](Thread& thread, const nb::object& self, int64_t /*key*/) {
-    static const nb::handle name = PyUnicode_InternFromString("forward");
     if (!self.is_valid()) fail(OD_FAILED, "the Python object of this block is gone");
-    store(thread, Arguments(std::span(arguments, count)).pass_to_method(self, name), result);
+    const std::span values(arguments, count);
+    // An export or a stream stands for a single call, so there is nothing to watch.
+    if (thread.called != nullptr && thread.is_tracing()) [[unlikely]] {
+      return store(thread, trace_forward(thread, self, values), result);
+    }
+    const nb::object given = call_forward(self, values);
+    if (thread.called != &watch_of(self)) check_again(thread);
+    store(thread, given, result);
   });
 }
 
 od_error* before(void* raw, od_context* context, od_block* /*block*/, const od_value* arguments,
                  int32_t count) {
-  return enter(raw, context, [&](Thread& /*thread*/, const nb::object& self, int64_t key) {
+  return enter(raw, context, [&](Thread& thread, const nb::object& self, int64_t key) {
     if (self.is_valid()) Arguments(std::span(arguments, count)).pass_to(self.attr("_before")(key));
+    check_again(thread);
   });
 }
 
@@ -97,6 +129,7 @@ od_error* after(void* raw, od_context* context, od_block* /*block*/, const od_va
     if (!self.is_valid()) return;
     const nb::object hook = self.attr("_after")(key, to_python(*result));
     const nb::object replacement = Arguments(std::span(arguments, count)).pass_to(hook);
+    check_again(thread);
     if (replacement.is_none()) return;
     OwnedValue fresh;
     store(thread, replacement, &fresh);

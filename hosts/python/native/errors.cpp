@@ -20,6 +20,8 @@ PyObject* kind_of(od_code code) {
       return PyExc_MemoryError;
     case OD_UNSUPPORTED:
       return PyExc_NotImplementedError;
+    case OD_CANCELLED:
+      return PyExc_InterruptedError;
     default:
       return PyExc_RuntimeError;
   }
@@ -41,6 +43,7 @@ void note_block(nb::handle exception, std::string_view path) {
 void raise(const Error& error) {
   const std::string_view message = error.what();
   Thread* thread = Thread::current_if_any();
+  if (thread != nullptr && thread->restore_interrupt()) return;
   const size_t carried = message.find(kCarried);
   if (thread == nullptr || thread->raised == nullptr || carried == std::string_view::npos) {
     PyErr_Format(kind_of(error.code()), "%s", error.what());

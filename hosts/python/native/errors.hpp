@@ -5,7 +5,8 @@
 
 namespace opdock::python {
 
-// Sets Python's exception: of the kind that fits the code, or the very one that a callback raised.
+// Sets Python's exception: of the kind that fits the code, or the very one that a callback or a
+// signal's handler raised.
 void raise(const Error& error);
 // The same for whichever exception is being handled.
 void raise_current() noexcept;

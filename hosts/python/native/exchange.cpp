@@ -16,8 +16,7 @@ namespace {
 
 using Array = nb::ndarray<nb::ro>;
 
-// The storage that came with DLPack's read-only flag, and must keep it on the way out.
-class ReadOnly {
+class Storages {
  public:
   void add(uint64_t id) {
     const std::lock_guard lock(mutex_);
@@ -25,7 +24,7 @@ class ReadOnly {
   }
   void remove(uint64_t id) {
     const std::lock_guard lock(mutex_);
-    ids_.erase(id);
+    if (const auto found = ids_.find(id); found != ids_.end()) ids_.erase(found);
   }
   bool holds(const Tensor& tensor) {
     const std::lock_guard lock(mutex_);
@@ -34,21 +33,27 @@ class ReadOnly {
 
  private:
   std::mutex mutex_;
-  std::unordered_set<uint64_t> ids_;
+  std::unordered_multiset<uint64_t> ids_;
 };
-// Tensors may outlive static objects.
-ReadOnly& read_only = *std::make_unique<ReadOnly>().release();
+// What another library has through DLPack, either way; and what came with the read-only flag, and
+// must keep it on the way out. Tensors may outlive static objects.
+Storages& exchanged = *std::make_unique<Storages>().release();
+Storages& read_only = *std::make_unique<Storages>().release();
+
+enum class Use { kForOneCall, kImported, kImportedReadOnly };
 
 struct Owner {
   explicit Owner(Array owned) : array(std::move(owned)) {}
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
   ~Owner() {
-    if (read_only_id != 0) read_only.remove(read_only_id);
+    if (imported_id == 0) return;
+    exchanged.remove(imported_id);
+    read_only.remove(imported_id);
   }
 
   Array array;
-  uint64_t read_only_id = 0;
+  uint64_t imported_id = 0;
 };
 
 std::optional<DType> dtype_of(const Array& array) {
@@ -84,11 +89,12 @@ Desc describe(const Array& array) {
           device};
 }
 
-Tensor wrap_array(const Array& array, bool is_read_only = false) {
+Tensor wrap_array(const Array& array, Use use = Use::kForOneCall) {
   const Desc desc = describe(array);
   const auto owner = std::make_shared<Owner>(array);
   Tensor tensor = in_runtime([&] { return wrap(desc, const_cast<void*>(array.data()), owner); });
-  if (is_read_only) read_only.add(owner->read_only_id = tensor.storage_id());
+  if (use != Use::kForOneCall) exchanged.add(owner->imported_id = tensor.storage_id());
+  if (use == Use::kImportedReadOnly) read_only.add(owner->imported_id);
   return tensor;
 }
 
@@ -115,10 +121,10 @@ Tensor copy_through_numpy(nb::handle data) {
 
 nb::object from_dlpack(nb::handle object) {
   if (const std::optional<Array> writable = array_of<nb::ndarray<>>(object)) {
-    return to_python(wrap_array(*writable));
+    return to_python(wrap_array(*writable, Use::kImported));
   }
   const std::optional<Array> array = array_of(object);
-  return array ? to_python(wrap_array(*array, true)) : nb::none();
+  return array ? to_python(wrap_array(*array, Use::kImportedReadOnly)) : nb::none();
 }
 
 template <class... Access>
@@ -127,9 +133,9 @@ nb::object export_as(const Tensor& tensor, const od_operand& memory, int device_
   const std::vector<size_t> shape(desc.shape().begin(), desc.shape().end());
   auto kept = std::make_unique<Tensor>(tensor);
   const nb::capsule owner(kept.get(), [](void* raw) noexcept {
-    std::unique_ptr<Tensor>(static_cast<Tensor*>(raw)).reset();
+    exchanged.remove(std::unique_ptr<Tensor>(static_cast<Tensor*>(raw))->storage_id());
   });
-  static_cast<void>(kept.release());
+  exchanged.add(kept.release()->storage_id());
   return nb::ndarray<nb::array_api, Access...>(
              static_cast<std::byte*>(memory.buffer) + memory.offset, shape.size(), shape.data(),
              owner, desc.strides().data(), std::bit_cast<nb::dlpack::dtype>(raw(desc.dtype())),
@@ -139,17 +145,34 @@ nb::object export_as(const Tensor& tensor, const od_operand& memory, int device_
 
 // None for a layout that strides cannot describe, and for negative strides, on which PyTorch
 // aborts.
-nb::object export_tensor(const Tensor& tensor, int device_type) {
+nb::object export_tensor(const Tensor& tensor, int device_type, bool is_versioned) {
   const DescView desc = tensor.desc();
   if (desc.is_blocked() || desc.is_opaque()) return nb::none();
   if (std::ranges::any_of(desc.strides(), [](int64_t step) { return step < 0; })) return nb::none();
-  const od_operand memory = in_runtime([&] { return tensor.expose(); });
-  bool repeats = false;
+  bool is_read_only = read_only.holds(tensor);
   for (int axis = 0; axis < desc.rank() && desc.elements() > 0; ++axis) {
-    repeats = repeats || (desc.extent(axis) > 1 && desc.stride(axis) == 0);
+    is_read_only = is_read_only || (desc.extent(axis) > 1 && desc.stride(axis) == 0);
   }
-  return repeats || read_only.holds(tensor) ? export_as<nb::ro>(tensor, memory, device_type)
-                                            : export_as<>(tensor, memory, device_type);
+  if (is_read_only && !is_versioned) {
+    throw nb::buffer_error(
+        "the tensor is read-only or broadcast, which DLPack before 1.0 cannot say; give the "
+        "consumer x.copy(), or pass max_version=(1, 0) or copy=True");
+  }
+  const od_operand memory = in_runtime([&] { return tensor.expose(); });
+  return is_read_only ? export_as<nb::ro>(tensor, memory, device_type)
+                      : export_as<>(tensor, memory, device_type);
+}
+
+// nanobind has no way to set DLPack's IS_COPIED flag.
+void mark_as_copy(const nb::capsule& capsule) {
+  struct Versioned {
+    std::array<uint32_t, 2> version;
+    void* manager;
+    void (*deleter)(void*);
+    uint64_t flags;
+  };
+  constexpr uint64_t kIsCopied = 2;
+  static_cast<Versioned*>(capsule.data("dltensor_versioned"))->flags |= kIsCopied;
 }
 
 nb::tuple share(const Tensor& tensor) {
@@ -218,6 +241,8 @@ Tensor copy_array(nb::handle data) {
   return copy_through_numpy(data);
 }
 
+bool is_shared(const Tensor& tensor) { return exchanged.holds(tensor); }
+
 Tensor destination(nb::handle object) {
   if (is_tensor(object) && !read_only.holds(tensor_of(object))) return tensor_of(object);
   const auto array = is_tensor(object) ? std::nullopt : array_of<nb::ndarray<>>(object);
@@ -232,6 +257,7 @@ Tensor destination(nb::handle object) {
 void add_exchange(nb::module_& module) {
   module.def("from_dlpack", from_dlpack);
   module.def("export", export_tensor);
+  module.def("mark_as_copy", mark_as_copy);
   module.def("from_bytes", from_bytes);
   module.def("read_into", read_into, nb::arg(), nb::arg().noconvert());
   module.def("share", share);

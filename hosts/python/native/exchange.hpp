@@ -14,6 +14,9 @@ Tensor borrow_array(nb::handle array);
 // Of an array, or of anything that NumPy can make one from.
 Tensor copy_array(nb::handle data);
 
+// Whether another library's array lies over its memory.
+bool is_shared(const Tensor& tensor);
+
 // A tensor or an array, as the memory that a result goes into.
 Tensor destination(nb::handle object);
 

@@ -69,7 +69,6 @@ class Pass {
         if (interrupt_) std::rethrow_exception(std::exchange(interrupt_, nullptr));
         continue;
       }
-      if (source_ && workers_ == 0) source_->release_arrays();
       if (++position == length || (source_ && source_->is_cancelled)) stop();
       return to_python(batch);
     }
@@ -143,7 +142,7 @@ class Pass {
     workers_ > 0 ? without_lock([&] { od_epoch_release(epoch); }) : od_epoch_release(epoch);
     workers_ = 0;
     if (!source_) return;
-    source_->release_arrays();
+    source_->release_samples();
     source_->forget_exceptions();
   }
 

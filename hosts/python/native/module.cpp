@@ -1,4 +1,6 @@
 // opdock._native: a thin host over the C ABI. The package's Python files give it its manners.
+#include <pthread.h>
+
 #include "native/block.hpp"
 #include "native/exchange.hpp"
 #include "native/gradients.hpp"
@@ -23,6 +25,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   });
   // A daemon thread must not be in a kernel when the libraries' static objects go.
   Py_AtExit(Thread::wait_for_others);
+  pthread_atfork(nullptr, nullptr, Thread::become_main);
 
   add_tensor_type(module);
   add_operator_type(module);

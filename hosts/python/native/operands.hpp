@@ -60,8 +60,13 @@ class Operands {
         add_rest(objects, like);
         return;
       }
-      handles.push_back(handle_of(object));
-      od_tensor_retain(handles.back());
+      od_tensor* handle = as_tensor_object(object).handle;
+      if (handle == nullptr) [[unlikely]] {
+        handles.add(obtain(object));
+        continue;
+      }
+      handles.push_back(handle);
+      od_tensor_retain(handle);
     }
   }
 
@@ -99,8 +104,10 @@ struct nanobind::detail::type_caster<opdock::Tensor> {
   NB_TYPE_CASTER(opdock::Tensor, const_name("Tensor"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    if (opdock::python::is_tensor(source)) value = opdock::python::tensor_of(source);
-    return static_cast<bool>(value);
+    if (!opdock::python::is_tensor(source)) return false;
+    if (opdock::python::slot([&] { value = opdock::python::tensor_of(source); }) == 0) return true;
+    PyErr_Clear();
+    return false;
   }
   static handle from_cpp(Value tensor, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
     return opdock::python::slot([&] { return opdock::python::to_python(std::move(tensor)); });

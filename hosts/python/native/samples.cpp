@@ -1,13 +1,17 @@
 #include "native/samples.hpp"
 
+#include <nanobind/ndarray.h>
+
 #include <memory_resource>
 
 #include "native/exchange.hpp"
+#include "opdock/cpp/movement.hpp"
 
 namespace opdock::python {
 namespace {
 
 constexpr int kMostNesting = 64;  // the runtime's own limit
+constexpr int kSamplesToTry = 4;
 
 // From the format of a buffer whose byte order is the machine's.
 od_dtype dtype_of(const Py_buffer& view) {
@@ -68,21 +72,69 @@ class PythonThread {
 
 }  // namespace
 
-// Turns the samples of one batch into values, and keeps the memory that those borrow. A release
-// callback would have to take the lock for each array.
-class SampleSource::Batch {
+// The copies of one batch's arrays. The next batch refills the same tensors, since making them
+// would take longer than the copying.
+class SampleSource::Copies {
  public:
-  Batch(Thread& thread, size_t count) : thread_(thread) {
-    objects_.reserve(count);
-    tensors_.reserve(count);
+  void start_batch() { used_ = 0; }
+
+  // Of a contiguous buffer. It is borrowed until the next batch.
+  od_tensor* add(Thread& thread, const Buffer& buffer) {
+    constexpr Py_ssize_t kMostBriefBytes = 256 << 10;
+    const Py_buffer& view = buffer.view;
+    const Ints shape(view.shape, view.ndim);
+    if (used_ == copies_.size()) copies_.emplace_back();
+    Copy& copy = copies_[used_++];
+    if (copy.dtype == buffer.dtype && std::ranges::equal(copy.shape, shape)) {
+      if (view.len > kMostBriefBytes) thread.unlock();
+      if (view.len > 0) std::memcpy(copy.elements, view.buf, view.len);
+      thread.relock();
+    } else {
+      copy = in_runtime([&] {
+        const Tensor tensor = array(static_cast<DType>(buffer.dtype), shape, view.buf);
+        const od_operand memory = tensor.expose();
+        return Copy{tensor, buffer.dtype, tensor.shape(),
+                    static_cast<std::byte*>(memory.buffer) + memory.offset};
+      });
+    }
+    return copy.tensor.get();
   }
+
+ private:
+  struct Copy {
+    Tensor tensor{};
+    od_dtype dtype = 0;
+    Shape shape{};
+    void* elements = nullptr;
+  };
+
+  std::vector<Copy> copies_;
+  size_t used_ = 0;
+};
+
+// Turns a sample into a value. Arrays are copied, since the next sample may reuse their memory.
+class SampleSource::Sample {
+ public:
+  struct Mutable {
+    nb::object object;
+    const void* address;  // of its elements, or of itself
+  };
+
+  Sample(Thread& thread, Copies& copies, bool lists_mutables)
+      : thread_(thread), copies_(copies), lists_mutables_(lists_mutables) {}
 
   void store(nb::handle sample, od_value* result) {
     const od_value value = lend(sample, 0);
     thread_.check(od_value_copy(&value, result));
   }
 
+  const std::vector<Mutable>& mutables() const { return mutables_; }
+
  private:
+  void note_mutable(nb::handle object, const void* address) {
+    if (lists_mutables_) mutables_.push_back({nb::borrow(object), address});
+  }
+
   od_value lend(Tensor tensor) {
     return {nullptr, OD_TENSOR, 0, {.tensor = tensors_.add(std::move(tensor))}};
   }
@@ -92,17 +144,34 @@ class SampleSource::Batch {
     if (depth > kMostNesting) {
       fail(OD_INVALID_ARGUMENT, "it is nested more than ", kMostNesting, " deep");
     }
-    if (is_tensor(object)) return lend(tensor_of(object));
     if (PyLong_Check(raw)) return lend_integer(object);
     if (PyFloat_CheckExact(raw)) return {nullptr, OD_FLOAT, 0, {.real = PyFloat_AS_DOUBLE(raw)}};
     if (PyTuple_Check(raw)) return lend_items(OD_TUPLE, object, depth);
-    if (PyList_Check(raw)) return lend_items(OD_LIST, checked(PyList_AsTuple(raw)), depth);
     if (PyUnicode_Check(raw)) return {nullptr, OD_STRING, 0, {.string = lend_string(object)}};
     if (object.is_none()) return {};
+    note_mutable(object, raw);
+    if (is_tensor(object)) return lend_tensor(object);
+    if (PyList_Check(raw)) return lend_items(OD_LIST, checked(PyList_AsTuple(raw)), depth);
     if (PyType_HasFeature(Py_TYPE(raw), Py_TPFLAGS_MAPPING)) return lend_map(object, depth);
     if (const std::optional<od_value> value = lend_buffer(object)) return *value;
-    Tensor borrowed = is_array(object) ? borrow_array(object) : Tensor();
-    return lend(borrowed ? std::move(borrowed) : owned_tensor(object));
+    if (lists_mutables_) note_elements(object);
+    return lend(owned_tensor(object));
+  }
+
+  void note_elements(nb::handle array) {
+    nb::ndarray<nb::ro> elements;
+    if (is_array(array) && nb::try_cast(array, elements, false))
+      note_mutable(array, elements.data());
+  }
+
+  od_value lend_tensor(nb::handle object) {
+    Tensor tensor = tensor_of(object);
+    if (!is_shared(tensor)) return lend(std::move(tensor));
+    if (lists_mutables_) {
+      const od_operand memory = in_runtime([&] { return tensor.expose(); });
+      note_mutable(object, static_cast<const std::byte*>(memory.buffer) + memory.offset);
+    }
+    return lend(in_runtime([&] { return copy(tensor); }));
   }
 
   static od_value lend_integer(nb::handle number) {
@@ -162,6 +231,11 @@ class SampleSource::Batch {
       return od_value{nullptr, OD_FLOAT, 0, {.real = buffer.element<float>()}};
     }
 
+    if (view.len > 0) note_mutable(object, view.buf);
+    if (PyBuffer_IsContiguous(&view, 'C') != 0) {
+      return od_value{nullptr, OD_TENSOR, 0, {.tensor = copies_.add(thread_, buffer)}};
+    }
+
     boost::container::small_vector<int64_t, 8> strides(view.ndim);
     auto misalignment = reinterpret_cast<intptr_t>(view.buf);
     for (int axis = 0; axis < view.ndim; ++axis) {
@@ -175,18 +249,19 @@ class SampleSource::Batch {
     desc.shape = view.shape;
     desc.strides = strides.data();
     const od_operand memory{&desc, view.buf, 0};
-
-    __builtin_prefetch(view.buf);  // its page is found while Python makes the next samples
-    objects_.push_back(nb::borrow(object));
     Tensor tensor(thread_.api(), nullptr);
     thread_.check(od_tensor_wrap(thread_.get(), &memory, nullptr, nullptr, tensor.slot()));
-    return lend(std::move(tensor));
+    return lend(in_runtime([&] { return copy(tensor); }));
   }
 
   Thread& thread_;
+  Copies& copies_;
+  bool lists_mutables_;
+  std::vector<Mutable> mutables_;
   std::vector<nb::object> objects_;
   Handles tensors_;
-  std::pmr::monotonic_buffer_resource arena_;
+  std::array<od_value, 8> first_items_;
+  std::pmr::monotonic_buffer_resource arena_{first_items_.data(), sizeof first_items_};
 };
 
 void unlock_on_long_work(Thread& thread) {
@@ -194,7 +269,8 @@ void unlock_on_long_work(Thread& thread) {
       thread.get(), [](void* self) { static_cast<Thread*>(self)->unlock(); }, &thread);
 }
 
-SampleSource::SampleSource(nb::object dataset) : dataset_(std::move(dataset)) {}
+SampleSource::SampleSource(nb::object dataset)
+    : dataset_(std::move(dataset)), samples_to_try_(kSamplesToTry) {}
 
 SampleSource::~SampleSource() = default;
 
@@ -212,7 +288,39 @@ void SampleSource::rethrow(const Error& error) const {
   throw nb::python_error();
 }
 
-void SampleSource::release_arrays() { std::exchange(batches_, {}); }
+void SampleSource::release_samples() {
+  copies_.clear();
+  forget_tried();
+}
+
+void SampleSource::forget_tried() {
+  indices_.clear();
+  std::exchange(tried_, {});
+}
+
+std::unique_lock<std::timed_mutex> SampleSource::take_turn(Thread& thread) {
+  // A sample may be slow, or wait for another, so a mere trial holds no worker up for long.
+  constexpr std::chrono::milliseconds kPatience(100);
+  std::unique_lock turn(turn_, std::defer_lock);
+  if (!is_on_worker_) return turn;
+  for (bool is_first = true; reuses_memory_ || (is_first && samples_to_try_ > 0);
+       is_first = false) {
+    if (turn.try_lock()) break;
+    thread.unlock();
+    const bool has_turn = turn.try_lock_until(std::chrono::system_clock::now() + kPatience);
+    thread.relock();
+    if (has_turn || is_cancelled) break;
+  }
+  return turn;
+}
+
+void SampleSource::look_for_reuse(const Sample& sample, int64_t index) {
+  for (const Sample::Mutable& part : sample.mutables()) {
+    tried_.push_back(part.object);
+    if (indices_.try_emplace(part.address, index).first->second != index) reuses_memory_ = true;
+  }
+  if (--samples_to_try_ <= 0) forget_tried();
+}
 
 od_error* SampleSource::fetch(void* raw, od_context* context, const int64_t* indices, int32_t count,
                               od_value* samples, int32_t* failed) noexcept {
@@ -233,17 +341,22 @@ od_error* SampleSource::fetch(void* raw, od_context* context, const int64_t* ind
 }
 
 void SampleSource::fetch_locked(Thread& thread, Ints indices, od_value* samples, int32_t& at) {
-  // The runtime has copied the last batch that it fetched on this context.
-  std::unique_ptr<Batch>& batch = batches_[thread.get()];
-  batch.reset();
-  batch = std::make_unique<Batch>(thread, indices.size());
+  // The runtime has stacked the last batch that it fetched on this context.
+  std::unique_ptr<Copies>& copies = copies_[thread.get()];
+  if (!copies) copies = std::make_unique<Copies>();
+  copies->start_batch();
   try {
     for (at = 0; at < std::ssize(indices); ++at) {
+      const std::unique_lock turn = take_turn(thread);
       if (is_cancelled) fail(OD_FAILED, "loading was cancelled");
       // A thread that is ended here must stop before it releases the index, without the lock.
       const nb::int_ index(indices[at]);
       const auto get_item = [&] { return PyObject_GetItem(dataset_.ptr(), index.ptr()); };
-      batch->store(checked(unless_ended(get_item)), &samples[at]);
+      const bool is_trial = is_on_worker_ && samples_to_try_ > 0;
+      const nb::object item = checked(unless_ended(get_item));
+      Sample sample(thread, *copies, is_trial);
+      sample.store(item, &samples[at]);
+      if (is_trial) look_for_reuse(sample, indices[at]);
     }
   } catch (const nb::python_error& error) {
     constexpr const char* kCarried = "Python raised an exception";

@@ -10,7 +10,30 @@
 namespace opdock::python {
 namespace {
 
-DescView desc_of(PyObject* self) { return od_tensor_desc(handle_of(self)); }
+void wait_for_writer(const TensorObject& tensor) {
+  while (tensor.handle == nullptr && !tensor.is_live) {
+    PyThreadState* saved = PyEval_SaveThread();
+    std::this_thread::yield();
+    unless_ended([&] { PyEval_RestoreThread(saved); });
+  }
+}
+
+Tensor read_parameter(const TensorObject& tensor) {
+  Thread& thread = Thread::current();
+  Tensor parameter(thread.api(), nullptr);
+  thread.check(od_block_parameter(thread.get(), tensor.owner, PyUnicode_AsUTF8(tensor.name),
+                                  parameter.slot()));
+  return parameter;
+}
+
+// Whether only the interpreter's stack has it, so that it ends with the statement.
+bool is_temporary(PyObject* object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object) != 0;
+#else
+  return Py_REFCNT(object) == 1;
+#endif
+}
 
 // In the order of kDTypes. They are never released.
 const std::array<nb::handle, kDTypes.size()>& dtype_objects() {
@@ -34,15 +57,15 @@ nb::object shape(PyObject* self) {
 }
 
 nb::object dtype(PyObject* self) {
-  const auto entry = std::ranges::find(kDTypes, desc_of(self).dtype(), &NamedDType::dtype);
+  const auto entry = std::ranges::find(kDTypes, tensor_of(self).dtype(), &NamedDType::dtype);
   return nb::borrow(dtype_objects().at(entry - kDTypes.begin()));
 }
 
-nb::object ndim(PyObject* self) { return nb::int_(desc_of(self).rank()); }
-nb::object size(PyObject* self) { return nb::int_(desc_of(self).elements()); }
-nb::object device(PyObject* self) { return nb::str(desc_of(self).device()->name); }
-nb::object layout(PyObject* self) { return nb::str(desc_of(self).tag().c_str()); }
-nb::object storage_id(PyObject* self) { return nb::int_(od_tensor_storage_id(handle_of(self))); }
+nb::object ndim(PyObject* self) { return nb::int_(tensor_of(self).rank()); }
+nb::object size(PyObject* self) { return nb::int_(tensor_of(self).elements()); }
+nb::object device(PyObject* self) { return nb::str(tensor_of(self).desc().device()->name); }
+nb::object layout(PyObject* self) { return nb::str(tensor_of(self).desc().tag().c_str()); }
+nb::object storage_id(PyObject* self) { return nb::int_(tensor_of(self).storage_id()); }
 
 template <nb::object (*Get)(PyObject*)>
 constexpr PyGetSetDef property(const char* name, const char* doc) {
@@ -63,9 +86,13 @@ void deallocate(PyObject* self) {
 }
 
 Py_ssize_t length(PyObject* self) {
-  if (desc_of(self).rank() > 0) return desc_of(self).extent(0);
-  PyErr_SetString(PyExc_TypeError, "a tensor of rank 0 has no length");
-  return -1;
+  Py_ssize_t extent = -1;
+  slot([&] {
+    const Tensor tensor = tensor_of(self);
+    if (tensor.rank() == 0) fail(OD_WRONG_TYPE, "a tensor of rank 0 has no length");
+    extent = tensor.extent(0);
+  });
+  return extent;
 }
 
 PyObject* iterate(PyObject* self) { return length(self) < 0 ? nullptr : PySeqIter_New(self); }
@@ -81,8 +108,25 @@ PyObject* subscript(PyObject* self, PyObject* key) {
 int assign_subscript(PyObject* self, PyObject* key, PyObject* value) {
   return slot([&] {
     if (value == nullptr) fail(OD_WRONG_TYPE, "the elements of a tensor cannot be deleted");
+    if (is_temporary(self) && as_tensor_object(self).owner == nullptr) {
+      fail(OD_WRONG_TYPE,
+           "this writes into a temporary tensor, and so would change nothing, since a view is a "
+           "value of its own. Index once, as in x[0, 1] = v for x[0][1] = v, or x[:, 0] = v for "
+           "x.T[0] = v; or name it and assign it back, as in g = x.grad; g[0] = v; x.grad = g");
+    }
     set_item(self, key, value);
   });
+}
+
+// Has a live tensor keep the value that its parameter has now.
+void settle(nb::handle object) {
+  if (!is_tensor(object) || !as_tensor_object(object).is_live) return;
+  TensorObject& own = as_tensor_object(object);
+  check(od_get_api(),
+        od_block_parameter(nullptr, own.owner, PyUnicode_AsUTF8(own.name), &own.handle));
+  own.is_live = false;
+  od_block_release(std::exchange(own.owner, nullptr));
+  Py_CLEAR(own.name);
 }
 
 }  // namespace
@@ -90,7 +134,7 @@ int assign_subscript(PyObject* self, PyObject* key, PyObject* value) {
 const char* parameter_behind(const TensorObject& tensor) {
   const char* name = tensor.owner != nullptr ? PyUnicode_AsUTF8(tensor.name) : nullptr;
   // A forward sees a stand-in for the parameter, or its copy on the call's device.
-  if (name == nullptr || Thread::current().callback_depth > 0) return name;
+  if (name == nullptr || tensor.is_live || Thread::current().callback_depth > 0) return name;
   Tensor parameter(od_get_api(), nullptr);
   od_error_release(od_block_parameter(nullptr, tensor.owner, name, parameter.slot()));
   return parameter.get() == tensor.handle ? name : nullptr;
@@ -98,20 +142,16 @@ const char* parameter_behind(const TensorObject& tensor) {
 
 void read_parameter_again(nb::handle object) {
   TensorObject& own = as_tensor_object(object);
-  Thread& thread = Thread::current();
-  od_tensor* parameter = nullptr;
-  thread.check(od_block_parameter(thread.get(), own.owner, PyUnicode_AsUTF8(own.name), &parameter));
-  handle_of(object);
-  od_tensor_release(std::exchange(own.handle, parameter));
+  if (own.is_live) return;
+  Tensor parameter = read_parameter(own);
+  wait_for_writer(own);
+  od_tensor_release(std::exchange(own.handle, parameter.release()));
 }
 
-od_tensor* wait_for_writer(const TensorObject& tensor) {
-  while (tensor.handle == nullptr) {
-    PyThreadState* saved = PyEval_SaveThread();
-    std::this_thread::yield();
-    unless_ended([&] { PyEval_RestoreThread(saved); });
-  }
-  return tensor.handle;
+Tensor obtain(nb::handle object) {
+  const TensorObject& own = as_tensor_object(object);
+  wait_for_writer(own);
+  return own.is_live ? read_parameter(own) : Tensor::retained(od_get_api(), own.handle);
 }
 
 nb::object adopt(od_tensor* handle) {
@@ -120,16 +160,22 @@ nb::object adopt(od_tensor* handle) {
     od_tensor_release(handle);
     throw std::bad_alloc();
   }
-  *tensor = {{}, handle, nullptr, nullptr, nullptr};
+  *tensor = {{}, handle, nullptr, nullptr, nullptr, Thread::current_callback_id(), false};
   return nb::steal(PyObject_Init(&tensor->base, tensor_type));
 }
 
 void modify(nb::handle object, const std::function<void(Tensor&)>& change) {
   TensorObject& own = as_tensor_object(object);
   Thread& thread = Thread::current();
-  handle_of(object);
+  wait_for_writer(own);
   const char* name = parameter_behind(own);
+  if (own.is_live) {
+    Tensor value = read_parameter(own);
+    in_runtime([&] { change(value); });
+    return thread.check(od_block_set_parameter(thread.get(), own.owner, name, value.get()));
+  }
   {
+    const Assigned writing(thread.is_writing, true);
     struct Taken {
       Thread& thread;
       TensorObject& from;
@@ -194,6 +240,12 @@ void add_tensor_type(nb::module_& module) {
         modify(self, [&](Tensor& tensor) { tensor = replacement; });
       },
       nb::scope(type), nb::name("_replace"), nb::is_method());
+  module.def("identity",
+             [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.get()); });
+  module.def("settle", settle);
+  module.def("keep_as_state", [](nb::handle tensor) {
+    if (is_tensor(tensor)) as_tensor_object(tensor).made_in = UINT64_MAX;
+  });
 }
 
 }  // namespace opdock::python

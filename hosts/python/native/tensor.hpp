@@ -8,11 +8,14 @@ namespace opdock::python {
 
 struct TensorObject {
   PyObject base;
-  od_tensor* handle;  // null while a thread writes through it
+  od_tensor* handle;  // null while a thread writes through it, or if it is live
   // For a block's attribute: the parameter that a write also sets.
   od_block* owner;
   PyObject* name;
   PyObject* weak_references;
+  uint64_t made_in;  // see Thread::callback_id
+  // For an item of a block's list: it reads that parameter at each use.
+  bool is_live;
 };
 
 inline PyTypeObject* tensor_type = nullptr;
@@ -22,15 +25,12 @@ inline TensorObject& as_tensor_object(nb::handle object) {
   return *reinterpret_cast<TensorObject*>(object.ptr());
 }
 
-od_tensor* wait_for_writer(const TensorObject& tensor);
+// For one without a handle: it waits for the writer, or reads the parameter.
+Tensor obtain(nb::handle object);
 
-// Borrowed, until Python code runs or the lock is let go.
-inline od_tensor* handle_of(nb::handle object) {
-  const TensorObject& tensor = as_tensor_object(object);
-  return tensor.handle != nullptr ? tensor.handle : wait_for_writer(tensor);
-}
 inline Tensor tensor_of(nb::handle object) {
-  return Tensor::retained(od_get_api(), handle_of(object));
+  od_tensor* handle = as_tensor_object(object).handle;
+  return handle != nullptr ? Tensor::retained(od_get_api(), handle) : obtain(object);
 }
 
 // Takes over the reference, even if it throws.

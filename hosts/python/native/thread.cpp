@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <ctime>
 #include <mutex>
 #include <thread>
 
@@ -23,6 +24,19 @@ od_context* create_context() {
   check(od_get_api(), od_context_create(runtime().get(), &context));
   return context;
 }
+
+// Handlers run between the kernels of a call only once it has lasted this long.
+constexpr int64_t kBetweenLooks = 20'000'000;
+
+// Good to a few milliseconds, and read without a system call.
+int64_t coarse_nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+// While a signal's handler runs within a call: where the context for its own calls goes.
+thread_local std::unique_ptr<Thread>* handlers_thread = nullptr;
 
 }  // namespace
 
@@ -52,8 +66,10 @@ Thread::Thread(od_context* foreign)
   if (is_guest_) return;
   od_context_on_long_work(
       get(), [](void* self) { static_cast<Thread*>(self)->unlock(); }, this);
+  if (gettid() == getpid()) od_context_cancel_when(get(), is_interrupted, this);
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  seed(last_seed + kGoldenRatio * threads_since_seed++);
+  // When a signal comes must not decide the random numbers of later threads.
+  seed(handlers_thread != nullptr ? ~last_seed : last_seed + kGoldenRatio * threads_since_seed++);
 }
 
 Thread::~Thread() {
@@ -67,8 +83,54 @@ Thread::~Thread() {
 
 Thread& Thread::create() {
   thread_local std::unique_ptr<Thread> own;
-  own = std::make_unique<Thread>();
-  return *own;
+  std::unique_ptr<Thread>& place = handlers_thread != nullptr ? *handlers_thread : own;
+  place = std::make_unique<Thread>();
+  return *place;
+}
+
+void Thread::become_main() noexcept {
+  if (current_ != nullptr && !current_->is_guest_) {
+    od_context_cancel_when(current_->get(), is_interrupted, current_);
+  }
+}
+
+int32_t Thread::is_interrupted(void* self) noexcept {
+  constexpr uint32_t kBriefKernelsBetweenClocks = 64;
+  Thread& thread = *static_cast<Thread*>(self);
+  // It stays so until Python has it, in case a plugin passes over the error.
+  if (thread.interrupt_ != nullptr) return 1;
+  if (thread.saved_ == nullptr && ++thread.brief_kernels_ % kBriefKernelsBetweenClocks != 0) {
+    return 0;
+  }
+  const int64_t now = coarse_nanoseconds();
+  if (thread.next_look_ == 0) thread.next_look_ = now + kBetweenLooks;
+  if (now < thread.next_look_ || thread.is_writing) return 0;
+
+  const bool was_unlocked = thread.saved_ != nullptr;
+  thread.relock();
+  const int64_t waited = coarse_nanoseconds() - now;
+  thread.run_signal_handlers();
+  // Waiting for a busy thread to yield the lock may take a twentieth of the time.
+  thread.next_look_ =
+      coarse_nanoseconds() + std::clamp(20 * waited, kBetweenLooks, 25 * kBetweenLooks);
+  if (was_unlocked) thread.unlock();
+  return thread.interrupt_ != nullptr ? 1 : 0;
+}
+
+// This context is in the middle of a call, so a handler that uses the runtime gets another.
+void Thread::run_signal_handlers() noexcept {
+  std::unique_ptr<Thread> spare;
+  const Assigned place(handlers_thread, &spare);
+  const Assigned hidden(current_, nullptr);
+  if (PyErr_CheckSignals() != 0) interrupt_ = Py_NewRef(nb::python_error().value().ptr());
+  spare.reset();
+}
+
+bool Thread::restore_interrupt() noexcept {
+  PyObject* exception = std::exchange(interrupt_, nullptr);
+  if (exception == nullptr) return false;
+  PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+  return true;
 }
 
 void Thread::seed_all(uint64_t seed) {
@@ -79,6 +141,7 @@ void Thread::seed_all(uint64_t seed) {
 
 void Thread::unlock() noexcept {
   if (saved_ != nullptr) return;
+  if (next_look_ == 0) next_look_ = coarse_nanoseconds() + kBetweenLooks;
   ++unlocked_threads;
   saved_ = PyEval_SaveThread();
 }
@@ -114,6 +177,7 @@ void Thread::add_warning(void* /*state*/, const char* message) {
 
 void Thread::report(od_error* error) {
   std::unique_ptr<od_error, void (*)(od_error*)> failure(error, od_error_release);
+  if (restore_interrupt()) throw nb::python_error();
   std::vector<std::string> messages;
   {
     const std::lock_guard lock(warnings_mutex);

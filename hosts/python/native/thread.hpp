@@ -15,6 +15,9 @@ namespace opdock::python {
 
 namespace nb = nanobind;
 
+class TracedForward;
+class Watch;
+
 // Made on first use, under the policy that `options` gives, if any. It is never released.
 const Runtime& runtime(const RuntimeOptions& options = {});
 bool has_runtime();
@@ -44,6 +47,7 @@ class Thread : public ContextScope {
 
   static Thread& current() { return current_ != nullptr ? *current_ : create(); }
   static Thread* current_if_any() { return current_; }
+  static uint64_t current_callback_id() { return current_ != nullptr ? current_->callback_id : 0; }
 
   void unlock() noexcept;
   void relock() noexcept {
@@ -55,10 +59,17 @@ class Thread : public ContextScope {
   // Follows each call of a C function that takes the context.
   void check(od_error* error) {
     relock();
-    if (error != nullptr || has_warnings_.load(std::memory_order_relaxed)) [[unlikely]] {
+    next_look_ = 0;
+    if (error != nullptr || interrupt_ != nullptr || has_warnings_.load(std::memory_order_relaxed))
+        [[unlikely]] {
       report(error);
     }
   }
+
+  // If a signal's handler has raised an exception during the last call, this makes it Python's.
+  bool restore_interrupt() noexcept;
+  // In a forked child, whichever thread has forked is the one that handles signals.
+  static void become_main() noexcept;
 
   // Keeps an object that is the result of a forward alive, until `kept` is cut back.
   void keep(nb::handle object);
@@ -72,9 +83,15 @@ class Thread : public ContextScope {
   std::vector<nb::object> kept;
   PyObject* raised = nullptr;  // owned: a callback's exception, on its way through the runtime
   int callback_depth = 0;
+  uint64_t callback_id = 0;  // of the innermost run of a callback; 0 outside any
+  Watch* called = nullptr;   // of the innermost block that Python has called outside a trace
+  TracedForward* traced_forward = nullptr;
+  bool is_writing = false;  // into a tensor, which an interrupt would leave half written
 
  private:
   static Thread& create();
+  static int32_t is_interrupted(void* self) noexcept;
+  void run_signal_handlers() noexcept;
   void take_lock() noexcept;
   void report(od_error* error);
 
@@ -83,6 +100,9 @@ class Thread : public ContextScope {
   bool is_guest_;
   Thread* outer_;
   PyThreadState* saved_ = nullptr;
+  PyObject* interrupt_ = nullptr;  // owned
+  int64_t next_look_ = 0;          // for signals, in nanoseconds; 0 until the call turns long
+  uint32_t brief_kernels_ = 0;
 };
 
 // Runs work(), which uses the C++ wrappers and no Python object.
@@ -112,10 +132,14 @@ class InCallback {
     }
     thread_->relock();
     ++thread_->callback_depth;
+    outer_id_ = std::exchange(thread_->callback_id, ++last_id_);
   }
   InCallback(const InCallback&) = delete;
   InCallback& operator=(const InCallback&) = delete;
-  ~InCallback() { --thread_->callback_depth; }
+  ~InCallback() {
+    --thread_->callback_depth;
+    thread_->callback_id = outer_id_;
+  }
 
   Thread& thread() const { return *thread_; }
 
@@ -126,8 +150,25 @@ class InCallback {
     Thread thread;
   };
 
+  static inline uint64_t last_id_ = 0;
   Thread* thread_;
   std::unique_ptr<Guest> guest_;
+  uint64_t outer_id_;
+};
+
+// Gives a variable another value for as long as it lives.
+template <class T>
+class Assigned {
+ public:
+  Assigned(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), old_(std::exchange(variable, value)) {}
+  Assigned(const Assigned&) = delete;
+  Assigned& operator=(const Assigned&) = delete;
+  ~Assigned() { variable_ = old_; }
+
+ private:
+  T& variable_;
+  T old_;
 };
 
 }  // namespace opdock::python

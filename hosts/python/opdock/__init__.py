@@ -9,10 +9,8 @@ from opdock import random as random
 from opdock._block import Block as Block
 from opdock._block import Hook as Hook
 from opdock._block import Port as Port
-from opdock._catalog import Model as Model
 from opdock._catalog import PluginBlock as PluginBlock
 from opdock._catalog import blocks as blocks
-from opdock._catalog import load as load
 from opdock._catalog import ops as ops
 from opdock._containers import BlockDict as BlockDict
 from opdock._containers import BlockList as BlockList
@@ -162,6 +160,8 @@ from opdock._manipulation import transpose as transpose
 from opdock._manipulation import tril as tril
 from opdock._manipulation import triu as triu
 from opdock._manipulation import unstack as unstack
+from opdock._model import Model as Model
+from opdock._model import load as load
 from opdock._native import Tensor as Tensor
 from opdock._native import __version__ as __version__
 from opdock._paths import get_cmake_dir as get_cmake_dir

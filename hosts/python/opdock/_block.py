@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from opdock import _native
+from opdock import _mirrors, _native
 from opdock._dtypes import DType, DTypeLike, as_dtype
 from opdock._exchange import TensorLike
 from opdock._files import Path, existing, writable
 from opdock._gradients import GradMode, mode_code
+from opdock._mirrors import CONTAINERS, Mirror, Mirroring
 from opdock._native import Tensor
 from opdock._streams import Stream
 
@@ -76,17 +76,25 @@ class Block(_native.BlockBase):
     """Subclass it, define `forward`, and call the instance.
 
     A tensor or an array that is assigned to an attribute is a parameter, and a block is a child; so
-    is a list or dict of blocks. `forward` gets its arguments as values: changing a tensor, list or
-    dict there does not change the caller's.
+    are the tensors and blocks in a list, tuple or dict. `forward` gets its arguments as values:
+    changing a tensor, list or dict there does not change the caller's.
     """
 
     __children: dict[str, Block]
     __hooks: dict[int, tuple[BeforeHook | None, AfterHook | None]]
     __hybridized: bool
+    __mirrors: dict[str, Mirror]
+    __buffers: frozenset[str]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        vars(self).update(_Block__children={}, _Block__hooks={}, _Block__hybridized=False)
+        self._attributes().update(
+            _Block__children={},
+            _Block__hooks={},
+            _Block__hybridized=False,
+            _Block__mirrors={},
+            _Block__buffers=frozenset(),
+        )
         return self
 
     def __init__(self) -> None:
@@ -102,8 +110,16 @@ class Block(_native.BlockBase):
     def hybridize(self, active: bool = True) -> Self:
         """Has `forward` traced once for each signature, and calls run a planned graph."""
         self._hybridize(bool(active))
-        vars(self)["_Block__hybridized"] = bool(active)
+        self._attributes()["_Block__hybridized"] = bool(active)
         return self
+
+    def invalidate(self) -> None:
+        """Discards the traces of this block, and of every block that has traced it.
+
+        A change to what the block holds is noticed without this. It is for anything else that
+        `forward` uses, such as a global.
+        """
+        self._invalidate()
 
     def call_into(
         self, out: TensorLike | Sequence[TensorLike], /, *args: Any, **kwargs: Any
@@ -126,6 +142,7 @@ class Block(_native.BlockBase):
         it, each operator keeps the history that it needs. `real_time=False` accepts kernels that
         may allocate.
         """
+        self._mirror_all()
         by_name = len(examples) == 1 and isinstance(examples[0], Mapping)
         axis = dict(time_axis) if isinstance(time_axis, Mapping) else time_axis
         arguments = dict(examples[0]) if by_name else examples
@@ -135,10 +152,12 @@ class Block(_native.BlockBase):
 
     def summary(self, /, *args: Any, **kwargs: Any) -> str:
         """A table of the block and its descendants. With arguments, it shows what each gave."""
+        self._mirror_all()
         return self._summary(args, kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The graph of a call with such arguments: its inputs, nodes, outputs and tensors."""
+        self._mirror_all()
         return self._trace(args, kwargs)
 
     def export(self, path: Path, /, *args: Any, **kwargs: Any) -> None:
@@ -147,6 +166,7 @@ class Block(_native.BlockBase):
         The file is replaced whole or not at all. For ".onnx", `forward` is also traced for other
         batch sizes, and that axis is left open if one graph serves them all.
         """
+        self._mirror_all()
         self._save(writable(path), args, kwargs)
 
     @cached_property
@@ -162,27 +182,42 @@ class Block(_native.BlockBase):
     # Attributes
 
     def __setattr__(self, name: str, value: Any) -> None:
+        self._note_use(name)
         if hasattr(getattr(type(self), name, None), "__set__"):
             return object.__setattr__(self, name, value)
+        self._check_assignment(name, value)
         value = _grouped(value)
         if isinstance(value, Block):
             self.set_child(name, value)
-            vars(self)[name] = value
+            self._attributes()[name] = value
             return
         if _is_tensor_like(value):
             return self.set_parameter(name, value)
         if value is not None and (name in self.__children or name in self._parameter_names()):
             kind = "child takes a block" if name in self.__children else "parameter takes a tensor"
             raise TypeError(f"{name}: this {kind} or None, not {type(value).__name__}")
-        self.__forget(name)
-        vars(self)[name] = value
-        self._invalidate()
+        is_container = isinstance(value, CONTAINERS)
+        self.__forget(name, keep="mirror" if is_container else "")
+        self._attributes()[name] = value
+        if is_container:
+            self._note_container(name, value)
+        self.__note_change()
+
+    def _check_assignment(self, name: str, value: Any) -> None:
+        """Raises an error if it would be ignored."""
+
+    def __note_change(self) -> None:
+        # A forward that assigns on each call must not be traced on each. The next call finds out
+        # whether a trace has used that attribute.
+        if not _native.is_in_callback():
+            self._invalidate()
 
     def __delattr__(self, name: str) -> None:
+        self._note_use(name)
         if name not in self.__children and name not in self._parameter_names():
             object.__delattr__(self, name)
         self.__forget(name)
-        self._invalidate()
+        self.__note_change()
 
     def __forget(self, name: str, keep: str = "") -> None:
         if name in self._parameter_names() and keep != "parameter":
@@ -191,7 +226,11 @@ class Block(_native.BlockBase):
         if name in self.__children and keep != "child":
             self._set_child(name, None)
             del self.__children[name]
-        vars(self).pop(name, None)
+        if name in self.__mirrors and keep == "child":
+            del self.__mirrors[name]
+        elif keep != "mirror":
+            self._set_mirror(name, None)
+        self._attributes().pop(name, None)
 
     def __dir__(self) -> Iterable[str]:
         return [*super().__dir__(), *self._parameter_names()]
@@ -212,8 +251,12 @@ class Block(_native.BlockBase):
 
     def child(self, path: str) -> Block:
         """A descendant, such as "encoder.0"."""
+        _native.catch_up()
         block: Block = self
         for name in path.split("."):
+            if name in block.__mirrors:
+                block = block.__mirrors[name].block
+                continue
             if name not in block.__children:
                 known = ", ".join(block.__children) or "none"
                 raise ValueError(f'{type(block).__name__} has no child "{name}"; it has {known}')
@@ -227,38 +270,75 @@ class Block(_native.BlockBase):
             owner._set_child(name, block)
         owner.__forget(name, keep="" if block is None else "child")
         if block is not None:
-            owner.__hold(name, block)
+            owner._hold(name, block)
 
-    def __hold(self, name: str, child: Block) -> None:
+    def _hold(self, name: str, child: Block) -> None:
         self.__children[name] = child
         # A child that is named like a method of ours is reached by `child`, unless it is assigned.
         if not callable(getattr(type(self), name, None)):
-            vars(self)[name] = child
+            self._attributes()[name] = child
 
     def __owner_of(self, path: str) -> tuple[Block, str]:
         parent, _, name = path.rpartition(".")
         return self.child(parent) if parent else self, name
 
-    def _take_stock(self) -> None:
-        """Learns the parameters and children that a plugin has given the block."""
-        report = self._report()
-        paths = [*report["parameters"], *(port["name"] for port in report["deferred"])]
-        self._parameter_names().update(path for path in paths if "." not in path)
-        for name in report["children"]:
-            part = _Part()
-            part._become_child(self, name)
-            part._take_stock()
-            self.__hold(name, part)
+    def _family(self) -> Iterator[Block]:
+        """The block and its descendants."""
+        yield self
+        for child in self.__children.values():
+            yield from child._family()
+        for mirror in self.__mirrors.values():
+            yield from mirror.block._family()
+
+    # Lists, tuples and dicts
+
+    def _mirrors(self) -> dict[str, Mirror]:
+        return self.__mirrors
+
+    def _set_mirror(self, name: str, mirror: Mirror | None) -> None:
+        if self.__mirrors.get(name) is mirror:
+            return
+        self._set_child(name, None if mirror is None else mirror.block)
+        if mirror is None:
+            del self.__mirrors[name]
+        else:
+            self.__mirrors[name] = mirror
+
+    def _mirror(self, name: str, mirroring: Mirroring | None = None) -> None:
+        """Brings the parameters and children in that attribute up to date."""
+        attributes = self._attributes()
+        items = attributes.get(name)
+        if isinstance(items, CONTAINERS) and not name.startswith("_Block__") and "." not in name:
+            current = (mirroring or Mirroring(self)).update(self, name, items)
+            if current is not items:
+                attributes[name] = current
+
+    def _mirror_all(self) -> None:
+        """Looks through all containers, since one may have been changed by way of another name."""
+        _native.catch_up()
+        if not _native.is_in_callback():
+            for block in self._family():
+                for name in list(block._attributes()):
+                    block._mirror(name)
+
+    def _update_mirrors(self) -> None:
+        """The same, but only for those that are known to have members."""
+        _native.catch_up()
+        if _mirrors.existing:
+            for block in self._family():
+                for name in list(block.__mirrors):
+                    block._mirror(name)
 
     # Parameters
 
     def parameters(self) -> dict[str, Tensor]:
         """All that have a value, the descendants' too, by path. A write to one sets it."""
-        self._warn_of_strays()
+        self._mirror_all()
         return {path: self._parameter(path) for path in self._report()["parameters"]}
 
     def parameter(self, path: str, make: Callable[[], TensorLike] | None = None) -> Tensor:
         """One parameter. If it is deferred, `make` gives its first value."""
+        _native.catch_up()
         try:
             return self._parameter(path)
         except ValueError:
@@ -270,16 +350,36 @@ class Block(_native.BlockBase):
     def set_parameter(self, path: str, value: TensorLike | None) -> None:
         """Adds or replaces a parameter, with the value's shape and dtype. None removes it."""
         owner, name = self.__owner_of(path)
+        owner._set_own_parameter(name, value)
+
+    def _set_own_parameter(self, name: str, value: TensorLike | None) -> None:
         if value is not None:
-            owner._set_parameter(name, _native.as_tensor(value))
-            owner._parameter_names().add(name)
-        owner.__forget(name, keep="" if value is None else "parameter")
+            is_new = name not in self._parameter_names()
+            self._set_parameter(name, _native.as_tensor(value))
+            self._parameter_names().add(name)
+            if is_new and name in self.__buffers:
+                self._attach(name, mode_code("never"))
+        self.__forget(name, keep="" if value is None else "parameter")
+
+    def register_buffer(self, name: str, tensor: TensorLike | None) -> None:
+        """Adds a parameter that is saved with the others, but never trained, such as a mask.
+
+        It stays so when the attribute is assigned. None only reserves the name.
+        """
+        owner, own = self.__owner_of(name)
+        owner._attributes()["_Block__buffers"] = owner.__buffers | {own}
+        if tensor is None:
+            setattr(owner, own, None)
+        else:
+            owner.set_parameter(own, tensor)
+            owner._attach(own, mode_code("never"))
 
     def attach_grad(self, path: str = "", mode: GradMode = "replace") -> Self:
         """Sets what backward does for a parameter, for all of a child's, or for all.
 
         They start as "replace". One that is "never", as a running mean is, changes only when named.
         """
+        self._mirror_all()
         self._attach(path, mode_code(mode))
         return self
 
@@ -304,39 +404,20 @@ class Block(_native.BlockBase):
     ) -> None:
         """Sets all parameters by path, or none if any does not fit. Each keeps its dtype."""
         tensors = {path: _native.as_tensor(value) for path, value in values.items()}
+        self._mirror_all()
         self._set_parameters(tensors, _flags(allow_missing, allow_extra))
 
     def load_parameters(
         self, path: Path, *, allow_missing: bool = False, allow_extra: bool = False
     ) -> None:
         """As `set_parameters`, from a safetensors file."""
+        self._mirror_all()
         self._load_parameters(existing(path), _flags(allow_missing, allow_extra))
 
     def save_parameters(self, path: Path) -> None:
         """Writes a safetensors file, whole or not at all."""
-        self._warn_of_strays()
+        self._mirror_all()
         self._save_parameters(writable(path))
-
-    def _warn_of_strays(self) -> None:
-        for name, value in vars(self).items():
-            if name.startswith("_Block__") or not isinstance(value, list | tuple | dict):
-                continue
-            for item in value.values() if isinstance(value, dict) else value:
-                if isinstance(item, Block) and not any(item is b for b in self.__descendants()):
-                    warnings.warn(
-                        f"{type(self).__name__}.{name} holds blocks that are not children, so "
-                        "their parameters are left out; use BlockList or BlockDict",
-                        RuntimeWarning,
-                        stacklevel=3,
-                    )
-                    break
-        for child in self.__children.values():
-            child._warn_of_strays()
-
-    def __descendants(self) -> Iterator[Block]:
-        for child in self.__children.values():
-            yield child
-            yield from child.__descendants()
 
     # Hooks
 
@@ -366,69 +447,18 @@ class Block(_native.BlockBase):
     # Pickling and copying. Hooks and traces stay behind.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        children = {n: c for n, c in self.__children.items() if not isinstance(c, _Part)}
-        report = self._report()
-        state = {
-            "attributes": {
-                name: value
-                for name, value in vars(self).items()
-                if not name.startswith("_Block__") and name not in self.__children
-            },
-            "children": children,
-            "parameters": {
-                path: value
-                for path, value in report["parameters"].items()
-                if path.partition(".")[0] not in children
-            },
-            "deferred": [_port(port) for port in report["deferred"] if "." not in port["name"]],
-            "modes": {
-                path: mode
-                for path, mode in report["modes"].items()
-                if path.partition(".")[0] not in children
-            },
-            "hybridized": self.__hybridized,
-        }
-        return Block.__new__, (type(self),), state
+        from opdock._block_state import state_of
+
+        return Block.__new__, (type(self),), state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state["attributes"])
-        self._restore()
-        for name, child in state["children"].items():
-            self.set_child(name, child)
-        for path, value in state["parameters"].items():
-            self.set_parameter(path, value)
-        for name, dtype, shape in state["deferred"]:
-            if name not in self._parameter_names():
-                self.defer_parameter(name, shape, dtype)
-        for path, mode in state["modes"].items():
-            self._attach(path, mode)
-        self.hybridize(state["hybridized"])
+        from opdock._block_state import restore
+
+        restore(self, state)
+
+    def _is_part_of(self, parent: Block, name: str) -> bool:
+        """Whether the parent's plugin made it, as that child."""
+        return False
 
     def _restore(self) -> None:
         """Makes again what is not Python's, from the attributes."""
-
-
-class NativeBlock(Block):
-    """A block whose forward is a plugin's."""
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if cls.forward is not NativeBlock.forward:
-            raise TypeError(
-                f"{cls.__name__} cannot replace the forward of a plugin's block; "
-                "subclass Block, and make that one its child"
-            )
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """The same as calling the block."""
-        return self(*args, **kwargs)
-
-
-class _Part(NativeBlock):
-    """A child that a plugin made."""
-
-    def _described(self) -> str:
-        return str(self._report()["type"])
-
-    def _restore(self) -> None:
-        raise TypeError("a part of a plugin's block can be copied only with that block")

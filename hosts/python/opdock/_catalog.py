@@ -1,22 +1,37 @@
-"""What plugins add: operators, block types and models."""
+"""What plugins add: operators and block types."""
 
 from __future__ import annotations
 
 import difflib
-import os
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from opdock._block import NativeBlock
+from opdock import _model
 from opdock._dtypes import DType, as_dtype
-from opdock._files import Path, existing
 from opdock._native import Operator
+from opdock._native_block import NativeBlock
 from opdock._runtime import operators, plugins
 
 
+class _Options(dict[str, Any]):
+    """They have been given to the plugin, which would not hear of a change."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a block's options are fixed when it is made; replace it with a new one")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+# Of the standard blocks. One that was made without it would never read it.
+_OPTIONAL_PARAMETERS = ("weight", "bias", "running_mean", "running_var")
+
+
 class PluginBlock(NativeBlock):
-    """A block of a type that a plugin registered, such as "nn.Dense"."""
+    """A block of a type that a plugin registered, such as "nn.Dense". Its options are fixed."""
 
     type_name: str
     options: dict[str, Any]
@@ -25,42 +40,45 @@ class PluginBlock(NativeBlock):
         if options.get("dtype") is not None:
             options["dtype"] = as_dtype(options["dtype"])
         options = {k: v.name if isinstance(v, DType) else v for k, v in options.items()}
-        vars(self).update(type_name=type_name, options=options)
+        self._attributes().update(type_name=type_name, options=options)
         self._restore()
 
     def _restore(self) -> None:
-        self._make(self.type_name, self.options)
+        attributes = self._attributes()
+        self._make(self.type_name, attributes["options"])
         self._take_stock()
+        attributes["options"] = _Options(attributes["options"])
+        attributes["_made_with"] = frozenset(self._parameter_names())
+
+    def _check_assignment(self, name: str, value: Any) -> None:
+        from opdock import nn
+
+        super()._check_assignment(name, value)
+        made_with = self._attributes().get("_made_with")
+        if made_with is None or name in made_with:
+            return
+        kind, options = self.type_name, self.options
+        advice = f"put a new {kind} in its place"
+        if name in options or name in nn._option_names(kind):
+            if name == "bias" and value is None:
+                return
+            is_plain = isinstance(value, int | float | str | tuple | list | None)
+            if is_plain and name in options and options[name] == value:
+                return
+            advice += f", made with {name}={value!r}" if is_plain else ""
+            raise AttributeError(f"{kind}: option {name} is fixed when the block is made; {advice}")
+        if name in ("type_name", "options"):
+            raise AttributeError(f"{kind}: {name} cannot be changed; {advice}")
+        if name in _OPTIONAL_PARAMETERS and value is not None and nn._option_names(kind):
+            raise AttributeError(f"{kind}: this block was made without a {name}; {advice}")
 
     def _described(self) -> str:
         named = [repr(self.type_name)] if type(self) is PluginBlock else []
         return ", ".join([*named, *(f"{key}={value!r}" for key, value in self.options.items())])
 
 
-class Model(NativeBlock):
-    """A block that was read from a file. A pickle of it holds that file's path."""
-
-    path: str
-
-    def __init__(self, path: Path) -> None:
-        vars(self)["path"] = os.fsdecode(os.path.abspath(existing(path)))
-        self._restore()
-        self.hybridize()
-
-    def _restore(self) -> None:
-        self._load(existing(self.path))
-        self._take_stock()
-
-    def _described(self) -> str:
-        return repr(self.path)
-
-
-def load(path: Path) -> Model:
-    """Reads a model, such as an ONNX file, as a hybridized block.
-
-    It takes its inputs by position or by name, and gives one tensor or a tuple of several.
-    """
-    return Model(path)
+# Pickles of 1.0 look for it here.
+Model = _model.Model
 
 
 class Namespace:

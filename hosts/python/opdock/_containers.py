@@ -3,7 +3,24 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import overload
 
+from opdock import _native
 from opdock._block import Block
+from opdock._exchange import TensorLike
+
+
+class Container(Block):
+    """Stands for a list, tuple or dict that a block holds; see `_mirrors`."""
+
+    def _set_own_parameter(self, name: str, value: TensorLike | None) -> None:
+        if value is None:
+            raise ValueError(
+                f'item "{name}" cannot be removed by its path; change its list or dict'
+            )
+        self._parameter(name)  # nor added
+        self._set_parameter(name, _native.as_tensor(value))
+
+
+Container.__name__ = "python.container"  # the runtime knows it by this type
 
 
 class BlockList(Block):

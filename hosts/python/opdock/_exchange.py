@@ -68,14 +68,25 @@ def _shares(a: Tensor, b: Tensor) -> bool:
     return a.storage_id == b.storage_id != 0
 
 
-def from_dlpack(other: SupportsDLPack, /, *, copy: bool | None = None) -> Tensor:
+def from_dlpack(
+    other: SupportsDLPack, /, *, device: str | None = None, copy: bool | None = None
+) -> Tensor:
     """A tensor over the memory of another library's array, whatever its strides.
 
     Later writes to the array show in the tensor. The runtime itself never writes there, unless the
-    tensor is given as `out`.
+    tensor is given as `out`. With `copy=True`, or on another `device`, it is a copy;
+    `copy=False` makes the latter a BufferError.
     """
     if copy:
-        return array(other)
+        return array(other, device=device)
+    shared = _over_memory_of(other)
+    tensor = to(shared, device)
+    if copy is False and tensor.device != shared.device:
+        raise BufferError(f"the array is on {shared.device}, so {device} would take a copy")
+    return tensor
+
+
+def _over_memory_of(other: SupportsDLPack) -> Tensor:
     if isinstance(other, Tensor):
         return +other
     tensor = _native.from_dlpack(other)
@@ -149,22 +160,31 @@ def _dlpack(
 
     A tensor that is blocked, or has a negative stride, is copied.
     """
+    if max_version is not None and not (isinstance(max_version, tuple) and len(max_version) == 2):
+        raise TypeError(f"max_version must be None or a pair of integers, not {max_version!r}")
+    if stream is not None and _DLPACK_DEVICES.get(self.device) == _DLPACK_CPU:
+        raise RuntimeError(f"stream must be None for a tensor on {self.device}, not {stream!r}")
+    is_versioned = max_version is not None and max_version[0] >= 1
     source = self
     if dl_device is not None and tuple(dl_device) != _dlpack_device(self):
-        if dl_device[0] != _DLPACK_CPU or copy is False:
+        if tuple(dl_device) != (_DLPACK_CPU, 0) or copy is False:
             raise BufferError(f"the tensor is on {self.device}, not on DLPack's device {dl_device}")
         source = to(self, "cpu", layout="plain")
     elif copy:
         source = _copy(self, layout="plain")
     kind = _dlpack_device(source)[0]
-    exported = _native.export(source, kind)
+    exported = _native.export(source, kind, is_versioned)
     if exported is None and copy is False:
         raise BufferError(
             f"a blocked or reversed tensor cannot be shared without a copy (layout {self.layout})"
         )
     if exported is None:
-        exported = _native.export(_copy(source, layout="plain"), kind)
-    return exported.__dlpack__(max_version=max_version)
+        source = _copy(source, layout="plain")
+        exported = _native.export(source, kind, is_versioned)
+    capsule = exported.__dlpack__(max_version=max_version)
+    if is_versioned and source is not self:
+        _native.mark_as_copy(capsule)
+    return capsule
 
 
 # With this, `array + tensor` is the tensor's to compute.

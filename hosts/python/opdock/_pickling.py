@@ -1,6 +1,7 @@
 """Pickling and copying tensors."""
 
 import os
+import weakref
 from multiprocessing import reduction
 from typing import Any
 
@@ -37,6 +38,18 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     from opdock._exchange import array
 
     return array(self)
+
+
+_stand_ins: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+def stand_in(parameter: Tensor) -> Tensor:
+    """One object for all the parameters that are tied, so that a pickle or a copy has it once."""
+    identity = _native.identity(parameter)
+    known = _stand_ins.get(identity)
+    if known is None or _native.identity(known) != identity:
+        known = _stand_ins[identity] = parameter
+    return known
 
 
 def _map(file: Any, *place: Any) -> Tensor:

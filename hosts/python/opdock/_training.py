@@ -49,6 +49,8 @@ class Trainer:
     __slots__ = ("__weakref__", "_block", "_handle")
 
     def __init__(self, block: Block, optimizer: Literal["sgd", "adamw"], **settings: float) -> None:
+        if isinstance(block, Block):
+            block._mirror_all()
         self._handle = _native.TrainerHandle(block, optimizer, settings)
         self._block = block
 
@@ -57,6 +59,7 @@ class Trainer:
 
         With several ranks, all call it, and it uses the mean of their gradients.
         """
+        self._block._update_mirrors()
         self._handle.step()
 
     def configure(self, **settings: float) -> None:
@@ -87,10 +90,12 @@ class Trainer:
 
         `extra` is for whatever else resuming needs, such as the epoch.
         """
+        self._block._mirror_all()
         self._handle.save(writable(path), dict(extra or {}))
 
     def load(self, path: Path) -> dict[str, Tensor | str]:
         """Resumes from what `save` wrote, and gives its `extra`. A failure changes nothing."""
+        self._block._mirror_all()
         return self._handle.load(existing(path))
 
     def __repr__(self) -> str:

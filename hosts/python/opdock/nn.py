@@ -20,6 +20,7 @@ from typing import (
     TypeVar,
     Unpack,
     cast,
+    get_args,
     overload,
 )
 
@@ -462,6 +463,18 @@ class Sequential(_Layer):
         if not -count <= position < count:
             raise IndexError(f"nn.Sequential has {count} blocks, so there is none at {position}")
         return str(position % count)
+
+
+@functools.cache
+def _option_names(type_name: str) -> frozenset[str]:
+    """Those that the class of a plugin's type declares; none for another plugin's."""
+    name = type_name.removeprefix("nn.")
+    if name == type_name or name not in __all__ or name == "Sequential":
+        return frozenset()
+    hints = dict(globals()[name].__init__.__annotations__)
+    if "options" in hints:
+        hints |= get_args(hints.pop("options"))[0].__annotations__
+    return frozenset(hints.keys() - {"return"})
 
 
 # What to write for the names that PyTorch and Gluon have.

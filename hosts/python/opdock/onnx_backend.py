@@ -16,9 +16,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx.backend import base
 
-from opdock._catalog import Model, load
 from opdock._dtypes import bfloat16
 from opdock._exchange import array
+from opdock._model import Model, load
 from opdock._native import Tensor
 
 __all__ = [

@@ -1,0 +1,116 @@
+"""Blocks that are read from files."""
+
+from __future__ import annotations
+
+import os
+import stat
+import weakref
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from opdock._files import Path, existing
+from opdock._native_block import NativeBlock
+
+# A file this small may be read and replaced within one tick of the file system's clock.
+_MOST_BYTES_HASHED_AT_ONCE = 4 << 20
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+    is_regular: bool
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        facts = os.stat(path)
+        return cls(facts.st_ino, facts.st_size, facts.st_mtime_ns, stat.S_ISREG(facts.st_mode))
+
+
+def _digest(path: str) -> str:
+    import hashlib
+
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass
+class _Source:
+    """The file that a model came from. A copy of the model gets this, and a pickle the digest."""
+
+    path: str
+    digest: str | None = None  # that of a large file waits until a pickle needs it
+    stamp: _Stamp | None = None
+    model: weakref.ref[Model] | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.digest is None:
+            digest = _digest(self.path) if self.stamp and self.stamp.is_regular else None
+            if digest is None or _Stamp.of(self.path) != self.stamp:
+                raise ValueError(
+                    f"{self.path} has changed since the model was loaded, and a pickle holds only "
+                    "the path; export the model to a new file and load that, or use copy.deepcopy"
+                )
+            self.digest = digest
+        return _Source, (self.path, self.digest)
+
+
+class Model(NativeBlock):
+    """A block that was read from a file. A pickle of it holds that file's path and digest."""
+
+    path: str
+    _source: _Source
+
+    def __init__(self, path: Path) -> None:
+        self._attributes()["path"] = os.fsdecode(os.path.abspath(existing(path)))
+        self._restore()
+        self.hybridize()
+
+    def _restore(self) -> None:
+        known: _Source = self._attributes().get("_source") or _Source(self.path)
+        original = known.model() if known.model else None
+        if original is None:
+            digest, stamp = self.__read(known.digest)
+        else:
+            self._copy_native(original)
+            digest, stamp = known.digest, known.stamp
+        self._attributes()["_source"] = _Source(self.path, digest, stamp, weakref.ref(self))
+        self._take_stock()
+
+    def __read(self, expected: str | None) -> tuple[str | None, _Stamp | None]:
+        path = existing(self.path)
+        stamp = _Stamp.of(self.path)
+        is_due = stamp.is_regular and (expected or stamp.size <= _MOST_BYTES_HASHED_AT_ONCE)
+        digest = _digest(self.path) if is_due else None
+        if expected in (None, digest):
+            self._load(path)
+        if _Stamp.of(self.path) != stamp:
+            digest = None
+        if expected not in (None, digest):
+            raise ValueError(
+                f"{self.path} is not the file that the pickled model was loaded from; put that "
+                "file back, or load this one with od.load"
+            )
+        return digest, stamp
+
+    def _check_assignment(self, name: str, value: Any) -> None:
+        super()._check_assignment(name, value)
+        if name in ("path", "inputs", "outputs") and "_source" in self._attributes():
+            raise AttributeError(
+                f"the {name} of a loaded model cannot be changed; load another file with od.load, "
+                "or call the model from a block of your own"
+            )
+
+    def _described(self) -> str:
+        return repr(self.path)
+
+
+def load(path: Path) -> Model:
+    """Reads a model, such as an ONNX file, as a hybridized block.
+
+    It takes its inputs by position or by name, and gives one tensor or a tuple of several.
+    """
+    return Model(path)
