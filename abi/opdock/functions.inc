@@ -389,7 +389,7 @@ OD_FUNCTION(void, claims_add, (od_claims* claims, const od_claim* claim))
 /* Since ABI 2. */
 
 /* `is_cancelled` is asked between kernels, on the calling thread, so it should be quick. Once it gives
- * other than 0, the call in hand fails with OD_CANCELLED. It must not use the runtime. Null stops
+ * other than 0, the call in hand fails with OD_CANCELLED. It must not use this context. Null stops
  * this. */
 OD_FUNCTION(void, context_cancel_when, (od_context* context, int32_t (*is_cancelled)(void* state),
                                         void* state))

@@ -31,7 +31,7 @@ typedef struct od_loader_def {
    * are then stacked, leaf by leaf, and released before that thread's next fetch. On failure it
    * sets `failed` to the position of the index at fault, and the runtime releases what it stored.
    * Workers call it from their own threads, with their own contexts. It must not release the epoch
-   * that it serves. */
+   * that it serves. If samples share an address, they are fetched again and copied one by one. */
   od_error* (*fetch)(void* state, od_context* context, const int64_t* indices, int32_t count,
                      od_value* samples, int32_t* failed);
   void (*destroy)(void* state); /* optional; called when the last handle and epoch are gone */

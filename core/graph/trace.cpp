@@ -300,6 +300,8 @@ std::vector<TensorRef> Trace::abandon(std::string cause) {
   }
   for (const auto& entry : writes_) kept.push_back(entry.second.edge);
   EdgeValues values = source_values(graph_, leaves_, parameters_);
+  // What forward has stored would be left without a value.
+  const Override uninterrupted(context_.is_cancelled, nullptr);
   evaluate(context_, graph_.nodes, values, kept);
 
   // The tape that the trace has recorded is a real one from here on.

@@ -6,7 +6,6 @@
 #include "core/gradients/tape.hpp"
 #include "core/host_data.hpp"
 #include "core/training/ranks.hpp"
-#include "core/uninterrupted.hpp"
 
 namespace opdock::core {
 namespace {
@@ -58,7 +57,7 @@ Trainer::Trainer(Context& context, Block& block, Optimizer optimizer)
 
 void Trainer::step(Context& context) {
   context.stop_if_cancelled();
-  const Uninterrupted whole_step(context);
+  const Override uninterrupted(context.is_cancelled, nullptr);  // or half a model would be updated
   const std::vector<Weight> weights = weights_of(*block_);
   std::vector<TensorRef> gradients = take_gradients(context, weights, progress_.steps);
   if (std::ranges::count(gradients, TensorRef()) == std::ssize(gradients)) {

@@ -42,14 +42,14 @@ class Negate {
   std::shared_ptr<int> alive_ = kAlive;
 };
 
+Terms next_terms;
+void add_negate(Registrar& registrar) { registrar.add_kernel<Negate>("negative", "loop", next_terms); }
+
 class Preparing : public ::testing::Test {
  protected:
   void add(const char* name, const Terms& terms, uint32_t flags = 0) const {
-    static Terms next;
-    next = terms;
-    constexpr auto kAdd =
-        +[](Registrar& registrar) { registrar.add_kernel<Negate>("negative", "loop", next); };
-    session.runtime.add_plugin(plugin_def<kAdd>(name, "", flags));
+    next_terms = terms;
+    session.runtime.add_plugin(plugin_def<add_negate>(name, "", flags));
   }
 
   static Block negator(const Shape& shape) {
