@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "mpi/reductions.hpp"
+
 namespace opdock::mpi {
 namespace {
 
@@ -125,6 +127,14 @@ void Group::explain_disagreement(const std::string& description, int64_t longest
        differing_line(of(other), of(0)));
 }
 
+MPI_Op Group::operation(DType dtype, std::string_view reduction) {
+  if (is_float(dtype) && reduction == "sum") return mpi_.op(reduction);
+  MPI_User_function* function = combiner_for(dtype, reduction);
+  MPI_Op& made = operations_[function];
+  if (made == nullptr) mpi_.check(mpi_.MPI_Op_create(function, /*commute=*/1, &made));
+  return made;
+}
+
 Group::Turn::Turn(Place place, const std::string& description)
     : group_(of_process()), lock_(group_.mutex_) {
   if (!group_.ending_.empty()) fail(OD_FAILED, group_.ending_);
@@ -143,7 +153,7 @@ void Group::Turn::all_reduce(const std::byte* source, std::byte* target, int64_t
     const int64_t at = first * size_of(dtype);
     mpi.check(mpi.MPI_Allreduce(source == target ? MPI_IN_PLACE : source + at, target + at,
                                 static_cast<int>(std::min(count - first, kLargestMessage)),
-                                mpi.type(dtype), mpi.op(op), group_.ranks_));
+                                mpi.type(dtype), group_.operation(dtype, op), group_.ranks_));
   }
 }
 

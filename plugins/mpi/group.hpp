@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <map>
 #include <mutex>
 #include <optional>
 
@@ -43,12 +44,14 @@ class Group {
   void agree(const std::string& description);
   [[noreturn]] void explain_disagreement(const std::string& description, int64_t longest);
   void leave() noexcept;
+  MPI_Op operation(DType dtype, std::string_view reduction);
 
   std::mutex mutex_;
   Library mpi_;
   Place place_{};
   pid_t process_ = 0;
   MPI_Comm ranks_ = nullptr;  // our own, so that no message meets one of the host's
+  std::map<MPI_User_function*, MPI_Op> operations_;
   bool is_for_one_thread_ = false;
   std::string ending_;  // why there can be no more calls
 };

@@ -42,6 +42,7 @@ class Library {
   OD_IMPORT(MPI_Init_thread);
   OD_IMPORT(MPI_Initialized);
   OD_IMPORT(MPI_Is_thread_main);
+  OD_IMPORT(MPI_Op_create);
   OD_IMPORT(MPI_Query_thread);
 #undef OD_IMPORT
 

@@ -125,6 +125,33 @@ def test_the_operators_and_their_gradients(run_ranks):
     )
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_integers_wrap_and_nan_is_kept_at_any_length(run_ranks, count):
+    run_ranks(
+        count,
+        """
+        random = np.random.default_rng(0)
+        names = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+        for length in 1, 67, 5003:
+            for name in names:
+                limits = np.iinfo(name)
+                every = random.integers(limits.min, limits.max, (size, length), name, endpoint=True)
+                for how in "sum", "max", "min":
+                    expected = getattr(every, how)(0).astype(name)
+                    np.testing.assert_array_equal(od.all_reduce(every[rank], how).numpy(), expected)
+            every = random.choice([np.nan, -np.inf, -2, -0.0, 0.0, 1, 4], (size, length))
+            for name in "float16", "bfloat16", "float32", "float64":
+                for how in "sum", "mean", "max", "min":
+                    got = od.all_reduce(od.array(every[rank], dtype=name), how)
+                    expected = od.array(getattr(every, how)(0), dtype=name).astype("float64")
+                    np.testing.assert_array_equal(got.astype("float64").numpy(), expected.numpy())
+        zeros = od.full(67, -0.0 if rank else 0.0)
+        assert not np.signbit(od.all_reduce(zeros, "max").numpy()).any()
+        assert np.signbit(od.all_reduce(zeros, "min").numpy()).all()
+        """,
+    )
+
+
 def test_ranks_that_disagree_get_errors_and_can_go_on(run_ranks):
     run_ranks(
         2,
