@@ -28,6 +28,7 @@ set(hot_sources
 set(other_sources
   host_data.cpp
   host_spaces.cpp
+  numbers.cpp
   profiler.cpp
   queue.cpp
   record.cpp

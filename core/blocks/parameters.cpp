@@ -1,11 +1,14 @@
 #include "core/blocks/parameters.hpp"
 
+#include <map>
 #include <set>
 
 #include "core/call.hpp"
+#include "core/files/json.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
+#include "core/numbers.hpp"
 #include "opdock/cpp/call.hpp"
 #include "registry/spelling.hpp"
 
@@ -37,6 +40,65 @@ TensorRef fitted(Context& context, const ParameterSlot& slot, TensorRef tensor) 
 }
 
 using Change = std::pair<const ParameterSlot*, TensorRef>;
+
+// The tensors of a map, by the paths that they are for.
+class Offers {
+ public:
+  explicit Offers(const Value& map) : map_(map) {
+    for (const Value& item : map.items()) {
+      if (item.kind() == OD_STRING) {
+        aliases_[item.key()] = item.string();
+      } else {
+        static_cast<void>(item.tensor());  // for its error
+        tensors_[item.key()] = &item;
+      }
+    }
+  }
+
+  // The slots that get a tensor, in the map's order, which deferred parameters then keep.
+  std::vector<Change> take(Context& context, std::span<const ParameterSlot> slots) {
+    std::multimap<const Value*, const ParameterSlot*> takers;
+    for (const ParameterSlot& slot : slots) {
+      if (const Value* item = find(slot.path)) takers.emplace(item, &slot);
+    }
+    std::vector<Change> changes;
+    for (const auto& [item, slot] : takers) {
+      taken_.insert(item->key());
+      changes.emplace_back(slot, &real(context, *static_cast<Tensor*>(item->tensor().get())));
+    }
+    return changes;
+  }
+
+  std::vector<std::string> left() const {
+    std::vector<std::string> names;
+    for (const Value& item : map_.items()) {
+      if (item.is_tensor() && !taken_.contains(item.key())) names.push_back(escaped(item.key()));
+    }
+    return names;
+  }
+
+ private:
+  // Null if there is none. Of tied weights, safetensors keeps one, and names it in the metadata
+  // under the paths of the others.
+  const Value* find(std::string_view path) const {
+    auto found = tensors_.find(path);
+    if (const auto alias = aliases_.find(path); found == tensors_.end() && alias != aliases_.end())
+      found = tensors_.find(alias->second);
+    return found != tensors_.end() ? found->second : nullptr;
+  }
+
+  const Value& map_;
+  std::unordered_map<std::string_view, const Value*> tensors_;
+  std::unordered_map<std::string_view, std::string_view> aliases_;
+  std::set<std::string_view> taken_;
+};
+
+// Equal for the slots of one parameter: those that are tied, or whose block is there twice.
+using Identity = std::pair<const void*, std::string_view>;
+Identity identity_of(const ParameterSlot& slot) {
+  if (slot.value && slot.value->is_tracked()) return {slot.value.get(), ""};
+  return {slot.owner.get(), slot.port.name};
+}
 
 // The tensors are attached anew, all before any is set, since attaching takes memory. Parameters
 // that held one tensor hold one afterwards too.
@@ -113,40 +175,42 @@ void set_parameters(Context& context, Block& block, const Value& map, uint32_t f
     fail(OD_WRONG_TYPE, "the parameters must be a map, not ", Value::name_of_kind(map.kind()));
   }
   const std::vector<ParameterSlot> slots = parameter_slots(block);
-  std::unordered_map<std::string_view, const ParameterSlot*> by_path;
-  for (const ParameterSlot& slot : slots) by_path.emplace(slot.path, &slot);
-
-  std::vector<Change> changes;
-  std::set<std::pair<const Block*, std::string_view>> offered;
-  std::vector<std::string> missing;
-  std::vector<std::string> extra;
+  Offers offers(map);
+  std::vector<Change> changes = offers.take(context, slots);
+  std::map<Identity, Change> firsts;
   std::vector<std::string> misshapen;
-  for (const Value& item : map.items()) {
-    if (item.kind() == OD_STRING) continue;
-    Tensor& tensor = real(context, *static_cast<Tensor*>(item.tensor().get()));
-    const auto found = by_path.find(item.key());
-    if (found == by_path.end()) {
-      if ((flags & OD_ALLOW_EXTRA) == 0) extra.push_back(item.key());
-      continue;
-    }
-    const ParameterSlot& slot = *found->second;
-    offered.emplace(slot.owner.get(), slot.port.name);
-    changes.emplace_back(&slot, &tensor);
-    if (!can_take(slot.port, tensor.desc())) {
-      misshapen.push_back(text(slot.path, " is ", name_of(tensor.desc().dtype()), ' ',
-                               tensor.desc().shape(), " but must be ", slot.port.expectation()));
+  std::vector<std::string> too_large;
+  std::vector<std::string> untied;
+  for (const Change& change : changes) {
+    const ParameterSlot& slot = *change.first;
+    const TensorRef& tensor = change.second;
+    const Descriptor& desc = tensor->desc();
+    const Change& first = firsts.try_emplace(identity_of(slot), change).first->second;
+    if (!can_take(slot.port, desc)) {
+      misshapen.push_back(text(slot.path, " is ", name_of(desc.dtype()), ' ', desc.shape(),
+                               " but must be ", slot.port.expectation()));
+    } else if (const std::string why =
+                   overflow_in(context, *tensor, slot.port.dtype.value_or(desc.dtype()));
+               !why.empty()) {
+      too_large.push_back(text(slot.path, ' ', why));
+    } else if (first.second != tensor &&
+               Numbers(context, *first.second).count_unlike(Numbers(context, *tensor), 0) > 0) {
+      untied.push_back(text(first.first->path, " and ", slot.path));
     }
   }
+  std::vector<std::string> missing;
   for (const ParameterSlot& slot : slots) {
-    if ((flags & OD_ALLOW_MISSING) == 0 && !offered.contains({slot.owner.get(), slot.port.name})) {
+    if ((flags & OD_ALLOW_MISSING) == 0 && !firsts.contains(identity_of(slot)))
       missing.push_back(slot.path);
-    }
   }
   const auto line = [](const char* heading, const std::vector<std::string>& names) {
     return names.empty() ? "" : text("\n  ", heading, ": ", registry::listed(names));
   };
-  const std::string faults =
-      line("missing", missing) + line("extra", extra) + line("misshapen", misshapen);
+  const std::string faults = line("missing", missing) +
+                             ((flags & OD_ALLOW_EXTRA) == 0 ? line("extra", offers.left()) : "") +
+                             line("misshapen", misshapen) +
+                             line("too large, without a wider dtype", too_large) +
+                             line("tied, but given different values", untied);
   if (!faults.empty())
     fail(OD_INVALID_ARGUMENT, source, " does not fit ", block.type(), ':', faults);
 

@@ -4,13 +4,29 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
+#include <cstring>
 #include <filesystem>
 
 #include "opdock/cpp/error.hpp"
 
 namespace opdock::core {
+namespace {
 
 namespace fs = std::filesystem;
+
+std::chrono::duration<long double> time_of(const timespec& time) {
+  return std::chrono::duration<long double>(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// Most file systems let a read overtake a write that is under way, but not this kind of seek.
+void wait_for_writer(const FileHandle& file) { lseek(file.get(), 0, SEEK_DATA); }
+
+[[noreturn]] void refuse_changed_file() {
+  fail(OD_BAD_FILE, "it changed while it was read; load it again once it is written");
+}
+
+}  // namespace
 
 FileHandle::~FileHandle() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -19,26 +35,56 @@ FileHandle::~FileHandle() {
 std::string system_error_text() { return std::generic_category().message(errno); }
 
 InputFile::InputFile(const std::string& path)
-    : path_(path), handle_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  struct stat status {};
-  if (!handle_ || fstat(handle_.get(), &status) != 0) {
+    : handle_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (!handle_ || fstat(handle_.get(), &opened_) != 0) {
     const od_code code = errno == ENOENT ? OD_NOT_FOUND : OD_BAD_FILE;
     fail(code, "cannot read ", path, ": ", system_error_text());
   }
-  if (!S_ISREG(status.st_mode)) fail(OD_BAD_FILE, "cannot read ", path, ": it is not a file");
-  size_ = status.st_size;
+  if (!S_ISREG(opened_.st_mode)) fail(OD_BAD_FILE, "cannot read ", path, ": it is not a file");
+  wait_for_writer(handle_);
+  // A write is stamped as it begins, by a coarse clock, and may then take 2 ns for each byte.
+  const auto age = std::chrono::system_clock::now().time_since_epoch() - time_of(opened_.st_ctim);
+  is_fresh_ = (age - std::chrono::milliseconds(20)) / 2 < std::chrono::nanoseconds(size());
 }
 
-void InputFile::read(int64_t offset, std::span<std::byte> target) const {
+void InputFile::read(int64_t offset, std::span<std::byte> target) {
+  peek(offset, target);
+  reads_.emplace_back(offset, target);
+}
+
+void InputFile::peek(int64_t offset, std::span<std::byte> target) const {
   while (!target.empty()) {
     const ssize_t got = pread(handle_.get(), target.data(), target.size(), offset);
     if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) {
-      fail(OD_BAD_FILE, "cannot read ", path_, ": ",
-           got < 0 ? system_error_text() : "it ends early");
-    }
+    if (got < 0) fail(OD_BAD_FILE, "it cannot be read: ", system_error_text());
+    if (got == 0) refuse_changed_file();
     offset += got;
     target = target.subspan(got);
+  }
+}
+
+bool InputFile::still_holds(int64_t offset, std::span<const std::byte> bytes) const {
+  std::vector<std::byte> again(std::min<size_t>(bytes.size(), 256 << 10));
+  for (size_t at = 0; at < bytes.size(); at += again.size()) {
+    again.resize(std::min(again.size(), bytes.size() - at));
+    peek(offset + static_cast<int64_t>(at), again);
+    if (std::memcmp(again.data(), &bytes[at], again.size()) != 0) return false;
+  }
+  return true;
+}
+
+void InputFile::confirm() const {
+  struct stat now {};
+  if (fstat(handle_.get(), &now) != 0 || now.st_size != size() ||
+      time_of(now.st_mtim) != time_of(opened_.st_mtim)) {
+    refuse_changed_file();
+  }
+  // The time of the last change also moves when another file takes this one's name, which is
+  // harmless.
+  if (!is_fresh_ && time_of(now.st_ctim) == time_of(opened_.st_ctim)) return;
+  wait_for_writer(handle_);
+  for (const auto& [offset, bytes] : reads_) {
+    if (!still_holds(offset, bytes)) refuse_changed_file();
   }
 }
 

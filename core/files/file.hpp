@@ -1,10 +1,13 @@
 // Files that are read in checked ranges, and files that appear whole or not at all.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace opdock::core {
 
@@ -31,18 +34,25 @@ class FileHandle {
 std::string system_error_text();
 
 // A regular file. It is read, not mapped, so one that shrinks meanwhile gives an error, not a
-// signal.
+// signal. Only the constructor's errors name the path.
 class InputFile {
  public:
   explicit InputFile(const std::string& path);
 
-  int64_t size() const { return size_; }
-  void read(int64_t offset, std::span<std::byte> target) const;
+  int64_t size() const { return opened_.st_size; }
+  void peek(int64_t offset, std::span<std::byte> target) const;
+  // The same, but it counts for `confirm`, until which `target` must stay as it is.
+  void read(int64_t offset, std::span<std::byte> target);
+  // Throws unless all that was read is of one version of the file.
+  void confirm() const;
 
  private:
-  std::string path_;
+  bool still_holds(int64_t offset, std::span<const std::byte> bytes) const;
+
   FileHandle handle_;
-  int64_t size_ = 0;
+  struct stat opened_ {};
+  bool is_fresh_ = false;  // so lately written that a further write may leave its times alone
+  std::vector<std::pair<int64_t, std::span<const std::byte>>> reads_;
 };
 
 // Written beside `path`, whose place it takes on commit. A link at `path` is followed.

@@ -31,8 +31,10 @@ class Builder : public Json::json_sax_t {
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
   bool parse_error(size_t position, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    fail(OD_BAD_FILE, "it is not valid JSON at byte ", position);
+                   const Json::exception& error) override {
+    const bool is_encoding = std::string_view(error.what()).find("UTF-8") != std::string_view::npos;
+    fail(OD_BAD_FILE, "it is not valid JSON at byte ", position,
+         is_encoding ? ", where a name or string is not UTF-8" : "");
   }
 
  private:
@@ -113,6 +115,13 @@ std::string to_json(const Value& value) {
     json += text(json.size() > 1 ? "," : "", is_map ? dump(item.key()) + ':' : "", to_json(item));
   }
   return json + (is_map ? '}' : ']');
+}
+
+std::string escaped(const std::string& name) {
+  // JSON lets DEL and the C1 controls, which start with C2, stand unless it is kept to ASCII.
+  const bool has_others = name.find_first_of("\x7f\xc2") != std::string::npos;
+  const std::string json = Json(name).dump(-1, ' ', has_others, Json::error_handler_t::replace);
+  return json.substr(1, json.size() - 2);
 }
 
 }  // namespace opdock::core

@@ -17,4 +17,7 @@ Value parse_json(std::string_view json);
 // Of a value without tensors. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json(const Value& value);
 
+// A name from a file, for a message: with its control characters spelled out as JSON does.
+std::string escaped(const std::string& name);
+
 }  // namespace opdock::core

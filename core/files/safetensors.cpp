@@ -35,7 +35,7 @@ void check_names(const Value& map, od_code code) {
   std::set<std::pair<std::string_view, bool>> names;
   for (const Value& item : map.items()) {
     if (!names.emplace(item.key(), item.kind() == OD_STRING).second) {
-      fail(code, '"', item.key(), "\" is there twice");
+      fail(code, '"', escaped(item.key()), "\" is there twice");
     }
   }
 }
@@ -45,6 +45,16 @@ void check_utf8(const std::string& string) {
   if (parse_json(to_json(string)).string() != string) {
     fail(OD_INVALID_ARGUMENT, to_json(string), " cannot be saved, because it is not UTF-8");
   }
+}
+
+// A host whose maps cannot repeat a key writes "__metadata__.w" for the namesake of a tensor "w".
+std::string metadata_name(const std::string& key, const Value& map) {
+  if (!key.starts_with(text(kMetadata, '.'))) return key;
+  std::string name = key.substr(kMetadata.size() + 1);
+  const Value* namesake = map.find(name);
+  const bool is_free = namesake != nullptr && namesake->is_tensor() &&
+                       std::ranges::count(map.items(), name, &Value::key) == 1;
+  return is_free ? name : key;
 }
 
 // One tensor, as the header gives it.
@@ -64,9 +74,10 @@ Shape counts_of(const Value& list) {
 }
 
 Entry read_entry(const Value& entry, const Device& cpu) {
+  if (entry.kind() != OD_MAP) fail(OD_BAD_FILE, "it is not a JSON object");
   const std::string& code = entry["dtype"].string();
   const auto* known = std::ranges::find(kCodes, code, &NamedDType::name);
-  if (known == kCodes.end()) fail(OD_UNSUPPORTED, "dtype \"", code, "\" is not supported");
+  if (known == kCodes.end()) fail(OD_UNSUPPORTED, "dtype \"", escaped(code), "\" is not supported");
   const DescriptorRef desc = plain_descriptor(raw(known->dtype), counts_of(entry["shape"]), cpu);
   const Shape range = counts_of(entry["data_offsets"]);
   if (range.size() != 2 || range[1] - range[0] != desc->bytes()) {
@@ -83,7 +94,7 @@ void check_coverage(std::vector<Entry> entries, int64_t data_bytes) {
   int64_t end = 0;
   for (const Entry& entry : entries) {
     if (entry.begin != end) {
-      fail(OD_BAD_FILE, "tensor \"", entry.name, "\" starts at byte ", entry.begin,
+      fail(OD_BAD_FILE, "tensor \"", escaped(entry.name), "\" starts at byte ", entry.begin,
            " of the data, but the one before it ends at ", end);
     }
     end += entry.desc->bytes();
@@ -93,10 +104,10 @@ void check_coverage(std::vector<Entry> entries, int64_t data_bytes) {
   }
 }
 
-std::string read_header(const InputFile& file) {
+uint64_t read_header_length(const InputFile& file) {
   uint64_t length = 0;
   if (file.size() < kLengthBytes) fail(OD_BAD_FILE, "it is too short for a safetensors file");
-  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  file.peek(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > static_cast<uint64_t>(file.size() - kLengthBytes)) {
     const std::string_view start(reinterpret_cast<const char*>(&length), sizeof(length));
     if (start.starts_with("PK\3\4"))
@@ -108,9 +119,7 @@ std::string read_header(const InputFile& file) {
   if (length > registry::kMaxHeaderBytes) {
     fail(OD_BAD_FILE, "its header has more than ", registry::kMaxHeaderBytes, " bytes");
   }
-  std::string header(length, '\0');
-  file.read(kLengthBytes, std::as_writable_bytes(std::span(header)));
-  return header;
+  return length;
 }
 
 // Runs `work`. Whatever it finds wrong is the file's fault, at `where`.
@@ -119,36 +128,48 @@ auto blaming(const std::string& where, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {
-    const bool is_kept = error.code() == OD_UNSUPPORTED || error.code() == OD_OUT_OF_MEMORY;
+    const bool is_kept = error.code() == OD_UNSUPPORTED || error.code() == OD_OUT_OF_MEMORY ||
+                         error.code() == OD_CANCELLED;
     fail(is_kept ? error.code() : OD_BAD_FILE, where, ": ", error.what());
   }
 }
 
-Value load(Context& context, const InputFile& file) {
-  const std::string json = read_header(file);
+Value load(Context& context, InputFile& file) {
+  std::string json(read_header_length(file), '\0');
+  file.read(kLengthBytes, std::as_writable_bytes(std::span(json)));
   const Value header = blaming("its header", [&] { return parse_json(json); });
   if (header.kind() != OD_MAP) fail(OD_BAD_FILE, "its header is not a JSON object");
   check_names(header, OD_BAD_FILE);
   std::vector<Entry> entries;
   for (const Value& item : header.items()) {
     if (item.key() == kMetadata) continue;
-    entries.push_back(blaming(text("tensor \"", item.key(), '"'),
+    entries.push_back(blaming(text("tensor \"", escaped(item.key()), '"'),
                               [&] { return read_entry(item, context.runtime().cpu()); }));
   }
   const int64_t start = kLengthBytes + std::ssize(json);
   check_coverage(entries, file.size() - start);
 
   Value map = Value::map();
+  std::vector<std::vector<std::byte>> raw_bools;
   for (const Entry& entry : entries) {
+    context.stop_if_cancelled();
     TensorRef tensor = create(context, entry.desc, [&](std::span<std::byte> bytes) {
-      file.read(start + entry.begin, bytes);
+      if (entry.desc->dtype() != DType::kBool) return file.read(start + entry.begin, bytes);
+      // The tensor turns them into 0 and 1, but the file confirms them as they are.
+      file.read(start + entry.begin, raw_bools.emplace_back(bytes.size()));
+      std::ranges::copy(raw_bools.back(), bytes.begin());
     });
     map.push_back(named(entry.name, opdock::Tensor(od_get_api(), tensor.detach())));
   }
+  file.confirm();
   if (const Value* metadata = header.find(kMetadata); metadata && !metadata->is_none()) {
     if (metadata->kind() != OD_MAP) fail(OD_BAD_FILE, "its metadata is not a JSON object");
     check_names(*metadata, OD_BAD_FILE);
-    for (const Value& item : metadata->items()) map.push_back(named(item.key(), item.string()));
+    for (const Value& item : metadata->items()) {
+      if (item.kind() != OD_STRING)
+        fail(OD_BAD_FILE, escaped(item.key()), ": expected a string in the metadata");
+      map.push_back(item);
+    }
   }
   return map;
 }
@@ -166,7 +187,7 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
     check_utf8(item.key());
     if (item.kind() == OD_STRING) {
       check_utf8(item.string());
-      metadata.push_back(item);
+      metadata.push_back(named(metadata_name(item.key(), map), item));
     } else if (item.is_tensor() && item.key() != kMetadata) {
       tensors.push_back(&item);
     } else {
@@ -220,7 +241,7 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
 }
 
 Value load_safetensors(Context& context, const std::string& path) {
-  const InputFile file(path);
+  InputFile file(path);
   return blaming(path, [&] { return load(context, file); });
 }
 

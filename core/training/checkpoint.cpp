@@ -4,6 +4,7 @@
 #include "core/files/json.hpp"
 #include "core/files/safetensors.hpp"
 #include "core/host_data.hpp"
+#include "core/numbers.hpp"
 
 namespace opdock::core {
 namespace {
@@ -78,6 +79,22 @@ Bookmark read_trainer(const Value& file, const Optimizer& own) {
   return saved;
 }
 
+// Those of a float64 parameter are narrowed with it.
+void check_moments(Context& context, const TrainerProgress& saved,
+                   std::span<const Weight> weights) {
+  for (const Weight& weight : weights) {
+    const auto state = saved.states.find(weight.path);
+    if (state == saved.states.end() || weight.is_deferred() ||
+        weight.desc->dtype() == DType::kFloat64) {
+      continue;
+    }
+    for (const TensorRef& moment : state->second.moments) {
+      const std::string why = overflow_in(context, *moment, DType::kFloat32);
+      if (!why.empty()) fail(OD_INVALID_ARGUMENT, "a moment of ", weight.path, ' ', why);
+    }
+  }
+}
+
 // Each in the layout that it has now, since the kernels, and so the bits, depend on that.
 Value placed_parameters(Context& context, const Value& file, std::span<const Weight> weights) {
   const Value stored = section(file, kParameters);
@@ -137,6 +154,7 @@ OwnedValue load_checkpoint(Context& context, Trainer& trainer, const std::string
   Value parameters;
   try {
     saved = read_trainer(file, trainer.progress().optimizer);
+    check_moments(context, saved->progress, weights);
     parameters = placed_parameters(context, file, weights);
   } catch (const Error& error) {
     const bool is_damage = error.code() == OD_NOT_FOUND || error.code() == OD_WRONG_TYPE;

@@ -4,7 +4,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sndfile REQUIRED IMPORTED_TARGET GLOBAL sndfile)
 
-add_library(opdock_npy STATIC npy.cpp)
+add_library(opdock_npy STATIC input_file.cpp npy.cpp)
 target_include_directories(opdock_npy PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(opdock_npy PUBLIC opdock::abi)
 

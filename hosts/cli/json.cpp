@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
+#include "cli/words.hpp"
 
 namespace opdock::cli {
 namespace {
@@ -27,7 +28,11 @@ Json to_json(const Value& value) {
 
 void print_json(const Value& report) {
   // A model's names need not be valid UTF-8.
-  std::puts(to_json(report).dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+  const Json json = to_json(report);
+  const std::string words = json.dump(2, ' ', false, Json::error_handler_t::replace);
+  // JSON lets DEL and the C1 controls stand, unless it is kept to ASCII.
+  const bool is_safe = printable(words, true) == words;
+  std::puts((is_safe ? words : json.dump(2, ' ', true, Json::error_handler_t::replace)).c_str());
 }
 
 std::string as_utf8(const std::string& bytes) {

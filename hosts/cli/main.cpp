@@ -99,7 +99,7 @@ class CommandLine {
   Value make_report() {
     check_.policy = policy_;
     if (report_ == nullptr) return checker::report(check_);
-    const Runtime runtime({.policy_file = policy_});
+    const Runtime runtime({.policy_file = policy_, .warn = print_warning});
     const Context context(runtime);
     return report_(runtime, arguments_);
   }

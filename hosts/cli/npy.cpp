@@ -2,9 +2,8 @@
 
 #include <bit>
 #include <charconv>
-#include <filesystem>
-#include <fstream>
 
+#include "cli/input_file.hpp"
 #include "opdock/cpp/movement.hpp"
 
 namespace opdock::npy {
@@ -107,35 +106,7 @@ class Header {
   std::string_view rest_;
 };
 
-// A regular file. Nothing is allocated for a size that the file only claims.
-class Input {
- public:
-  explicit Input(const std::string& path) {
-    std::error_code error;
-    left_ = static_cast<int64_t>(std::filesystem::file_size(path, error));
-    if (error) fail(OD_NOT_FOUND, "cannot read it as a regular file: ", error.message());
-    file_.open(path, std::ios::binary);
-    if (!file_) fail(OD_BAD_FILE, "cannot read it: ", std::generic_category().message(errno));
-  }
-
-  int64_t left() const { return left_; }
-  void read(char* target, int64_t size) {
-    if (!file_.read(target, size)) fail(OD_BAD_FILE, "it is truncated");
-    left_ -= size;
-  }
-  std::string read(int64_t size) {
-    if (size > left_) fail(OD_BAD_FILE, "it is truncated");
-    std::string bytes(size, '\0');
-    read(bytes.data(), size);
-    return bytes;
-  }
-
- private:
-  std::ifstream file_;
-  int64_t left_ = 0;
-};
-
-Header read_header(Input& input) {
+Header read_header(cli::InputFile& input) {
   const std::string magic = input.read(std::min(std::ssize(kMagic), input.left()));
   if (magic.starts_with("PK\3\4")) {
     fail(OD_BAD_FILE, "it is an archive, such as .npz; save the one array with numpy.save");
@@ -146,14 +117,14 @@ Header read_header(Input& input) {
     fail(OD_UNSUPPORTED, "it is of version ", version, ", but only 1 to 3 are supported");
   }
   uint32_t length = 0;
-  input.read(reinterpret_cast<char*>(&length), version == 1 ? 2 : 4);
+  input.read(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&length), sizeof(length));
   if (length > kLongestHeader) {
     fail(OD_BAD_FILE, "its header has more than ", kLongestHeader, " bytes");
   }
   return Header(input.read(length));
 }
 
-Tensor read_array(Input input) {
+Tensor read_array(cli::InputFile input) {
   const Header header = read_header(input);
   const int64_t size = size_of(*header.dtype);
   Shape shape = *header.shape;
@@ -169,7 +140,7 @@ Tensor read_array(Input input) {
   const Tensor tensor = zeros(shape, *header.dtype);
   const od_operand memory = tensor.expose();
   char* data = static_cast<char*>(memory.buffer) + memory.offset;
-  input.read(data, bytes);
+  input.read_rest(data);
   for (int64_t at = 0; header.big_endian && at < bytes; at += size) {
     std::reverse(data + at, data + at + size);
   }
@@ -183,7 +154,7 @@ Tensor read_array(Input input) {
 
 Tensor read(const std::string& path) {
   try {
-    return read_array(Input(path));
+    return read_array(cli::InputFile(path));
   } catch (const Error& error) {
     fail(error.code(), path, ": ", error.what());
   }

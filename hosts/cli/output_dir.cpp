@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "opdock/cpp/error.hpp"
+#include "cli/words.hpp"
 
 namespace opdock::cli {
 namespace {
@@ -21,15 +21,18 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 // Escaping "%" too keeps names apart, and leaves "%~" free to mark one that was cut.
 std::string file_name(std::string_view name, std::string_view extension, size_t index) {
   std::string stem;
-  for (const char c : name) {
-    const auto code = static_cast<unsigned char>(c);
-    const bool is_safe = code >= 0x20 && code != 0x7f && c != '/' && c != '\\' && c != '%';
-    stem += is_safe ? std::string(1, c) : fmt::format("%{:02X}", code);
+  while (!name.empty()) {
+    const size_t size = name.substr(0, 1).find_first_of("/\\%") == 0 ? 0 : printable_start(name);
+    stem += size > 0 ? std::string(name.substr(0, size))
+                     : fmt::format("%{:02X}", static_cast<unsigned char>(name[0]));
+    name.remove_prefix(std::max<size_t>(size, 1));
   }
   const size_t room = kLongestFileName - extension.size();
   if (stem.size() <= room) return text(stem, extension);
   const std::string mark = text("%~", index);
-  return text(stem.substr(0, room - mark.size()), mark, extension);
+  size_t end = room - mark.size();
+  while (printable_start(std::string_view(stem).substr(end)) == 0) --end;  // within a character
+  return text(stem.substr(0, end), mark, extension);
 }
 
 // It must be new, which catches two names that this file system takes for one.

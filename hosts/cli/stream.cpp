@@ -2,6 +2,7 @@
 #include "opdock/stream.hpp"
 
 #include <charconv>
+#include <cmath>
 
 #include "cli/commands.hpp"
 #include "cli/model.hpp"
@@ -9,6 +10,7 @@
 #include "cli/output_dir.hpp"
 #include "cli/wav.hpp"
 #include "cli/words.hpp"
+#include "opdock/cpp/half.hpp"
 
 namespace opdock::cli {
 namespace {
@@ -59,6 +61,17 @@ int resolved(int64_t axis, const Port& port, size_t rank) {
   return static_cast<int>(axis < 0 ? axis + count : axis);
 }
 
+void check_range(const Sound& sound, const Port& port, const std::string& path) {
+  if (!port.dtype || size_of(*port.dtype) != 2) return;
+  for (const float sample : sound.samples) {
+    const float narrow = port.dtype == DType::kFloat16 ? from_float16(to_float16(sample))
+                                                       : from_bfloat16(to_bfloat16(sample));
+    if (std::isinf(narrow) && !std::isinf(sample))
+      fail(OD_INVALID_ARGUMENT, path, ": it has a sample of ", sample, ", which ", port_words(port),
+           " cannot hold");
+  }
+}
+
 // The channels go to the last axis that can take them.
 Tensor from_sound(const Sound& sound, const Port& port, const Value* time_axis,
                   const std::string& path) {
@@ -67,6 +80,7 @@ Tensor from_sound(const Sound& sound, const Port& port, const Value* time_axis,
          port_words(port));
   if (port.dtype && !is_float(*port.dtype))
     fail(OD_WRONG_TYPE, path, ": a sound gives floats from -1 to 1, not ", port_words(port));
+  check_range(sound, port, path);
   Shape shape = *port.shape;
   const int axis = resolved(time_axis->integer(), port, shape.size());
   shape.erase(shape.begin() + axis);
@@ -146,10 +160,36 @@ class StreamJob {
     Tensor whole;
     int axis;
   };
+  struct SoundFile {
+    std::string path;
+    int rate;
+    int64_t frames;
+  };
 
   int64_t length() const { return signals_[0].whole.extent(signals_[0].axis); }
   int64_t share(const Signal& signal, int64_t frames) const {
-    return checked_product(frames, signal.whole.extent(signal.axis)) / length();
+    const int64_t own = signal.whole.extent(signal.axis);
+    if (checked_product(frames, own) % length() != 0) {
+      fail(OD_INVALID_ARGUMENT, "input \"", signal.name, "\" has ", own, " frames and \"",
+           signals_[0].name, "\" has ", length(), ", so ", frames,
+           " of those have no whole share of it; is one cut short, or --frames wrong?");
+    }
+    return frames * own / length();
+  }
+
+  // Nothing is resampled, so sounds are in step only frame by frame.
+  void check_against_first(const Sound& sound, const std::string& path) {
+    const int64_t frames = std::ssize(sound.samples) / sound.channels;
+    if (!first_sound_) first_sound_ = {path, sound.rate, frames};
+    if (sound.rate != first_sound_->rate) {
+      fail(OD_INVALID_ARGUMENT, path, " has a sample rate of ", sound.rate, " Hz, but ",
+           first_sound_->path, " of ", first_sound_->rate,
+           " Hz; resample one, or give it as .npy if the model takes both rates");
+    }
+    if (frames != first_sound_->frames) {
+      fail(OD_INVALID_ARGUMENT, path, " has ", frames, " frames, but ", first_sound_->path, " has ",
+           first_sound_->frames, "; cut or pad one to the other's length");
+    }
   }
 
   void read(const Port& port, const std::optional<std::string>& file) {
@@ -157,6 +197,7 @@ class StreamJob {
     Tensor tensor;
     if (file && is_wav(*file)) {
       const Sound sound = read_wav(*file);
+      check_against_first(sound, *file);
       if (signals_.empty()) rate_ = sound.rate;
       tensor = from_sound(sound, port, axis, *file);
     } else if (file) {
@@ -217,6 +258,7 @@ class StreamJob {
   std::vector<Signal> signals_;
   Value constants_ = Value::map();  // and the first state
   int rate_ = 0;                    // of the first signal, if it is a sound
+  std::optional<SoundFile> first_sound_;
   Value written_ = Value::list();
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <bit>
 
 namespace opdock::cli {
 namespace {
@@ -16,14 +17,38 @@ std::string scaled(double figure, double step, const std::array<std::string_view
 
 }  // namespace
 
+size_t printable_start(std::string_view words) {
+  const auto byte = [&](size_t at) -> unsigned char { return at < words.size() ? words[at] : 0; };
+  const int size = std::countl_one(byte(0));
+  if (size == 0) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
+  if (size == 1 || size > 4) return 0;
+  uint32_t code = byte(0) & 0x7fU >> size;
+  for (int i = 1; i < size; ++i) {
+    if (std::countl_one(byte(i)) != 1) return 0;
+    code = code << 6U | (byte(i) & 0x3fU);
+  }
+  // Below these lie the C1 controls, and longer spellings of shorter characters.
+  constexpr std::array<uint32_t, 3> kLeast{0xa0, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code < 0xe000;
+  return code >= kLeast[size - 2] && code <= 0x10ffff && !is_surrogate ? size : 0;
+}
+
 std::string printable(std::string_view words, bool keep_lines) {
   std::string safe;
-  for (const char c : words) {
-    const auto code = static_cast<unsigned char>(c);
-    const bool is_control = (code < 0x20 || code == 0x7f) && !(keep_lines && c == '\n');
-    safe += is_control ? fmt::format("\\x{:02x}", code) : std::string(1, c);
+  while (!words.empty()) {
+    const size_t size = keep_lines && words[0] == '\n' ? 1 : printable_start(words);
+    safe += size > 0 ? std::string(words.substr(0, size))
+                     : fmt::format("\\x{:02x}", static_cast<unsigned char>(words[0]));
+    words.remove_prefix(std::max<size_t>(size, 1));
   }
   return safe;
+}
+
+void print_warning(void* /*state*/, const char* message) {
+  try {
+    fmt::print(stderr, "opdock: warning: {}\n", printable(message, true));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nowhere to say so
+  }
 }
 
 void print_line(std::string_view line) {

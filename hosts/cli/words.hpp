@@ -5,9 +5,13 @@
 
 namespace opdock::cli {
 
-// With control characters spelled out, so that a name from a file cannot drive the terminal.
+// The bytes of the first character; 0 if that is a control character, or not UTF-8.
+size_t printable_start(std::string_view words);
+// With all such bytes spelled out, so that a name from a file cannot drive the terminal.
 std::string printable(std::string_view words, bool keep_lines = false);
 void print_line(std::string_view line = "");
+// For RuntimeOptions::warn.
+void print_warning(void* state, const char* message);
 
 // "1x3x224x224", as --shape takes it, with "?" for an open extent; "scalar" for rank 0.
 std::string shape_words(Ints shape);

@@ -138,6 +138,30 @@ TEST_F(Safetensors, AFileThatIsCutAnywhereIsAnError) {
   }
 }
 
+TEST_F(Safetensors, AFileThatChangesBetweenTwoTensorsIsAnError) {
+  const auto holding = [](const char* data) {
+    return file_of(text('{', entry("a", "U8", "2", "0,2"), ',', entry("b", "U8", "2", "2,4"), '}'),
+                   data);
+  };
+  for (const char* data : {"ABCD", "A"}) {
+    // The host is asked before each tensor whether to cancel.
+    int polls = 0;
+    std::function<void()> on_poll = [&] {
+      if (++polls != 2) return;
+      const auto written = fs::last_write_time(path);
+      std::ofstream(path) << holding(data);
+      fs::last_write_time(path, written);
+    };
+    const auto poll = [](void* state) -> int32_t {
+      (*static_cast<std::function<void()>*>(state))();
+      return 0;
+    };
+    od_context_cancel_when(ContextScope::current().get(), poll, &on_poll);
+    EXPECT_TRUE(refuses(holding("abcd"), "it changed while it was read"));
+    od_context_cancel_when(ContextScope::current().get(), nullptr, nullptr);
+  }
+}
+
 TEST_F(Safetensors, ATinyFileThatClaimsAHugeTensorAllocatesNothing) {
   const auto claiming = [](const char* shape, const char* offsets) {
     return file_of(text('{', entry("a", "U8", shape, offsets), '}'), "abcd");

@@ -105,7 +105,10 @@ nb::object to_python(const od_value& value, const Loans& loans) {
     case OD_MAP: {
       nb::dict map;
       for (const od_value& item : std::span(value.as.items, value.count)) {
-        map[string_of(item.key)] = to_python(item, loans);
+        // In a file, a string of the metadata may have the name of a tensor before it.
+        nb::object key = string_of(item.key);
+        while (item.kind == OD_STRING && map.contains(key)) key = nb::str("__metadata__.") + key;
+        map[key] = to_python(item, loans);
       }
       return map;
     }

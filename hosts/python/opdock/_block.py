@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from opdock import _native
 from opdock._dtypes import DType, DTypeLike, as_dtype
 from opdock._exchange import TensorLike
-from opdock._files import Path, existing, writable
+from opdock._files import Path, existing, loadable, writable
 from opdock._gradients import GradMode, mode_code
 from opdock._native import Tensor
 from opdock._streams import Stream
@@ -297,13 +297,13 @@ class Block(_native.BlockBase):
 
     def set_parameters(
         self,
-        values: Mapping[str, TensorLike],
+        values: Mapping[str, TensorLike | str],
         *,
         allow_missing: bool = False,
         allow_extra: bool = False,
     ) -> None:
         """Sets all parameters by path, or none if any does not fit. Each keeps its dtype."""
-        tensors = {path: _native.as_tensor(value) for path, value in values.items()}
+        tensors = {path: loadable(value) for path, value in values.items()}
         self._set_parameters(tensors, _flags(allow_missing, allow_extra))
 
     def load_parameters(

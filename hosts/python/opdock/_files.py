@@ -1,15 +1,19 @@
 """Paths, and files of tensors."""
 
 import errno
+import math
 import os
 from collections.abc import Mapping
 from typing import TypeAlias
 
 from opdock import _native
-from opdock._exchange import TensorLike
+from opdock._dtypes import float64
+from opdock._exchange import TensorLike, array
 from opdock._native import Tensor
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_LARGEST_FLOAT32 = float.fromhex("0x1.fffffep127")
 
 
 def encoded(path: Path) -> bytes:
@@ -35,11 +39,29 @@ def writable(path: Path) -> bytes:
     return raw
 
 
+def _overflows(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_overflows, value))
+    return isinstance(value, float) and _LARGEST_FLOAT32 < abs(value) < math.inf
+
+
+def loadable(value: TensorLike | str) -> Tensor | str:
+    """For a parameter. Floats that float32 cannot hold stay finite, so that its dtype decides."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float | list | tuple) and _overflows(value):
+        return array(value, float64)
+    return _native.as_tensor(value)
+
+
 def save_tensors(path: Path, tensors: Mapping[str, TensorLike | str]) -> None:
     """Writes a safetensors file, whole or not at all. Strings become its metadata."""
     _native.save_tensors(writable(path), dict(tensors))
 
 
 def load_tensors(path: Path) -> dict[str, Tensor | str]:
-    """Reads the tensors and the metadata of a safetensors file."""
+    """Reads the tensors and the metadata of a safetensors file.
+
+    A string that has the name of a tensor, "w", is under "__metadata__.w". Saving undoes that.
+    """
     return _native.load_tensors(existing(path))
