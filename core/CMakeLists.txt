@@ -59,9 +59,11 @@ set(other_sources
   files/safetensors.cpp
   gradients/backward.cpp
   gradients/call_step.cpp
+  gradients/part.cpp
   gradients/planned.cpp
   gradients/propagate.cpp
   gradients/step.cpp
+  gradients/sum.cpp
   gradients/tape.cpp
   graph/capture.cpp
   graph/compile.cpp

@@ -63,13 +63,27 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
   return is_needed ? context.scratch(*plan.device, plan.scratch_bytes).buffer() : nullptr;
 }
 
-[[gnu::always_inline]] inline void count_run(Context& context, const Plan& plan) {
+// A slice_update in place writes only its slice.
+[[gnu::noinline]] int64_t bytes_written(const Plan& plan, const od_operand& first,
+                                        const od_operand& output) {
+  if (first.buffer != output.buffer || first.offset != output.offset)
+    return plan.outputs[0]->bytes();
+  const auto range = plan.inference.attributes();  // begin, end and step
+  int64_t bytes = size_of(plan.outputs[0]->dtype());
+  for (int axis = 0; axis < range[0].count; ++axis)
+    bytes *= (range[1].as.integers[axis] - range[0].as.integers[axis]) / range[2].as.integers[axis];
+  return bytes;
+}
+
+[[gnu::always_inline]] inline void count_run(Context& context, const Plan& plan,
+                                             std::span<const od_operand> operands) {
   count(plan.kernel->plugin->calls);
   if (plan.is_fallback) count(context.counters().fallbacks);
-  if (plan.op().has_flag(OD_OP_MOVES_DATA)) {
-    for (const DescriptorRef& output : plan.outputs)
-      count(context.counters().bytes_copied, output->bytes());
-  }
+  if (!plan.op().has_flag(OD_OP_MOVES_DATA)) return;
+  if (&plan.op() == context.runtime().ops().slice_update)
+    return count(context.counters().bytes_copied, bytes_written(plan, operands[0], operands[2]));
+  for (const DescriptorRef& output : plan.outputs)
+    count(context.counters().bytes_copied, output->bytes());
 }
 
 [[gnu::always_inline]] inline void run(const KernelFrame& frame) {
@@ -142,14 +156,14 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
   } else {
     plan.device->is_host() ? run(frame) : run_on_device(frame, inputs);
   }
-  count_run(context, plan);
+  count_run(context, plan, operands.span());
 }
 
 void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
                     void* scratch, void* queue) {
   context.stop_if_cancelled();
   run({next_frame(context, plan, operands, scratch, queue), context, plan, {}, nullptr});
-  count_run(context, plan);
+  count_run(context, plan, operands);
 }
 
 void transfer(Context& context, const Tensor& source, const Tensor& target) {

@@ -1,9 +1,11 @@
 #include "core/gradients/backward.hpp"
 
+#include "core/gradients/sum.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
 #include "core/perform.hpp"
+#include "core/uninterrupted.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {
@@ -20,12 +22,6 @@ auto as_pass(Context& context, const char* name, const Work& work) {
   } catch (const Error& error) {
     throw Error(error.code(), text(name, ": ", error.what()));
   }
-}
-
-// One element, seen in the shape of `like`.
-TensorRef filled(Context& context, const Tensor& like, double value) {
-  const TensorRef number = scalar(context, {nullptr, OD_FLOAT, 0, {.real = value}}, &like);
-  return perform(context, "broadcast_to", *number, Attribute("shape", like.desc().shape()));
 }
 
 // `gradient` is the host's. `what` names it.
@@ -56,7 +52,7 @@ std::vector<Seed> seeds_of(Context& context, Inputs outputs, Inputs upstream) {
     const bool is_given = !upstream.empty() && upstream[i] != nullptr;
     seeds.push_back({output.link(), is_given ? fitted(context, *upstream[i], output.desc(),
                                                       text("upstream gradient ", i))
-                                             : filled(context, output, 1)});
+                                             : filled(context, output.desc(), 1)});
   }
   return seeds;
 }
@@ -120,12 +116,12 @@ void backward(Context& context, Inputs outputs, Inputs upstream, bool keeps_reco
     for (size_t i = 0; i < leaves.size(); ++i) {
       if (!found[i]) {
         if (!std::ranges::binary_search(reached, leaves[i].step->order, {}, &Step::order)) continue;
-        const Tensor like(&desc_of(leaves[i]), nullptr);
-        found[i] = filled(context, like, 0);
+        found[i] = filled(context, desc_of(leaves[i]), 0);
       }
       changes.push_back({static_cast<Leaf*>(leaves[i].step.get()), std::move(found[i])});
       changes.back().prepare(context);
     }
+    const Uninterrupted all_or_none(context);
     for (Change& change : changes) change.commit(context);
   });
 }
@@ -143,7 +139,7 @@ std::vector<TensorRef> gradients(Context& context, Inputs outputs, Inputs upstre
     std::vector<TensorRef> found =
         propagate(context, seeds_of(context, outputs, upstream), targets, {keeps_record});
     for (size_t i = 0; i < found.size(); ++i) {
-      found[i] = found[i] ? for_saving(context, *found[i]) : filled(context, *inputs[i], 0);
+      found[i] = found[i] ? for_saving(context, *found[i]) : filled(context, inputs[i]->desc(), 0);
       found[i] = in_layout_of(context, std::move(found[i]), inputs[i]->desc());
     }
     return found;

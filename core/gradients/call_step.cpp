@@ -2,8 +2,38 @@
 
 #include "core/gradients/tape.hpp"
 #include "core/graph/trace.hpp"
+#include "core/perform.hpp"
 
 namespace opdock::core {
+namespace {
+
+// Whether it is a small view of a tensor that is being filled, as y[t - 1] in a loop over y[t].
+bool is_piece_of_update(const Tensor& tensor) {
+  constexpr int kMostViews = 8;
+  const Step* step = tensor.step().get();
+  for (int i = 0; i < kMostViews && step != nullptr && step->kind == Step::Kind::kCall; ++i) {
+    const auto& call = static_cast<const CallStep&>(*step);
+    if (!call.is_view()) {
+      return i > 0 && 2 * tensor.desc().elements() <= call.outputs[0]->elements() &&
+             (call_of(call, "slice_update") != nullptr || call_of(call, "scatter") != nullptr);
+    }
+    step = call.inputs[0].step.get();
+  }
+  return false;
+}
+
+TensorRef saved_operand(Context& context, Tensor& operand) {
+  return for_saving(context, is_piece_of_update(operand) ? *set_apart(context, operand) : operand);
+}
+
+}  // namespace
+
+TensorRef set_apart(Context& context, Tensor& view) {
+  Tensor* input = &view;
+  TensorRef copy;
+  perform(context, *context.runtime().ops().copy, {&input, 1}, {}, {&copy, 1});
+  return copy;
+}
 
 CallStep::CallStep(Context& context, const Operator& op, Inputs operands, Attributes attributes)
     : Step(context.runtime(), Kind::kCall), op_(op) {
@@ -14,8 +44,12 @@ CallStep::CallStep(Context& context, const Operator& op, Inputs operands, Attrib
     if (operands[i]->is_tracked()) saves_ |= op.saves_for(i);
     note_edges(context, *operands[i]);
   }
+  // What an operator saves cannot depend on its attributes, but these need only their indices.
+  if (operands.size() == 3 && (scatters_by("none") || scatters_by("add")))
+    saves_ &= OD_SAVE_INPUT(1);
   for (size_t i = 0; i < operands.size(); ++i) {
-    saved.push_back((saves_ & OD_SAVE_INPUT(i)) != 0 ? for_saving(context, *operands[i]) : nullptr);
+    saved.push_back((saves_ & OD_SAVE_INPUT(i)) != 0 ? saved_operand(context, *operands[i])
+                                                     : nullptr);
   }
   if (context.trace != nullptr) site_ = context.trace->site();
 }
@@ -28,6 +62,31 @@ void CallStep::finish(Context& context, Outputs results) {
     results[i] = relinked(std::move(results[i]), link);
     saved.push_back((saves_ & OD_SAVE_OUTPUT(i)) != 0 ? for_saving(context, *results[i]) : nullptr);
   }
+}
+
+const Value* CallStep::attribute(std::string_view name) const {
+  const auto found = std::ranges::find(attributes_, name, &Value::key);
+  return found != attributes_.end() && !found->is_none() ? &*found : nullptr;
+}
+
+int CallStep::axis() const {
+  const int64_t axis = attribute("axis") != nullptr ? attribute("axis")->integer() : 0;
+  return static_cast<int>(axis < 0 ? axis + operand(0).rank() : axis);
+}
+
+bool CallStep::is_view() const {
+  return op_.has_flag(OD_OP_VIEW) && std::strchr(op_.name, '.') == nullptr;
+}
+
+bool CallStep::scatters_by(std::string_view reduction) const {
+  if (call_of(*this, "scatter") == nullptr) return false;
+  const Value* given = attribute("reduction");
+  return given != nullptr ? given->kind() == OD_STRING && given->string() == reduction
+                          : reduction == "none";
+}
+
+bool CallStep::replaces() const {
+  return call_of(*this, "slice_update") != nullptr || scatters_by("none");
 }
 
 void CallStep::note_edges(const Context& context, const Tensor& operand) {

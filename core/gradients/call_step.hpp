@@ -17,10 +17,22 @@ class CallStep final : public Step {
   void check() const override;
   void derive(Context& context, const Demand& demand, Outputs gradients) const override;
 
+  const Operator& op() const { return op_; }
+  const std::vector<Value>& attributes() const { return attributes_; }
+  const Descriptor& operand(size_t index) const { return *operands_[index]; }
+  // Of a gather or a concat, from 0.
+  int axis() const;
+  // Whether it is a standard operator that only rearranges or cuts.
+  bool is_view() const;
+  // Whether it gives its first operand with some elements replaced.
+  bool replaces() const;
+
   // After a trace: the operands have the layouts that the plan gave their edges.
   void adopt_layouts(std::span<const DescriptorRef> planned);
 
  private:
+  const Value* attribute(std::string_view name) const;
+  bool scatters_by(std::string_view reduction) const;
   void note_edges(const Context& context, const Tensor& operand);
 
   const Operator& op_;
@@ -31,5 +43,14 @@ class CallStep final : public Step {
   EdgeIds edges_;  // of the operands, then the results; kNone for a literal
   std::shared_ptr<const Site> site_;
 };
+
+// Null unless the step is a call of that operator.
+inline const CallStep* call_of(const Step& step, std::string_view op) {
+  const auto* call = step.kind == Step::Kind::kCall ? static_cast<const CallStep*>(&step) : nullptr;
+  return call != nullptr && call->op().name == op ? call : nullptr;
+}
+
+// In storage of its own, so that it does not keep what it is a view of from being overwritten.
+TensorRef set_apart(Context& context, Tensor& view);
 
 }  // namespace opdock::core

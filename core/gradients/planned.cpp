@@ -65,6 +65,7 @@ PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link>
         graph.results.push_back(placeholder->edge);
     }
   }
+  find_lookups();
 
   const std::string type = name_ + " (backward)";
   auto definition = sized<od_block_def>();
@@ -79,6 +80,27 @@ PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link>
   };
   block_ = make_ref<Block>(forward.runtime(), definition);
   block_->hybridize(true);
+}
+
+void PlannedBackward::find_lookups() {
+  constexpr size_t kMostLookups = 16;
+  std::unordered_map<const Step*, std::vector<Step*>> readers;  // null for the caller
+  for (const Link& output : outputs_) readers[output.step.get()].push_back(nullptr);
+  for (Step* step : steps_) {
+    for (const Link& input : step->inputs) {
+      if (input.step && is_gate(*input.step)) readers[input.step.get()].push_back(step);
+    }
+  }
+  for (size_t i = 0; i < entrances_.size(); ++i) {
+    const std::vector<Step*>& own = readers[entrances_[i].gate.get()];
+    int64_t spare = entrances_[i].gate->outputs[0]->elements() / 4;
+    const bool is_table = std::ranges::all_of(own, [&](const Step* step) {
+      return step != nullptr && call_of(*step, "gather") != nullptr &&
+             (spare -= step->outputs[0]->elements()) >= 0;
+    });
+    if (!is_table || own.size() > kMostLookups) continue;
+    for (Step* gather : own) lookups_.push_back({i, gather});
+  }
 }
 
 void PlannedBackward::adopt_layouts(std::span<const DescriptorRef> planned) {
@@ -111,7 +133,14 @@ void PlannedBackward::derive(Context& context, const Demand& demand, Outputs gra
   arguments.push_back({nullptr, OD_STRING, 0, {.string = wanted.c_str()}});
 
   const OwnedValue result(block_->call(context, arguments));
-  for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = tensor_in(result.get().as.items[i]);
+  const od_value* item = result.get().as.items;
+  for (TensorRef& gradient : gradients) gradient = tensor_in(*item++);
+  for (size_t i = 0; i < lookups_.size(); ++i) {
+    if (TensorRef gradient = tensor_in(item[i])) {
+      demand.rows->push_back({lookups_[i].entrance, call_of(*lookups_[i].gather, "gather")->axis(),
+                              tensor_in(item[lookups_.size() + i]), std::move(gradient)});
+    }
+  }
 }
 
 bool PlannedBackward::is_reached_through_another(std::span<const TensorRef> upstream,
@@ -148,12 +177,17 @@ od_value PlannedBackward::forward(Context& context, std::span<const od_value> ar
     if (wanted[i] != '1') continue;
     targets[i] = i < entrances_.size() ? Link{entrances_[i].gate} : outputs_[i - entrances_.size()];
   }
+  for (const auto& [entrance, gather] : lookups_) {
+    targets[entrance] = {};
+    targets.push_back({wanted[entrance] == '1' ? gather : nullptr});
+  }
   const auto stand_in = [&](const TensorRef& saved) {
     const Placeholder* placeholder = saved->placeholder();
     return placeholder != nullptr ? tensor_in(arguments[slots_.at(placeholder->edge)]) : saved;
   };
   std::vector<TensorRef> found =
       propagate(context, seeds, targets, {.keeps_record = true, .stand_in = stand_in});
+  for (const Lookup& lookup : lookups_) found.push_back(stand_in(lookup.gather->saved[1]));
 
   std::vector<od_value> items;
   for (size_t i = 0; i < found.size(); ++i) {

@@ -35,6 +35,14 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
                           int32_t result) const;
 
  private:
+  // A gather of a few rows from an entrance that nothing else reads, as an embedding's. Its
+  // gradient leaves the plan as those rows, so that a call in a loop does not cost the whole table.
+  struct Lookup {
+    size_t entrance;
+    Step* gather;
+  };
+
+  void find_lookups();
   bool is_reached_through_another(std::span<const TensorRef> upstream, int32_t result) const;
   od_value forward(Context& context, std::span<const od_value> arguments) const;
 
@@ -42,6 +50,7 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   std::vector<Link> outputs_;
   std::vector<Entrance> entrances_;
   std::vector<Step*> steps_;
+  std::vector<Lookup> lookups_;
   std::unordered_map<EdgeId, size_t> slots_;  // of each saved edge, among them
   BlockRef block_;
 };

@@ -1,7 +1,9 @@
+#include <map>
 #include <unordered_set>
 
 #include "core/gradients/backward.hpp"
 #include "core/gradients/planned.hpp"
+#include "core/gradients/sum.hpp"
 #include "core/perform.hpp"
 #include "opdock/cpp/call.hpp"
 
@@ -14,6 +16,35 @@ bool is_broadcast_of(Ints wide, Ints narrow) {
                             [](int64_t extent, int64_t own) { return own == extent || own == 1; });
 }
 
+// Equal for calls that give the same view of the same operand; empty if there is no telling.
+Shape view_key(const CallStep& view, const Step& source) {
+  Shape key{static_cast<int64_t>(source.order), view.inputs[0].output,
+            reinterpret_cast<intptr_t>(&view.op())};
+  for (const Value& attribute : view.attributes()) {
+    if (attribute.is_none()) continue;
+    if (attribute.kind() != OD_INT && attribute.kind() != OD_INTS) return {};
+    const Shape& values =
+        attribute.kind() == OD_INT ? Shape{attribute.integer()} : attribute.ints();
+    key.push_back(static_cast<int64_t>(std::hash<std::string>()(attribute.key())));
+    key.push_back(std::ssize(values));
+    key.insert(key.end(), values.begin(), values.end());
+  }
+  return key;
+}
+
+// Null unless the step is a concat as a loop makes them, of few operands and with no cast.
+const CallStep* short_concat(const Step& step) {
+  constexpr size_t kMostOperands = 4;
+  const CallStep* concat = call_of(step, "concat");
+  if (concat == nullptr || step.inputs.size() > kMostOperands) return nullptr;
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    if (concat->operand(i).dtype() != step.outputs[0]->dtype()) return nullptr;
+  }
+  return concat;
+}
+
+// A rule gives a gradient as large as its operand, so a loop that reads or writes one row after
+// another would cost the square of its length. The pass adds such parts to the sums itself.
 class Pass {
  public:
   Pass(Context& context, std::span<const Seed> seeds, const PassOptions& options)
@@ -38,7 +69,7 @@ class Pass {
           found[i] = gradient_of_result(context_, targets[i], visit->upstream);
         }
       }
-      if (visit->derives) derive(*visit);
+      if (visit->derives && !hand_on_parts(*visit)) derive(*visit);
     }
     for (size_t i = 0; i < targets.size(); ++i) {
       const Visit* visit = find(targets[i]);
@@ -49,18 +80,27 @@ class Pass {
   }
 
  private:
+  // Where a slice lies in the nearest tensor before it that is no slice, or is a target.
+  struct Origin {
+    Link whole;
+    Part part;
+  };
+
   struct Visit {
     Step* step;
     bool is_target = false;
     bool derives = false;               // whether it follows from a target
     std::vector<TensorRef> upstream{};  // empty until the first gradient arrives
+    Visit* twin = nullptr;              // an earlier, equal view, which gets this one's gradients
+    std::vector<Origin> origins{};      // of each result, once they are needed
   };
 
   Visit* find(const Link& link) {
     if (!link.step) return nullptr;
     const auto found = std::ranges::lower_bound(
         visits_, link.step->order, {}, [](const Visit& visit) { return visit.step->order; });
-    return found != visits_.end() && found->step == link.step ? &*found : nullptr;
+    if (found == visits_.end() || found->step != link.step) return nullptr;
+    return found->twin != nullptr ? found->twin : &*found;
   }
 
   bool is_needed(const Link& link) {
@@ -72,33 +112,152 @@ class Pass {
     for (const Link& target : targets) {
       if (Visit* visit = find(target)) visit->is_target = true;
     }
+    std::map<Shape, Visit*> views;
     for (Visit& visit : visits_) {
       visit.derives = std::ranges::any_of(visit.step->inputs,
                                           [&](const Link& input) { return is_needed(input); });
-      if (visit.derives) visit.step->check();
+      if (!visit.derives) continue;
+      visit.step->check();
+      if (visit.is_target || visit.step->kind != Step::Kind::kCall) continue;
+      // A loop over x.T[t] makes x.T anew each time.
+      const auto& call = static_cast<const CallStep&>(*visit.step);
+      Shape key = call.is_view() ? view_key(call, *find(call.inputs[0])->step) : Shape();
+      if (key.empty()) continue;
+      const auto [first, is_new] = views.try_emplace(std::move(key), &visit);
+      if (!is_new) visit.twin = first->second;
+    }
+  }
+
+  bool has_sum(const Link& link) {
+    const Visit& visit = *find(link);
+    return !visit.upstream.empty() && visit.upstream[link.output];
+  }
+
+  TensorRef& sum_at(const Link& link) {
+    Visit& visit = *find(link);
+    visit.upstream.resize(visit.step->outputs.size());
+    return visit.upstream[link.output];
+  }
+
+  static bool is_passed_over(const Visit& visit) {
+    return !visit.is_target && takes_parts(*visit.step);
+  }
+
+  // Without recursion, since each slice of a long loop may be taken from the last.
+  void find_origins(Visit& last) {
+    std::vector<Visit*> chain;
+    for (Visit* visit = &last; visit->origins.empty();) {
+      chain.push_back(visit);
+      visit = find(visit->step->inputs[0]);
+      if (!is_passed_over(*visit)) break;
+    }
+    for (; !chain.empty(); chain.pop_back()) {
+      const auto& step = static_cast<const CallStep&>(*chain.back()->step);
+      const Link& input = step.inputs[0];
+      const Visit& source = *find(input);
+      const Origin* outer = is_passed_over(source) ? &source.origins[input.output] : nullptr;
+      for (const Part& part : parts_taken(context_, step)) {
+        chain.back()->origins.push_back(outer != nullptr
+                                            ? Origin{outer->whole, part.within(outer->part)}
+                                            : Origin{input, part});
+      }
+    }
+  }
+
+  // False unless the step takes parts, and adding those is cheaper than its rule.
+  bool hand_on_parts(Visit& visit) {
+    if (!takes_parts(*visit.step)) return false;
+    const Link& input = visit.step->inputs[0];
+    if (const Visit& source = *find(input); !is_passed_over(source)) {
+      int64_t elements = 0;
+      for (const TensorRef& gradient : visit.upstream)
+        elements += gradient ? gradient->desc().elements() : 0;
+      const bool is_first = !has_sum(input) && short_concat(*source.step) == nullptr;
+      if (is_first || 2 * elements > desc_of(input).elements()) return false;
+    }
+    find_origins(visit);
+    std::vector<TensorRef> upstream =
+        visit.is_target ? visit.upstream : std::exchange(visit.upstream, {});
+    for (size_t i = 0; i < upstream.size(); ++i) {
+      if (upstream[i]) add(visit.origins[i].whole, visit.origins[i].part, std::move(upstream[i]));
+    }
+    return true;
+  }
+
+  // A small part of a concat goes straight to the operands that it lies in, as y[-1] does in a loop
+  // that appends to y.
+  void add(const Link& link, const Part& part, TensorRef gradient, int depth = 0) {
+    constexpr int kMostConcats = 64;
+    const Visit& visit = *find(link);
+    TensorRef& sum = sum_at(link);
+    const CallStep* concat = visit.is_target ? nullptr : short_concat(*visit.step);
+    if (concat == nullptr || depth == kMostConcats || part.step[concat->axis()] != 1 ||
+        2 * part.elements() > desc_of(link).elements()) {
+      return add_part(context_, sum, desc_of(link), part, std::move(gradient));
+    }
+    const int axis = concat->axis();
+    int64_t begin = part.begin[axis];  // within each operand in turn
+    for (size_t i = 0; i < concat->inputs.size(); begin -= concat->operand(i++).extent(axis)) {
+      Part piece = part;
+      piece.begin[axis] = std::max<int64_t>(begin, 0);
+      piece.count[axis] =
+          std::min(begin + part.count[axis], concat->operand(i).extent(axis)) - piece.begin[axis];
+      if (piece.count[axis] <= 0 || !is_needed(concat->inputs[i])) continue;
+      const int64_t skipped = piece.begin[axis] - begin;
+      const std::array<od_value, 3> range{Attribute("axis", axis), Attribute("begin", skipped),
+                                          Attribute("end", skipped + piece.count[axis])};
+      Tensor* all = gradient.get();
+      TensorRef share;
+      perform(context_, context_.runtime().op("slice_axis"), {&all, 1}, range, {&share, 1});
+      add(concat->inputs[i], piece, std::move(share), depth + 1);
     }
   }
 
   void derive(Visit& visit) {
     Step& step = *visit.step;
+    // Only parts may have reached a concat. The operands that those missed get zeros.
+    if (!visit.upstream[0] && short_concat(step) != nullptr)
+      visit.upstream[0] = filled(context_, *step.outputs[0], 0);
     Few<uint8_t, 8> wanted;
     for (const Link& input : step.inputs) wanted.push_back(is_needed(input) ? 1 : 0);
     Few<TensorRef> gradients(step.inputs.size());
+    std::vector<Rows> rows;
     {
       // Both go before the sums, which can then often be made in place.
       Saved saved = step.take_saved(options_.keeps_record);
-      const std::vector<TensorRef> upstream =
+      std::vector<TensorRef> upstream =
           visit.is_target ? visit.upstream : std::exchange(visit.upstream, {});
       for (TensorRef& tensor : saved) {
         if (tensor && options_.stand_in) tensor = options_.stand_in(tensor);
       }
-      step.derive(context_, {span_of(saved), upstream, span_of(wanted)},
-                  {gradients.data(), gradients.size()});
+      const CallStep* gather = call_of(step, "gather");
+      if (gather != nullptr && has_sum(step.inputs[0])) {
+        rows.push_back({0, gather->axis(), saved[1], upstream[0]});
+      } else {
+        step.derive(context_, {span_of(saved), upstream, span_of(wanted), &rows},
+                    {gradients.data(), gradients.size()});
+      }
+      if (step.kind == Step::Kind::kCall && wanted[0] != 0)
+        derive_replaced(static_cast<const CallStep&>(step), saved, upstream[0], gradients);
     }
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (wanted[i] != 0 && gradients[i])
         add(step.inputs[i], conformed(step, i, std::move(gradients[i])));
     }
+    for (const Rows& some : rows) {
+      const Link& input = step.inputs[some.input];
+      add_rows(context_, sum_at(input), desc_of(input), some);
+    }
+  }
+
+  // A rule only borrows the upstream gradient, so it could not clear a part of that in place.
+  void derive_replaced(const CallStep& step, const Saved& saved, TensorRef& upstream,
+                       Few<TensorRef>& gradients) {
+    if (!step.replaces()) return;
+    const bool has_indices = gradients.size() > 2;
+    if (!has_indices && gradients[1]) gradients[1] = set_apart(context_, *gradients[1]);
+    gradients[0] = std::move(upstream);
+    clear_replaced(context_, gradients[0], step, has_indices ? saved[1].get() : nullptr);
   }
 
   TensorRef conformed(const Step& step, size_t input, TensorRef gradient) {
@@ -119,16 +278,7 @@ class Pass {
   }
 
   void add(const Link& link, TensorRef gradient) {
-    Visit& visit = *find(link);
-    visit.upstream.resize(visit.step->outputs.size());
-    TensorRef& sum = visit.upstream[link.output];
-    if (!sum) {
-      sum = std::move(gradient);
-      return;
-    }
-    if (gradient->placeholder() == nullptr && gradient->is_writable()) sum.swap(gradient);
-    Tensor* other = gradient.get();
-    perform_update(context_, context_.runtime().op("add"), {&sum, 1}, {&other, 1}, {});
+    add_whole(context_, sum_at(link), std::move(gradient));
   }
 
   Context& context_;

@@ -8,11 +8,20 @@ namespace opdock::core {
 
 using Saved = Few<TensorRef, 3>;
 
+// The gradient of what a gather took from one of a step's inputs.
+struct Rows {
+  size_t input;
+  int64_t axis;
+  TensorRef indices;
+  TensorRef gradient;
+};
+
 // What one step is asked for in a backward pass.
 struct Demand {
   std::span<const TensorRef> saved;
   std::span<const TensorRef> upstream;  // for each output; null for zeros
   std::span<const uint8_t> wanted;      // for each input
+  std::vector<Rows>* rows = nullptr;    // may get those in place of an input's whole gradient
 };
 
 class Step {

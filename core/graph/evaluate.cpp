@@ -5,12 +5,18 @@
 namespace opdock::core {
 namespace {
 
-void evaluate(Context& context, const Node& node, EdgeValues& values) {
+// If `spends`, nothing later needs the first input, so an update may be made in place.
+void evaluate(Context& context, const Node& node, EdgeValues& values, bool spends) {
   Few<Tensor*> inputs;
   for (const EdgeId input : node.inputs) inputs.push_back(values[input].get());
   Few<TensorRef> outputs(node.outputs.size());
   if (node.wanted_layout && inputs[0]->desc().is_dense(*node.wanted_layout)) {
     outputs[0] = inputs[0];
+  } else if (spends && (node.is("slice_update") || node.is("scatter"))) {
+    const LentValues attributes(node.attributes);
+    outputs[0] = std::move(values[node.inputs[0]]);
+    update_values(context, *node.op, {outputs.data(), 1}, span_of(inputs),
+                  {attributes.data(), node.attributes.size()});
   } else {
     const LentValues attributes(node.attributes);
     call(context, *node.op, span_of(inputs), {attributes.data(), node.attributes.size()},
@@ -46,7 +52,10 @@ void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
   for (const Node& node : nodes) {
     const AtSite at(context, *node.site);
     try {
-      evaluate(context, node, values);
+      evaluate(context, node, values,
+               !node.inputs.empty() && last_use[node.inputs[0]] == &node &&
+                   !values[node.inputs[0]]->is_tracked() &&
+                   std::ranges::count(node.inputs, node.inputs[0]) == 1);
       if (after) after(node);
     } catch (const Error& error) {
       at.rethrow(error);

@@ -5,6 +5,7 @@
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
 #include "opdock/cpp/definitions.hpp"
+#include "opdock/cpp/reduce.hpp"
 
 namespace opdock::ops {
 namespace {
@@ -54,16 +55,15 @@ class Scattering {
     call_.set(2, [&] { return read(call_.upstream()); });
   }
 
-  // Of the updates with one index, only the last reaches the result.
+  // Of the updates with one index, only the last reaches the result. Operand 0 gets the rest of the
+  // upstream gradient, which the backward pass clears in place.
   void replace() {
-    const Tensor g = call_.upstream();
-    call_.set(0, [&] { return write(g, scalar(0, g), "none"); });
     call_.set(2, [&] {
+      const Tensor g = call_.upstream();
+      if (indices_.elements() <= 1) return read(g);
       Shape shape = indices_.shape();
-      const Tensor turns = reshape(counting(g, indices_.elements()), shape);
-      const Tensor last = scatter(counting(g, call_.output().shape()[axis_]), indices_, turns);
       shape.resize(shape.size() + g.rank() - axis_ - 1, 1);
-      return where(reshape(equal(gather(last, indices_), turns), shape), read(g), 0);
+      return where(reshape(is_last(), shape), read(g), 0);
     });
   }
 
@@ -92,6 +92,21 @@ class Scattering {
   }
 
  private:
+  // For each index, whether no later one is the same. A few are compared in pairs, which does not
+  // cost the length of the axis.
+  Tensor is_last() const {
+    const int64_t count = indices_.elements();
+    const int64_t extent = call_.output().shape()[axis_];
+    const Tensor given = reshape(cast(indices_, DType::kInt64), Shape{count});
+    const Tensor turns = counting(call_.upstream(), count);
+    if (count > extent / count) {
+      const Tensor last = scatter(counting(call_.upstream(), extent), given, turns);
+      return equal(gather(last, given), turns);
+    }
+    const Tensor places = where(given < 0, given + extent, given);
+    return equal(max(where(equal(expand_dims(places, 1), places), turns, 0), 1), turns);
+  }
+
   Tensor updates() const { return cast(call_.saved_input(2), call_.output().dtype()); }
   Tensor read(const Tensor& x) const { return gather(x, indices_, axis_); }
   Tensor write(Tensor x, const Tensor& values, const char* reduction) const {

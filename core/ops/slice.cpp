@@ -156,14 +156,9 @@ void infer_slice_update(Inference& call) {
   call.add_output(x.dtype(), x.shape());
 }
 
+// Operand 0 gets the rest of the upstream gradient, which the backward pass clears in place.
 void derive_slice_update(Derivation& call) {
-  const std::vector<Range> ranges = select_canonical(call).ranges();
-  call.set(0, [&] {
-    Tensor rest = call.upstream();
-    assign(rest, ranges, 0);
-    return rest;
-  });
-  call.set(1, [&] { return slice(call.upstream(), ranges); });
+  call.set(1, [&] { return slice(call.upstream(), select_canonical(call).ranges()); });
 }
 
 void infer_slice_axis(Inference& call) {
