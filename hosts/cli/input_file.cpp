@@ -72,7 +72,7 @@ void InputFile::read_rest(char* target) {
   }
 }
 
-std::string contents_of(const std::string& path) {
+std::string read_whole_file(const std::string& path) {
   if (std::error_code ignored; std::filesystem::is_fifo(path, ignored)) {
     std::ifstream pipe(path, std::ios::binary);
     if (!pipe) refuse_unreadable();

@@ -30,6 +30,6 @@ class InputFile {
 };
 
 // Of one version of a regular file, or all that comes through a pipe.
-std::string contents_of(const std::string& path);
+std::string read_whole_file(const std::string& path);
 
 }  // namespace opdock::cli

@@ -107,7 +107,7 @@ bool is_wav(const std::string& path) {
 
 Sound read_wav(const std::string& path) {
   try {
-    Memory memory{contents_of(path)};
+    Memory memory{read_whole_file(path)};
     check_length(memory.bytes);
     return decode(memory);
   } catch (const Error& error) {
