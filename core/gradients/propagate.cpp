@@ -92,7 +92,9 @@ class Pass {
     bool derives = false;               // whether it follows from a target
     std::vector<TensorRef> upstream{};  // empty until the first gradient arrives
     Visit* twin = nullptr;              // an earlier, equal view, which gets this one's gradients
-    std::vector<Origin> origins{};      // of each result, once they are needed
+    Visit* last_view = nullptr;         // of this step's results
+    bool has_keyed_views = false;
+    std::vector<Origin> origins{};  // of each result, once they are needed
   };
 
   Visit* find(const Link& link) {
@@ -118,14 +120,23 @@ class Pass {
                                           [&](const Link& input) { return is_needed(input); });
       if (!visit.derives) continue;
       visit.step->check();
-      if (visit.is_target || visit.step->kind != Step::Kind::kCall) continue;
-      // A loop over x.T[t] makes x.T anew each time.
-      const auto& call = static_cast<const CallStep&>(*visit.step);
-      Shape key = call.is_view() ? view_key(call, *find(call.inputs[0])->step) : Shape();
-      if (key.empty()) continue;
-      const auto [first, is_new] = views.try_emplace(std::move(key), &visit);
-      if (!is_new) visit.twin = first->second;
+      if (!visit.is_target && visit.step->kind == Step::Kind::kCall) find_twin(visit, views);
     }
+  }
+
+  // A loop over x.T[t] makes x.T anew each time. Most tensors have one view at most, which then
+  // needs no key.
+  void find_twin(Visit& visit, std::map<Shape, Visit*>& views) {
+    if (!static_cast<const CallStep&>(*visit.step).is_view()) return;
+    Visit& source = *find(visit.step->inputs[0]);
+    Visit* earlier = std::exchange(source.last_view, &visit);
+    if (earlier == nullptr) return;
+    const auto first_like = [&](Visit& view) {
+      Shape key = view_key(static_cast<const CallStep&>(*view.step), *source.step);
+      return key.empty() ? &view : views.try_emplace(std::move(key), &view).first->second;
+    };
+    if (!std::exchange(source.has_keyed_views, true)) first_like(*earlier);
+    if (Visit* first = first_like(visit); first != &visit) visit.twin = first;
   }
 
   bool has_sum(const Link& link) {
