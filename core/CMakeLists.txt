@@ -109,11 +109,14 @@ set(other_sources
   streams/automatic_state.cpp
   streams/build.cpp
   streams/explicit_state.cpp
+  streams/fingerprint.cpp
   streams/idioms.cpp
   streams/loops.cpp
   streams/request.cpp
   streams/running_sum.cpp
+  streams/settling.cpp
   streams/signal.cpp
+  streams/splitting.cpp
   streams/state.cpp
   streams/timeline.cpp
   streams/timing.cpp
@@ -124,6 +127,8 @@ set(other_sources
   training/weights.cpp)
 add_library(opdock SHARED ${hot_sources} ${other_sources})
 opdock_optimize_for_size(${other_sources})
+set_property(SOURCE streams/fingerprint.cpp APPEND PROPERTY
+  COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
 add_library(opdock::opdock ALIAS opdock)
 target_link_libraries(opdock
   PUBLIC opdock::abi

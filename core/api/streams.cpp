@@ -2,6 +2,7 @@
 #include "core/api/boundary.hpp"
 #include "core/host_data.hpp"
 #include "core/streams/build.hpp"
+#include "core/streams/settling.hpp"
 #include "core/streams/stream.hpp"
 #include "registry/spelling.hpp"
 
@@ -38,12 +39,14 @@ Value describe(const StreamModel& model) {
     for (const auto& entry : stage.routines)
       is_real_time = is_real_time && entry.second.is_real_time();
   }
+  const int64_t silence =
+      model.settled ? model.settled->frames().value_or(model.silence) : model.silence;
   return Value::map(
       {named("inputs", describe(model.inputs, false)),
        named("outputs", describe(model.outputs, true)), named("largest_push", model.largest_push),
        named("granule", model.granule), named("period", model.period),
        named("whole_multiple", model.whole_multiple), named("lookahead", model.lookahead),
-       named("silence", model.silence), named("real_time", is_real_time), named("kernels", kernels),
+       named("silence", silence), named("real_time", is_real_time), named("kernels", kernels),
        named("rings", std::ranges::count(model.rings, false, &Ring::is_transient)),
        named("state_bytes", model.first_state.size()), named("work_bytes", model.work_bytes)});
 }
@@ -111,7 +114,8 @@ od_value call(Context& context, Stream& stream,
   }
   OwnedValue result(copy_value(items.size() == 1 ? items[0] : tuple_of(span_of(items))));
   context.announce_long_work();
-  stream.push(frames, {span_of(inputs), span_of(outputs), {counts.data(), counts.size()}});
+  stream.push_for(context, frames,
+                  {span_of(inputs), span_of(outputs), {counts.data(), counts.size()}});
   return result.release();
 }
 

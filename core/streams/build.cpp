@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/streams/settling.hpp"
 #include "core/streams/state.hpp"
 
 namespace opdock::core {
@@ -57,6 +58,8 @@ void plan_stages(Context& context, StreamModel& model, const StageGraphs& graph_
       model.most_operands = std::max(model.most_operands, routine.most_operands());
       stage.routines.emplace_back(units, std::move(routine));
     }
+    model.push_ns += stage.routines.front().second.cost_ns() * static_cast<double>(most_units[i]) /
+                     stage.routines.front().first;
     model.most_bases = std::max(
         model.most_bases, 1 + stage.sources.size() + stage.sinks.size() + 2 * stage.cells.size());
   }
@@ -85,9 +88,12 @@ std::shared_ptr<const StreamModel> stream_model(Context& context, Block& block,
                 request.states().empty() ? with_automatic_state(context, request, *model)
                                          : with_explicit_state(context, request, *model));
     StreamState::lay_out(*model);
+    if (!model->cells.empty())
+      model->settled = std::make_shared<SettledState>(model->first_state.size());
     return block.share_stream_model(recipe, model);
   } catch (const Error& error) {
-    if (error.code() == OD_FAILED) throw;  // forward's own
+    if (error.code() == OD_FAILED || error.code() == OD_CANCELLED)
+      throw;  // forward's or the host's
     throw Error(error.code(), text(block.type(), " cannot stream: ", error.what()));
   }
 }

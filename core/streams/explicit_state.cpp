@@ -3,6 +3,7 @@
 #include "core/graph/passes/passes.hpp"
 #include "core/streams/build.hpp"
 #include "core/streams/loops.hpp"
+#include "core/streams/splitting.hpp"
 
 namespace opdock::core {
 namespace {
@@ -31,6 +32,10 @@ class ExplicitState {
     model.granule = frames;
     if (!request.fixed_frames()) find_granule();
     model.period = model.granule;
+    // Unlike `unit_`, this one does not depend on which kernels there are.
+    const Capture written = request.trace(model.granule, has_time_rule);
+    require_any_split(context, request, model, roles_, written.graph);
+    model.fingerprint = Fingerprint(context, request, written.graph, written.literal_names);
     lay_stage();
   }
 
@@ -52,10 +57,10 @@ class ExplicitState {
              next.shape(), ", so it cannot be the next \"", state.name, "\", which is ",
              name_of(state.example->desc().dtype()), ' ', state.example->desc().shape());
       }
-      next_states_.push_back(index);
+      roles_.next_states.push_back(index);
     }
     for (size_t i = 0; i < names.size(); ++i) {
-      if (std::ranges::count(next_states_, i) > 0) continue;
+      if (std::ranges::count(roles_.next_states, i) > 0) continue;
       const Descriptor& desc = whole.graph.desc(whole.graph.results[i]);
       const int axis =
           request_.output_axis(names[i], desc).value_or(request_.signals()[0].signal->axis);
@@ -65,7 +70,7 @@ class ExplicitState {
              "; give its time axis, or an input for it as state");
       }
       model_.outputs.push_back({names[i], Signal(desc, axis), {}, desc.extent(axis)});
-      signal_outputs_.push_back(i);
+      roles_.outputs.push_back(i);
     }
     if (model_.outputs.empty()) fail(OD_INVALID_ARGUMENT, "all of its outputs are state");
     for (const Input& input : request_.signals()) {
@@ -88,18 +93,18 @@ class ExplicitState {
     try {
       graph = request_.trace(frames).graph;
     } catch (const Error& error) {
-      if (error.code() == OD_OUT_OF_MEMORY) throw;
+      if (is_interruption(error)) throw;
       return std::nullopt;
     }
     if (graph.results.size() != unit_.results.size()) return std::nullopt;
-    for (size_t i = 0; i < next_states_.size(); ++i) {
-      if (!fits(graph.desc(graph.results[next_states_[i]]), request_.states()[i]))
+    for (size_t i = 0; i < roles_.next_states.size(); ++i) {
+      if (!fits(graph.desc(graph.results[roles_.next_states[i]]), request_.states()[i]))
         return std::nullopt;
     }
-    for (size_t i = 0; i < signal_outputs_.size(); ++i) {
+    for (size_t i = 0; i < roles_.outputs.size(); ++i) {
       const StreamPort& output = model_.outputs[i];
       const Shape share = output.signal.shape_with(output.frames * frames / model_.granule);
-      if (!std::ranges::equal(graph.desc(graph.results[signal_outputs_[i]]).shape(), share))
+      if (!std::ranges::equal(graph.desc(graph.results[roles_.outputs[i]]).shape(), share))
         return std::nullopt;
     }
     return graph;
@@ -125,7 +130,7 @@ class ExplicitState {
 
   std::vector<Loop> loops_of(const Graph& graph, size_t state) const {
     return find_loops(context_, graph, argument_edge(graph, model_.inputs.size() + state),
-                      graph.results[next_states_[state]]);
+                      graph.results[roles_.next_states[state]]);
   }
 
   int add_ring(Ring ring) {
@@ -202,11 +207,11 @@ class ExplicitState {
       results.push_back(
           graph.emit(context_, in_layout(context_, graph.results[index], layout, site)));
     };
-    for (size_t i = 0; i < signal_outputs_.size(); ++i)
-      add_result(signal_outputs_[i], model_.outputs[i].signal.by_frames());
+    for (size_t i = 0; i < roles_.outputs.size(); ++i)
+      add_result(roles_.outputs[i], model_.outputs[i].signal.by_frames());
     for (const int cell : stage.cells) {
       graph.edges[states[cell]].index = source++;
-      add_result(next_states_[cell], Layout::plain(graph.desc(states[cell]).rank()));
+      add_result(roles_.next_states[cell], Layout::plain(graph.desc(states[cell]).rank()));
     }
     graph.results = std::move(results);
     drop_dead(graph);
@@ -217,8 +222,7 @@ class ExplicitState {
   const StreamRequest& request_;
   StreamModel& model_;
   Graph unit_;
-  std::vector<size_t> next_states_;  // among the graph's results
-  std::vector<size_t> signal_outputs_;
+  ResultRoles roles_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What the streams of one block share. It never changes once it is made.
+// What the streams of one block share. Only `settled` changes once it is made.
 //
 // Signals pass through rings. Between them stand stages: graphs that read a window of some rings
 // and append to others, planned for a few numbers of frames. How far each has come follows from the
@@ -6,10 +6,13 @@
 // state.
 #pragma once
 
+#include "core/streams/fingerprint.hpp"
 #include "core/streams/routine.hpp"
 #include "core/streams/signal.hpp"
 
 namespace opdock::core {
+
+class SettledState;
 
 // How many frames an edge would have if the signal ended now:
 // (parent + before) / divisor * factor + after, and at most `bound`.
@@ -88,6 +91,7 @@ struct StreamModel {
   RuntimeRef runtime;
   std::shared_ptr<Dispatcher> dispatcher;
   std::string type;
+  Fingerprint fingerprint{};
 
   std::vector<StreamPort> inputs{};
   std::vector<StreamPort> outputs{};
@@ -101,10 +105,12 @@ struct StreamModel {
   int64_t granule = 1;         // every push is a multiple of it
   int64_t period = 1;          // after which all counts repeat
   int64_t whole_multiple = 1;  // the model was understood for signals that are a multiple of it
-  int64_t silence = 0;         // what prime pushes
+  int64_t silence = 0;         // what prime pushes, before any cells settle
   int64_t lookahead = 0;
 
   std::vector<std::byte> first_state{};
+  std::shared_ptr<SettledState> settled{};  // if it has cells
+  double push_ns = 0;                       // the dispatcher's estimate for the largest
   int64_t work_bytes = 0;
   size_t most_operands = 0;
   size_t most_bases = 0;

@@ -30,6 +30,7 @@ class Survey {
         most_units[i] = std::max(most_units[i], later_.done[i] - now_.done[i]);
     }
     find_rates(steady, first_output);
+    model_.silence = std::max(model_.silence, frames_past_padding());
     return most_units;
   }
 
@@ -91,6 +92,28 @@ class Survey {
     for (int64_t frames = model_.silence; frames < steady; frames += model_.period) {
       if (share_after(frames) != share) model_.silence = frames + model_.period;
     }
+  }
+
+  // The whole periods after which no output still to come depends on the padding at the start.
+  // That is zeros where silence would have left the biases.
+  int64_t frames_past_padding() {
+    std::vector<int64_t> first_clean(model_.rings.size());
+    for (const Stage& stage : model_.stages) {
+      int64_t unit = 0;
+      for (const Source& source : stage.sources) {
+        if (source.is_loop) continue;
+        unit = std::max(unit, -floor_div(source.offset - first_clean[source.ring], source.stride));
+      }
+      for (const Sink& sink : stage.sinks) first_clean[sink.ring] = unit * sink.frames;
+    }
+    const auto is_clean = [&] {
+      return now_.pushed + model_.granule > kMostHistory ||
+             std::ranges::all_of(model_.outputs, [&](const StreamPort& output) {
+               return now_.written[output.rings[0]] >= first_clean[output.rings[0]];
+             });
+    };
+    now_.update(model_, 0, false);
+    return is_clean() ? 0 : ceil_div(least_frames(is_clean), model_.period) * model_.period;
   }
 
   StreamModel& model_;

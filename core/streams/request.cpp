@@ -159,6 +159,17 @@ std::string StreamRequest::recipe() const {
   return recipe;
 }
 
+std::string StreamRequest::fixed_inputs() const {
+  std::string words;
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (std::ranges::count(signals_, names_[i], &Input::name) == 0 &&
+        std::ranges::count(states_, names_[i], &Input::name) == 0) {
+      spell(context_, named("", arguments_[i]), true, words);
+    }
+  }
+  return words;
+}
+
 Capture StreamRequest::trace(int64_t frames, const Trace::Keeps& keeps) const {
   const LentValues lent(arguments_);
   const std::span<const od_value> arguments(lent.data(), arguments_.size());

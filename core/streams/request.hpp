@@ -29,6 +29,8 @@ class StreamRequest {
   std::optional<int64_t> fixed_frames() const { return fixed_frames_; }
   // Equal for requests that can share a model.
   std::string recipe() const;
+  // Spells out the arguments that are neither signals nor state.
+  std::string fixed_inputs() const;
 
   // The block's graph for `frames` frames of the first signal, and as many of the others as keeps
   // the examples' proportions. Its arguments are the signals, by frames, then the states, plain.

@@ -22,6 +22,7 @@ od_error* refuse_to_allocate(const od_frame* /*frame*/, int32_t /*index*/,
       if (plan->how == Plan::How::kDecomposition)
         fail(OD_UNSUPPORTED, "no kernel takes it in the layout of a stream");
     } catch (const Error& error) {
+      if (is_interruption(error)) throw;
       refuse_node(*node.site, node.op->name, error.what());
     }
   }
@@ -175,6 +176,7 @@ Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
     fail(OD_UNSUPPORTED, "a stream runs on the CPU, not on ", program_->device->name);
   for (const Instruction& instruction : program_->instructions) {
     const Plan& plan = *instruction.plan;
+    cost_ns_ += plan.cost_ns;
     if ((plan.flags & OD_OFFER_REAL_TIME) != 0) continue;
     is_real_time_ = false;
     if (context.dispatcher().wants_real_time()) {
@@ -187,7 +189,8 @@ Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
   Builder(*this, aliases, static_cast<int>(argument_count)).build();
 }
 
-void Routine::run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool) const {
+void Routine::run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool,
+                  const Context* caller) const {
   od_frame frame{sizeof(od_frame),           1,       0,     0, operands, nullptr,
                  bases[0] + scratch_offset_, nullptr, &pool, 0, 0,        refuse_to_allocate};
   for (const Action& action : actions_) {
@@ -205,6 +208,7 @@ void Routine::run(std::byte* const* bases, od_operand* operands, const od_thread
       std::memmove(address(1), address(0), desc.elements() * size_of(desc.dtype()));
       continue;
     }
+    if (caller != nullptr) caller->stop_if_cancelled();
     const Plan& plan = *action.instruction->plan;
     frame.output_count = static_cast<int32_t>(plan.outputs.size());
     frame.input_count = static_cast<int32_t>(action.operands.size()) - frame.output_count;

@@ -26,11 +26,14 @@ class Routine {
 
   int64_t work_bytes() const { return work_bytes_; }
   size_t most_operands() const { return most_operands_; }
+  double cost_ns() const { return cost_ns_; }
   bool is_real_time() const { return is_real_time_; }
   size_t kernel_count() const { return program_->instructions.size(); }
 
   // `bases` has the address of the work memory, then those of the arguments, then of the results.
-  void run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool) const;
+  // The host of `caller`, if there is one, may cancel between the kernels.
+  void run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool,
+           const Context* caller) const;
 
  private:
   struct Operand {
@@ -49,12 +52,18 @@ class Routine {
   int64_t scratch_offset_ = 0;
   int64_t work_bytes_ = 0;
   size_t most_operands_ = 2;
+  double cost_ns_ = 0;
   bool is_real_time_ = true;
 };
 
 // A node that gives `edge` in that layout, which costs nothing if its producer can write it so.
 Node in_layout(Context& context, EdgeId edge, const Layout& layout,
                std::shared_ptr<const Site> site);
+
+// Whether it says nothing about the model, so that no search may go on after it.
+inline bool is_interruption(const Error& error) {
+  return error.code() == OD_OUT_OF_MEMORY || error.code() == OD_CANCELLED;
+}
 
 // An error that names the node's operator and where it came from.
 [[noreturn]] void refuse_node(const Site& site, std::string_view op, std::string_view why);

@@ -66,10 +66,10 @@ StreamState::StreamState(const StreamModel& model)
   reset();
 }
 
-void StreamState::reset() {
-  std::ranges::copy(model_->first_state, memory_.data());
-  progress.update(*model_, 0, false);
-  silence = 0;
+void StreamState::start_from(std::span<const std::byte> memory, int64_t frames) {
+  std::ranges::copy(memory, memory_.data());
+  progress.update(*model_, frames, false);
+  silence = frames;
 }
 
 void StreamState::lay_out(StreamModel& model) {
@@ -137,7 +137,8 @@ void StreamState::move_cell(int index, std::byte* plain, bool is_into_state) con
 
 Value StreamState::to_map(Context& context) const {
   Value map = Value::map({named("format", kFormat), named("version", kVersion),
-                          named("frames", text(progress.pushed)), named("silence", text(silence))});
+                          named("frames", text(progress.pushed)), named("silence", text(silence)),
+                          named("model", model_->fingerprint.words())});
   const auto add = [&](std::string key, DType dtype, Ints shape, const auto& fill) {
     TensorRef tensor = create(context, plain_descriptor(raw(dtype), shape, context.runtime().cpu()),
                               [&](std::span<std::byte> bytes) { fill(bytes.data()); });
@@ -189,6 +190,12 @@ StreamState StreamState::from_map(Context& context, const StreamModel& model, co
   if (unread != 0)
     fail(OD_INVALID_ARGUMENT, "the state has ", unread,
          " tensors too many; is it another model's?");
+  if (const Value* own = map.find("model");
+      own != nullptr && model.fingerprint.contradicts(own->string())) {
+    fail(OD_INVALID_ARGUMENT, "the state is that of another model than this ", model.type,
+         ", or of other weights; reset the stream, or remove the state's \"model\" to take it "
+         "anyway");
+  }
   return state;
 }
 

@@ -24,7 +24,10 @@ class StreamState {
 
   // Gives each ring and cell its place, and the model its first state.
   static void lay_out(StreamModel& model);
-  void reset();
+  void reset() { start_from(model_->first_state, 0); }
+  // `memory` is what some frames of silence have left.
+  void start_from(std::span<const std::byte> memory, int64_t frames);
+  std::span<const std::byte> memory() const { return {memory_.data(), model_->first_state.size()}; }
 
   // Where `frame` is, with those after it behind it. In a transient ring, `progress` is still that
   // of the last push.

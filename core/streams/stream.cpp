@@ -1,5 +1,7 @@
 #include "core/streams/stream.hpp"
 
+#include "core/streams/settling.hpp"
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -87,7 +89,7 @@ void Stream::check(const Buffers& buffers, int64_t frames) const {
     given(buffers.inputs[i], "an input's buffer");
 }
 
-void Stream::push(std::optional<int64_t> frames, const Buffers& buffers) {
+void Stream::push(std::optional<int64_t> frames, const Buffers& buffers, const Context* caller) {
   if (frames && buffers.inputs.size() != model_->inputs.size()) {
     fail(OD_INVALID_ARGUMENT, "the stream has ", model_->inputs.size(), " inputs, not ",
          buffers.inputs.size());
@@ -95,15 +97,43 @@ void Stream::push(std::optional<int64_t> frames, const Buffers& buffers) {
   expect(frames);
   check(buffers, frames.value_or(0));
   std::ranges::fill(given_, 0);
-  run({&buffers, state_.progress.pushed, frames.value_or(0)}, !frames);
+  run({&buffers, state_.progress.pushed, frames.value_or(0), caller}, !frames);
   std::ranges::copy(expected_, buffers.output_frames.begin());
   if (!frames) reset();
 }
 
+void Stream::push_for(const Context& caller, std::optional<int64_t> frames,
+                      const Buffers& buffers) {
+  caller.stop_if_cancelled();
+  // A push that is over soon runs to its end, since the way back costs a copy of the state.
+  constexpr double kBriefNs = 1e6;
+  constexpr double kLeastPieceNs = 16e3;
+  const int64_t pieces = ceil_div(frames.value_or(0), model_->largest_push);
+  const double ns = static_cast<double>(pieces) * std::max(model_->push_ns, kLeastPieceNs);
+  const bool is_long = (pieces > 1 || ns > kBriefNs) && ns > std::ssize(model_->first_state);
+  if (caller.is_cancelled == nullptr || !is_long) return push(frames, buffers);
+  StreamState before = state_;
+  try {
+    push(frames, buffers, &caller);
+  } catch (const Error& error) {
+    if (error.code() == OD_CANCELLED) state_ = std::move(before);
+    throw;
+  }
+}
+
+void Stream::push_silence(int64_t frames) {
+  run({nullptr, state_.progress.pushed, frames, nullptr}, false);
+  state_.silence += frames;
+}
+
 void Stream::prime() {
+  SettledState* settled = model_->settled.get();
+  if (settled != nullptr && settled->give(state_)) return;
   reset();
-  run({nullptr, 0, model_->silence}, false);
-  state_.silence = model_->silence;
+  push_silence(model_->silence);
+  if (settled == nullptr) return;
+  settle(*this);
+  settled->offer(state_);
 }
 
 void Stream::run(const Cursor& cursor, bool has_ended) {
@@ -116,11 +146,12 @@ void Stream::run(const Cursor& cursor, bool has_ended) {
   const int64_t end = cursor.first_frame + cursor.frames;
   try {
     do {
+      if (cursor.caller != nullptr) cursor.caller->stop_if_cancelled();
       next_.update(model, std::min(end, state_.progress.pushed + model.largest_push), has_ended);
       take_inputs(cursor);
       for (const StreamPort& input : model.inputs) std::ranges::for_each(input.rings, end_rings);
       for (size_t i = 0; i < model.stages.size(); ++i) {
-        run_stage(i);
+        run_stage(i, cursor.caller);
         std::ranges::for_each(model.stages[i].sinks, end_rings, &Sink::ring);
       }
       if (cursor.buffers != nullptr) give_outputs(*cursor.buffers);
@@ -128,6 +159,7 @@ void Stream::run(const Cursor& cursor, bool has_ended) {
     } while (state_.progress.pushed < end);
   } catch (const Error& error) {
     reset();
+    if (error.code() == OD_CANCELLED) throw;
     throw Error(error.code(), text(error.what(), "; the stream has been reset"));
   } catch (...) {
     reset();
@@ -155,7 +187,7 @@ void Stream::take_inputs(const Cursor& cursor) {
   }
 }
 
-void Stream::run_stage(size_t index) {
+void Stream::run_stage(size_t index, const Context* caller) {
   const Stage& stage = model_->stages[index];
   int64_t done = state_.progress.done[index];
   for (const auto& [units, routine] : stage.routines) {
@@ -171,7 +203,7 @@ void Stream::run_stage(size_t index) {
                   history * model_->rings[ring].signal.frame_bytes();
       }
       for (const int cell : stage.cells) *base++ = state_.cell(cell);
-      routine.run(bases_.data(), operands_.data(), model_->dispatcher->pool());
+      routine.run(bases_.data(), operands_.data(), model_->dispatcher->pool(), caller);
       for (const Sink& sink : stage.sinks)
         state_.repeat(sink.ring, *written++, units * sink.frames);
     }

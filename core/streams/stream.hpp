@@ -26,7 +26,10 @@ class Stream : public od_stream {
   // stream is next used.
   std::span<const int64_t> expect(std::optional<int64_t> frames);
   // With none it flushes.
-  void push(std::optional<int64_t> frames, const Buffers& buffers);
+  void push(std::optional<int64_t> frames, const Buffers& buffers, const Context* caller = nullptr);
+  // The host may cancel it, which leaves the stream as it was. A long one allocates.
+  void push_for(const Context& caller, std::optional<int64_t> frames, const Buffers& buffers);
+  void push_silence(int64_t frames);
   void prime();
   void reset() { state_.reset(); }
   int64_t delay() const;
@@ -38,12 +41,13 @@ class Stream : public od_stream {
     const Buffers* buffers;
     int64_t first_frame;
     int64_t frames;
+    const Context* caller;  // if its host may cancel
   };
 
   void check(const Buffers& buffers, int64_t frames) const;
   void run(const Cursor& cursor, bool has_ended);
   void take_inputs(const Cursor& cursor);
-  void run_stage(size_t index);
+  void run_stage(size_t index, const Context* caller);
   void give_outputs(const Buffers& buffers);
 
   std::shared_ptr<const StreamModel> model_;

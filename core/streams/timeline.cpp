@@ -65,6 +65,7 @@ class Reader {
         !(holds_for(frames_ + model_.granule) && holds_for(2 * frames_ - model_.granule))) {
       model_.whole_multiple = model_.period;
     }
+    model_.fingerprint = Fingerprint(context_, request_, graph(), literal_names_, line_.nodes);
     return std::move(line_);
   }
 
@@ -100,11 +101,14 @@ class Reader {
   // The graph for twice `frames_`, which first doubles for as long as a stride hides time.
   Graph trace_second() {
     while (true) {
-      Graph second = trace(2 * frames_).graph;
+      Capture longer = trace(2 * frames_);
+      Graph& second = longer.graph;
       require_same_nodes(graph(), second);
       const auto hides = [&](const Node& node) { return hides_time(node, second); };
-      if (frames_ > kLongestPeriod || std::ranges::none_of(graph().nodes, hides)) return second;
+      if (frames_ > kLongestPeriod || std::ranges::none_of(graph().nodes, hides))
+        return std::move(second);
       line_.graph = std::move(second);
+      literal_names_ = std::move(longer.literal_names);
       frames_ *= 2;
     }
   }
@@ -114,6 +118,7 @@ class Reader {
     line_ = {};
     line_.output_names = request_.output_names(first);
     line_.graph = std::move(first.graph);
+    literal_names_ = std::move(first.literal_names);
     request_.check_names(line_.output_names);
     Graph second = trace_second();
     written_ = graph();
@@ -145,7 +150,7 @@ class Reader {
           const auto is_empty = [&](EdgeId edge) { return shorter.graph.desc(edge).is_empty(); };
           if (std::ranges::none_of(shorter.graph.results, is_empty)) return trace(frames_ *= 2);
         } catch (const Error& error) {
-          if (error.code() == OD_UNSUPPORTED || error.code() == OD_OUT_OF_MEMORY) throw;
+          if (error.code() == OD_UNSUPPORTED || is_interruption(error)) throw;
           if (!first_error) first_error = error;
         }
       }
@@ -317,7 +322,7 @@ class Reader {
       require_lengths(*other, frames);
       return true;
     } catch (const Error& error) {
-      if (error.code() == OD_OUT_OF_MEMORY) throw;
+      if (is_interruption(error)) throw;
       return false;
     }
   }
@@ -326,6 +331,7 @@ class Reader {
   const StreamRequest& request_;
   StreamModel& model_;
   Timeline line_;
+  std::vector<std::string> literal_names_;  // as in a Capture
   // Before its idioms were rewritten.
   Graph written_;
   std::vector<int> written_axes_;

@@ -18,7 +18,7 @@ struct Timeline {
   std::vector<int> lengths;
 };
 
-// Adds the inputs and the lengths to `model`, and sets its granule and period.
+// Adds the inputs and the lengths to `model`, and sets its granule, period and fingerprint.
 Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model);
 
 }  // namespace opdock::core

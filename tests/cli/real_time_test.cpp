@@ -69,6 +69,26 @@ TEST(RealTime, TooLittleRoomLeavesTheStreamAsItWas) {
   EXPECT_EQ(output, (std::array<float, 3>{1, 3, 5}));
 }
 
+TEST(RealTime, ACancelledPushLeavesTheStreamAsItWas) {
+  const Session session;
+  const Block block = Block::define("Net", [](const Block&, const Value& arguments) {
+    return cumsum(avg_pool(arguments[0].tensor(), 3, {.stride = {1}}), 2);
+  });
+  Stream stream(block, zeros({1, 2, 4}), {.time_axis = 2});
+  const Tensor x = random({1, 2, 400}, 1);
+  stream(x);
+  Stream twin = stream;
+
+  int polls_left = 50;
+  od_context* context = ContextScope::current().get();
+  od_context_cancel_when(
+      context, [](void* left) -> int32_t { return --*static_cast<int*>(left) < 0 ? 1 : 0; },
+      &polls_left);
+  EXPECT_TRUE(fails([&] { stream(x); }, OD_CANCELLED));
+  od_context_cancel_when(context, nullptr, nullptr);
+  EXPECT_EQ(stream(x).tensor().to_vector<float>(), twin(x).tensor().to_vector<float>());
+}
+
 TEST(RealTime, HoldsForTheAudioModels) {
   const char* models = std::getenv("OPDOCK_MODELS");
   if (models == nullptr || *models == '\0') GTEST_SKIP() << "OPDOCK_MODELS is not set";
@@ -79,6 +99,7 @@ TEST(RealTime, HoldsForTheAudioModels) {
     EXPECT_EQ(first_breach(stream), "") << name;
   };
   check_model("guitar-tcn", zeros({1, 1, 64}), {2});
+  check_model("nam-a1", zeros({1, 1, 64}), {2});
   check_model("firered-vad", Value::tuple({zeros({1, 5, 80}), zeros({8, 1, 128, 19})}),
               {1, Value::map({named("caches_in", "caches_out")})});
   check_model("silero-vad", Value::tuple({zeros({1, 576}), zeros({2, 1, 128}), scalar(16000)}),

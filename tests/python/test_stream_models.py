@@ -5,7 +5,9 @@ import subprocess
 import wave
 
 import numpy as np
+import onnx
 import pytest
+from onnx_models import parse
 
 import opdock as od
 
@@ -50,6 +52,18 @@ def test_chunks_of_any_size_give_the_expected_outputs(name, models):
     got = {output: stream.state[f"state.{given}"].numpy() for given, output in state.items()}
     got[model.outputs[0].name] = np.concatenate([*pieces, stream.flush().numpy()], axis)
     assert_right(got, arrays(models / name / "expected"))
+
+
+def test_a_model_of_fixed_size_may_not_pad_along_time_either(tmp_path):
+    def stream(node):
+        ports = "(float[1, 1, 8] x, float[1] s) => (float[1, 1, 8] y, float[1] next)"
+        onnx.save(parse(f"g {ports} {{ y = {node} next = Neg (s) }}"), tmp_path / "m.onnx")
+        examples = od.zeros((1, 1, 16)), od.zeros(1)
+        return od.load(tmp_path / "m.onnx").stream(*examples, time_axis=2, state={"s": "next"})
+
+    with pytest.raises(NotImplementedError, match="max_pool: it is padded along time"):
+        stream("MaxPool <kernel_shape = [3], pads = [2, 0]> (x)")
+    assert stream("Softmax (x)")(od.zeros((1, 1, 16))).tolist() == [[[1 / 8] * 16]]
 
 
 def test_buffers_that_a_model_packs_become_rings(models):
@@ -120,3 +134,10 @@ def test_the_command_names_mistakes_and_writes_nothing(models, build, tmp_path):
         status, report = command(build, folder / "model.onnx", *arguments, *options)
         assert status == expected and message in report["error"]
     assert not out.exists()
+
+
+@pytest.mark.parametrize("name", ["nam-a1", "nam-a2-lite", "guitar-tcn"])
+def test_a_primed_effect_does_not_thump(name, models):
+    stream = od.load(models / name / "model.onnx").stream(od.zeros((1, 1, 64)), time_axis=2)
+    stream.prime()
+    assert np.ptp(stream(od.zeros((1, 1, 8192))).numpy()) < 1e-5

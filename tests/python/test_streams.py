@@ -428,3 +428,193 @@ def test_a_decaying_signal_has_no_denormals():
     decay = stream(od.zeros((1, 140))).numpy()[0]
     assert decay[125] == 2.0**-126 and not decay[126:].any()
     assert (od.array(decay[125:126]) * 0.5).item() > 0  # the thread's own mode is back
+
+
+def with_counter(function):
+    return Lambda(lambda x, calls: (function(x), calls + 1))
+
+
+def from_zeros(x):
+    operands = [W1[..., 0].reshape(1, 16).repeat(12, axis=0)[:, :4], W3.reshape(12, 4)]
+    y, _ = od.ops.gru(x.transpose(2, 0, 1), *operands, od.zeros(12), od.zeros(12), od.zeros((1, 4)))
+    return y.transpose(1, 2, 0)
+
+
+@pytest.mark.parametrize("frames", [1, 8])
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: od.conv(x, W3, padding=1), "conv: it is padded along time"),
+        (lambda x: od.conv(x, W3, padding=(1000, 0), dilation=500), "conv: it is padded along"),
+        (lambda x: od.conv(pad(x, 2, 0), W3), "pad: it pads along time"),
+        (lambda x: od.conv(od.concat([od.zeros((1, 4, 2)), x], axis=2), W3), "concat: it pads"),
+        (lambda x: od.max_pool(x, 3, stride=1, padding=1), "max_pool: it is padded along time"),
+        (lambda x: od.conv_transpose(x, W4, stride=2, padding=1), "conv_transpose: it spreads"),
+        (lambda x: od.conv(od.log(x), W3, padding=1), "conv: it is padded along time"),
+        (lambda x: od.cumsum(x, axis=2), "cumsum: it sums along time"),
+        (from_zeros, "gru: it starts from a constant state"),
+    ],
+)
+def test_history_that_explicit_state_lacks_is_refused(function, reason, frames):
+    with pytest.raises(NotImplementedError, match=f"{reason}.* take that history as state"):
+        with_counter(function).stream(
+            noise(1, 4, frames), od.zeros(1), time_axis=2, state={"1": "1"}, real_time=False
+        )
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: od.conv(x, W3), '"0" has 6 frames for 8, but 14 for 16'),
+        (lambda x: x - x.mean(axis=2, keepdims=True), "depend on how the signal is split"),
+        (lambda x: x[..., ::-1], "depend on how the signal is split"),
+    ],
+)
+def test_explicit_state_must_give_the_same_for_any_split(function, reason):
+    with pytest.raises(NotImplementedError, match=reason):
+        with_counter(function).stream(noise(1, 4, 8), od.zeros(1), time_axis=2, state={"1": "1"})
+
+
+def test_a_cache_for_one_layer_does_not_excuse_another():
+    def forward(x, cache):
+        window = od.concat([cache, od.conv(x, W3, padding=(2, 0))], axis=2)
+        return window[..., :-300], window[..., -300:]
+
+    with pytest.raises(NotImplementedError, match="conv: it is padded along time"):
+        Lambda(forward).stream(noise(1, 4, 8), od.zeros((1, 4, 300)), time_axis=2, state={"1": "1"})
+
+
+def test_padding_that_reaches_no_result_is_fine_with_explicit_state():
+    def forward(x, cache, calls):
+        window = od.concat([cache, x], axis=2)
+        y = od.conv(window, W3, padding=1)[..., 1:-1]
+        return (
+            od.conv(y[:, None], PLANE[..., :1], padding=(1, 0))[:, 0],
+            window[..., -2:],
+            calls + 1,
+        )
+
+    block, x, states = Lambda(forward), noise(1, 4, 50), (noise(1, 4, 2), od.zeros(1))
+    stream = block.stream(x[..., :8], *states, time_axis=2, state={"1": "1", "2": "2"})
+    assert_close(np.concatenate(pushed(stream, x, 2, any_sizes(8))[0], 2), block(x, *states)[0])
+
+
+def two_layers(seed, activation=od.nn.Tanh):
+    od.seed(seed)
+    net = od.nn.Sequential(od.nn.Conv1d(16, 3, padding=1), activation(), od.nn.Conv1d(4, 3))
+    net(noise(1, 4, 8))
+    return net
+
+
+def streams_of_one_shape():
+    x, cached = noise(1, 4, 8), {"state": {"1": "1"}, "time_axis": 2}
+
+    def echo(gain):
+        def forward(x, cache):
+            window = od.concat([cache, x], axis=2)
+            return x + gain * window[..., :-4], window[..., -4:]
+
+        return Lambda(forward).stream(x, od.zeros((1, 4, 4)), **cached)
+
+    nudged = two_layers(0)
+    nudged.parameter("2.bias")[0] += 1e-4
+    yield echo(0.5), echo(0.501)
+    yield [Lambda(lambda x, w=w: od.conv(x, w)).stream(x, time_axis=2) for w in (W3, W3[::-1])]
+    for other in two_layers(1), two_layers(0, od.nn.ReLU), nudged:
+        yield two_layers(0).stream(x, time_axis=2), other.stream(x, time_axis=2)
+
+
+def test_the_state_of_another_model_with_the_same_rings_is_refused(tmp_path):
+    x = noise(1, 4, 20)
+    for stream, other in streams_of_one_shape():
+        other(x)
+        other.save(tmp_path / "state")
+        twin = stream.copy()
+        with pytest.raises(ValueError, match="that of another model .* or of other weights"):
+            stream.load(tmp_path / "state")
+        np.testing.assert_array_equal(stream(x).numpy(), twin(x).numpy())
+        stream.state = {key: value for key, value in other.state.items() if key != "model"}
+
+
+@pytest.mark.parametrize("is_explicit", [False, True])
+def test_a_state_goes_to_another_process_with_another_policy(is_explicit, run_script, tmp_path):
+    script = """
+        import numpy as np
+        import opdock as od
+        od.configure(text={policy!r})
+        od.set_threads({threads})
+        table = np.sin(np.arange(48, dtype=np.float32)).reshape(4, 4, 3)
+
+        class Net(od.Block):
+            def __init__(self):
+                self.bias = od.arange(4.0)
+
+            def forward(self, x, *cache):
+                window = od.concat([*cache, x], axis=2)
+                y = od.ops.softmax(od.conv(window, od.exp(table), self.bias), axes=(1,))
+                return (y + od.zeros(y.shape), window[..., -2:]) if cache else y
+
+        caches, state = ([od.zeros((1, 4, 2))], {{"1": "1"}}) if {is_explicit} else ([], {{}})
+        x = od.ones((1, 4, {frames}))
+        stream = Net().stream(x, *caches, time_axis=2, state=state, real_time=False)
+        stream(x)
+        stream.{verb}({path!r})
+        print(stream.state["frames"])
+    """
+    common = {"path": str(tmp_path / "state"), "is_explicit": is_explicit}
+    run_script(script.format(policy="", threads=2, frames=16, verb="save", **common))
+    policy = 'dispatch.prefer = ["reference"]'
+    said = run_script(script.format(policy=policy, threads=1, frames=5, verb="load", **common))
+    assert said == "16\n"
+
+
+def test_a_state_outlasts_a_change_of_an_input_that_is_no_signal():
+    block, x = Lambda(lambda x, gain: od.conv(x, W3) * gain), noise(1, 4, 8)
+    soft, loud = (block.stream(x, od.full((), gain), time_axis=2) for gain in (1.0, 2.0))
+    soft(x)
+    loud.state = soft.state
+    assert_close(loud(x), 2 * soft(x))
+
+
+def biased_caches(x, first, second):
+    first = od.concat([first, x], axis=2)
+    second = od.concat([second, od.tanh(od.conv(first, W3, BIAS))], axis=2)
+    return od.conv(second, W3, BIAS, dilation=50), first[..., -2:], second[..., -100:]
+
+
+def leaky(x, level, calls):
+    level = level + 0.01 * (x + BIAS[:, None] - level)
+    return level, level, calls + 1
+
+
+def biased(function):
+    return lambda x: function(x + BIAS[:, None])
+
+
+@pytest.mark.parametrize(
+    ("function", "states"),
+    [
+        *((biased(MODELS[name]), []) for name in ("same", "causal", "pools", "lstm", "gru")),
+        *((biased(MODELS[name]), []) for name in ("unet", "wide padding", "transposed, dilated")),
+        (biased_caches, [(2, 4, 2), (2, 4, 100)]),
+        (leaky, [(2, 4, 1), (1,)]),
+    ],
+)
+def test_a_primed_stream_is_steady_in_silence_from_its_first_frame(function, states):
+    pairs = {str(i): str(i) for i in range(1, len(states) + 1)}
+    examples = od.zeros((2, 4, 1 if function is leaky else 8)), *map(od.zeros, states)
+    stream = Lambda(function).stream(*examples, time_axis=2, state=pairs)
+    stream.prime()
+    share = stream.report()["outputs"][0]["frames"]
+    y = stream(od.zeros((2, 4, 4000))).numpy().reshape(2, 4, -1, share)
+    assert abs(y).max() > 0.01
+    np.testing.assert_allclose(y, np.broadcast_to(y[:, :, -1:], y.shape), atol=1e-5)
+    assert stream.state["silence"] == str(stream.report()["silence"])
+    stream.prime()
+    np.testing.assert_array_equal(stream(od.zeros((2, 4, 4000))).numpy().reshape(y.shape), y)
+
+
+def test_priming_does_not_wait_for_what_never_comes_to_rest():
+    stream = Lambda(lambda x: od.cumsum(x + 1, axis=0)).stream(noise(64), time_axis=0)
+    stream.prime()
+    assert stream(od.zeros(2)).tolist() == [1, 2]

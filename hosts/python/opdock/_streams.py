@@ -38,7 +38,7 @@ class Stream:
         return self._handle.delay()
 
     def prime(self) -> None:
-        """Starts a new signal after so much silence that n frames in give their whole share out."""
+        """Starts a new signal as after a long silence: at a steady level, and with no delay."""
         self._handle.prime()
 
     def reset(self) -> None:
@@ -60,7 +60,7 @@ class Stream:
 
     @property
     def state(self) -> dict[str, Tensor | str]:
-        """A snapshot, which any stream of the same model can be set to."""
+        """A snapshot, which any stream of the same model and weights can be set to."""
         return self._handle.state()
 
     @state.setter
