@@ -59,7 +59,7 @@ TensorRef Block::parameter_on(Context& context, std::string_view path, const Dev
   }
   const DescriptorRef there = registry::arriving(&tensor->desc(), tensor->desc().dtype(), device);
   registry::Route route = registry::sketch_route(&tensor->desc(), there, true);
-  registry::complete_route(route, context.dispatcher());
+  registry::complete_route(route, context.dispatcher(), context.sizes_vary);
   tensor = convert_weight(context, route, *tensor);
   tensor->storage().mark_constant(!link.step);
   return relinked(std::move(tensor), link);
@@ -187,6 +187,7 @@ void Block::set_child(std::string_view path, BlockRef child) {
     fail(OD_INVALID_ARGUMENT, "as child \"", path, "\", ", child->type_, " would contain itself");
   }
   const std::lock_guard lock(owner->mutex_);
+  if (owner->children_.find(path) == child) return;
   child = owner->children_.set(path, child);
   owner->change_structure();
 }

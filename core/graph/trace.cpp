@@ -160,7 +160,9 @@ bool Trace::needs_decomposition(const Call& call, const registry::Inference& inf
   if (!inference.may_decompose() || inference.must_decompose()) return inference.must_decompose();
   if (keeps_) return !keeps_(*call.op);
   if (context_.dispatcher().catalog().kernels(call.op->name).empty()) return true;
-  if (inference.gives_views() || !list_options(context_.dispatcher(), call).empty()) return false;
+  if (inference.gives_views() ||
+      !list_options(context_.dispatcher(), context_.in_context(call)).empty())
+    return false;
   const PlanRef plan = context_.plan_if_any(call);
   return plan && plan->how == Plan::How::kDecomposition;
 }
@@ -298,6 +300,8 @@ std::vector<TensorRef> Trace::abandon(std::string cause) {
   }
   for (const auto& entry : writes_) kept.push_back(entry.second.edge);
   EdgeValues values = source_values(graph_, leaves_, parameters_);
+  // What forward has stored would be left without a value.
+  const Override uninterrupted(context_.is_cancelled, nullptr);
   evaluate(context_, graph_.nodes, values, kept);
 
   // The tape that the trace has recorded is a real one from here on.
