@@ -5,7 +5,6 @@
 #include "core/graph/trace.hpp"
 #include "core/host_data.hpp"
 #include "core/perform.hpp"
-#include "core/uninterrupted.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {
@@ -121,7 +120,7 @@ void backward(Context& context, Inputs outputs, Inputs upstream, bool keeps_reco
       changes.push_back({static_cast<Leaf*>(leaves[i].step.get()), std::move(found[i])});
       changes.back().prepare(context);
     }
-    const Uninterrupted all_or_none(context);
+    const Override uninterrupted(context.is_cancelled, nullptr);  // all change, or none
     for (Change& change : changes) change.commit(context);
   });
 }
