@@ -28,6 +28,7 @@ set(hot_sources
 set(other_sources
   host_data.cpp
   host_spaces.cpp
+  numbers.cpp
   profiler.cpp
   queue.cpp
   record.cpp
@@ -58,9 +59,11 @@ set(other_sources
   files/safetensors.cpp
   gradients/backward.cpp
   gradients/call_step.cpp
+  gradients/part.cpp
   gradients/planned.cpp
   gradients/propagate.cpp
   gradients/step.cpp
+  gradients/sum.cpp
   gradients/tape.cpp
   graph/capture.cpp
   graph/compile.cpp
@@ -107,11 +110,14 @@ set(other_sources
   streams/automatic_state.cpp
   streams/build.cpp
   streams/explicit_state.cpp
+  streams/fingerprint.cpp
   streams/idioms.cpp
   streams/loops.cpp
   streams/request.cpp
   streams/running_sum.cpp
+  streams/settling.cpp
   streams/signal.cpp
+  streams/splitting.cpp
   streams/state.cpp
   streams/timeline.cpp
   streams/timing.cpp
@@ -122,6 +128,8 @@ set(other_sources
   training/weights.cpp)
 add_library(opdock SHARED ${hot_sources} ${other_sources})
 opdock_optimize_for_size(${other_sources})
+set_property(SOURCE streams/fingerprint.cpp APPEND PROPERTY
+  COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
 add_library(opdock::opdock ALIAS opdock)
 target_link_libraries(opdock
   PUBLIC opdock::abi
