@@ -140,7 +140,8 @@ OD_FUNCTION(od_error*, tensor_map, (od_context* context, const od_desc* desc, in
                                     int64_t offset, od_tensor** tensor))
 
 /* Safetensors files, as a map of tensors and of strings, which are the metadata. Saving replaces the
- * file whole or not at all. Loading gives plain CPU tensors. */
+ * file whole or not at all. Loading gives plain CPU tensors. A tensor and a string may have one key;
+ * the tensor then comes first. */
 OD_FUNCTION(od_error*, tensors_save, (od_context* context, const char* path, const od_value* map))
 OD_FUNCTION(od_error*, tensors_load, (od_context* context, const char* path, od_value* map))
 
@@ -233,9 +234,11 @@ OD_FUNCTION(od_error*, block_defer_parameter, (od_block* block, const od_port* p
  * this does not cost a second trace. */
 OD_FUNCTION(od_error*, block_init_parameter, (od_context* context, od_block* block,
                                               const char* name, od_tensor* tensor))
-/* Sets the parameters, the descendants' and the deferred ones too, from a map by path, whose strings
- * are ignored. Each keeps its device and its dtype: floats are cast. If any are missing, extra or do
- * not fit, it sets none and lists them all. `flags` are OD_ALLOW_MISSING and OD_ALLOW_EXTRA. */
+/* Sets the parameters, the descendants' and the deferred ones too, from a map by path. A string under
+ * the path of a parameter that gets no tensor names the tensor to take; other strings are ignored. Each
+ * keeps its device and its dtype: floats are cast, unless that makes one infinite. If any are missing,
+ * extra or do not fit, it sets none and lists them all. Those under children of the type
+ * "python.container" may be missing if all are. `flags` are OD_ALLOW_MISSING and OD_ALLOW_EXTRA. */
 OD_FUNCTION(od_error*, block_set_parameters, (od_context* context, od_block* block,
                                               const od_value* map, uint32_t flags))
 /* The same from a safetensors file, and the way back. None may still be deferred when saving. */
@@ -331,7 +334,8 @@ OD_FUNCTION(od_error*, stream_push, (od_stream* stream, const void* const* input
 /* Real time. Ends the signal and gives the rest of it; the stream is then as after a reset. */
 OD_FUNCTION(od_error*, stream_flush, (od_stream* stream, void* const* outputs,
                                       int64_t* output_frames, int32_t output_count))
-/* Those two with tensors, by position or name. The result is a tensor, or a tuple of several. */
+/* Those two with tensors, by position or name. The result is a tensor, or a tuple of several.
+ * After OD_CANCELLED the stream is as it was. */
 OD_FUNCTION(od_error*, stream_push_tensors, (od_context* context, od_stream* stream,
                                              const od_value* arguments, int32_t argument_count,
                                              od_value* result))
@@ -340,11 +344,12 @@ OD_FUNCTION(od_error*, stream_flush_tensors, (od_context* context, od_stream* st
 /* Real time. How many input frames have been pushed whose output is still held back. */
 OD_FUNCTION(int64_t, stream_delay, (const od_stream* stream))
 /* Real time, though each takes as long as the history is. Both start a new signal; after prime, it
- * follows so much silence that the first push already gives its whole share of frames. */
+ * follows so much silence that the level is steady, and the first push gives its whole share of frames.
+ * With recurrent or explicit state, the first prime of a model may take half a second. */
 OD_FUNCTION(void, stream_reset, (od_stream* stream))
 OD_FUNCTION(od_error*, stream_prime, (od_stream* stream))
 /* The state, as a map of tensors and strings that od_tensors_save can write. Any stream of the same
- * model and time axes can take it; after an error that one stays as it was. */
+ * model, weights and time axes can take it; after an error that one stays as it was. */
 OD_FUNCTION(od_error*, stream_state, (od_context* context, const od_stream* stream, od_value* state))
 OD_FUNCTION(od_error*, stream_set_state, (od_context* context, od_stream* stream,
                                           const od_value* state))

@@ -95,10 +95,17 @@ class Offers {
   std::set<std::string_view> taken_;
 };
 
+// Whether another slot that holds the same tensor is tied to it. Freezing keeps a tie.
+bool can_be_tied(const ParameterSlot& slot) {
+  return slot.value &&
+         (slot.value->is_tracked() || (is_float(slot.value->desc().dtype()) &&
+                                       slot.owner->mode_of(slot.port.name) != OD_GRAD_NEVER));
+}
+
 // Equal for the slots of one parameter: those that are tied, or whose block is there twice.
 using Identity = std::pair<const void*, std::string_view>;
 Identity identity_of(const ParameterSlot& slot) {
-  if (slot.value && slot.value->is_tracked()) return {slot.value.get(), ""};
+  if (can_be_tied(slot)) return {slot.value.get(), ""};
   return {slot.owner.get(), slot.port.name};
 }
 
@@ -111,7 +118,11 @@ void set_keeping_ties(std::span<const ParameterSlot> slots, std::span<Change> ch
     const bool has_gradient = is_float(tensor->desc().dtype());
     tensor = attached(owner.runtime(), std::move(tensor),
                       has_gradient ? owner.mode_of(slot->port.name) : OD_GRAD_NONE);
-    if (slot->value && slot->value->is_tracked()) successors[slot->value.get()] = tensor;
+    // A tensor that is given for two frozen parameters does not tie them.
+    if (!tensor->is_unique()) {
+      tensor = make_ref<Tensor>(&tensor->desc(), &tensor->storage(), tensor->offset());
+    }
+    if (can_be_tied(*slot)) successors[slot->value.get()] = tensor;
   }
   for (const auto& [slot, tensor] : changes) slot->owner->set_parameter(slot->port.name, tensor);
   for (const ParameterSlot& slot : slots) {

@@ -2,6 +2,7 @@
 
 #include "core/call.hpp"
 #include "core/host_data.hpp"
+#include "core/numbers.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {
@@ -19,7 +20,7 @@ void together(Context& context, const char* purpose, const char* op, Outputs ten
 
 }  // namespace
 
-void share_weights(Context& context, std::span<const Weight> weights,
+bool share_weights(Context& context, std::span<const Weight> weights,
                    std::set<std::string>& in_common) {
   std::vector<const Weight*> fresh;
   std::vector<TensorRef> values;
@@ -28,10 +29,15 @@ void share_weights(Context& context, std::span<const Weight> weights,
     fresh.push_back(&weight);
     values.push_back(weight.value());
   }
+  if (fresh.empty()) return true;
+  int64_t differs = 0;
   together(context, "share their parameters", "broadcast_from", values, Attribute("root", 0));
   for (size_t i = 0; i < fresh.size(); ++i) {
-    // An assignment keeps the parameter's mode and gradient.
     Tensor* value = values[i].get();
+    if (differs == 0 && fresh[i]->is_tracked) {
+      differs = Numbers(context, *value).count_unlike(Numbers(context, *fresh[i]->value()), 0);
+    }
+    // An assignment keeps the parameter's mode and gradient.
     const std::array<od_value, 3> whole{Attribute("begin", Ints()), Attribute("end", Ints()),
                                         Attribute("step", Ints())};
     fresh[i]->update([&](TensorRef& parameter) {
@@ -40,6 +46,10 @@ void share_weights(Context& context, std::span<const Weight> weights,
     values[i] = nullptr;
     in_common.insert(fresh[i]->path);
   }
+  TensorRef most = create(context, OD_INT64, {}, &differs);
+  together(context, "compare their parameters", "all_reduce", {&most, 1},
+           Attribute("reduction", "max"));
+  return Numbers(context, *most)[0] == 0;
 }
 
 std::vector<bool> agree_on_gradients(Context& context, const std::vector<bool>& has_gradient,
@@ -58,7 +68,7 @@ std::vector<bool> agree_on_gradients(Context& context, const std::vector<bool>& 
   return {facts.begin(), facts.end() - 2};
 }
 
-void average_gradients(Context& context, Outputs gradients) {
+void share_gradients(Context& context, Outputs gradients, bool averages) {
   std::vector<TensorRef> present;
   std::vector<TensorRef*> places;
   for (TensorRef& gradient : gradients) {
@@ -66,8 +76,8 @@ void average_gradients(Context& context, Outputs gradients) {
     present.push_back(std::move(gradient));
     places.push_back(&gradient);
   }
-  together(context, "average their gradients", "all_reduce", present,
-           Attribute("reduction", "mean"));
+  together(context, "average their gradients", averages ? "all_reduce" : "broadcast_from", present,
+           averages ? Attribute("reduction", "mean") : Attribute("root", 0));
   for (size_t i = 0; i < places.size(); ++i) *places[i] = std::move(present[i]);
 }
 

@@ -14,13 +14,15 @@ bool is_alone(const Context& context) { return world_of(context.dispatcher().cat
 
 // Null for each weight that has none. With several ranks, one that others have counts as zeros.
 std::vector<TensorRef> take_gradients(Context& context, std::span<const Weight> weights,
-                                      int64_t steps) {
+                                      int64_t steps, std::set<std::string>& in_common) {
   std::vector<bool> is_due(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
     is_due[i] = weights[i].is_tracked && gradient_of(*weights[i].value());
   }
-  const bool averages = !is_alone(context);
-  if (averages) is_due = agree_on_gradients(context, is_due, steps);
+  const bool shares = !is_alone(context);
+  if (shares) is_due = agree_on_gradients(context, is_due, steps);
+  // Otherwise only the gradients of rank 0 belong to the weights that all now have.
+  const bool averages = shares && share_weights(context, weights, in_common);
   std::vector<TensorRef> gradients(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
     const Weight& weight = weights[i];
@@ -28,7 +30,7 @@ std::vector<TensorRef> take_gradients(Context& context, std::span<const Weight> 
     gradients[i] = take_gradient(*weight.value());
     if (!gradients[i]) gradients[i] = zeros_like(context, *weight.desc, weight.desc->dtype());
   }
-  if (averages) average_gradients(context, gradients);
+  if (shares) share_gradients(context, gradients, averages);
   return gradients;
 }
 
@@ -59,13 +61,12 @@ void Trainer::step(Context& context) {
   context.stop_if_cancelled();
   const Override uninterrupted(context.is_cancelled, nullptr);  // or half a model would be updated
   const std::vector<Weight> weights = weights_of(*block_);
-  std::vector<TensorRef> gradients = take_gradients(context, weights, progress_.steps);
+  std::vector<TensorRef> gradients = take_gradients(context, weights, progress_.steps, in_common_);
   if (std::ranges::count(gradients, TensorRef()) == std::ssize(gradients)) {
     fail(OD_INVALID_ARGUMENT, "no parameter of ", block_->type(),
          " has a gradient; record a call and run backward before each step");
   }
   try {
-    if (!is_alone(context)) share_weights(context, weights, in_common_);
     for (size_t i = 0; i < weights.size(); ++i) {
       if (gradients[i]) descend(context, weights[i], *gradients[i]);
       gradients[i] = nullptr;

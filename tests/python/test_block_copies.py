@@ -99,3 +99,19 @@ def test_what_a_model_was_loaded_as_cannot_be_assigned(tmp_path):
     for name in "path", "inputs", "outputs", "forward":
         with pytest.raises(AttributeError, match=f"{name} of a .* cannot be"):
             setattr(model, name, None)
+
+
+def test_a_tie_outlasts_freezing_and_loading_while_frozen():
+    net = nn.Sequential(dense(1), dense(0))
+    net[1].weight = net[0].weight
+    net.freeze()
+    net.set_parameters(net.parameters())
+    step(net.attach_grad())
+    assert net[0].weight.storage_id == net[1].weight.storage_id
+
+
+def test_loading_one_tensor_into_two_frozen_parameters_does_not_tie_them():
+    net, start = nn.Sequential(dense(0), dense(0)).freeze(), od.ones((2, 2))
+    net.set_parameters(net.parameters() | {"0.weight": start, "1.weight": start})
+    step(net.attach_grad())
+    assert net[0].weight.storage_id != net[1].weight.storage_id

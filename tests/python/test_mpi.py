@@ -200,3 +200,19 @@ def test_a_host_may_initialize_and_finalize_mpi_itself(run_ranks):
             od.all_reduce([1])
         """,
     )
+
+
+def test_a_first_step_uses_only_gradients_of_the_weights_that_the_ranks_share(run_ranks):
+    run_ranks(
+        2,
+        """
+        for start, expected in ((1 + rank, 1 - 0.25 * 2), (1, 1 - 0.25 * (2 + 8) / 2)):
+            net = nn.Dense(1, bias=False, weight_init=start)
+            trainer = od.Trainer(net, "sgd", lr=0.25)
+            with od.record():
+                loss = od.square(net(od.array([[1.0 + rank]])))
+            loss.backward()
+            trainer.step()
+            assert net.weight.item() == expected
+        """,
+    )
