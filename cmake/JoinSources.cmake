@@ -3,7 +3,7 @@
 
 # Their private names recur in a neighbour.
 set(apart
-  core/execute.cpp core/graph/run.cpp core/streams/loops.cpp core/streams/routine.cpp
+  core/eager/selection.cpp core/plans/run.cpp core/streams/analysis/loops.cpp core/streams/push/stage_plan.cpp
   core/ops/binary.cpp core/ops/recurrent.cpp core/ops/slice.cpp core/ops/unary.cpp
   hosts/python/native/block.cpp hosts/python/native/operator.cpp hosts/python/native/samples.cpp
   plugins/onnx/ops/detection.cpp plugins/onnx/ops/einsum.cpp)

@@ -3,40 +3,40 @@ find_package(Threads REQUIRED)
 
 # What runs on every call. It is linked first, so its copies of inline functions are the ones kept.
 set(hot_sources
-  allocator.cpp
-  append.cpp
-  call.cpp
-  context.cpp
-  execute.cpp
-  launch.cpp
-  perform.cpp
-  room.cpp
-  storage.cpp
-  update.cpp
-  values.cpp
+  memory/allocator.cpp
+  eager/append.cpp
+  eager/call.cpp
+  runtime/context.cpp
+  eager/selection.cpp
+  eager/launch.cpp
+  gradients/host_call.cpp
+  memory/room.cpp
+  memory/storage.cpp
+  eager/update.cpp
+  memory/values.cpp
   api/blocks.cpp
   api/table.cpp
   api/tensors.cpp
   blocks/block.cpp
   data/order.cpp
-  graph/guard.cpp
-  graph/hybrid.cpp
-  graph/run.cpp
-  streams/progress.cpp
-  streams/routine.cpp
-  streams/stream.cpp)
+  tracing/guard.cpp
+  blocks/hybrid.cpp
+  plans/run.cpp
+  streams/push/progress.cpp
+  streams/push/stage_plan.cpp
+  streams/push/stream.cpp)
 set(other_sources
-  host_data.cpp
-  host_spaces.cpp
-  numbers.cpp
-  profiler.cpp
-  queue.cpp
-  record.cpp
-  replays.cpp
-  report.cpp
-  runtime.cpp
-  table.cpp
-  world.cpp
+  eager/host_data.cpp
+  memory/host_spaces.cpp
+  eager/numbers.cpp
+  reports/profiler.cpp
+  runtime/queue.cpp
+  reports/explain.cpp
+  runtime/replays.cpp
+  reports/report.cpp
+  runtime/runtime.cpp
+  base/text_table.cpp
+  runtime/world.cpp
   api/export.cpp
   api/files.cpp
   api/gradients.cpp
@@ -46,7 +46,7 @@ set(other_sources
   api/streams.cpp
   api/trainers.cpp
   blocks/hooks.cpp
-  blocks/leaves.cpp
+  memory/leaves.cpp
   blocks/members.cpp
   blocks/parameters.cpp
   blocks/ports.cpp
@@ -54,37 +54,37 @@ set(other_sources
   data/collate.cpp
   data/epoch.cpp
   data/loader.cpp
-  files/file.cpp
-  files/json.cpp
+  base/file.cpp
+  base/json.cpp
   files/safetensors.cpp
   gradients/backward.cpp
-  gradients/call_step.cpp
+  gradients/call_entry.cpp
   gradients/part.cpp
-  gradients/planned.cpp
+  blocks/planned_backward.cpp
   gradients/propagate.cpp
-  gradients/step.cpp
+  gradients/tape_entry.cpp
   gradients/sum.cpp
   gradients/tape.cpp
-  graph/capture.cpp
-  graph/compile.cpp
-  graph/describe.cpp
+  blocks/capture.cpp
+  plans/compiled.cpp
+  blocks/describe.cpp
   graph/evaluate.cpp
-  graph/extras.cpp
-  graph/folds.cpp
+  blocks/extras.cpp
+  plans/folds.cpp
   graph/graph.cpp
-  graph/lower.cpp
-  graph/placement.cpp
+  plans/lower.cpp
+  plans/placement.cpp
   graph/scales.cpp
-  graph/trace.cpp
+  tracing/trace.cpp
   graph/passes/choose_layouts.cpp
   graph/passes/claims.cpp
   graph/passes/drop_dead.cpp
   graph/passes/fold_constants.cpp
   graph/passes/fold_scales.cpp
   graph/passes/fuse.cpp
-  graph/passes/place_concats.cpp
+  plans/place_concats.cpp
   graph/passes/push_slices.cpp
-  graph/passes/reuse_memory.cpp
+  plans/reuse_memory.cpp
   ops/binary.cpp
   ops/collectives.cpp
   ops/conv.cpp
@@ -107,20 +107,20 @@ set(other_sources
   ops/standard.cpp
   ops/unary.cpp
   ops/views.cpp
-  streams/automatic_state.cpp
-  streams/build.cpp
-  streams/explicit_state.cpp
-  streams/fingerprint.cpp
-  streams/idioms.cpp
-  streams/loops.cpp
-  streams/request.cpp
-  streams/running_sum.cpp
-  streams/settling.cpp
-  streams/signal.cpp
-  streams/splitting.cpp
-  streams/state.cpp
-  streams/timeline.cpp
-  streams/timing.cpp
+  streams/analysis/automatic_state.cpp
+  streams/analysis/build.cpp
+  streams/analysis/explicit_state.cpp
+  streams/push/fingerprint.cpp
+  streams/analysis/idioms.cpp
+  streams/analysis/loops.cpp
+  streams/analysis/request.cpp
+  streams/analysis/running_sum.cpp
+  streams/push/settling.cpp
+  streams/push/signal.cpp
+  streams/analysis/splitting.cpp
+  streams/push/state.cpp
+  streams/analysis/timeline.cpp
+  streams/analysis/timing.cpp
   training/checkpoint.cpp
   training/optimizer.cpp
   training/ranks.cpp
@@ -128,7 +128,7 @@ set(other_sources
   training/weights.cpp)
 add_library(opdock SHARED ${hot_sources} ${other_sources})
 opdock_optimize_for_size(${other_sources})
-set_property(SOURCE streams/fingerprint.cpp APPEND PROPERTY
+set_property(SOURCE streams/push/fingerprint.cpp APPEND PROPERTY
   COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
 add_library(opdock::opdock ALIAS opdock)
 target_link_libraries(opdock

@@ -9,13 +9,13 @@ set(other_sources
   loader.cpp
   machine.cpp
   offers.cpp
-  planner.cpp
+  selector.cpp
   plugin.cpp
   policy.cpp
   policy_reader.cpp
   route.cpp
   spelling.cpp)
-add_library(opdock_registry OBJECT call.cpp descriptor.cpp inference.cpp plan_cache.cpp ${other_sources})
+add_library(opdock_registry OBJECT call.cpp descriptor.cpp inference.cpp selection_cache.cpp ${other_sources})
 opdock_optimize_for_size(${other_sources})
 target_include_directories(opdock_registry PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(opdock_registry PRIVATE BOOST_DLL_USE_STD_FS)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "registry/offers.hpp"
-#include "registry/plan.hpp"
 #include "registry/policy.hpp"
+#include "registry/selection.hpp"
 
 namespace opdock::registry {
 

@@ -2,7 +2,7 @@
 
 #include "registry/limits.hpp"
 #include "registry/machine.hpp"
-#include "registry/planner.hpp"
+#include "registry/selector.hpp"
 #include "registry/spelling.hpp"
 
 namespace opdock::registry {

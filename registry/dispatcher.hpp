@@ -6,8 +6,8 @@
 #include <set>
 
 #include "registry/catalog.hpp"
-#include "registry/plan_cache.hpp"
 #include "registry/policy.hpp"
+#include "registry/selection_cache.hpp"
 
 namespace opdock::registry {
 

@@ -1,7 +1,7 @@
 // The conversions that take an operand from one device, dtype and layout to another.
 #pragma once
 
-#include "registry/plan.hpp"
+#include "registry/selection.hpp"
 
 namespace opdock::registry {
 

@@ -1,13 +1,13 @@
 // The C functions of blocks.
 #include "core/api/boundary.hpp"
 #include "core/blocks/block_call.hpp"
-#include "core/blocks/leaves.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/blocks/summary.hpp"
-#include "core/call.hpp"
+#include "core/eager/call.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/trace.hpp"
-#include "core/values.hpp"
+#include "core/memory/leaves.hpp"
+#include "core/memory/values.hpp"
+#include "core/tracing/trace.hpp"
 
 using namespace opdock::core;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/blocks/block.hpp"
-#include "core/values.hpp"
+#include "core/memory/values.hpp"
 
 namespace opdock::core {
 

@@ -2,9 +2,9 @@
 #include <set>
 
 #include "core/api/boundary.hpp"
-#include "core/blocks/leaves.hpp"
-#include "core/files/file.hpp"
-#include "core/graph/describe.hpp"
+#include "core/base/file.hpp"
+#include "core/blocks/describe.hpp"
+#include "core/memory/leaves.hpp"
 
 using namespace opdock::core;
 

@@ -2,7 +2,7 @@
 #include "core/api/boundary.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/files/safetensors.hpp"
-#include "core/graph/trace.hpp"
+#include "core/tracing/trace.hpp"
 
 using namespace opdock::core;
 

@@ -1,9 +1,9 @@
 // The C functions of gradients.
 #include "core/api/boundary.hpp"
+#include "core/eager/host_data.hpp"
 #include "core/gradients/backward.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
+#include "core/tracing/trace.hpp"
 
 using namespace opdock::core;
 

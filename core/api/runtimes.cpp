@@ -2,10 +2,10 @@
 #include <malloc.h>
 
 #include "core/api/boundary.hpp"
-#include "core/host_data.hpp"
-#include "core/profiler.hpp"
-#include "core/report.hpp"
-#include "core/values.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/memory/values.hpp"
+#include "core/reports/profiler.hpp"
+#include "core/reports/report.hpp"
 
 using namespace opdock::core;
 

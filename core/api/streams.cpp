@@ -1,9 +1,9 @@
 // The C functions of streams.
 #include "core/api/boundary.hpp"
-#include "core/host_data.hpp"
-#include "core/streams/build.hpp"
-#include "core/streams/settling.hpp"
-#include "core/streams/stream.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/streams/analysis/build.hpp"
+#include "core/streams/push/settling.hpp"
+#include "core/streams/push/stream.hpp"
 #include "registry/spelling.hpp"
 
 using namespace opdock::core;

@@ -1,6 +1,6 @@
 // The function table, and the functions that need no runtime.
 #include "core/api/boundary.hpp"
-#include "core/values.hpp"
+#include "core/memory/values.hpp"
 
 struct od_error {
   od_code code;

@@ -1,11 +1,11 @@
 // The C functions of tensors and operator calls.
 #include "core/api/boundary.hpp"
-#include "core/call.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
-#include "core/host_spaces.hpp"
-#include "core/perform.hpp"
-#include "core/quick_call.hpp"
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/eager/quick_call.hpp"
+#include "core/gradients/host_call.hpp"
+#include "core/memory/host_spaces.hpp"
+#include "core/tracing/trace.hpp"
 
 using namespace opdock::core;
 

@@ -1,8 +1,8 @@
 // The C functions of trainers.
 #include "core/api/boundary.hpp"
-#include "core/graph/trace.hpp"
+#include "core/memory/values.hpp"
+#include "core/tracing/trace.hpp"
 #include "core/training/checkpoint.hpp"
-#include "core/values.hpp"
 
 using namespace opdock::core;
 using opdock::named;

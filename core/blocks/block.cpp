@@ -1,13 +1,13 @@
 #include "core/blocks/block.hpp"
 
-#include "core/blocks/leaves.hpp"
+#include "core/blocks/hybrid.hpp"
 #include "core/blocks/summary.hpp"
-#include "core/call.hpp"
+#include "core/eager/call.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/hybrid.hpp"
-#include "core/graph/trace.hpp"
-#include "core/profiler.hpp"
-#include "core/values.hpp"
+#include "core/memory/leaves.hpp"
+#include "core/memory/values.hpp"
+#include "core/reports/profiler.hpp"
+#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

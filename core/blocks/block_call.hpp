@@ -1,7 +1,7 @@
 // Block::call. It is inline, because a planned call of a small block is little else.
 #pragma once
 
-#include "core/graph/hybrid.hpp"
+#include "core/blocks/hybrid.hpp"
 
 namespace opdock::core {
 

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "core/context.hpp"
-#include "core/values.hpp"
+#include "core/memory/values.hpp"
+#include "core/runtime/context.hpp"
 
 namespace opdock::core {
 

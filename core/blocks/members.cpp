@@ -1,10 +1,10 @@
 // What a block holds: its parameters and its children.
 #include "core/blocks/block.hpp"
+#include "core/blocks/hybrid.hpp"
 #include "core/blocks/parameters.hpp"
-#include "core/call.hpp"
+#include "core/eager/call.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/hybrid.hpp"
-#include "core/graph/trace.hpp"
+#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 #include "registry/route.hpp"
 #include "registry/spelling.hpp"

@@ -3,12 +3,12 @@
 #include <map>
 #include <set>
 
-#include "core/call.hpp"
-#include "core/files/json.hpp"
+#include "core/base/json.hpp"
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/eager/numbers.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
-#include "core/numbers.hpp"
+#include "core/tracing/trace.hpp"
 #include "opdock/cpp/call.hpp"
 #include "registry/spelling.hpp"
 

@@ -1,7 +1,7 @@
 // The named tensors that a block declares it takes, gives or will hold.
 #pragma once
 
-#include "core/tensor.hpp"
+#include "core/memory/tensor.hpp"
 
 namespace opdock::core {
 

@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
+#include "core/base/text_table.hpp"
 #include "core/blocks/block_call.hpp"
 #include "core/blocks/parameters.hpp"
-#include "core/table.hpp"
 
 namespace opdock::core {
 namespace {

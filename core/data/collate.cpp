@@ -1,9 +1,9 @@
 #include "core/data/collate.hpp"
 
-#include "core/blocks/leaves.hpp"
-#include "core/call.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/memory/leaves.hpp"
+#include "core/tracing/trace.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

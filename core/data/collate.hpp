@@ -2,9 +2,9 @@
 // where their samples are if that is null.
 #pragma once
 
-#include "core/context.hpp"
 #include "core/data/order.hpp"
-#include "core/values.hpp"
+#include "core/memory/values.hpp"
+#include "core/runtime/context.hpp"
 
 namespace opdock::core {
 

@@ -2,12 +2,12 @@
 
 #include <numeric>
 
-#include "core/blocks/leaves.hpp"
 #include "core/data/collate.hpp"
+#include "core/eager/host_data.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
-#include "core/world.hpp"
+#include "core/memory/leaves.hpp"
+#include "core/runtime/world.hpp"
+#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

@@ -1,9 +1,9 @@
 // A data set, and how it is cut into batches. Thread-safe.
 #pragma once
 
-#include "core/context.hpp"
 #include "core/data/order.hpp"
-#include "core/values.hpp"
+#include "core/memory/values.hpp"
+#include "core/runtime/context.hpp"
 
 struct od_loader {};
 

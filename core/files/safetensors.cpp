@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "core/files/file.hpp"
-#include "core/files/json.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
+#include "core/base/file.hpp"
+#include "core/base/json.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

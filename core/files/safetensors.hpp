@@ -1,7 +1,7 @@
 // The safetensors format: a length, a JSON header, then the tensors' plain elements back to back.
 #pragma once
 
-#include "core/context.hpp"
+#include "core/runtime/context.hpp"
 
 namespace opdock::core {
 

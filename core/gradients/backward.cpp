@@ -1,10 +1,10 @@
 #include "core/gradients/backward.hpp"
 
+#include "core/eager/host_data.hpp"
+#include "core/gradients/host_call.hpp"
 #include "core/gradients/sum.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/graph/trace.hpp"
-#include "core/host_data.hpp"
-#include "core/perform.hpp"
+#include "core/tracing/trace.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "core/gradients/step.hpp"
+#include "core/gradients/tape_entry.hpp"
 
 namespace opdock::core {
 

@@ -1,7 +1,7 @@
 // Which part of its operand a recorded slice has read.
 #pragma once
 
-#include "core/gradients/call_step.hpp"
+#include "core/gradients/call_entry.hpp"
 
 namespace opdock::core {
 

@@ -1,10 +1,10 @@
 #include <map>
 #include <unordered_set>
 
+#include "core/blocks/planned_backward.hpp"
 #include "core/gradients/backward.hpp"
-#include "core/gradients/planned.hpp"
+#include "core/gradients/host_call.hpp"
 #include "core/gradients/sum.hpp"
-#include "core/perform.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

@@ -1,7 +1,7 @@
 #include "core/gradients/sum.hpp"
 
-#include "core/host_data.hpp"
-#include "core/perform.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/gradients/host_call.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

@@ -1,6 +1,6 @@
 #include "core/gradients/tape.hpp"
 
-#include "core/graph/trace.hpp"
+#include "core/tracing/trace.hpp"
 #include "registry/route.hpp"
 
 namespace opdock::core {

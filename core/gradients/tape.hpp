@@ -1,7 +1,7 @@
 // Putting tensors on the tape, and taking them off.
 #pragma once
 
-#include "core/gradients/step.hpp"
+#include "core/gradients/tape_entry.hpp"
 
 namespace opdock::core {
 

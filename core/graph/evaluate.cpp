@@ -1,6 +1,6 @@
 #include "core/graph/evaluate.hpp"
 
-#include "core/call.hpp"
+#include "core/eager/call.hpp"
 
 namespace opdock::core {
 namespace {

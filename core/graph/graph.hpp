@@ -1,7 +1,7 @@
 // What a trace records, and the planner's passes rewrite.
 #pragma once
 
-#include "core/execute.hpp"
+#include "core/eager/selection.hpp"
 
 namespace opdock::core {
 

@@ -1,7 +1,7 @@
 #include "core/graph/scales.hpp"
 
+#include "core/eager/host_data.hpp"
 #include "core/graph/evaluate.hpp"
-#include "core/host_data.hpp"
 
 namespace opdock::core {
 namespace {

@@ -1,6 +1,6 @@
 #include "core/ops/standard.hpp"
 
-#include "core/host_spaces.hpp"
+#include "core/memory/host_spaces.hpp"
 #include "core/ops/resize.hpp"
 #include "opdock/cpp/registrar.hpp"
 

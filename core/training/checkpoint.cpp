@@ -1,10 +1,10 @@
 #include "core/training/checkpoint.hpp"
 
+#include "core/base/json.hpp"
 #include "core/blocks/parameters.hpp"
-#include "core/files/json.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/eager/numbers.hpp"
 #include "core/files/safetensors.hpp"
-#include "core/host_data.hpp"
-#include "core/numbers.hpp"
 
 namespace opdock::core {
 namespace {

@@ -1,8 +1,8 @@
 // A trainer's checkpoint, as a safetensors file. docs/training.md gives its keys.
 #pragma once
 
+#include "core/memory/values.hpp"
 #include "core/training/trainer.hpp"
-#include "core/values.hpp"
 
 namespace opdock::core {
 

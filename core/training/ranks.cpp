@@ -1,8 +1,8 @@
 #include "core/training/ranks.hpp"
 
-#include "core/call.hpp"
-#include "core/host_data.hpp"
-#include "core/numbers.hpp"
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/eager/numbers.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

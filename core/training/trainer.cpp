@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "core/call.hpp"
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/host_data.hpp"
 #include "core/training/ranks.hpp"
 
 namespace opdock::core {

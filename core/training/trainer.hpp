@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
+#include "core/runtime/world.hpp"
 #include "core/training/optimizer.hpp"
 #include "core/training/weights.hpp"
-#include "core/world.hpp"
 
 struct od_trainer {};
 

@@ -1,8 +1,8 @@
 #include "core/training/weights.hpp"
 
 #include "core/blocks/parameters.hpp"
-#include "core/call.hpp"
-#include "core/host_data.hpp"
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
 
 namespace opdock::core {
 namespace {

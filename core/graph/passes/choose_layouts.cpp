@@ -1,9 +1,9 @@
 // A beam search along the nodes. Two partial plans whose live edges have the same layouts have the
 // same future, so only the cheaper is kept: for chains and residual blocks the search is exact.
-#include "core/call.hpp"
+#include "core/eager/call.hpp"
 #include "core/graph/passes/options.hpp"
 #include "core/graph/passes/passes.hpp"
-#include "core/room.hpp"
+#include "core/memory/room.hpp"
 #include "registry/route.hpp"
 
 namespace opdock::core {

@@ -1,8 +1,8 @@
 // The dispatcher's options for calls, remembered through one pass: networks repeat their layers.
 #pragma once
 
-#include "core/context.hpp"
-#include "registry/planner.hpp"
+#include "core/runtime/context.hpp"
+#include "registry/selector.hpp"
 
 namespace opdock::core {
 

@@ -2,8 +2,8 @@
 // graph.
 #pragma once
 
-#include "core/graph/guard.hpp"
-#include "core/graph/program.hpp"
+#include "core/plans/plan.hpp"
+#include "core/tracing/guard.hpp"
 
 namespace opdock::core {
 

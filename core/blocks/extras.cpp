@@ -1,0 +1,60 @@
+#include "core/blocks/extras.hpp"
+
+#include "core/blocks/planned_backward.hpp"
+#include "core/plans/compiled.hpp"
+#include "core/tracing/trace.hpp"
+
+namespace opdock::core {
+
+Extras::Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
+               std::vector<TensorRef>& live)
+    : given_count_(trace.graph_.results.size()) {
+  Graph& graph = trace.graph_;
+  std::vector<EdgeId> live_edges;
+  for (const auto& [key, edge] : trace.parameter_edges_) {
+    if (trace.writes_.contains(key.first) ||
+        (trace.began_recording_ && trace.gates_.contains(edge)))
+      live_edges.push_back(edge);
+  }
+  std::ranges::sort(live_edges);  // as the dependencies have them
+  for (const EdgeId id : live_edges) {
+    Edge& edge = graph.edges[id];
+    trace.dependencies_.make_live(edge.index);
+    live.push_back(std::move(parameters[edge.index]));
+    edge = {edge.desc, Edge::Source::kArgument,
+            static_cast<int>(trace.leaves_.size() + live.size() - 1)};
+  }
+  has_live_ = !live.empty();
+  if (has_live_) graph.find_constants();
+
+  for (const auto& [slot, written] : trace.writes_) {
+    writes_.push_back(slot);
+    graph.results.push_back(written.edge);
+  }
+
+  std::vector<Link> links = trace.links();
+  if (!trace.began_recording_ ||
+      std::ranges::none_of(links, [](const Link& link) { return link.step != nullptr; })) {
+    return;
+  }
+  std::vector<PlannedBackward::Entrance> entrances;
+  for (const auto& [edge, gate] : trace.gates_) {
+    const auto operand = static_cast<size_t>(graph.edges[edge].index);
+    entrances.push_back({gate, operand, operand >= trace.leaves_.size()});
+  }
+  backward_ =
+      std::make_shared<PlannedBackward>(block, graph, std::move(links), std::move(entrances));
+}
+
+void Extras::adopt_plan(const Compiled& compiled) {
+  if (backward_) backward_->adopt_layouts(compiled.layouts());
+}
+
+Outputs Extras::apply(Context& context, Inputs operands, Outputs results) const {
+  if (backward_) backward_->record(context, operands, results);
+  for (size_t i = 0; i < writes_.size(); ++i)
+    writes_[i].first->set_parameter(writes_[i].second, std::move(results[given_count_ + i]));
+  return results.first(given_count_);
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,66 @@
+// The backward of a hybridized block. The tape that its trace left is kept, and is itself run as a
+// hybridized block: over what the forward's plan has saved, and the upstream gradients.
+#pragma once
+
+#include "core/blocks/block.hpp"
+#include "core/gradients/tape_entry.hpp"
+#include "core/graph/graph.hpp"
+
+namespace opdock::core {
+
+// Immutable once the forward is planned, and then shared by threads.
+class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
+ public:
+  // Where a tracked operand entered the trace.
+  struct Entrance {
+    Ref<Step> gate;
+    size_t operand;
+    bool is_parameter;
+  };
+
+  // `outputs` has the link of each of the graph's results. What the steps need becomes further
+  // ones.
+  PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
+                  std::vector<Entrance> entrances);
+  // Tells the rules the layout that the forward's plan gave each edge.
+  void adopt_layouts(std::span<const DescriptorRef> planned);
+
+  // Puts one call on the tape. It takes the results that are there to be saved.
+  void record(Context& context, Inputs operands, Outputs results) const;
+
+  const std::string& name() const { return name_; }
+  // The demand and the gradients are for the entrances, and then for any number of the results.
+  void derive(Context& context, const Demand& demand, Outputs gradients) const;
+  TensorRef derive_result(Context& context, Step& call, std::span<const TensorRef> upstream,
+                          int32_t result) const;
+
+ private:
+  // A gather of a few rows from an entrance that nothing else reads, as an embedding's. Its
+  // gradient leaves the plan as those rows, so that a call in a loop does not cost the whole table.
+  struct Lookup {
+    size_t entrance;
+    Step* gather;
+  };
+
+  void find_lookups();
+  bool is_reached_through_another(std::span<const TensorRef> upstream, int32_t result) const;
+  od_value forward(Context& context, std::span<const od_value> arguments) const;
+
+  std::string name_;
+  std::vector<Link> outputs_;
+  std::vector<Entrance> entrances_;
+  std::vector<Step*> steps_;
+  std::vector<Lookup> lookups_;
+  std::unordered_map<EdgeId, size_t> slots_;  // of each saved edge, among them
+  BlockRef block_;
+};
+
+// The whole gradient of a planned step's result: its own `upstream`, and what comes through the
+// other results that follow from it.
+TensorRef gradient_of_result(Context& context, const Link& result,
+                             std::span<const TensorRef> upstream);
+
+// Whether all that these follow from was recorded in the trace whose first step had that order.
+bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order);
+
+}  // namespace opdock::core

@@ -1,0 +1,38 @@
+// A short way through the commonest small call, where getting to the kernel takes longer than
+// running it.
+#pragma once
+
+#include "core/eager/launch.hpp"
+
+namespace opdock::core {
+
+// Runs an elementwise call without attributes, if the context has lately planned the same one and
+// it needs no conversion or scratch. Otherwise it does nothing and gives null, and `call` does the
+// same work.
+template <size_t kInputs>
+[[gnu::always_inline]] inline TensorRef quick_call(Context& context, const Operator& op,
+                                                   od_tensor* const* inputs) {
+  if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || context.trace != nullptr ||
+      context.recording || context.is_observed() || context.profiler) {
+    return nullptr;
+  }
+  std::array<const Descriptor*, kInputs> descs;
+  std::array<od_operand, kInputs + 1> operands;
+  for (size_t i = 0; i < kInputs; ++i) {
+    const auto* input = static_cast<const Tensor*>(inputs[i]);
+    if (input == nullptr || input->placeholder() != nullptr) return nullptr;
+    descs[i] = &input->desc();
+    operands[i] = input->operand();
+  }
+  const Plan* plan = context.recent_plan({&op, descs});
+  if (plan == nullptr || !plan->is_simple || plan->scratch_bytes > 0 ||
+      plan->cost_ns >= Plan::kBriefNs)
+    return nullptr;
+
+  TensorRef result = context.allocate(plan->outputs[0]);
+  operands[kInputs] = result->operand();
+  launch_planned(context, *plan, operands, nullptr, nullptr);
+  return result;
+}
+
+}  // namespace opdock::core

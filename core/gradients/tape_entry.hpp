@@ -1,0 +1,105 @@
+// The tape. Each tracked tensor links to the step that gave it, and each step to those of its
+// inputs, so a step lives just as long as something that follows from it.
+#pragma once
+
+#include "core/eager/selection.hpp"
+
+namespace opdock::core {
+
+using Saved = Few<TensorRef, 3>;
+
+// The gradient of what a gather took from one of a step's inputs.
+struct Rows {
+  size_t input;
+  int64_t axis;
+  TensorRef indices;
+  TensorRef gradient;
+};
+
+// What one step is asked for in a backward pass.
+struct Demand {
+  std::span<const TensorRef> saved;
+  std::span<const TensorRef> upstream;  // for each output; null for zeros
+  std::span<const uint8_t> wanted;      // for each input
+  std::vector<Rows>* rows = nullptr;    // may get those in place of an input's whole gradient
+};
+
+class Step {
+ public:
+  enum class Kind {
+    kLeaf,     // an attached tensor
+    kGate,     // where a tracked tensor enters a trace
+    kCall,     // of an operator
+    kPlanned,  // a call of a hybridized block
+  };
+
+  Step(Runtime& runtime, Kind its_kind) : kind(its_kind), order(runtime.next_id()) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  virtual ~Step() = default;
+
+  virtual std::string name() const = 0;
+  // Throws what is sure to stop `derive`, before a pass has used anything up.
+  virtual void check() const;
+  // Fills in the wanted gradients, or leaves null for zeros.
+  virtual void derive(Context& context, const Demand& demand, Outputs gradients) const = 0;
+
+  // Without `keep`, the step lets go of them. Thread-safe.
+  Saved take_saved(bool keep);
+
+  const Kind kind;
+  const uint64_t order;  // above those of its inputs
+  // These change only until the step is shared.
+  Few<Link, 2> inputs;  // null where one is not tracked
+  Few<DescriptorRef, 1> outputs;
+  Saved saved;  // never tracked, or the tape would have cycles; null for what is not needed
+
+ protected:
+  mutable std::mutex mutex_;
+
+ private:
+  friend void intrusive_ptr_add_ref(Step* step);
+  friend void intrusive_ptr_release(Step* step) noexcept;
+
+  void refuse_if_spent() const;
+
+  std::atomic<uint32_t> references_{1};
+  bool is_spent_ = false;
+  Step* next_to_free_ = nullptr;
+};
+
+class Leaf final : public Step {
+ public:
+  Leaf(Runtime& runtime, const Descriptor& desc, od_grad_mode its_mode);
+
+  std::string name() const override { return "an attached tensor"; }
+  void derive(Context& /*context*/, const Demand& /*demand*/, Outputs /*out*/) const override {}
+
+  TensorRef gradient() const;
+  // Returns the old one.
+  TensorRef exchange(TensorRef gradient);
+  // False if the gradient is no longer `expected`.
+  bool replace(const TensorRef& expected, TensorRef gradient);
+
+  const od_grad_mode mode;
+
+ private:
+  TensorRef gradient_;
+};
+
+class Gate final : public Step {
+ public:
+  Gate(Runtime& runtime, const Tensor& outside);
+
+  std::string name() const override { return "a block's operand"; }
+  void derive(Context& /*context*/, const Demand& demand, Outputs gradients) const override {
+    gradients[0] = demand.upstream[0];
+  }
+};
+
+// The link itself, or the one outside the trace that it stands for.
+Link through_gates(Link link);
+
+inline const Descriptor& desc_of(const Link& link) { return *link.step->outputs[link.output]; }
+
+}  // namespace opdock::core

@@ -1,0 +1,175 @@
+#include "core/memory/allocator.hpp"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <bit>
+#include <cstdlib>
+
+#include "opdock/cpp/desc.hpp"
+#include "registry/foreign.hpp"
+
+namespace opdock::core {
+namespace {
+
+using registry::Device;
+
+constexpr int64_t kHugePage = int64_t{2} << 20U;
+constexpr size_t kMostCached = 256;
+
+int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
+
+// Eight sizes to each doubling, so that nearby sizes share buffers and waste at most an eighth.
+int64_t capacity_for(int64_t bytes) {
+  const auto unit = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return round_up(std::max<int64_t>(bytes, 1), std::max(unit, Allocator::kAlignment));
+}
+
+// A kernel that overcommits would map more than that, and kill the process as it fills the pages.
+bool exceeds_machine(int64_t bytes) {
+  struct sysinfo machine {};
+  return bytes >= kHugePage && sysinfo(&machine) == 0 &&
+         static_cast<uint64_t>(bytes) / machine.mem_unit > machine.totalram + machine.totalswap;
+}
+
+// Aligned to a huge page, since only aligned ranges can get one.
+void* map_huge(int64_t capacity) {
+  void* mapped = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapped) % kHugePage);
+  char* aligned = static_cast<char*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(aligned + capacity, kHugePage - lead);
+  madvise(aligned, capacity, MADV_HUGEPAGE);
+  return aligned;
+}
+
+// One system call maps small pages in two thirds of the time that their faults would take.
+void populate([[maybe_unused]] const Allocation& fresh, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+  constexpr int64_t kPage = 4096;
+  if (fresh.device->driver != nullptr || bytes < 16 * kPage || fresh.capacity >= kHugePage) return;
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(fresh.buffer) % kPage);
+  madvise(static_cast<char*>(fresh.buffer) + lead, bytes - lead, MADV_POPULATE_WRITE);
+#endif
+}
+
+void give_back(const Allocation& allocation) noexcept {
+  if (const od_space_def* space = allocation.device->driver) {
+    space->deallocate(space->state, allocation.device->index, allocation.buffer,
+                      allocation.capacity);
+  } else if (allocation.capacity >= kHugePage) {
+    munmap(allocation.buffer, allocation.capacity);
+  } else {
+    std::free(allocation.buffer);
+  }
+}
+
+}  // namespace
+
+Allocator::Allocator(const od_api* api) : api_(api) { cached_.reserve(kMostCached); }
+
+int64_t Allocator::end_of(int64_t offset, int64_t bytes) {
+  const int64_t end = offset + aligned(bytes);
+  if (end > INT64_MAX / 4) fail(OD_OUT_OF_MEMORY, "cannot allocate ", end, " bytes");
+  return end;
+}
+
+Allocation Allocator::allocate(const Device& device, int64_t bytes) {
+  const int64_t capacity = capacity_for(bytes);
+  if (const std::optional<Allocation> cached = reuse(device, capacity)) return *cached;
+  try {
+    const Allocation fresh = obtain(device, capacity);
+    populate(fresh, bytes);
+    return fresh;
+  } catch (const Error& error) {
+    if (error.code() != OD_OUT_OF_MEMORY) throw;
+  }
+  trim();
+  return obtain(device, capacity);
+}
+
+std::optional<Allocation> Allocator::reuse(const Device& device, int64_t capacity) {
+  const std::lock_guard lock(mutex_);
+  // The most recently freed is the likeliest to be in a CPU cache still.
+  const auto found = std::find_if(cached_.rbegin(), cached_.rend(), [&](const Allocation& cached) {
+    return cached.device == &device && cached.capacity == capacity;
+  });
+  if (found == cached_.rend()) return std::nullopt;
+  const Allocation allocation = *found;
+  cached_.erase(std::next(found).base());
+  cached_bytes_ -= capacity;
+  return allocation;
+}
+
+Allocation Allocator::obtain(const Device& device, int64_t capacity) const {
+  const auto failure = [&] {
+    return text("cannot allocate ", capacity, " bytes on ", device.name);
+  };
+  Allocation allocation{&device, nullptr, capacity};
+  if (const od_space_def* space = device.driver) {
+    if (od_error* error =
+            space->allocate(space->state, device.index, capacity, &allocation.buffer)) {
+      registry::rethrow(api_, error, failure());
+    }
+    return allocation;
+  }
+  if (exceeds_machine(capacity)) {
+    fail(OD_OUT_OF_MEMORY, failure(), ": that is more than the machine has");
+  }
+  allocation.buffer =
+      capacity >= kHugePage ? map_huge(capacity) : std::aligned_alloc(kAlignment, capacity);
+  if (allocation.buffer == nullptr) fail(OD_OUT_OF_MEMORY, failure());
+  return allocation;
+}
+
+void Allocator::release(const Allocation& allocation) noexcept {
+  while (true) {
+    Allocation oldest;
+    {
+      const std::lock_guard lock(mutex_);
+      if (allocation.capacity > limit_ || allocation.device->is_shared()) break;
+      if (cached_bytes_ + allocation.capacity <= limit_ && cached_.size() < kMostCached) {
+        cached_.push_back(allocation);
+        cached_bytes_ += allocation.capacity;
+        return;
+      }
+      oldest = take_oldest();
+    }
+    give_back(oldest);
+  }
+  give_back(allocation);
+}
+
+Allocation Allocator::take_oldest() noexcept {
+  const Allocation oldest = cached_.front();
+  cached_.erase(cached_.begin());
+  cached_bytes_ -= oldest.capacity;
+  return oldest;
+}
+
+void Allocator::set_limit(int64_t bytes) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    limit_ = bytes;
+  }
+  evict_down_to(bytes);
+}
+
+void Allocator::evict_down_to(int64_t bytes) noexcept {
+  std::unique_lock lock(mutex_);
+  while (cached_bytes_ > bytes) {
+    const Allocation oldest = take_oldest();
+    lock.unlock();
+    give_back(oldest);
+    lock.lock();
+  }
+}
+
+int64_t Allocator::cached_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return cached_bytes_;
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,100 @@
+#include "core/memory/storage.hpp"
+
+#include "core/memory/tensor.hpp"
+
+namespace opdock::core {
+namespace {
+
+// Up to here the data shares one malloc with its header, which is quicker than the allocator's
+// lock.
+constexpr int64_t kMostInline = 4096;
+
+// Out of line, so that small tensors pay nothing for it.
+[[gnu::noinline]] Allocation allocate_within_limit(Runtime& runtime, const Device& device,
+                                                   int64_t bytes) {
+  const int64_t in_use = runtime.counters().bytes_in_use.load(std::memory_order_relaxed);
+  if (const int64_t limit = runtime.memory_limit(); bytes > limit - in_use) {
+    fail(OD_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: ", in_use,
+         " are in use, and the policy has limit_megabytes = ", limit >> 20U);
+  }
+  return runtime.allocator().allocate(device, bytes);
+}
+
+}  // namespace
+
+Annex::Annex() = default;
+
+Annex::~Annex() {
+  if (release != nullptr) release(release_state);
+}
+
+inline StorageRef Storage::create(Runtime& runtime, int64_t extra) {
+  void* memory = std::malloc(sizeof(Storage) + extra);
+  if (memory == nullptr) throw std::bad_alloc();
+  return {new (memory) Storage(runtime), false};
+}
+
+void Storage::destroy() noexcept {
+  this->~Storage();
+  std::free(this);
+}
+
+StorageRef Storage::allocate(Runtime& runtime, const Device& device, int64_t bytes) {
+  const bool is_inline = device.driver == nullptr && bytes <= kMostInline;
+  StorageRef storage = create(runtime, is_inline ? bytes + Allocator::kAlignment : 0);
+  if (is_inline) {
+    auto* behind = reinterpret_cast<std::byte*>(storage.get() + 1);
+    storage->allocation_.buffer =
+        behind + -reinterpret_cast<uintptr_t>(behind) % Allocator::kAlignment;
+  } else {
+    storage->allocation_ = allocate_within_limit(runtime, device, bytes);
+  }
+  storage->bytes_ = bytes;
+  count(runtime.counters().allocations);
+  runtime.counters().count_in_use(bytes);
+  return storage;
+}
+
+StorageRef Storage::wrap(Runtime& runtime, void* buffer) {
+  StorageRef storage = create(runtime, 0);
+  storage->allocation_.buffer = buffer;
+  storage->expose();
+  return storage;
+}
+
+StorageRef Storage::adopt(Runtime& runtime, const Allocation& allocation) {
+  try {
+    StorageRef storage = wrap(runtime, allocation.buffer);
+    storage->allocation_ = allocation;
+    return storage;
+  } catch (...) {
+    runtime.allocator().release(allocation);
+    throw;
+  }
+}
+
+inline Storage::~Storage() {
+  if (Annex* annex = annex_if_any()) std::default_delete<Annex>()(annex);
+  if (allocation_.device != nullptr) runtime_->allocator().release(allocation_);
+  count(runtime_->counters().bytes_in_use, -bytes_);
+}
+
+void Storage::expose() {
+  exposed_.store(true, std::memory_order_relaxed);
+  if (Annex* annex = annex_if_any()) {
+    const std::lock_guard lock(annex->mutex);
+    annex->packings.clear();
+  }
+}
+
+Annex& Storage::annex() {
+  Annex* existing = annex_if_any();
+  if (existing != nullptr) return *existing;
+  auto fresh = std::make_unique<Annex>();
+  if (annex_.compare_exchange_strong(existing, fresh.get(), std::memory_order_acq_rel)) {
+    return *fresh.release();
+  }
+  return *existing;
+}
+
+}  // namespace opdock::core

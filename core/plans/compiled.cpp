@@ -1,0 +1,150 @@
+#include "core/plans/compiled.hpp"
+
+#include "core/graph/passes/passes.hpp"
+#include "core/graph/scales.hpp"
+#include "core/memory/leaves.hpp"
+
+namespace opdock::core {
+
+using registry::Pass;
+
+namespace {
+
+// The parameters, literals and folds that the nodes and results use.
+EdgeIds given_edges(const Graph& graph) {
+  const std::vector<int> uses = graph.uses();
+  const std::vector<int> producers = graph.producers();
+  EdgeIds given;
+  for (EdgeId edge = 0; edge < std::ssize(uses); ++edge) {
+    if (uses[edge] > 0 && producers[edge] == kNone &&
+        graph.edges[edge].source != Edge::Source::kArgument) {
+      given.push_back(edge);
+    }
+  }
+  return given;
+}
+
+// Where all the nodes and results are; null if they are on several devices.
+const Device* sole_device(const Graph& graph, const Device& cpu) {
+  EdgeIds edges = graph.results;
+  for (const Node& node : graph.nodes) {
+    for (const EdgeIds* some : {&node.inputs, &node.outputs})
+      edges.insert(edges.end(), some->begin(), some->end());
+  }
+  const auto device_of = [&](EdgeId edge) { return graph.desc(edge).device()->processor(); };
+  const Device* first = edges.empty() ? &cpu : device_of(edges[0]);
+  return std::ranges::count(edges, first, device_of) == std::ssize(edges) ? first : nullptr;
+}
+
+}  // namespace
+
+Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
+                   std::span<const TensorRef> parameters, Guard& guard, Folds& folds,
+                   Constants& constants)
+    : graph_(std::move(graph)), sizes_vary_(context.sizes_vary) {
+  const registry::Policy& policy = context.dispatcher().policy();
+  if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
+  if (policy.runs(Pass::kPushSlices)) push_slices(context, graph_);
+  // It moves work onto the weights, which pays only if that is done once.
+  if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))
+    fold_scales(context, graph_, parameters);
+  if (policy.runs(Pass::kFoldConstants)) fold_constants(graph_);
+  for (const Node& node : graph_.nodes) {
+    for (const EdgeId output : node.outputs) graph_.edges[output].is_constant = false;
+  }
+
+  Folding folding(context, folds, graph_, parameters);
+  const EdgeIds given = given_edges(graph_);
+  const std::vector<DescriptorRef> descs = folding.describe(given);
+  for (size_t i = 0; i < given.size(); ++i) {
+    graph_.edges[given[i]].desc = descs[i];
+    given_.push_back({given[i]});
+  }
+  Graph fused = graph_;
+  if (policy.runs(Pass::kFuse)) fuse(context, fused);
+  const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
+  program_ = plan(context, fused, arguments, guard);
+  // A fused kernel may turn out to need a reorder that the policy forbids.
+  if (!program_ && differs) program_ = plan(context, fused = graph_, arguments, guard);
+  if (program_ && context.recording) planned_edges_ = std::move(fused.edges);
+  constants = folding.bind(bindings(), true);
+}
+
+std::shared_ptr<const Program> Compiled::plan(Context& context, Graph& graph, Inputs arguments,
+                                              Guard& guard) {
+  const registry::Policy& policy = context.dispatcher().policy();
+  const Device* device = sole_device(graph, context.runtime().cpu());
+  try {
+    if (device == nullptr ||
+        !choose_layouts(context, graph, arguments, guard, policy.runs(Pass::kChooseLayouts))) {
+      return nullptr;
+    }
+    auto program = std::make_shared<Program>(lower(context, graph, *device));
+    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *program);
+    assign_memory(*program, policy.runs(Pass::kReuseMemory));
+    double cost_ns = 0;
+    for (const Instruction& instruction : program->instructions)
+      cost_ns += (instruction.tail ? instruction.tail : instruction.plan)->cost_ns;
+    program->is_brief = cost_ns < Plan::kBriefNs && device->is_host();
+    // A recording would repeat the random numbers too.
+    if (policy.replay && device->has_queues() && std::ranges::all_of(graph.nodes, &Node::is_pure)) {
+      program->replay = context.dispatcher().catalog().replay_of(*device);
+    }
+    return program;
+  } catch (const Error& error) {
+    // Eager calls may find a way, and otherwise they give the error that a caller would expect.
+    if (error.code() != OD_UNSUPPORTED) throw;
+    return nullptr;
+  }
+}
+
+std::vector<DescriptorRef> Compiled::layouts() const {
+  const std::vector<Edge>& edges = planned_edges_.empty() ? graph_.edges : planned_edges_;
+  std::vector<DescriptorRef> descs(edges.size());
+  std::ranges::transform(edges, descs.begin(), &Edge::desc);
+  return descs;
+}
+
+bool Compiled::suits(Context& context, std::span<const TensorRef> parameters) const {
+  return allow_folded_scales(context, graph_, parameters);
+}
+
+bool Compiled::is_intact(const Constants& constants) const {
+  const auto is_exposed = [](const TensorRef& tensor) { return tensor->storage().is_exposed(); };
+  for (size_t i = 0; i < constants.tensors.size(); ++i) {
+    if (graph_.edges[bindings()[i].edge].is_constant && is_exposed(constants.tensors[i]))
+      return false;
+  }
+  return std::ranges::none_of(graph_.edges, [&](const Edge& edge) {
+    return edge.source == Edge::Source::kLiteral && edge.is_constant &&
+           is_exposed(graph_.literals[edge.index]);
+  });
+}
+
+void Compiled::check_fit(Outputs outputs) const {
+  const StackArray<const Descriptor*> descs(result_count());
+  for (size_t i = 0; i < result_count(); ++i) descs[i] = &graph_.desc(graph_.results[i]);
+  check_outputs(descs.span(), outputs);
+}
+
+void Compiled::interpret(Context& context, const Constants& constants, Inputs arguments,
+                         Outputs results) const {
+  const Override varying(context.sizes_vary, sizes_vary_);
+  EdgeValues values(graph_.edges.size());
+  for (size_t i = 0; i < given_.size(); ++i) values[given_[i].edge] = constants.tensors[i];
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (graph_.edges[i].source == Edge::Source::kArgument)
+      values[i] = arguments[graph_.edges[i].index];
+  }
+  evaluate(context, graph_.nodes, values, graph_.results);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const TensorRef& value = values[graph_.results[i]];
+    if (results[i]) {
+      copy_into(context, *value, results[i], registry::Origin::kReadout);
+    } else {
+      results[i] = value;
+    }
+  }
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,58 @@
+// From a traced graph to something that runs.
+#pragma once
+
+#include "core/plans/folds.hpp"
+#include "core/tracing/guard.hpp"
+
+namespace opdock::core {
+
+// Immutable, and shared by threads.
+class Compiled {
+ public:
+  // Plans the graph for arguments like these, and narrows `guard` to what the plan relies on.
+  Compiled(Context& context, Graph graph, Inputs arguments, std::span<const TensorRef> parameters,
+           Guard& guard, Folds& folds, Constants& constants);
+
+  // Whether the plan is right for other parameters with the same descriptors.
+  bool suits(Context& context, std::span<const TensorRef> parameters) const;
+  // For such parameters.
+  Constants constants_for(Context& context, std::span<const TensorRef> parameters,
+                          Folds& folds) const {
+    return Folding(context, folds, graph_, parameters).bind(bindings(), false);
+  }
+
+  // False once the host has the address of a constant, such as one that it got as a result.
+  bool is_intact(const Constants& constants) const;
+
+  // Null results are made; otherwise all are written into.
+  [[gnu::always_inline]] void run(Context& context, const Constants& constants, Inputs arguments,
+                                  Outputs results) const {
+    if (!results.empty() && results[0]) check_fit(results);
+    program_ ? core::run(context, *program_, constants.tensors, arguments, results)
+             : interpret(context, constants, arguments, results);
+  }
+
+  // Of each edge. One that the plan does without keeps its nominal layout.
+  std::vector<DescriptorRef> layouts() const;
+
+  // Null if the nodes run as eager calls.
+  const Program* program() const { return program_.get(); }
+  size_t result_count() const { return graph_.results.size(); }
+
+ private:
+  void check_fit(Outputs outputs) const;
+  std::span<const Binding> bindings() const { return program_ ? program_->bindings : given_; }
+  static std::shared_ptr<const Program> plan(Context& context, Graph& graph, Inputs arguments,
+                                             Guard& guard);
+  void interpret(Context& context, const Constants& constants, Inputs arguments,
+                 Outputs results) const;
+
+  Graph graph_;
+  bool sizes_vary_;
+  // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
+  std::shared_ptr<const Program> program_;
+  std::vector<Edge> planned_edges_;  // only for a backward
+  std::vector<Binding> given_;       // what those calls read besides the arguments
+};
+
+}  // namespace opdock::core

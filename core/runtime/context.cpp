@@ -1,0 +1,93 @@
+#include "core/runtime/context.hpp"
+
+#include "core/reports/profiler.hpp"
+#include "registry/limits.hpp"
+
+namespace opdock::core {
+
+Context::Context(Runtime& runtime) : runtime_(&runtime) {}
+
+Context::~Context() = default;
+
+void Context::prepare_entry() {
+  if (depth_ >= registry::kMaxCallNesting) {
+    fail(OD_INVALID_ARGUMENT, "blocks and decompositions are nested more than ",
+         registry::kMaxCallNesting, " deep; does one call itself?");
+  }
+  if (depth_ != 0) return;
+  epoch_ = runtime_->epoch();
+  recent_plans_.fill(nullptr);
+  dispatcher_ = runtime_->dispatcher();
+}
+
+// A plan that holds much memory is left to the runtime's cache, which is bounded and can be
+// trimmed.
+const PlanRef& Context::fetch_plan(const Call& call, PlanRef& recent) {
+  constexpr int64_t kMostLightBytes = 16 << 10;
+  announce_long_work();
+  PlanRef plan = dispatcher_->plan(in_context(call));
+  PlanRef& place = plan->prepared_bytes > kMostLightBytes ? heavy_plan_ : recent;
+  return place = std::move(plan);
+}
+
+PlanRef Context::plan_if_any(const Call& call) {
+  try {
+    return plan(call);
+  } catch (const Error& error) {
+    if (error.code() != OD_UNSUPPORTED) throw;
+    return nullptr;
+  }
+}
+
+DescriptorRef Context::intern(DescriptorRef desc) {
+  DescriptorRef& recent = recent_descriptors_[desc->hash() % recent_descriptors_.size()];
+  if (!recent || !recent->equals(*desc)) recent = std::move(desc);
+  return recent;
+}
+
+StorageRef Context::allocate_or_drain(const Device& device, int64_t bytes) {
+  try {
+    return Storage::allocate(*runtime_, device, bytes);
+  } catch (const Error& error) {
+    if (error.code() != OD_OUT_OF_MEMORY) throw;
+  }
+  // Pending work may be all that holds some buffers.
+  for (const auto& queue : queues_) queue->drain();
+  return Storage::allocate(*runtime_, device, bytes);
+}
+
+Storage& Context::at_least(StorageRef& kept, const Device& device, int64_t bytes) {
+  if (!kept || kept->bytes() < bytes) {
+    kept.reset();
+    kept = allocate_storage(device, bytes);
+  }
+  return *kept;
+}
+
+Queue& Context::queue(const Device& device) {
+  for (const auto& queue : queues_) {
+    if (&queue->device() == &device) return *queue;
+  }
+  return *queues_.emplace_back(std::make_unique<Queue>(device, runtime_->next_id(), nullptr));
+}
+
+void Context::set_queue(const Device& device, void* native) {
+  if (!device.has_queues()) fail(OD_INVALID_ARGUMENT, "device ", device.name, " has no queues");
+  auto fresh = std::make_unique<Queue>(device, runtime_->next_id(), native);
+  for (auto& queue : queues_) {
+    if (&queue->device() == &device) {
+      queue->finish();
+      queue = std::move(fresh);
+      return;
+    }
+  }
+  queues_.push_back(std::move(fresh));
+}
+
+void Context::wait() {
+  if (!queues_.empty()) announce_long_work();
+  for (const auto& queue : queues_) queue->drain();
+  for (const auto& queue : queues_) queue->finish();
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,89 @@
+// A runtime: its plugins, its policy, its memory and its counters. Thread-safe.
+#pragma once
+
+#include "core/base/counters.hpp"
+#include "core/memory/allocator.hpp"
+#include "registry/dispatcher.hpp"
+#include "registry/loader.hpp"
+
+struct od_runtime {};
+
+namespace opdock::core {
+
+using registry::Descriptor;
+using registry::DescriptorRef;
+using registry::Device;
+using registry::Dispatcher;
+using registry::Few;
+using registry::given;
+using registry::make_ref;
+using registry::Operator;
+using registry::Ref;
+using registry::span_of;
+
+// The standard operators that the core itself calls, or does more for than dispatch.
+struct CoreOperators {
+  const Operator* broadcast_to;
+  const Operator* cast;
+  const Operator* concat;
+  const Operator* copy;
+  const Operator* slice;
+  const Operator* slice_update;
+};
+
+class Runtime : public od_runtime, public registry::Counted<Runtime> {
+ public:
+  explicit Runtime(const od_runtime_options& options);
+
+  // Each of these makes a new dispatcher, or throws and changes nothing.
+  void configure(const char* policy_file, const char* policy_text);
+  void set_threads(int threads);
+  void load_plugin(const std::string& path);
+  void add_plugin(const od_plugin_def* definition);
+
+  std::shared_ptr<Dispatcher> dispatcher() const;
+  // Changes whenever the dispatcher does, and is cheaper to ask for.
+  uint64_t epoch() const { return epoch_.load(std::memory_order_acquire); }
+  // Quicker than through the dispatcher, for the standard operators.
+  const Operator& op(std::string_view name) const;
+
+  const Device& cpu() const { return loader_.cpu(); }
+  const CoreOperators& ops() const { return ops_; }
+  Allocator& allocator() { return allocator_; }
+  // The policy's bound on the counter `bytes_in_use`.
+  int64_t memory_limit() const { return memory_limit_.load(std::memory_order_relaxed); }
+  Counters& counters() { return counters_; }
+  uint64_t next_id() { return ids_.fetch_add(1, std::memory_order_relaxed); }
+
+  // Changes whenever any block's parameters or children do, or storage is exposed. While it stays
+  // the same, a planned call need check none of those.
+  uint64_t block_epoch() const { return block_epoch_.load(std::memory_order_acquire); }
+  void raise_block_epoch() { block_epoch_.fetch_add(1, std::memory_order_release); }
+
+ private:
+  void install(const registry::Policy& policy, int threads);
+  void extend(const std::function<void(const Dispatcher& current)>& add);
+
+  od_runtime_options options_;
+  std::optional<od_thread_pool> host_pool_;
+  std::string host_pool_name_;
+  Counters counters_;
+  std::atomic<uint64_t> ids_{1};
+  std::atomic<uint64_t> block_epoch_{0};
+  std::atomic<int64_t> memory_limit_{INT64_MAX};
+  // Plugins come first: prepared kernels and cached buffers go back to them.
+  registry::Loader loader_;
+  registry::Catalog standard_;
+  CoreOperators ops_;
+  Allocator allocator_;
+
+  std::mutex configuring_;  // held through a change, so that readers need not wait for one
+  int threads_ = 0;
+  mutable std::mutex dispatcher_mutex_;
+  std::shared_ptr<Dispatcher> dispatcher_;
+  std::atomic<uint64_t> epoch_{0};
+};
+
+using RuntimeRef = Ref<Runtime>;
+
+}  // namespace opdock::core

@@ -1,0 +1,330 @@
+// Cutting a stateless model into stages. Going backwards from the outputs, a stage takes in every
+// node that only it needs, and for the same frames, and stops behind the operators that read
+// windows. So a convolution, its activation and a residual join are one stage, and only layers have
+// rings.
+#include <set>
+
+#include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
+#include "core/gradients/host_call.hpp"
+#include "core/streams/analysis/build.hpp"
+#include "core/streams/analysis/running_sum.hpp"
+#include "core/streams/analysis/timeline.hpp"
+
+namespace opdock::core {
+namespace {
+
+using Kind = Timing::Kind;
+
+// A stage's unit `i` needs frame i + offset.
+struct Need {
+  int stage;
+  int64_t offset;
+
+  auto operator<=>(const Need&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+std::vector<Tensor*> borrowed(std::span<const TensorRef> tensors) {
+  std::vector<Tensor*> raw(tensors.size());
+  std::ranges::transform(tensors, raw.begin(), &TensorRef::get);
+  return raw;
+}
+
+class AutomaticState {
+ public:
+  AutomaticState(Context& context, const StreamRequest& request, StreamModel& model)
+      : context_(context),
+        block_(request.block()),
+        model_(model),
+        line_(trace_timeline(context, request, model)),
+        producers_(line_.graph.producers()),
+        needs_(line_.axes.size()),
+        rings_(line_.axes.size()) {
+    add_outputs();
+    for (int i = static_cast<int>(line_.nodes.size()) - 1; i >= 0; --i) {
+      if (line_.nodes[i].timing.kind != Kind::kConstant) place(i);
+    }
+    add_inputs();
+    std::ranges::reverse(model.stages);
+    std::ranges::reverse(plans_);
+  }
+
+  Graph graph_for(size_t index, int64_t units) const;
+
+ private:
+  // A node in a stage.
+  struct Member {
+    int node;
+    int64_t offset;
+    int window = kNone;  // the source that is its first operand
+    size_t first_cell = 0;
+  };
+  struct StagePlan {
+    std::vector<Member> members;  // the last first
+    std::map<std::pair<EdgeId, int64_t>, int>
+        sources{};  // of the edges that it reads frame by frame
+    EdgeIds sinks{};
+  };
+
+  // The placeholders of a stage that is being traced.
+  struct Values {
+    std::vector<TensorRef> operands;  // the sources, then each cell as it is now
+    std::map<std::pair<EdgeId, int64_t>, TensorRef> edges{};
+  };
+
+  void record(const Member& member, int64_t units, size_t first_cell, Values& values) const;
+
+  void add_outputs() {
+    for (size_t i = 0; i < line_.output_names.size(); ++i) {
+      const EdgeId edge = line_.graph.results[i];
+      const std::string& name = line_.output_names[i];
+      if (line_.axes[edge] == kNone)
+        fail(OD_UNSUPPORTED, "output \"", name, "\" has no time axis; if it is state, name it so");
+      model_.outputs.push_back({name, signal_of(edge), {ring_of(edge)}});
+    }
+    if (model_.outputs.empty()) fail(OD_INVALID_ARGUMENT, "it gives no tensor");
+  }
+
+  void add_inputs() {
+    for (EdgeId edge = 0; edge < std::ssize(rings_); ++edge) {
+      if (line_.graph.edges[edge].source != Edge::Source::kArgument) continue;
+      serve_from_ring(edge);
+      model_.inputs[line_.graph.edges[edge].index].rings = rings_[edge];
+    }
+  }
+
+  Signal signal_of(EdgeId edge) const { return {line_.graph.desc(edge), line_.axes[edge]}; }
+
+  int add_ring(EdgeId edge) {
+    model_.rings.push_back({signal_of(edge)});
+    return static_cast<int>(model_.rings.size() - 1);
+  }
+
+  // Readers share a ring, unless they pad with different values.
+  int ring_of(EdgeId edge, int64_t before = 0, int64_t after = 0, double value = 0) {
+    std::vector<std::byte> padding;
+    if (before > 0 || after > 0) {
+      const DescriptorRef desc =
+          plain_descriptor(raw(line_.graph.desc(edge).dtype()), {}, context_.runtime().cpu());
+      const TensorRef number = create(context_, raw(DType::kFloat64), {}, &value);
+      const od_value dtype{"dtype", OD_INT, 0, {.integer = raw(desc->dtype())}};
+      const TensorRef element =
+          call(context_, *context_.runtime().ops().cast, *number, {&dtype, 1});
+      padding.assign(element->data(), element->data() + desc->bytes());
+    }
+    auto found = std::ranges::find_if(rings_[edge], [&](int ring) {
+      return padding.empty() || model_.rings[ring].padding.empty() ||
+             model_.rings[ring].padding == padding;
+    });
+    if (found == rings_[edge].end()) found = rings_[edge].insert(found, add_ring(edge));
+    Ring& ring = model_.rings[*found];
+    ring.before = std::max(ring.before, before);
+    ring.after = std::max(ring.after, after);
+    if (!padding.empty()) ring.padding = std::move(padding);
+    return *found;
+  }
+
+  int add_source(int stage, Source source) {
+    model_.stages[stage].sources.push_back(source);
+    return static_cast<int>(model_.stages[stage].sources.size() - 1);
+  }
+
+  int add_stage(int length) {
+    model_.stages.emplace_back().length = length;
+    plans_.emplace_back();
+    return static_cast<int>(plans_.size() - 1);
+  }
+
+  void serve_from_ring(EdgeId edge) {
+    for (const Need& need : needs_[edge])
+      plans_[need.stage].sources[{edge, need.offset}] =
+          add_source(need.stage, {ring_of(edge), need.offset});
+  }
+
+  // The stage that computes the node, and for which frames. None if nothing needs it.
+  std::optional<Need> home_of(const Node& node, const Timing& timing) {
+    std::set<Need> needs;
+    bool has_ring = false;
+    for (const EdgeId output : node.outputs) {
+      needs.insert(needs_[output].begin(), needs_[output].end());
+      has_ring = has_ring || !rings_[output].empty();
+    }
+    if (!has_ring && needs.empty()) return std::nullopt;
+    if (!has_ring && needs.size() == 1 &&
+        (timing.kind != Kind::kRecurrent || needs.begin()->offset == 0))
+      return *needs.begin();
+    const int stage = add_stage(line_.lengths[node.outputs[0]]);
+    for (const EdgeId output : node.outputs) {
+      serve_from_ring(output);
+      for (const int ring : rings_[output]) {
+        model_.stages[stage].sinks.push_back({ring});
+        plans_[stage].sinks.push_back(output);
+      }
+    }
+    return Need{stage, 0};
+  }
+
+  void place(int index) {
+    const Node& node = line_.graph.nodes[index];
+    const Timing& timing = line_.nodes[index].timing;
+    const std::optional<Need> home = home_of(node, timing);
+    if (!home) return;
+    if (timing.kind == Kind::kSpread) return place_spread(index, *home);
+    Member member{index, home->offset};
+    if (timing.kind == Kind::kWindow) {
+      member.window = add_source(home->stage, window_source(node.inputs[0], timing, home->offset));
+    } else {
+      const int64_t offset = home->offset + (timing.kind == Kind::kShift ? timing.before : 0);
+      for (const EdgeId input : node.inputs) {
+        if (line_.axes[input] != kNone) needs_[input].insert({home->stage, offset});
+      }
+    }
+    if (timing.kind == Kind::kRecurrent)
+      member.first_cell = add_cells(node, model_.stages[home->stage]);
+    plans_[home->stage].members.push_back(member);
+  }
+
+  // A pad right before a window is the ring's to give.
+  Source window_source(EdgeId edge, const Timing& timing, int64_t offset) {
+    Timing ends = timing;
+    ends.after += timing.rounds_up ? timing.stride - 1 : 0;
+    if (const int pad = producers_[edge]; pad != kNone && line_.nodes[pad].node.op == nullptr &&
+                                          ends.before == 0 && ends.after == 0) {
+      ends = line_.nodes[pad].timing;
+      edge = line_.graph.nodes[pad].inputs[0];
+    }
+    return {ring_of(edge, ends.before, ends.after, ends.padding),
+            offset * timing.stride - ends.before, timing.stride, timing.span};
+  }
+
+  // It gives a whole stride for each unit, so it has a stage of its own, and a ring that is not
+  // cut.
+  void place_spread(int index, const Need& home) {
+    const Node& node = line_.graph.nodes[index];
+    const Timing& timing = line_.nodes[index].timing;
+    const int uncut = add_ring(node.outputs[0]);
+    plans_[home.stage].sources[{node.outputs[0], home.offset}] =
+        add_source(home.stage, {uncut, home.offset + timing.before});
+
+    model_.lengths.push_back(
+        {line_.lengths[node.outputs[0]], timing.before - 1, timing.stride, 1, 1});
+    const int stage = add_stage(static_cast<int>(model_.lengths.size() - 1));
+    const int64_t tail = std::max<int64_t>(timing.span - timing.after - 1, 0) / timing.stride;
+    const int window = add_source(stage, {ring_of(node.inputs[0], timing.overlap(), tail),
+                                          -timing.overlap(), 1, timing.overlap() + 1});
+    model_.stages[stage].sinks.push_back({uncut, timing.stride});
+    plans_[stage] = {{{index, 0, window}}, {}, {node.outputs[0]}};
+  }
+
+  size_t add_cells(const Node& node, Stage& stage) {
+    const size_t first = stage.cells.size();
+    const auto add = [&](TensorRef value) {
+      stage.cells.push_back(static_cast<int>(model_.cells.size()));
+      model_.cells.push_back({text(model_.cells.size()), std::move(value)});
+    };
+    if (node.is("cumsum"))
+      add(first_total(context_, line_.graph.desc(node.outputs[0]), line_.axes[node.outputs[0]]));
+    for (const EdgeId edge : std::span(node.inputs).last(node.outputs.size() - 1))
+      add(to(context_, *line_.constants[edge], nullptr, "plain"));
+    return first;
+  }
+
+  Context& context_;
+  Block& block_;
+  StreamModel& model_;
+  Timeline line_;
+  std::vector<int> producers_;
+  // Of each edge.
+  std::vector<std::set<Need>> needs_;
+  std::vector<std::vector<int>> rings_;
+  std::vector<StagePlan> plans_;  // of each stage
+};
+
+// It is traced, so that an operator that no kernel takes is decomposed.
+Graph AutomaticState::graph_for(size_t index, int64_t units) const {
+  const Stage& stage = model_.stages[index];
+  const StagePlan& plan = plans_[index];
+  Runtime& runtime = context_.runtime();
+  std::vector<TensorRef> stand_ins;
+  for (const Source& source : stage.sources) {
+    const DescriptorRef desc =
+        model_.rings[source.ring].signal.window(source.frames(units), runtime.cpu());
+    stand_ins.push_back(make_ref<Tensor>(desc, Storage::wrap(runtime, nullptr), 0));
+  }
+  for (const int cell : stage.cells) {
+    const DescriptorRef desc = &model_.cells[cell].first->desc();
+    stand_ins.push_back(make_ref<Tensor>(desc, Storage::wrap(runtime, nullptr), 0));
+  }
+  const std::vector<Tensor*> leaves = borrowed(stand_ins);
+  Guard guard(context_, {}, leaves);
+  Dependencies dependencies(block_);
+  Trace trace(context_, leaves, guard, dependencies);
+  trace.make_strict({});
+
+  Values values{trace.arguments()};
+  for (const auto& [key, source] : plan.sources) values.edges[key] = values.operands[source];
+  for (auto member = plan.members.rbegin(); member != plan.members.rend(); ++member)
+    record(*member, units, stage.sources.size(), values);
+
+  std::vector<TensorRef> results;
+  const AtSite at(context_, *line_.graph.nodes[producers_[plan.sinks[0]]].site);
+  const auto add_result = [&](Tensor& tensor, const Layout& layout) {
+    results.push_back(trace.to(tensor, nullptr, layout.tag().c_str()));
+  };
+  for (const EdgeId sink : plan.sinks)
+    add_result(*values.edges.at({sink, 0}), signal_of(sink).by_frames());
+  for (const TensorRef& cell : std::span(values.operands).last(stage.cells.size()))
+    add_result(*cell, Layout::plain(cell->desc().rank()));
+  trace.set_results(borrowed(results));
+  return std::move(trace.graph());
+}
+
+void AutomaticState::record(const Member& member, int64_t units, size_t first_cell,
+                            Values& values) const {
+  const auto& [timing, node, shape_axis, far_bound] = line_.nodes[member.node];
+  const size_t count = timing.kind == Kind::kRecurrent ? node.outputs.size() - 1 : 0;
+  const Outputs cells = std::span(values.operands).subspan(first_cell + member.first_cell, count);
+  const int64_t offset = member.offset + (timing.kind == Kind::kShift ? timing.before : 0);
+  Few<Tensor*> inputs;
+  for (const EdgeId edge : std::span(node.inputs).first(node.inputs.size() - count)) {
+    const TensorRef& constant = line_.constants[edge];
+    inputs.push_back(inputs.empty() && member.window != kNone ? values.operands[member.window].get()
+                     : constant                               ? constant.get()
+                                : values.edges.at({edge, offset}).get());
+  }
+  for (const TensorRef& cell : cells) inputs.push_back(cell.get());
+
+  std::vector<Value> attributes = node.attributes;
+  if (shape_axis != kNone) {
+    Shape shape = attributes[0].ints();
+    shape[shape_axis] *= units;
+    attributes[0] = named(attributes[0].key(), shape);
+  }
+  std::vector<TensorRef> outputs(node.outputs.size());
+  if (node.op == nullptr) {
+    outputs[0] = inputs[0];
+  } else if (timing.kind == Kind::kRecurrent && node.is("cumsum")) {
+    const AtSite at(context_, *node.site);
+    outputs[0] = running_sum(context_, *inputs[0], line_.axes[node.outputs[0]],
+                             line_.graph.desc(node.outputs[0]).dtype(),
+                             values.operands[first_cell + member.first_cell]);
+  } else {
+    const AtSite at(context_, *node.site);
+    perform(context_, *node.op, span_of(inputs), {LentValues(attributes).data(), attributes.size()},
+            outputs);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    values.edges[{node.outputs[i], member.offset}] = outputs[i];
+  std::ranges::copy(std::span(outputs).last(count), cells.begin());
+}
+
+}  // namespace
+
+StageGraphs with_automatic_state(Context& context, const StreamRequest& request,
+                                 StreamModel& model) {
+  return [state = AutomaticState(context, request, model)](size_t stage, int64_t units) {
+    return state.graph_for(stage, units);
+  };
+}
+
+}  // namespace opdock::core

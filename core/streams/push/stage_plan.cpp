@@ -1,0 +1,237 @@
+#include "core/streams/push/stage_plan.hpp"
+
+#include "registry/offers.hpp"
+#include "registry/selector.hpp"
+
+namespace opdock::core {
+namespace {
+
+using Kind = Buffer::Kind;
+
+od_error* refuse_to_allocate(const od_frame* /*frame*/, int32_t /*index*/,
+                             const int64_t* /*shape*/) {
+  return od_error_create(OD_UNSUPPORTED, "in a stream no shape may depend on data");
+}
+
+// The planner gives no reason, but the dispatcher does for a single call.
+[[noreturn]] void explain_missing_plan(Context& context, const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.op->has_flag(OD_OP_VIEW) || graph.edges[node.outputs[0]].is_constant) continue;
+    try {
+      const PlanRef plan = context.plan(NodeCall(graph, node).get());
+      if (plan->how == Plan::How::kDecomposition)
+        fail(OD_UNSUPPORTED, "no kernel takes it in the layout of a stream");
+    } catch (const Error& error) {
+      if (is_interruption(error)) throw;
+      refuse_node(*node.site, node.op->name, error.what());
+    }
+  }
+  fail(OD_UNSUPPORTED, "it has no plan on the CPU under this policy");
+}
+
+}  // namespace
+
+// Gives each buffer of the program its base, and adds the moves that the results need.
+class Routine::Builder {
+ public:
+  Builder(Routine& routine, std::span<const Alias> aliases, int argument_count)
+      : routine_(routine),
+        program_(*routine.program_),
+        aliases_(aliases),
+        first_result_(1 + argument_count),
+        end_(std::ssize(program_.instructions)),
+        homes_(program_.buffers.size()),
+        moves_(end_ + 1) {
+    routine.work_bytes_ = program_.arena_bytes;
+  }
+
+  void build() {
+    std::vector<bool> is_direct(aliases_.size());
+    for (size_t i = 0; i < aliases_.size(); ++i) is_direct[i] = place_directly(i);
+    for (const int id : program_.result_buffers) {
+      if (!homes_[id]) homes_[id] = work(program_.buffers[id].bytes);
+    }
+    std::vector<size_t> moved;
+    for (size_t i = 0; i < aliases_.size(); ++i) {
+      if (!is_direct[i]) moved.push_back(i);
+    }
+    // Those that read a window come first, since they decide when its tail must be there.
+    std::ranges::stable_sort(moved, std::greater(), [&](size_t i) { return windows_behind(i); });
+    for (const size_t i : moved) add_move(i);
+    for (int64_t i = 0; i <= end_; ++i) {
+      std::ranges::move(moves_[i], std::back_inserter(routine_.actions_));
+      if (i == end_) break;
+      Action& action = routine_.actions_.emplace_back(Action{&program_.instructions[i], {}});
+      for (const Place& place : action.instruction->operands) action.operands.push_back(at(place));
+    }
+    routine_.scratch_offset_ = work(program_.scratch_bytes).fixed.offset;
+  }
+
+ private:
+  Operand work(int64_t bytes) {
+    const int64_t offset = Allocator::aligned(routine_.work_bytes_);
+    routine_.work_bytes_ = Allocator::end_of(offset, bytes);
+    return {{nullptr, nullptr, offset}, 0};
+  }
+
+  Operand at(const Place& place) const {
+    const Buffer& buffer = program_.buffers[place.buffer];
+    Operand operand = homes_[place.buffer].value_or(Operand{{nullptr, nullptr, buffer.offset}, 0});
+    if (buffer.kind == Kind::kArgument) operand = {{}, 1 + buffer.index};
+    if (buffer.kind == Kind::kBound)
+      operand = {routine_.constants_.tensors[buffer.index]->operand(), kNone};
+    operand.fixed.desc = place.desc->get();
+    operand.fixed.offset += place.offset;
+    return operand;
+  }
+
+  bool is_in_argument(const Place& place, int argument) const {
+    const Buffer& buffer = program_.buffers[place.buffer];
+    return buffer.kind == Kind::kArgument && buffer.index == argument;
+  }
+
+  // The first instruction from `start` on with such an operand; the end if there is none.
+  template <class Test>
+  int64_t first_with(int64_t start, const Test& test) const {
+    while (start < end_ && std::ranges::none_of(program_.instructions[start].operands, test))
+      ++start;
+    return start;
+  }
+
+  bool place_directly(size_t result) {
+    const Place& place = program_.results[result];
+    const Buffer& buffer = program_.buffers[place.buffer];
+    if (buffer.kind != Kind::kResult || homes_[place.buffer] ||
+        place.desc->span_bytes() != buffer.bytes) {
+      return false;
+    }
+    const Alias alias = aliases_[result];
+    const int64_t first_write =
+        first_with(0, [&](const Place& other) { return other.buffer == place.buffer; });
+    if (alias.kind == Alias::Kind::kSame && first_with(first_write, [&](const Place& other) {
+                                              return is_in_argument(other, alias.argument);
+                                            }) < end_) {
+      return false;
+    }
+    homes_[place.buffer] = {{}, first_result_ + static_cast<int>(result)};
+    return true;
+  }
+
+  // How many windows it has passed through as a mere view, as in a chain of delays.
+  int windows_behind(size_t result) const {
+    for (size_t i = 0; i < aliases_.size(); ++i) {
+      if (aliases_[i].kind == Alias::Kind::kTail &&
+          is_in_argument(program_.results[result], aliases_[i].argument))
+        return 1 + windows_behind(i);
+    }
+    return 0;
+  }
+
+  // Before which instruction an argument is first read, by that or by a move.
+  int64_t first_read(int argument) const {
+    const int64_t last =
+        first_with(0, [&](const Place& place) { return is_in_argument(place, argument); });
+    const auto reads = [&](const Action& move) { return move.operands[0].base == 1 + argument; };
+    int64_t when = 0;
+    while (when < last && std::ranges::none_of(moves_[when], reads)) ++when;
+    return when;
+  }
+
+  void add_move(size_t result) {
+    const Place& place = program_.results[result];
+    const Alias alias = aliases_[result];
+    Operand source = at(place);
+    const auto is_overwritten = [&](const Alias& other) {
+      return other.kind == Alias::Kind::kSame && is_in_argument(place, other.argument);
+    };
+    if (std::ranges::any_of(aliases_, is_overwritten)) {
+      Operand spare = work(place.desc->span_bytes());
+      spare.fixed.desc = source.fixed.desc;
+      routine_.actions_.push_back({nullptr, {std::exchange(source, spare), spare}});
+    }
+    const int64_t when = alias.kind == Alias::Kind::kTail ? first_read(alias.argument) : end_;
+    const Operand target{{source.fixed.desc, nullptr, 0}, first_result_ + static_cast<int>(result)};
+    moves_[when].insert(moves_[when].begin(), {nullptr, {source, target}});
+  }
+
+  Routine& routine_;
+  const Program& program_;
+  std::span<const Alias> aliases_;
+  int first_result_;
+  int64_t end_;
+  std::vector<std::optional<Operand>> homes_;  // of the buffers that hold results
+  std::vector<std::vector<Action>> moves_;     // before each instruction, and after the last
+};
+
+Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
+                 std::span<const Alias> aliases, Folds& folds) {
+  for (const Node& node : graph.nodes) {
+    if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");
+  }
+  Guard unused(context, {}, {});
+  const Compiled compiled(context, graph, {}, {}, unused, folds, constants_);
+  if (compiled.program() == nullptr) explain_missing_plan(context, graph);
+  program_ = compiled.program()->shared_from_this();
+  if (!program_->device->is_host())
+    fail(OD_UNSUPPORTED, "a stream runs on the CPU, not on ", program_->device->name);
+  for (const Instruction& instruction : program_->instructions) {
+    const Plan& plan = *instruction.plan;
+    cost_ns_ += plan.cost_ns;
+    if ((plan.flags & OD_OFFER_REAL_TIME) != 0) continue;
+    is_real_time_ = false;
+    if (context.dispatcher().wants_real_time()) {
+      refuse_node(*instruction.site, plan.op().name,
+                  text("its kernel, ", registry::full_name(*plan.kernel),
+                       ", is not safe for real time; the host may waive that"));
+    }
+  }
+  most_operands_ = std::max(most_operands_, program_->most_operands);
+  Builder(*this, aliases, static_cast<int>(argument_count)).build();
+}
+
+void Routine::run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool,
+                  const Context* caller) const {
+  od_frame frame{sizeof(od_frame),           1,       0,     0, operands, nullptr,
+                 bases[0] + scratch_offset_, nullptr, &pool, 0, 0,        refuse_to_allocate};
+  for (const Action& action : actions_) {
+    od_operand* next = operands;
+    for (const Operand& operand : action.operands) {
+      *next = operand.fixed;
+      if (operand.base != kNone) next->buffer = bases[operand.base];
+      ++next;
+    }
+    if (action.instruction == nullptr) {
+      const auto address = [&](int i) {
+        return static_cast<std::byte*>(operands[i].buffer) + operands[i].offset;
+      };
+      const DescView desc(operands[0].desc);
+      std::memmove(address(1), address(0), desc.elements() * size_of(desc.dtype()));
+      continue;
+    }
+    if (caller != nullptr) caller->stop_if_cancelled();
+    const Plan& plan = *action.instruction->plan;
+    frame.output_count = static_cast<int32_t>(plan.outputs.size());
+    frame.input_count = static_cast<int32_t>(action.operands.size()) - frame.output_count;
+    frame.outputs = operands + frame.input_count;
+    if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) {
+      const Site& site = *action.instruction->site;
+      registry::rethrow(od_get_api(), error,
+                        text(site.label.empty() ? site.block : site.label, ": ", plan.op().name));
+    }
+  }
+}
+
+Node in_layout(Context& context, EdgeId edge, const Layout& layout,
+               std::shared_ptr<const Site> site) {
+  return {.op = context.runtime().ops().copy,
+          .inputs = {edge},
+          .attributes = {named("layout", layout.rank() > 0 ? layout.tag() : "plain")},
+          .site = std::move(site),
+          .wanted_layout = layout};
+}
+
+void refuse_node(const Site& site, std::string_view op, std::string_view why) {
+  fail(OD_UNSUPPORTED, site.label.empty() ? site.block : site.label, ": ", op, ": ", why);
+}
+
+}  // namespace opdock::core

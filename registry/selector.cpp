@@ -1,0 +1,371 @@
+#include "registry/selector.hpp"
+
+#include "registry/candidate.hpp"
+#include "registry/limits.hpp"
+#include "registry/route.hpp"
+
+namespace opdock::registry {
+namespace {
+
+// How many runs share the cost of preparing a kernel for fixed sizes. It is a constant, because a
+// choice that followed from earlier calls would give other bits after a restart.
+constexpr int64_t kRunsOfFixedSizes = 100;
+
+class Planner {
+ public:
+  Planner(Dispatcher& dispatcher, Plan& plan)
+      : dispatcher_(dispatcher),
+        policy_(dispatcher.policy()),
+        plan_(plan),
+        call_(plan.key.call()),
+        op_(plan.op()),
+        home_(plan.inference.device()),
+        signature_(op_, plan.inference.attributes(), dispatcher.machine()) {
+    take_results();
+  }
+
+  void run() {
+    if (settle_if_empty()) return;
+    if (!plan_.inference.must_decompose()) {
+      find_rule();
+      if (choose_on(home_)) return;
+    }
+    if (rule_ == nullptr && plan_.inference.may_decompose()) {
+      plan_.how = Plan::How::kDecomposition;
+      return;
+    }
+    if (!home_->is_host() && call_.origin == Origin::kCaller && choose_on(home_->cpu)) return;
+    give_up();
+  }
+
+  std::vector<Option> options() {
+    if (settle_if_empty()) return {{plan_.results}};
+    if (plan_.inference.must_decompose()) return {};
+    find_rule();
+    std::vector<Option> options;
+    for (const Candidate& candidate : candidates_on(home_)) {
+      if (!options.empty() && candidate.standing != options[0].standing) break;
+      options.push_back({{},
+                         candidate.cost_ns,
+                         candidate.offer.cost_ns,
+                         candidate.standing,
+                         candidate.kernel->plugin->name,
+                         candidate.offer.flags});
+      for (size_t i = 0; i < plan_.results.size(); ++i) {
+        options.back().results.push_back(fitting().delivered(i, candidate.offer.outputs[i]));
+      }
+    }
+    return options;
+  }
+
+ private:
+  void take_results() {
+    for (const auto& result : plan_.inference.results()) plan_.results.push_back(result.desc);
+    if (call_.outputs.empty()) return;
+    if (call_.outputs.size() != plan_.results.size()) {
+      fail(OD_INVALID_ARGUMENT, op_.name, ": gives ", plan_.results.size(), " results, not ",
+           call_.outputs.size());
+    }
+    for (size_t i = 0; i < call_.outputs.size(); ++i) {
+      check_output(op_.name, i, *call_.outputs[i], *plan_.results[i]);
+      plan_.results[i] = call_.outputs[i];
+    }
+  }
+
+  // An empty result needs no kernel. It keeps the layout of the first input, as a kernel's would.
+  bool settle_if_empty() {
+    const auto is_empty = [](const DescriptorRef& result) { return result->is_empty(); };
+    if (op_.has_flag(OD_OP_EFFECTS) || !std::ranges::all_of(plan_.results, is_empty)) return false;
+    plan_.how = Plan::How::kEmpty;
+    for (DescriptorRef& result : plan_.results) {
+      if (!result->has_layout() && !call_.inputs.empty() &&
+          call_.inputs[0]->rank() == result->rank()) {
+        result = Descriptor::make(Desc::dense(*result, call_.inputs[0]->layout()), home_);
+      }
+      result = settled(result);
+    }
+    return true;
+  }
+
+  void find_rule() {
+    const auto opaque = [](const Descriptor* desc) { return desc->is_opaque(); };
+    const bool inserted = call_.origin == Origin::kDispatcher;
+    if (call_.origin == Origin::kReadout ||
+        (plan_.inference.may_decompose() && dispatcher_.catalog().kernels(op_.name).empty()) ||
+        (inserted && (std::ranges::any_of(call_.inputs, opaque) ||
+                      std::ranges::any_of(call_.outputs, opaque)))) {
+      return;
+    }
+    const auto found = std::ranges::find_if(policy_.rules, [&](const Rule& rule) {
+      return (!inserted || !rule.op.empty()) &&
+             rule.matches(op_.name, call_.inputs.empty() ? nullptr : call_.inputs[0]);
+    });
+    if (found == policy_.rules.end()) return;
+    rule_ = &*found;
+    if (dispatcher_.catalog().find_plugin(rule_->backend) == nullptr) {
+      fail(OD_NOT_FOUND, op_.name, ": the rule at ", rule_->where, " needs the backend \"",
+           rule_->backend, "\", which ", dispatcher_.catalog().why_absent(rule_->backend));
+    }
+  }
+
+  // The preferred backends come first, each with a standing of its own.
+  size_t usual_standing() const { return policy_.prefer.size(); }
+  size_t fallback_standing() const { return usual_standing() + 1; }
+  size_t loose_standing() const { return usual_standing() + 2; }
+
+  size_t standing_of(const Kernel& kernel) const {
+    if (rule_ != nullptr) return 0;
+    const Plugin& plugin = *kernel.plugin;
+    const size_t rank = std::ranges::find(policy_.prefer, plugin.name) - policy_.prefer.begin();
+    return rank < usual_standing()       ? rank
+           : plugin.has_loose_numerics() ? loose_standing()
+           : plugin.is_fallback()        ? fallback_standing()
+                                         : usual_standing();
+  }
+
+  int64_t expected_runs(const Kernel& kernel) const {
+    if (rule_ != nullptr || standing_of(kernel) < usual_standing() || !counts_preparing_) return 0;
+    return call_.sizes_vary ? 1 : kRunsOfFixedSizes;
+  }
+
+  bool is_fallback(const Candidate& candidate, const Device* device) const {
+    return rule_ == nullptr && call_.origin != Origin::kReadout &&
+           (candidate.standing == fallback_standing() || device != home_);
+  }
+
+  Fitting fitting() const { return {plan_, rule_}; }
+
+  // Why the policy does not allow it; empty if it does.
+  std::string objection(const Candidate& candidate, const Device* device) const {
+    if (call_.origin != Origin::kCaller && candidate.converts()) {
+      return "a conversion must take its operands as they are";
+    }
+    if (is_fallback(candidate, device) && policy_.fallback == Permission::kError) {
+      return text(device != home_ ? "it is off the device" : "it is a fallback",
+                  ", and the policy has fallback = \"error\"");
+    }
+    const Step* reorder = candidate.first_reorder();
+    if (reorder != nullptr && policy_.reorder == Permission::kError) {
+      return text("it needs ", describe_reorder(*reorder),
+                  ", and the policy has reorder = \"error\"");
+    }
+    if (fitting().breaks_rule(candidate.offer)) {
+      return text("it takes ", candidate.offer.inputs[0]->tag(), ", not ", rule_->use_layout);
+    }
+    return "";
+  }
+
+  void ask(const Kernel& kernel, const Device* device, std::vector<Candidate>& candidates) {
+    const auto lose = [&](std::optional<double> cost_ns, std::string why) {
+      plan_.losers.push_back({&kernel, cost_ns, std::move(why)});
+    };
+    if (rule_ != nullptr && (rule_->backend != kernel.plugin->name ||
+                             (!rule_->kernel.empty() && rule_->kernel != kernel.name))) {
+      return lose({}, text("the rule at ", rule_->where, " names another"));
+    }
+    if (kernel.schema_version < plan_.inference.schema_version()) {
+      return lose({},
+                  text("it knows version ", kernel.schema_version,
+                       " of the schema, and the call needs ", plan_.inference.schema_version()));
+    }
+    const DescriptorList inputs = fitting().inputs_for(*kernel.plugin, device);
+    const DescriptorList outputs = fitting().outputs_for(*kernel.plugin, device);
+    signature_.expect_runs(expected_runs(kernel));
+    Answer answer(dispatcher_.api(), kernel, signature_, inputs, outputs);
+    if (answer.offers.empty()) return lose({}, "it declined: " + answer.reason);
+    for (KernelOffer& offer : answer.offers) {
+      Candidate candidate{&kernel, std::move(offer), standing_of(kernel)};
+      fitting().connect(candidate, dispatcher_.machine());
+      if (std::string why = objection(candidate, device); !why.empty()) {
+        lose(candidate.cost_ns, std::move(why));
+      } else {
+        candidates.push_back(std::move(candidate));
+      }
+    }
+  }
+
+  void keep_real_time(std::vector<Candidate>& candidates) const {
+    const auto is_unsafe = [](const Candidate& candidate) {
+      return (candidate.offer.flags & OD_OFFER_REAL_TIME) == 0;
+    };
+    if (!std::ranges::all_of(candidates, is_unsafe) ||
+        (rule_ == nullptr && plan_.inference.may_decompose())) {
+      std::erase_if(candidates, is_unsafe);
+    }
+  }
+
+  // The best first.
+  std::vector<Candidate> candidates_on(const Device* device) {
+    std::vector<Candidate> candidates;
+    const size_t earlier_losers = plan_.losers.size();
+    for (const Kernel* kernel : dispatcher_.catalog().kernels(op_.name)) {
+      if (std::string_view(kernel->space) == device->space) ask(*kernel, device, candidates);
+    }
+    if (dispatcher_.wants_real_time()) keep_real_time(candidates);
+    std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
+      return std::tie(candidate.standing, candidate.cost_ns, candidate.kernel->plugin->name);
+    });
+    // A kernel may have declined only because it would run just once. Any is better than a
+    // fallback.
+    if (call_.sizes_vary && counts_preparing_ && !candidates.empty() &&
+        candidates[0].standing > usual_standing()) {
+      counts_preparing_ = false;
+      plan_.losers.resize(earlier_losers);
+      return candidates_on(device);
+    }
+    return candidates;
+  }
+
+  bool choose_on(const Device* device) {
+    std::vector<Candidate> candidates = candidates_on(device);
+    const auto winner = std::ranges::find_if(candidates, [&](Candidate& c) { return complete(c); });
+    if (winner == candidates.end()) return false;
+    for (auto loser = winner + 1; loser != candidates.end(); ++loser) {
+      plan_.losers.push_back({loser->kernel, loser->cost_ns, why_behind(*loser, *winner)});
+    }
+    adopt(*winner, device);
+    return true;
+  }
+
+  bool complete(Candidate& candidate) {
+    try {
+      for (Route& route : candidate.before) complete_route(route, dispatcher_, call_.sizes_vary);
+      for (Route& route : candidate.after) complete_route(route, dispatcher_, call_.sizes_vary);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != OD_UNSUPPORTED) throw;
+      plan_.losers.push_back({candidate.kernel, candidate.cost_ns,
+                              text("its operands cannot be converted (", error.what(), ')')});
+      return false;
+    }
+  }
+
+  std::string why_behind(const Candidate& loser, const Candidate& winner) const {
+    if (loser.standing > usual_standing() && loser.standing != winner.standing) {
+      return loser.standing == fallback_standing()
+                 ? "it is only a fallback"
+                 : "its numerics are loose, and the policy does not name it";
+    }
+    if (loser.standing != winner.standing)
+      return "the policy prefers " + winner.kernel->plugin->name;
+    const Step* reorder = loser.first_reorder();
+    return text(
+        loser.kernel == winner.kernel ? "this other offer" : "it",
+        loser.cost_ns == winner.cost_ns ? " costs the same, and comes later" : " costs more",
+        reorder != nullptr ? ", with " + describe_reorder(*reorder) : "");
+  }
+
+  void adopt(Candidate& winner, const Device* device) {
+    const Kernel& kernel = *winner.kernel;
+    prepare(kernel, winner.offer);
+    plan_.kernel = &kernel;
+    plan_.device = device;
+    plan_.flags = winner.offer.flags;
+    plan_.cost_ns = winner.cost_ns;
+    plan_.is_fallback = is_fallback(winner, device);
+    plan_.reason = rule_ != nullptr  ? "the rule at " + rule_->where
+                   : device != home_ ? text("nothing on ", home_->name, " takes it")
+                   : winner.standing > usual_standing() ? "no other backend takes it"
+                   : winner.standing < usual_standing() ? "the policy prefers it"
+                                                        : "it costs least";
+    warn_about(winner);
+    for (size_t i = 0; i < plan_.results.size(); ++i) {
+      plan_.results[i] = fitting().delivered(i, winner.offer.outputs[i]);
+    }
+    plan_.is_simple = home_->is_host() && !winner.converts() && plan_.results.size() == 1 &&
+                      !plan_.results[0]->is_dynamic();
+    plan_.outputs = std::move(winner.offer.outputs);
+    plan_.before = std::move(winner.before);
+    plan_.after = std::move(winner.after);
+  }
+
+  void prepare(const Kernel& kernel, const KernelOffer& offer) {
+    void* prepared = kernel.state;
+    if (kernel.prepare != nullptr) {
+      const od_signature* signature = signature_.with(offer.inputs, offer.outputs, offer.variant);
+      if (od_error* error =
+              kernel.prepare(kernel.state, signature, &prepared, &plan_.scratch_bytes)) {
+        fail_in_prepare(kernel, error);
+      }
+    }
+    const auto destroy = kernel.prepare != nullptr ? kernel.destroy : nullptr;
+    plan_.prepared = std::shared_ptr<void>(prepared, [destroy](void* object) {
+      if (destroy != nullptr) destroy(object);
+    });
+    if (kernel.prepared_bytes != nullptr) {
+      plan_.prepared_bytes =
+          std::clamp<int64_t>(kernel.prepared_bytes(prepared), 0, kMaxCachedPlanBytes);
+    }
+  }
+
+  // Never OD_UNSUPPORTED, which callers take for a call that was declined, and go around.
+  [[noreturn]] void fail_in_prepare(const Kernel& kernel, od_error* error) const {
+    const od_api* api = dispatcher_.api();
+    const std::unique_ptr<od_error, void (*)(od_error*)> owner(error, api->error_release);
+    const od_code code = api->error_code(error);
+    fail(code == OD_UNSUPPORTED ? OD_FAILED : code, op_.name, ": preparing ", full_name(kernel),
+         ": ", api->error_message(error));
+  }
+
+  void warn_about(const Candidate& winner) {
+    if (plan_.is_fallback && policy_.fallback == Permission::kWarn) {
+      dispatcher_.warn_once(text("fallback ", op_.name),
+                            text(op_.name, operands(), " falls back to ", full_name(*winner.kernel),
+                                 ": ", plan_.reason, dispatcher_.catalog().skipped_plugins()));
+    }
+    const Step* reorder = winner.first_reorder();
+    if (reorder != nullptr && policy_.reorder == Permission::kWarn) {
+      dispatcher_.warn_once(
+          text("reorder ", op_.name),
+          text(op_.name, ": ", full_name(*winner.kernel), " needs ", describe_reorder(*reorder)));
+    }
+  }
+
+  std::string operands() const {
+    std::string list;
+    for (size_t i = 0; i < std::min<size_t>(call_.inputs.size(), 4); ++i) {
+      list += (i == 0 ? " of " : ", ") + call_.inputs[i]->summary();
+    }
+    return list + (call_.inputs.size() > 4 ? ", ..." : "");
+  }
+
+  [[noreturn]] void give_up() const {
+    std::string message = text(op_.name, ": no kernel can run the call", operands());
+    if (rule_ != nullptr) {
+      message += text(" under the rule at ", rule_->where, ", which names ", rule_->backend,
+                      rule_->kernel.empty() ? "" : "/", rule_->kernel);
+    }
+    if (plan_.losers.empty()) message += "; no loaded plugin has one for it";
+    message += dispatcher_.catalog().skipped_plugins();
+    for (const Loser& loser : plan_.losers) {
+      message += text("\n  ", full_name(*loser.kernel), ": ", loser.why);
+    }
+    throw Error(OD_UNSUPPORTED, message);
+  }
+
+  Dispatcher& dispatcher_;
+  const Policy& policy_;
+  Plan& plan_;
+  const Call& call_;
+  const Operator& op_;
+  const Device* home_;
+  LentSignature signature_;
+  const Rule* rule_ = nullptr;
+  bool counts_preparing_ = true;
+};
+
+}  // namespace
+
+PlanRef make_plan(Dispatcher& dispatcher, const Call& call) {
+  auto plan = std::make_shared<Plan>(dispatcher.api(), call, dispatcher.catalog().cpu(),
+                                     dispatcher.machine());
+  Planner(dispatcher, *plan).run();
+  return plan;
+}
+
+std::vector<Option> list_options(Dispatcher& dispatcher, const Call& call) {
+  Plan scratch(dispatcher.api(), call, dispatcher.catalog().cpu(), dispatcher.machine());
+  return Planner(dispatcher, scratch).options();
+}
+
+}  // namespace opdock::registry
