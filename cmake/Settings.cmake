@@ -15,6 +15,11 @@ endif()
 # Hot loops are vectorized by hand, so -O3 would only add size and build time.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# Most of a compiler's time goes to the headers, and to the same templates again in each source. So
+# the sources of a target are compiled in batches, and their private names must differ.
+option(CMAKE_UNITY_BUILD "Compile the sources of a target in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "The most sources in such a batch")
+
 # The build tree has the shape of an installed one: plugins are found beside libopdock.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -53,18 +58,6 @@ if(OPDOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base directory, checkouts in different places share one cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${OPDOCK_CCACHE})
 endif()
-
-# For sources that are off the path of a call. This halves their code. Otherwise g++ would also make
-# private variants of inline functions for each source, which the linker cannot merge.
-function(opdock_optimize_for_size)
-  set(options -Os)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    list(APPEND options -fno-ipa-sra -fno-ipa-cp)
-  endif()
-  if(CMAKE_BUILD_TYPE MATCHES "^Rel")
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${options})
-  endif()
-endfunction()
 
 # Says that an optional plugin is left out; the caller then returns.
 function(opdock_skip_plugin plugin missing)

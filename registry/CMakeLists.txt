@@ -1,22 +1,10 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 
-set(other_sources
-  candidate.cpp
-  catalog.cpp
-  dispatcher.cpp
-  library.cpp
-  loader.cpp
-  machine.cpp
-  offers.cpp
-  selector.cpp
-  plugin.cpp
-  policy.cpp
-  policy_reader.cpp
-  route.cpp
-  spelling.cpp)
-add_library(opdock_registry OBJECT call.cpp descriptor.cpp inference.cpp selection_cache.cpp ${other_sources})
-opdock_optimize_for_size(${other_sources})
+add_library(opdock_registry OBJECT
+  call.cpp candidate.cpp catalog.cpp descriptor.cpp dispatcher.cpp inference.cpp library.cpp
+  loader.cpp machine.cpp offers.cpp plugin.cpp policy.cpp policy_reader.cpp route.cpp
+  selection_cache.cpp selector.cpp spelling.cpp)
 target_include_directories(opdock_registry PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(opdock_registry PRIVATE BOOST_DLL_USE_STD_FS)
 target_link_libraries(opdock_registry

@@ -1,13 +1,13 @@
 // The C functions of blocks.
 #include "core/api/boundary.hpp"
 #include "core/blocks/block_call.hpp"
+#include "core/blocks/block_trace.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/blocks/summary.hpp"
 #include "core/eager/call.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/memory/leaves.hpp"
 #include "core/memory/values.hpp"
-#include "core/tracing/trace.hpp"
 
 using namespace opdock::core;
 
@@ -120,7 +120,8 @@ od_error* od_block_set_parameter(od_context* context, od_block* block, const cha
     auto* value = static_cast<Tensor*>(tensor);
     auto* own = static_cast<Context*>(context);
     if (own != nullptr && &own->runtime() == &owner.runtime() && value != nullptr) {
-      if (own->trace != nullptr && own->trace->write(owner, name, *value)) return;
+      BlockTrace* trace = BlockTrace::of(*own);
+      if (trace != nullptr && trace->assign(owner, name, *value)) return;
       value = &real(*own, *value);
     }
     owner.set_parameter(name, value);
@@ -141,8 +142,8 @@ od_error* od_block_parameter(od_context* context, od_block* block, const char* n
     auto* own = static_cast<Context*>(context);
     if (own == nullptr || own->block_frame == nullptr || &own->runtime() != &owner.runtime()) {
       slot = owner.parameter(name).detach();
-    } else if (own->trace != nullptr) {
-      slot = own->trace->parameter(owner, name).detach();
+    } else if (BlockTrace* trace = BlockTrace::of(*own)) {
+      slot = trace->parameter(owner, name).detach();
     } else {
       slot = owner.parameter_on(*own, name, &call_device(*own)).detach();
     }

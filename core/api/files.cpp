@@ -2,7 +2,7 @@
 #include "core/api/boundary.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/files/safetensors.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 using namespace opdock::core;
 

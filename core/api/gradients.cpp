@@ -3,7 +3,7 @@
 #include "core/eager/host_data.hpp"
 #include "core/gradients/backward.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 using namespace opdock::core;
 

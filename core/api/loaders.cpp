@@ -1,7 +1,7 @@
 // The C functions of loaders and their epochs.
 #include "core/api/boundary.hpp"
 #include "core/data/epoch.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 using namespace opdock::core;
 

@@ -161,7 +161,7 @@ od_error* od_context_start_profile(od_context* context) {
     Context& own = unwrap(context);
     if (own.profiler) opdock::fail(OD_INVALID_ARGUMENT, "the context is being profiled already");
     own.wait();
-    own.profiler = std::make_unique<Profiler>();
+    own.profiler = std::make_shared<Profiler>();
   });
 }
 

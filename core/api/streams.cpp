@@ -13,8 +13,8 @@ using opdock::Value;
 
 namespace {
 
-Stream& unwrap(od_stream* stream) { return *static_cast<Stream*>(given(stream, "the stream")); }
-const Stream& unwrap(const od_stream* stream) {
+Stream& stream_of(od_stream* stream) { return *static_cast<Stream*>(given(stream, "the stream")); }
+const Stream& stream_of(const od_stream* stream) {
   return *static_cast<const Stream*>(given(stream, "the stream"));
 }
 
@@ -123,10 +123,10 @@ od_value call(Context& context, Stream& stream,
 template <class Handle, class Body>
 od_error* with_stream(od_context* context, Handle* stream, const Body& body) {
   return entering(context, [&](Context& own) {
-    if (unwrap(stream).model().runtime != &own.runtime())
+    if (stream_of(stream).model().runtime != &own.runtime())
       fail(OD_INVALID_ARGUMENT, "the stream belongs to another runtime");
     stop_tracing(own, "it uses a stream");
-    body(own, unwrap(stream));
+    body(own, stream_of(stream));
   });
 }
 
@@ -145,7 +145,7 @@ od_error* od_stream_create(od_context* context, od_block* block, const od_stream
 od_error* od_stream_copy(const od_stream* stream, od_stream** copy) {
   return guarded([&] {
     od_stream*& slot = result_slot(copy);
-    slot = std::make_unique<Stream>(unwrap(stream)).release();
+    slot = std::make_unique<Stream>(stream_of(stream)).release();
   });
 }
 
@@ -156,7 +156,7 @@ void od_stream_release(od_stream* stream) {
 od_error* od_stream_report(const od_stream* stream, od_value* report) {
   return guarded([&] {
     od_value& slot = result_slot(report);
-    slot = to_owned(describe(unwrap(stream).model()));
+    slot = to_owned(describe(stream_of(stream).model()));
   });
 }
 
@@ -164,18 +164,19 @@ od_error* od_stream_push(od_stream* stream, const void* const* inputs, int32_t i
                          int64_t frames, void* const* outputs, int64_t* output_frames,
                          int32_t output_count) {
   return guarded([&] {
-    unwrap(stream).push(frames, {given(inputs, input_count, "the inputs"),
-                                 given(outputs, output_count, "the outputs"),
-                                 given(output_frames, output_count, "the outputs' frames")});
+    stream_of(stream).push(frames, {given(inputs, input_count, "the inputs"),
+                                    given(outputs, output_count, "the outputs"),
+                                    given(output_frames, output_count, "the outputs' frames")});
   });
 }
 
 od_error* od_stream_flush(od_stream* stream, void* const* outputs, int64_t* output_frames,
                           int32_t output_count) {
   return guarded([&] {
-    unwrap(stream).push(std::nullopt, {{},
-                                       given(outputs, output_count, "the outputs"),
-                                       given(output_frames, output_count, "the outputs' frames")});
+    stream_of(stream).push(std::nullopt,
+                           {{},
+                            given(outputs, output_count, "the outputs"),
+                            given(output_frames, output_count, "the outputs' frames")});
   });
 }
 
@@ -195,15 +196,15 @@ od_error* od_stream_flush_tensors(od_context* context, od_stream* stream, od_val
 }
 
 int64_t od_stream_delay(const od_stream* stream) {
-  return stream != nullptr ? unwrap(stream).delay() : 0;
+  return stream != nullptr ? stream_of(stream).delay() : 0;
 }
 
 void od_stream_reset(od_stream* stream) {
-  if (stream != nullptr) unwrap(stream).reset();
+  if (stream != nullptr) stream_of(stream).reset();
 }
 
 od_error* od_stream_prime(od_stream* stream) {
-  return guarded([&] { unwrap(stream).prime(); });
+  return guarded([&] { stream_of(stream).prime(); });
 }
 
 od_error* od_stream_state(od_context* context, const od_stream* stream, od_value* state) {

@@ -3,9 +3,9 @@
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/eager/quick_call.hpp"
+#include "core/eager/sharing.hpp"
 #include "core/gradients/host_call.hpp"
-#include "core/memory/host_spaces.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 using namespace opdock::core;
 

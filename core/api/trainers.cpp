@@ -1,7 +1,7 @@
 // The C functions of trainers.
 #include "core/api/boundary.hpp"
 #include "core/memory/values.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 #include "core/training/checkpoint.hpp"
 
 using namespace opdock::core;
@@ -10,7 +10,7 @@ using opdock::Value;
 
 namespace {
 
-Trainer& unwrap(od_trainer* trainer) {
+Trainer& trainer_of(od_trainer* trainer) {
   return *static_cast<Trainer*>(given(trainer, "the trainer"));
 }
 
@@ -37,8 +37,8 @@ Block& own_block(const Context& context, Block& block) {
 }
 
 Trainer& own_trainer(const Context& context, od_trainer* trainer) {
-  own_block(context, unwrap(trainer).block());
-  return unwrap(trainer);
+  own_block(context, trainer_of(trainer).block());
+  return trainer_of(trainer);
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ void od_trainer_release(od_trainer* trainer) {
 od_error* od_trainer_configure(od_trainer* trainer, const od_value* settings,
                                int32_t setting_count) {
   return guarded([&] {
-    unwrap(trainer).progress().optimizer.configure(settings_map(settings, setting_count));
+    trainer_of(trainer).progress().optimizer.configure(settings_map(settings, setting_count));
   });
 }
 
@@ -75,7 +75,7 @@ od_error* od_trainer_step(od_context* context, od_trainer* trainer) {
 od_error* od_trainer_report(od_trainer* trainer, od_value* report) {
   return guarded([&] {
     od_value& slot = result_slot(report);
-    const TrainerProgress& progress = unwrap(trainer).progress();
+    const TrainerProgress& progress = trainer_of(trainer).progress();
     slot = to_owned(Value::map({named("optimizer", progress.optimizer.name()),
                                 named("settings", progress.optimizer.settings()),
                                 named("steps", progress.steps)}));

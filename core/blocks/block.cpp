@@ -1,13 +1,14 @@
 #include "core/blocks/block.hpp"
 
+#include "core/blocks/block_trace.hpp"
 #include "core/blocks/hybrid.hpp"
 #include "core/blocks/summary.hpp"
 #include "core/eager/call.hpp"
+#include "core/eager/outputs.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/memory/leaves.hpp"
 #include "core/memory/values.hpp"
 #include "core/reports/profiler.hpp"
-#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {
@@ -89,7 +90,7 @@ od_value Block::run_eagerly(const Invocation& call) {
 
 [[gnu::noinline]] od_value Block::run_watched(const Invocation& call) {
   Context& context = call.context;
-  if (context.trace != nullptr) context.trace->watch(*this);
+  if (BlockTrace* trace = BlockTrace::of(context)) trace->watch(*this);
   const bool is_hooked = hooks_.any();
   if (is_hooked) stop_tracing(context, "it calls a block that has a hook");
   if (context.trace != nullptr) return forward(context, call.arguments);
@@ -149,34 +150,6 @@ std::shared_ptr<const StreamModel> Block::share_stream_model(
   if (auto shared = known.lock()) return shared;
   known = fresh;
   return fresh;
-}
-
-// An error passes through every enclosing forward, but only the innermost block adds its path.
-void throw_located(Context& context, const Error& error) {
-  const std::string_view message = error.what();
-  if (context.located_error.empty() ||
-      message.find(context.located_error) == std::string_view::npos) {
-    context.located_error = text(block_path(context), ": ", message);
-    throw Error(error.code(), context.located_error);
-  }
-  throw Error(error);
-}
-
-const Device& call_device(const Context& context) {
-  const Context::BlockFrame& frame = *context.block_frame;
-  const Device* device = frame.device != nullptr ? frame.device : frame.block->parameter_device();
-  return device != nullptr ? *device : context.runtime().cpu();
-}
-
-std::string block_path(const Context& context) {
-  if (context.traced_path != nullptr) return *context.traced_path;
-  std::string path;
-  for (const auto* frame = context.block_frame; frame != nullptr; frame = frame->caller) {
-    const std::string name =
-        frame->caller != nullptr ? frame->caller->block->name_of_child(*frame->block) : "";
-    path = text(name.empty() ? frame->block->type() : name, path.empty() ? "" : ".", path);
-  }
-  return path;
 }
 
 }  // namespace opdock::core

@@ -7,11 +7,13 @@
 #include "core/blocks/hooks.hpp"
 #include "core/blocks/named_list.hpp"
 #include "core/blocks/ports.hpp"
+#include "core/runtime/site.hpp"
 
 struct od_block {};
 
 namespace opdock::core {
 
+class Block;
 class Hybrid;
 struct StreamModel;
 using BlockRef = Ref<Block>;
@@ -24,7 +26,7 @@ struct Invocation {
   const Outputs* outputs;  // where the result's tensors go, if the host has said
 };
 
-class Block : public od_block, public registry::Counted<Block> {
+class Block final : public od_block, public Scope, public registry::Counted<Block> {
  public:
   Block(Runtime& runtime, const od_block_def& definition);
   // See od_block_copy.
@@ -69,20 +71,18 @@ class Block : public od_block, public registry::Counted<Block> {
   int32_t child_count() const;
   // Whether `block` is this one or a descendant.
   bool contains(const Block& block, int depth = 0) const;
-  // Of its first parameter, depth first; null if it has none.
-  const Device* parameter_device() const;
+  const Device* parameter_device() const override;
 
   Runtime& runtime() const { return *runtime_; }
   const Ports& inputs() const { return inputs_; }
   const Ports& outputs() const { return outputs_; }
   Value report();
-  const std::string& type() const { return type_; }
+  const std::string& type() const override { return type_; }
   // The model that its streams with that recipe share, if any still does. Otherwise `fresh`, which
   // may be null, is theirs from now on.
   std::shared_ptr<const StreamModel> share_stream_model(const std::string& recipe,
                                                         std::shared_ptr<const StreamModel> fresh);
-  // The name under which it holds `child`; empty if it does not.
-  std::string name_of_child(const Block& child) const;
+  std::string name_of_child(const Scope& child) const override;
 
   // The block that the path's last name belongs to; `path` is left with just that name.
   BlockRef owner_of(std::string_view& path);
@@ -125,14 +125,5 @@ class Block : public od_block, public registry::Counted<Block> {
   std::atomic<bool> hybridized_{false};
   std::unique_ptr<Hybrid> hybrid_;
 };
-
-// Of the block that the context is in, from the outermost: "Net.encoder.dense". Empty outside one.
-std::string block_path(const Context& context);
-
-// Throws `error` with that path in front, unless an inner block has put its own there.
-[[noreturn]] void throw_located(Context& context, const Error& error);
-
-// Where the innermost block call runs.
-const Device& call_device(const Context& context);
 
 }  // namespace opdock::core

@@ -66,7 +66,7 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
   dependencies.watch(block);
 
   Capture capture;
-  std::optional<Trace> trace(std::in_place, context, leaves, guard, dependencies);
+  std::optional<BlockTrace> trace(std::in_place, context, leaves, guard, dependencies);
   trace->make_strict(keeps);
   try {
     std::vector<TensorRef> operands = trace->arguments();

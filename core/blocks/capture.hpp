@@ -1,7 +1,7 @@
 // Tracing a block for a use other than calling it: its graph is all that is wanted.
 #pragma once
 
-#include "core/tracing/trace.hpp"
+#include "core/blocks/block_trace.hpp"
 
 namespace opdock::core {
 

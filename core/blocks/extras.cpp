@@ -1,18 +1,18 @@
 #include "core/blocks/extras.hpp"
 
+#include "core/blocks/block_trace.hpp"
 #include "core/blocks/planned_backward.hpp"
 #include "core/plans/compiled.hpp"
-#include "core/tracing/trace.hpp"
 
 namespace opdock::core {
 
-Extras::Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
+Extras::Extras(Block& block, BlockTrace& trace, std::vector<TensorRef>& parameters,
                std::vector<TensorRef>& live)
     : given_count_(trace.graph_.results.size()) {
   Graph& graph = trace.graph_;
   std::vector<EdgeId> live_edges;
   for (const auto& [key, edge] : trace.parameter_edges_) {
-    if (trace.writes_.contains(key.first) ||
+    if (trace.assigned_.contains(key.first) ||
         (trace.began_recording_ && trace.gates_.contains(edge)))
       live_edges.push_back(edge);
   }
@@ -27,9 +27,9 @@ Extras::Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
   has_live_ = !live.empty();
   if (has_live_) graph.find_constants();
 
-  for (const auto& [slot, written] : trace.writes_) {
-    writes_.push_back(slot);
-    graph.results.push_back(written.edge);
+  for (const auto& assignment : trace.assignments_) {
+    stores_.push_back(assignment.store);
+    graph.results.push_back(assignment.edge);
   }
 
   std::vector<Link> links = trace.links();
@@ -52,8 +52,7 @@ void Extras::adopt_plan(const Compiled& compiled) {
 
 Outputs Extras::apply(Context& context, Inputs operands, Outputs results) const {
   if (backward_) backward_->record(context, operands, results);
-  for (size_t i = 0; i < writes_.size(); ++i)
-    writes_[i].first->set_parameter(writes_[i].second, std::move(results[given_count_ + i]));
+  for (size_t i = 0; i < stores_.size(); ++i) stores_[i](std::move(results[given_count_ + i]));
   return results.first(given_count_);
 }
 

@@ -6,6 +6,7 @@
 
 namespace opdock::core {
 
+class BlockTrace;
 class Compiled;
 class PlannedBackward;
 
@@ -13,10 +14,10 @@ class Extras {
  public:
   // Rewrites the graph of a trace whose results are set. The parameters that are to be arguments
   // move from `parameters` to `live`.
-  Extras(Block& block, Trace& trace, std::vector<TensorRef>& parameters,
+  Extras(Block& block, BlockTrace& trace, std::vector<TensorRef>& parameters,
          std::vector<TensorRef>& live);
 
-  bool is_empty() const { return !has_live_ && writes_.empty() && !backward_; }
+  bool is_empty() const { return !has_live_ && stores_.empty() && !backward_; }
   void adopt_plan(const Compiled& compiled);
 
   // After the plan has run. Gives the results that are the caller's.
@@ -25,7 +26,7 @@ class Extras {
  private:
   size_t given_count_;
   bool has_live_ = false;
-  std::vector<std::pair<Block*, std::string>> writes_;  // the trace's dependencies keep them alive
+  std::vector<std::function<void(TensorRef)>> stores_;  // each sets a parameter
   std::shared_ptr<PlannedBackward> backward_;
 };
 

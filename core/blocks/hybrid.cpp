@@ -1,7 +1,8 @@
 #include "core/blocks/hybrid.hpp"
 
+#include "core/blocks/block_trace.hpp"
+#include "core/eager/outputs.hpp"
 #include "core/memory/leaves.hpp"
-#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {
@@ -148,8 +149,8 @@ od_value Hybrid::trace(const Invocation& call) {
   entry->checked_at = context.runtime().block_epoch();
   traced->dependencies.watch(block_);
 
-  std::optional<Trace> trace(std::in_place, context, call.leaves, traced->guard,
-                             traced->dependencies);
+  std::optional<BlockTrace> trace(std::in_place, context, call.leaves, traced->guard,
+                                  traced->dependencies);
   OwnedValue result;
   try {
     std::vector<TensorRef> placeholders = trace->arguments();
@@ -185,8 +186,10 @@ od_value Hybrid::trace(const Invocation& call) {
   Extras extras(block_, *trace, entry->parameters, live);
   Graph graph = std::move(trace->graph());
   trace.reset();
-  traced->compiled.emplace(context, std::move(graph), span_of(operands_of(call.leaves, live)),
-                           entry->parameters, traced->guard, folds_, entry->constants);
+  traced->compiled.emplace(context, std::move(graph), call.leaves, entry->parameters, folds_,
+                           entry->constants);
+  for (const int leaf : traced->compiled->appendable_arguments())
+    traced->guard.require_room(leaf, *call.leaves[leaf]);
   traced->is_plain = extras.is_empty();
   if (!traced->is_plain) traced->extras.emplace(std::move(extras)).adopt_plan(*traced->compiled);
   replace(context, nullptr, entry);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "core/base/published.hpp"
+#include "core/blocks/dependencies.hpp"
 #include "core/blocks/extras.hpp"
 #include "core/plans/compiled.hpp"
+#include "core/tracing/guard.hpp"
 
 namespace opdock::core {
 
@@ -47,7 +49,7 @@ class Hybrid {
     bool is_plain = false;  // compiled, and without extras
   };
 
-  // That, with the constants that the parameters gave.
+  // A trace, and the constants folded from the current parameters.
   struct Entry : registry::Counted<Entry> {
     std::shared_ptr<const Traced> traced;
     std::vector<TensorRef> parameters;

@@ -1,10 +1,10 @@
 // What a block holds: its parameters and its children.
 #include "core/blocks/block.hpp"
+#include "core/blocks/block_trace.hpp"
 #include "core/blocks/hybrid.hpp"
 #include "core/blocks/parameters.hpp"
 #include "core/eager/call.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 #include "registry/route.hpp"
 #include "registry/spelling.hpp"
@@ -159,7 +159,7 @@ void Block::init_parameter(Context& context, std::string_view name, Tensor& tens
     deferred_.erase(port);
     change_structure();
   }
-  if (context.trace != nullptr) context.trace->accept_init(*this);
+  if (BlockTrace* trace = BlockTrace::of(context)) trace->accept_init(*this);
 }
 
 std::vector<std::pair<Port, TensorRef>> Block::own_parameters() const {
@@ -211,7 +211,7 @@ bool Block::contains(const Block& block, int depth) const {
          });
 }
 
-std::string Block::name_of_child(const Block& child) const {
+std::string Block::name_of_child(const Scope& child) const {
   for (const auto& [name, block] : children()) {
     if (block == &child) return name;
   }

@@ -8,7 +8,7 @@
 #include "core/eager/host_data.hpp"
 #include "core/eager/numbers.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 #include "opdock/cpp/call.hpp"
 #include "registry/spelling.hpp"
 

@@ -8,8 +8,6 @@
 namespace opdock::core {
 namespace {
 
-bool is_gate(const Step& step) { return step.kind == Step::Kind::kGate; }
-
 od_value lent(const TensorRef& tensor) {
   return tensor ? od_value{nullptr, OD_TENSOR, 0, {.tensor = tensor.get()}} : od_value{};
 }
@@ -27,25 +25,16 @@ class PlannedStep final : public Step {
   void derive(Context& context, const Demand& demand, Outputs gradients) const override {
     plan_->derive(context, demand, gradients);
   }
-  const PlannedBackward& plan() const { return *plan_; }
+  TensorRef whole_gradient(Context& context, std::span<const TensorRef> upstream,
+                           int32_t output) override {
+    return plan_->derive_result(context, *this, upstream, output);
+  }
 
  private:
   std::shared_ptr<const PlannedBackward> plan_;
 };
 
 }  // namespace
-
-TensorRef gradient_of_result(Context& context, const Link& result,
-                             std::span<const TensorRef> upstream) {
-  auto& call = static_cast<PlannedStep&>(*result.step);
-  return call.plan().derive_result(context, call, upstream, result.output);
-}
-
-bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order) {
-  return std::ranges::all_of(steps_behind(outputs, is_gate), [&](const Step* step) {
-    return step->order >= first_order && (is_gate(*step) || step->kind == Step::Kind::kCall);
-  });
-}
 
 PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
                                  std::vector<Entrance> entrances)

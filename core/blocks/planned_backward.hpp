@@ -55,12 +55,4 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   BlockRef block_;
 };
 
-// The whole gradient of a planned step's result: its own `upstream`, and what comes through the
-// other results that follow from it.
-TensorRef gradient_of_result(Context& context, const Link& result,
-                             std::span<const TensorRef> upstream);
-
-// Whether all that these follow from was recorded in the trace whose first step had that order.
-bool is_closed_tape(std::span<const Link> outputs, uint64_t first_order);
-
 }  // namespace opdock::core

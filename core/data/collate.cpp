@@ -3,7 +3,7 @@
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/memory/leaves.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

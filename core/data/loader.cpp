@@ -6,8 +6,8 @@
 #include "core/eager/host_data.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/memory/leaves.hpp"
+#include "core/runtime/tracer.hpp"
 #include "core/runtime/world.hpp"
-#include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

@@ -14,10 +14,8 @@ TensorRef call(Context& context, const Operator& op, Tensor& input, Attributes a
 void call_into(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
                Outputs outputs);
 
-// See od_call_update. `targets` are the caller's own references; those that are attached stay so.
-void update(Context& context, const Operator& op, Outputs targets, Inputs others,
-            Attributes attributes);
-// The same, but a target keeps its link if it is overwritten. `inputs` starts with the targets.
+// Replaces `targets`, which are the caller's own references, by the results: in place where that
+// cannot be told. One that is overwritten keeps its link. `inputs` starts with the targets.
 void update_values(Context& context, const Operator& op, Outputs targets, Inputs inputs,
                    Attributes attributes);
 

@@ -39,23 +39,11 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
                     text(plan.op().name, ": ", registry::full_name(*plan.kernel)));
 }
 
-[[gnu::always_inline]] inline od_frame next_frame(Context& context, const Plan& plan,
-                                                  std::span<const od_operand> operands,
-                                                  void* scratch, void* queue) {
-  const Dispatcher& dispatcher = context.dispatcher();
-  const size_t inputs = operands.size() - plan.outputs.size();
-  return {sizeof(od_frame),
-          dispatcher.machine().threads,
-          static_cast<int32_t>(inputs),
-          static_cast<int32_t>(plan.outputs.size()),
-          operands.data(),
-          operands.data() + inputs,
-          scratch,
-          queue,
-          &dispatcher.pool(),
-          context.random_seed,
-          plan.op().has_flag(OD_OP_RANDOM) ? context.random_counter++ : context.random_counter,
-          allocate_dynamic_output};
+[[gnu::always_inline]] inline void give_random_state(Context& context, const Plan& plan,
+                                                     od_frame& frame) {
+  frame.random_seed = context.random_seed;
+  frame.random_counter = context.random_counter;
+  if (plan.op().has_flag(OD_OP_RANDOM)) ++context.random_counter;
 }
 
 [[gnu::always_inline]] inline void* host_scratch(Context& context, const Plan& plan) {
@@ -76,7 +64,7 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
 }
 
 [[gnu::always_inline]] inline void count_run(Context& context, const Plan& plan,
-                                             std::span<const od_operand> operands) {
+                                             const od_operand* operands) {
   count(plan.kernel->plugin->calls);
   if (plan.is_fallback) count(context.counters().fallbacks);
   if (!plan.op().has_flag(OD_OP_MOVES_DATA)) return;
@@ -148,22 +136,27 @@ void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) 
     next[i] = outputs[i] ? outputs[i]->operand() : od_operand{desc->get(), nullptr, 0};
   }
 
-  KernelFrame frame{
-      next_frame(context, plan, operands.span(), host_scratch(context, plan), nullptr), context,
-      plan, outputs, next};
+  KernelFrame frame{empty_frame(context.dispatcher(), host_scratch(context, plan), nullptr),
+                    context, plan, outputs, next};
+  frame.input_count = static_cast<int32_t>(inputs.size());
+  frame.output_count = static_cast<int32_t>(outputs.size());
+  frame.inputs = &operands[0];
+  frame.outputs = next;
+  frame.allocate_output = allocate_dynamic_output;
+  give_random_state(context, plan, frame);
   if (context.profiler) [[unlikely]] {
     run_timed(frame, inputs);
   } else {
     plan.device->is_host() ? run(frame) : run_on_device(frame, inputs);
   }
-  count_run(context, plan, operands.span());
+  count_run(context, plan, frame.inputs);
 }
 
-void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
-                    void* scratch, void* queue) {
+void launch(Context& context, const Plan& plan, od_frame& frame) {
   context.stop_if_cancelled();
-  run({next_frame(context, plan, operands, scratch, queue), context, plan, {}, nullptr});
-  count_run(context, plan, operands);
+  give_random_state(context, plan, frame);
+  if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) kernel_failed(plan, error);
+  count_run(context, plan, frame.inputs);
 }
 
 void transfer(Context& context, const Tensor& source, const Tensor& target) {

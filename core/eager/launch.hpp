@@ -8,10 +8,24 @@ namespace opdock::core {
 // The inputs are as the kernel takes them. Null outputs are allocated.
 void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
 
-// The same where the operands, inputs and then outputs, all have their memory. The caller sees to
-// scratch, the order of work and the profiler.
-void launch_planned(Context& context, const Plan& plan, std::span<const od_operand> operands,
-                    void* scratch, void* queue);
+// For kernels whose operands all have their memory. The caller fills those in, inputs and then
+// outputs in one array.
+inline od_frame empty_frame(const Dispatcher& dispatcher, void* scratch, void* queue) {
+  auto frame = sized<od_frame>();
+  frame.threads = dispatcher.machine().threads;
+  frame.scratch = scratch;
+  frame.queue = queue;
+  frame.pool = &dispatcher.pool();
+  frame.allocate_output = [](const od_frame* /*frame*/, int32_t index, const int64_t* /*shape*/) {
+    return guard(od_get_api(), [&] {
+      fail(OD_FAILED, "output ", index, " is not one that waits for its shape");
+    });
+  };
+  return frame;
+}
+
+// Runs and counts the kernel. The caller sees to the order of work, and to the profiler.
+void launch(Context& context, const Plan& plan, od_frame& frame);
 
 // Between the host and a device, in either direction; the two have the same format. It carries the
 // whole range that `source` spans. A copy to the host has finished when it returns.

@@ -31,7 +31,12 @@ template <size_t kInputs>
 
   TensorRef result = context.allocate(plan->outputs[0]);
   operands[kInputs] = result->operand();
-  launch_planned(context, *plan, operands, nullptr, nullptr);
+  od_frame frame = empty_frame(context.dispatcher(), nullptr, nullptr);
+  frame.input_count = kInputs;
+  frame.output_count = 1;
+  frame.inputs = operands.data();
+  frame.outputs = &operands[kInputs];
+  launch(context, *plan, frame);
   return result;
 }
 

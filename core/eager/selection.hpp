@@ -6,8 +6,6 @@
 
 namespace opdock::core {
 
-using Attributes = std::span<const od_value>;
-
 // A call as the dispatcher sees it. It borrows its arguments.
 class Request {
  public:

@@ -1,6 +1,5 @@
 // Writing in place, where that cannot be told from making a new tensor.
 #include "core/eager/call.hpp"
-#include "core/gradients/tape.hpp"
 #include "core/reports/explain.hpp"
 #include "opdock/cpp/call.hpp"
 
@@ -84,22 +83,6 @@ void update_values(Context& context, const Operator& op, Outputs targets, Inputs
   const StackArray<TensorRef, 3> results(targets.size());
   call(context, op, inputs, attributes, results.span());
   std::ranges::move(results.span(), targets.begin());
-}
-
-void update(Context& context, const Operator& op, Outputs targets, Inputs others,
-            Attributes attributes) {
-  const StackArray<Tensor*> inputs(targets.size() + others.size());
-  const StackArray<Link, 3> links(targets.size());
-  for (size_t i = 0; i < targets.size(); ++i) {
-    inputs[i] = targets[i].get();
-    links[i] = targets[i]->link();
-  }
-  std::ranges::copy(others, inputs.span().begin() + std::ssize(targets));
-  update_values(context, op, targets, inputs.span(), attributes);
-  for (size_t i = 0; i < targets.size(); ++i) {
-    if (links[i].step)
-      targets[i] = attached_like(context.runtime(), std::move(targets[i]), links[i]);
-  }
 }
 
 }  // namespace opdock::core

@@ -5,7 +5,7 @@
 #include "core/base/file.hpp"
 #include "core/base/json.hpp"
 #include "core/eager/host_data.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

@@ -4,7 +4,7 @@
 #include "core/gradients/host_call.hpp"
 #include "core/gradients/sum.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {

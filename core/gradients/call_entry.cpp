@@ -2,7 +2,7 @@
 
 #include "core/gradients/host_call.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 namespace opdock::core {
 namespace {

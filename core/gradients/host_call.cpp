@@ -4,14 +4,14 @@
 #include "core/eager/host_data.hpp"
 #include "core/gradients/call_entry.hpp"
 #include "core/gradients/tape.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 namespace opdock::core {
 namespace {
 
 bool traces(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
             Outputs outputs) {
-  return context.trace != nullptr && context.trace->record(op, inputs, attributes, outputs);
+  return context.trace != nullptr && context.trace->add_call(op, inputs, attributes, outputs);
 }
 
 void compute(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
@@ -77,6 +77,22 @@ TensorRef perform(Context& context, std::string_view op, Tensor& input, const od
   return result;
 }
 
+void update_attached(Context& context, const Operator& op, Outputs targets, Inputs others,
+                     Attributes attributes) {
+  const StackArray<Tensor*> inputs(targets.size() + others.size());
+  const StackArray<Link, 3> links(targets.size());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    inputs[i] = targets[i].get();
+    links[i] = targets[i]->link();
+  }
+  std::ranges::copy(others, inputs.span().begin() + std::ssize(targets));
+  update_values(context, op, targets, inputs.span(), attributes);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (links[i].step)
+      targets[i] = attached_like(context.runtime(), std::move(targets[i]), links[i]);
+  }
+}
+
 void perform_update(Context& context, const Operator& op, Outputs targets, Inputs others,
                     Attributes attributes) {
   Few<Tensor*, 6> operands;
@@ -87,7 +103,7 @@ void perform_update(Context& context, const Operator& op, Outputs targets, Input
   const bool is_real =
       context.trace == nullptr && std::ranges::none_of(inputs, &Tensor::placeholder);
   if (is_real && !records && context.block_frame == nullptr)
-    return update(context, op, targets, others, attributes);
+    return update_attached(context, op, targets, others, attributes);
 
   Few<TensorRef, 3> list(targets.size());
   const Outputs results(list.data(), list.size());

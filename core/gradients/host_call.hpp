@@ -15,6 +15,9 @@ TensorRef perform(Context& context, std::string_view op, Tensor& input, const od
 // See od_call_update. `targets` are the caller's own references.
 void perform_update(Context& context, const Operator& op, Outputs targets, Inputs others,
                     Attributes attributes);
+// The same for real tensors, with nothing traced or recorded. Targets that are attached stay so.
+void update_attached(Context& context, const Operator& op, Outputs targets, Inputs others,
+                     Attributes attributes);
 
 // See od_tensor_to.
 TensorRef perform_to(Context& context, Tensor& tensor, const Device* device, const char* layout);

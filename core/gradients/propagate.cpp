@@ -1,7 +1,6 @@
 #include <map>
 #include <unordered_set>
 
-#include "core/blocks/planned_backward.hpp"
 #include "core/gradients/backward.hpp"
 #include "core/gradients/host_call.hpp"
 #include "core/gradients/sum.hpp"
@@ -66,7 +65,7 @@ class Pass {
       if (visit->is_target && visit->step->kind == Step::Kind::kPlanned) {
         for (size_t i = 0; i < targets.size(); ++i) {
           if (targets[i].step != visit->step) continue;
-          found[i] = gradient_of_result(context_, targets[i], visit->upstream);
+          found[i] = visit->step->whole_gradient(context_, visit->upstream, targets[i].output);
         }
       }
       if (visit->derives && !hand_on_parts(*visit)) derive(*visit);

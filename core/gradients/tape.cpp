@@ -1,6 +1,6 @@
 #include "core/gradients/tape.hpp"
 
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 #include "registry/route.hpp"
 
 namespace opdock::core {

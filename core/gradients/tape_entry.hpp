@@ -43,6 +43,11 @@ class Step {
   virtual void check() const;
   // Fills in the wanted gradients, or leaves null for zeros.
   virtual void derive(Context& context, const Demand& demand, Outputs gradients) const = 0;
+  // An output's own `upstream`, and what comes through the other outputs that follow from it.
+  virtual TensorRef whole_gradient(Context& /*context*/, std::span<const TensorRef> upstream,
+                                   int32_t output) {
+    return upstream[output];
+  }
 
   // Without `keep`, the step lets go of them. Thread-safe.
   Saved take_saved(bool keep);
@@ -96,6 +101,8 @@ class Gate final : public Step {
     gradients[0] = demand.upstream[0];
   }
 };
+
+inline bool is_gate(const Step& step) { return step.kind == Step::Kind::kGate; }
 
 // The link itself, or the one outside the trace that it stands for.
 Link through_gates(Link link);

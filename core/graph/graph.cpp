@@ -1,6 +1,5 @@
 #include "core/graph/graph.hpp"
 
-#include "core/blocks/block.hpp"
 #include "registry/offers.hpp"
 
 namespace opdock::core {
@@ -78,12 +77,6 @@ void NodeCall::require_outputs(const Graph& graph, const Node& node) {
 
 const od_value& canonical(const registry::Inference& inference, std::string_view name) {
   return *std::ranges::find(inference.attributes(), name, &od_value::key);
-}
-
-void AtSite::rethrow(const Error& error) const {
-  const std::string_view label = context_.label;
-  throw_located(context_,
-                Error(error.code(), text(label, label.empty() ? "" : ": ", error.what())));
 }
 
 }  // namespace opdock::core

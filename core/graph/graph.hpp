@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/eager/selection.hpp"
+#include "core/runtime/site.hpp"
 
 namespace opdock::core {
 
@@ -17,12 +18,6 @@ struct Edge {
   Source source = Source::kNode;
   int index = 0;             // of the argument, parameter or literal
   bool is_constant = false;  // it changes only when a parameter is set
-};
-
-// Where in the host's code a node came from.
-struct Site {
-  std::string block;
-  std::string label;
 };
 
 struct Node {
@@ -56,6 +51,7 @@ struct Graph {
   std::vector<ScaleChain> folded_scales;  // the graph is right only while these are moderate
   std::vector<TensorRef> literals;
   EdgeIds results;
+  std::vector<int> appendable_arguments;  // the layouts depend on whether these have room
 
   const Descriptor& desc(EdgeId edge) const { return *edges[edge].desc; }
   EdgeId add_edge(Edge edge);
@@ -101,21 +97,5 @@ inline Ints canonical_ints(const registry::Inference& inference, std::string_vie
   const od_value& value = canonical(inference, name);
   return {value.as.integers, static_cast<size_t>(value.count)};
 }
-
-// While it lives, errors and dispatch records name the node's site.
-class AtSite {
- public:
-  AtSite(Context& context, const Site& site)
-      : context_(context),
-        label_(context.label, site.label.c_str()),
-        path_(context.traced_path, &site.block) {}
-
-  [[noreturn]] void rethrow(const Error& error) const;
-
- private:
-  Context& context_;
-  Override<const char*> label_;
-  Override<const std::string*> path_;
-};
 
 }  // namespace opdock::core

@@ -2,16 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/eager/host_data.hpp"
+#include <unordered_map>
 #include "opdock/cpp/registrar.hpp"
 
 namespace opdock::core {
 namespace {
-
-constexpr const char* kShared = "cpu_shared";
 
 // Both spaces take their pages at once, so asking for too many would bring the kernel's killer.
 void check_fits_memory(int64_t bytes) {
@@ -100,53 +97,21 @@ void add_space(Registrar& registrar, const char* name, uint32_t flags) {
   od_register_space(registrar.get(), &space);
 }
 
-const Device& shared_device(const Context& context) {
-  return context.dispatcher().catalog().device(kShared);
-}
-
 SharedMemory& memory_of(const Device& shared) {
   return *static_cast<SharedMemory*>(shared.driver->state);
-}
-
-FileHandle duplicate(int file) {
-  FileHandle copy(fcntl(file, F_DUPFD_CLOEXEC, 0));
-  if (!copy)
-    fail(OD_INVALID_ARGUMENT, "cannot use file descriptor ", file, ": ", system_error_text());
-  return copy;
 }
 
 }  // namespace
 
 void add_host_spaces(Registrar& registrar) {
   add_space<PinnedMemory>(registrar, "cpu_pinned", 0);
-  add_space<SharedMemory>(registrar, kShared, OD_DEVICE_SHARED);
+  add_space<SharedMemory>(registrar, kSharedSpace, OD_DEVICE_SHARED);
 }
 
-std::pair<FileHandle, int64_t> share(const Context& context, const Tensor& tensor) {
-  const Device& shared = shared_device(context);
-  if (&tensor.device() != &shared) {
-    fail(OD_INVALID_ARGUMENT, "the tensor is on ", tensor.device().name, ", but only one on ",
-         kShared, " can be shared");
-  }
-  const int file = memory_of(shared).file_of(tensor.storage().buffer());
-  if (file < 0) fail(OD_INVALID_ARGUMENT, "the tensor wraps the host's memory, which has no file");
-  return {duplicate(file), tensor.offset()};
-}
+int shared_file_of(const Device& shared, void* buffer) { return memory_of(shared).file_of(buffer); }
 
-TensorRef map_shared(Context& context, const od_desc* foreign, int file, int64_t offset) {
-  const Device& shared = shared_device(context);
-  const DescriptorRef desc = adopt(foreign, shared);
-  FileHandle own = duplicate(file);
-  struct stat status {};
-  const int64_t bytes = fstat(own.get(), &status) == 0 ? status.st_size : 0;
-  if (offset < -desc->span_begin() || offset > bytes - desc->span_end() ||
-      offset % size_of(desc->dtype()) != 0) {
-    fail(OD_INVALID_ARGUMENT, desc->summary(), " cannot start at byte ", offset, " of a file of ",
-         bytes);
-  }
-  const Allocation allocation{&shared, memory_of(shared).map(std::move(own), bytes), bytes};
-  StorageRef storage = Storage::adopt(context.runtime(), allocation);
-  return make_ref<Tensor>(desc, std::move(storage), offset);
+Allocation map_shared_file(const Device& shared, FileHandle file, int64_t bytes) {
+  return {&shared, memory_of(shared).map(std::move(file), bytes), bytes};
 }
 
 }  // namespace opdock::core

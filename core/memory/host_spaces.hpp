@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/file.hpp"
-#include "core/runtime/context.hpp"
+#include "core/memory/heap.hpp"
 
 namespace opdock {
 class Registrar;
@@ -11,10 +11,12 @@ class Registrar;
 
 namespace opdock::core {
 
+inline constexpr const char* kSharedSpace = "cpu_shared";
+
 void add_host_spaces(Registrar& registrar);
 
-// See od_tensor_share and od_tensor_map.
-std::pair<FileHandle, int64_t> share(const Context& context, const Tensor& tensor);
-TensorRef map_shared(Context& context, const od_desc* foreign, int file, int64_t offset);
+// `shared` is the device of kSharedSpace. The file is negative for memory that is not its own.
+int shared_file_of(const Device& shared, void* buffer);
+Allocation map_shared_file(const Device& shared, FileHandle file, int64_t bytes);
 
 }  // namespace opdock::core

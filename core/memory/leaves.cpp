@@ -1,8 +1,5 @@
 #include "core/memory/leaves.hpp"
 
-#include "core/eager/selection.hpp"
-#include "core/tracing/trace.hpp"
-
 namespace opdock::core {
 namespace {
 
@@ -34,26 +31,6 @@ void Leaves::refuse_device(size_t leaf) const {
     return text("argument ", path_of(values_, index, false).value_or("?"), " is on ", device);
   };
   fail(OD_INVALID_ARGUMENT, describe(leaf), ", but ", describe(0), "; move one of them");
-}
-
-void check_outputs(registry::Descriptors results, Outputs outputs) {
-  if (results.size() != outputs.size()) {
-    fail(OD_INVALID_ARGUMENT, "the result has ", results.size(), " tensors, not ", outputs.size());
-  }
-  for (size_t i = 0; i < results.size(); ++i) {
-    registry::check_output("the result", i, outputs[i]->desc(), *results[i]);
-  }
-}
-
-od_value deliver(Context& context, const OwnedValue& result, Outputs outputs) {
-  const Leaves leaves({&result.get(), 1});
-  Few<const Descriptor*> descs;
-  for (const Tensor* tensor : leaves.tensors()) descs.push_back(&tensor->desc());
-  check_outputs(span_of(descs), outputs);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    copy_into(context, real(context, *leaves.tensors()[i]), outputs[i], registry::Origin::kReadout);
-  }
-  return {};
 }
 
 }  // namespace opdock::core

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/memory/values.hpp"
-#include "core/runtime/context.hpp"
 
 namespace opdock::core {
 
@@ -38,11 +37,5 @@ class Leaves {
   std::span<const od_value> values_;
   Few<Tensor*, 8> tensors_;
 };
-
-// Copies the tensors of `result` into `outputs`, and gives OD_NONE.
-od_value deliver(Context& context, const OwnedValue& result, Outputs outputs);
-
-// Throws unless a block whose result has `results` can write them into `outputs`.
-void check_outputs(registry::Descriptors results, Outputs outputs);
 
 }  // namespace opdock::core

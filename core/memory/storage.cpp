@@ -10,14 +10,14 @@ namespace {
 constexpr int64_t kMostInline = 4096;
 
 // Out of line, so that small tensors pay nothing for it.
-[[gnu::noinline]] Allocation allocate_within_limit(Runtime& runtime, const Device& device,
+[[gnu::noinline]] Allocation allocate_within_limit(Heap& heap, const Device& device,
                                                    int64_t bytes) {
-  const int64_t in_use = runtime.counters().bytes_in_use.load(std::memory_order_relaxed);
-  if (const int64_t limit = runtime.memory_limit(); bytes > limit - in_use) {
+  const int64_t in_use = heap.counters().bytes_in_use.load(std::memory_order_relaxed);
+  if (const int64_t limit = heap.memory_limit(); bytes > limit - in_use) {
     fail(OD_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: ", in_use,
          " are in use, and the policy has limit_megabytes = ", limit >> 20U);
   }
-  return runtime.allocator().allocate(device, bytes);
+  return heap.allocator().allocate(device, bytes);
 }
 
 }  // namespace
@@ -28,10 +28,10 @@ Annex::~Annex() {
   if (release != nullptr) release(release_state);
 }
 
-inline StorageRef Storage::create(Runtime& runtime, int64_t extra) {
+inline StorageRef Storage::create(Heap& heap, int64_t extra) {
   void* memory = std::malloc(sizeof(Storage) + extra);
   if (memory == nullptr) throw std::bad_alloc();
-  return {new (memory) Storage(runtime), false};
+  return {new (memory) Storage(heap), false};
 }
 
 void Storage::destroy() noexcept {
@@ -39,44 +39,44 @@ void Storage::destroy() noexcept {
   std::free(this);
 }
 
-StorageRef Storage::allocate(Runtime& runtime, const Device& device, int64_t bytes) {
+StorageRef Storage::allocate(Heap& heap, const Device& device, int64_t bytes) {
   const bool is_inline = device.driver == nullptr && bytes <= kMostInline;
-  StorageRef storage = create(runtime, is_inline ? bytes + Allocator::kAlignment : 0);
+  StorageRef storage = create(heap, is_inline ? bytes + Allocator::kAlignment : 0);
   if (is_inline) {
     auto* behind = reinterpret_cast<std::byte*>(storage.get() + 1);
     storage->allocation_.buffer =
         behind + -reinterpret_cast<uintptr_t>(behind) % Allocator::kAlignment;
   } else {
-    storage->allocation_ = allocate_within_limit(runtime, device, bytes);
+    storage->allocation_ = allocate_within_limit(heap, device, bytes);
   }
   storage->bytes_ = bytes;
-  count(runtime.counters().allocations);
-  runtime.counters().count_in_use(bytes);
+  count(heap.counters().allocations);
+  heap.counters().count_in_use(bytes);
   return storage;
 }
 
-StorageRef Storage::wrap(Runtime& runtime, void* buffer) {
-  StorageRef storage = create(runtime, 0);
+StorageRef Storage::wrap(Heap& heap, void* buffer) {
+  StorageRef storage = create(heap, 0);
   storage->allocation_.buffer = buffer;
   storage->expose();
   return storage;
 }
 
-StorageRef Storage::adopt(Runtime& runtime, const Allocation& allocation) {
+StorageRef Storage::adopt(Heap& heap, const Allocation& allocation) {
   try {
-    StorageRef storage = wrap(runtime, allocation.buffer);
+    StorageRef storage = wrap(heap, allocation.buffer);
     storage->allocation_ = allocation;
     return storage;
   } catch (...) {
-    runtime.allocator().release(allocation);
+    heap.allocator().release(allocation);
     throw;
   }
 }
 
 inline Storage::~Storage() {
   if (Annex* annex = annex_if_any()) std::default_delete<Annex>()(annex);
-  if (allocation_.device != nullptr) runtime_->allocator().release(allocation_);
-  count(runtime_->counters().bytes_in_use, -bytes_);
+  if (allocation_.device != nullptr) heap_->allocator().release(allocation_);
+  count(heap_->counters().bytes_in_use, -bytes_);
 }
 
 void Storage::expose() {

@@ -1,7 +1,7 @@
 // A buffer that tensors share, and what the runtime remembers about it.
 #pragma once
 
-#include "core/runtime/runtime.hpp"
+#include "core/memory/heap.hpp"
 
 namespace opdock::core {
 
@@ -48,10 +48,10 @@ struct Annex {
 class Storage {
  public:
   // Its contents are undefined.
-  static StorageRef allocate(Runtime& runtime, const Device& device, int64_t bytes);
-  static StorageRef wrap(Runtime& runtime, void* buffer);
+  static StorageRef allocate(Heap& heap, const Device& device, int64_t bytes);
+  static StorageRef wrap(Heap& heap, void* buffer);
   // Exposed. It takes over `allocation`, even if it throws.
-  static StorageRef adopt(Runtime& runtime, const Allocation& allocation);
+  static StorageRef adopt(Heap& heap, const Allocation& allocation);
 
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -88,11 +88,11 @@ class Storage {
   // Owners count in the low half of `references_`, and pins in the high half.
   static constexpr uint64_t kPin = uint64_t{1} << 32U;
 
-  explicit Storage(Runtime& runtime) : runtime_(&runtime), id_(runtime.next_id()) {}
+  explicit Storage(Heap& heap) : heap_(&heap), id_(heap.next_id()) {}
   ~Storage();
 
   // With `extra` bytes behind it.
-  static StorageRef create(Runtime& runtime, int64_t extra);
+  static StorageRef create(Heap& heap, int64_t extra);
   void destroy() noexcept;
 
   void add(uint64_t amount) { references_.fetch_add(amount, std::memory_order_relaxed); }
@@ -104,7 +104,7 @@ class Storage {
   }
 
   std::atomic<uint64_t> references_{1};
-  RuntimeRef runtime_;
+  Ref<Heap> heap_;
   uint64_t id_;
   Allocation allocation_;  // without a device if it is not the allocator's
   int64_t bytes_ = 0;

@@ -7,8 +7,9 @@ struct od_tensor {};
 
 namespace opdock::core {
 
+// The tape's entries and traces are opaque here.
 class Step;
-class Trace;
+class Tracer;
 
 void intrusive_ptr_add_ref(Step* step);
 void intrusive_ptr_release(Step* step) noexcept;
@@ -21,7 +22,7 @@ struct Link {
 
 // What a tensor has instead of storage while a block is traced.
 struct Placeholder {
-  Trace* trace;  // null once the trace is over
+  Tracer* trace;  // null once the trace is over
   int32_t edge;
   TensorRef value{};  // what it stands for after that, if a handle has outlived the trace
 };
@@ -94,6 +95,7 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   return make_ref<Tensor>(desc, &base.storage(), base.offset() + offset);
 }
 
+using Attributes = std::span<const od_value>;
 using Inputs = std::span<Tensor* const>;
 using Outputs = std::span<TensorRef>;
 

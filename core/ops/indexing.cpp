@@ -128,8 +128,8 @@ void derive_scatter(Derivation& call) {
 }
 
 // What the index tensors of `index` and `index_update` select. They follow operand 0.
-struct Selection {
-  Selection(const Signature& call, int count) : axes(first_axes(count)) {
+struct Indexed {
+  Indexed(const Signature& call, int count) : axes(first_axes(count)) {
     const DescView x = call.input(0);
     if (count > x.rank()) {
       fail(OD_OUT_OF_RANGE, "there are ", count, " indices, but the shape is ", x.shape());
@@ -196,7 +196,7 @@ struct Selection {
 };
 
 void infer_index(Inference& call) {
-  const Selection selection(call, call.input_count() - 1);
+  const Indexed selection(call, call.input_count() - 1);
   call.add_output(call.input(0).dtype(), selection.shape_with(selection.picks));
 }
 
@@ -204,18 +204,18 @@ Results decompose_index(const Signature& call, const Results& inputs) {
   if (call.output().elements() == 0) {  // still made from x, whose gradient is then zeros
     return {reshape(slice_axis(inputs[0], 0, 0, 0), call.output().shape())};
   }
-  const Selection selection(call, call.input_count() - 1);
+  const Indexed selection(call, call.input_count() - 1);
   return {gather(selection.merged(inputs[0]), selection.merged_indices(inputs), selection.place)};
 }
 
 void infer_index_update(Inference& call) {
-  const Selection selection(call, call.input_count() - 2);
+  const Indexed selection(call, call.input_count() - 2);
   add_updated(call, selection.shape_with(selection.picks));
 }
 
 Results decompose_index_update(const Signature& call, const Results& inputs) {
   const Tensor& x = inputs[0];
-  const Selection selection(call, call.input_count() - 2);
+  const Indexed selection(call, call.input_count() - 2);
   if (element_count(selection.shape_with(selection.picks)) == 0) return {x};
   const Tensor updated =
       scatter(selection.merged(x), selection.merged_indices(inputs), inputs.back(), selection.place,

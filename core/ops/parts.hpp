@@ -5,6 +5,9 @@
 
 namespace opdock::ops {
 
+inline constexpr uint64_t kSavesInput = saves_input(0);
+inline constexpr uint64_t kSavesOutput = saves_output();
+
 // As float32 or float64, so that a decomposition rounds a 16-bit result once.
 Tensor widened(const Tensor& x);
 

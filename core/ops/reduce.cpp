@@ -67,7 +67,7 @@ void derive_prod(Derivation& call) {
 }
 
 // All that tie share equally.
-void derive_extreme(Derivation& call) {
+void derive_reduced_extreme(Derivation& call) {
   const Tensor chosen = attains(call.saved_input(0), kept(call, call.saved_output()));
   const Tensor share = widened(kept(call, call.upstream())) / sum(chosen, call.ints("axes"), true);
   call.set(0, where(chosen, cast(share, call.output().dtype()), 0));
@@ -213,24 +213,24 @@ struct Reduction {
   Results (*decompose)(const Signature&, const Results&) = nullptr;
 };
 
-constexpr uint64_t kX = saves_input(0);
-constexpr uint64_t kY = saves_output();
-
 constexpr Reduction kReductions[] = {
     {"sum", "The sum over some axes", Kind::kTotal, derive_sum},
-    {"prod", "The product over some axes", Kind::kTotal, derive_prod, kX},
+    {"prod", "The product over some axes", Kind::kTotal, derive_prod, kSavesInput},
     {"mean", "The mean over some axes", Kind::kMean, derive_mean, kSavesNothing, decompose_mean},
-    {"var", "The variance over some axes", Kind::kMean, derive_spread, kX, decompose_spread},
-    {"std", "The standard deviation over some axes", Kind::kMean, derive_spread, kX | kY,
+    {"var", "The variance over some axes", Kind::kMean, derive_spread, kSavesInput,
      decompose_spread},
+    {"std", "The standard deviation over some axes", Kind::kMean, derive_spread,
+     kSavesInput | kSavesOutput, decompose_spread},
     {"logsumexp", "log(sum(exp(x))) over some axes, without overflow", Kind::kMean,
-     derive_logsumexp, kX, decompose_logsumexp},
+     derive_logsumexp, kSavesInput, decompose_logsumexp},
     {"any", "Whether any element over some axes is not zero", Kind::kTruth, nullptr, kSavesNothing,
      decompose_truth},
     {"all", "Whether no element over some axes is zero", Kind::kTruth, nullptr, kSavesNothing,
      decompose_truth},
-    {"max", "The greatest element over some axes", Kind::kExtreme, derive_extreme, kX | kY},
-    {"min", "The least element over some axes", Kind::kExtreme, derive_extreme, kX | kY},
+    {"max", "The greatest element over some axes", Kind::kExtreme, derive_reduced_extreme,
+     kSavesInput | kSavesOutput},
+    {"min", "The least element over some axes", Kind::kExtreme, derive_reduced_extreme,
+     kSavesInput | kSavesOutput},
     {"argmax", "The index of the first greatest element", Kind::kIndex},
     {"argmin", "The index of the first least element", Kind::kIndex},
 };
@@ -258,14 +258,14 @@ void add_reductions(Registrar& registrar) {
                            .infer = infer_softmax,
                            .decompose = decompose_softmax,
                            .gradient = derive_softmax,
-                           .saves = {kY}});
+                           .saves = {kSavesOutput}});
   add_operator(registrar, {.name = "log_softmax",
                            .summary = "The logarithm of softmax, without its underflow",
                            .attributes = {{"axes", OD_INTS, Shape{-1}}},
                            .infer = infer_softmax,
                            .decompose = decompose_log_softmax,
                            .gradient = derive_log_softmax,
-                           .saves = {kY}});
+                           .saves = {kSavesOutput}});
   add_operator(registrar, {.name = "cumsum",
                            .summary = "The running sum along an axis",
                            .attributes = {{"axis", OD_INT, 0}},

@@ -9,8 +9,8 @@ namespace opdock::ops {
 namespace {
 
 // Along every axis: `count` indices from `begin`, `step` apart.
-struct Selection {
-  explicit Selection(const DescView& x)
+struct Ranges {
+  explicit Ranges(const DescView& x)
       : begin(x.rank(), 0), count(copy_of(x.shape())), step(x.rank(), 1) {}
 
   // With NumPy's rules.
@@ -93,7 +93,7 @@ struct Selection {
   Shape begin, count, step;
 };
 
-Selection select(const Signature& call, Ints end) {
+Ranges select(const Signature& call, Ints end) {
   const DescView x = call.input(0);
   const Ints begin = call.ints("begin");
   const bool has_step = call.has("step");
@@ -107,16 +107,15 @@ Selection select(const Signature& call, Ints end) {
   if (std::ssize(begin) > x.rank()) {
     fail(OD_OUT_OF_RANGE, "there are ", begin.size(), " ranges, but the shape is ", x.shape());
   }
-  Selection selection(x);
+  Ranges kept(x);
   for (size_t i = 0; i < begin.size(); ++i) {
-    selection.narrow(static_cast<int>(has_axes ? axes[i] : i), begin[i], end[i],
-                     has_step ? step[i] : 1);
+    kept.narrow(static_cast<int>(has_axes ? axes[i] : i), begin[i], end[i], has_step ? step[i] : 1);
   }
-  return selection;
+  return kept;
 }
 
 // From attributes that are canonical, where an end below 0 lies before the first element.
-Selection select_canonical(const Signature& call) {
+Ranges select_canonical(const Signature& call) {
   Shape end = copy_of(call.ints("end"));
   std::ranges::replace_if(
       end, [](int64_t index) { return index < 0; }, INT64_MIN);
@@ -124,10 +123,10 @@ Selection select_canonical(const Signature& call) {
 }
 
 void infer_slice(Inference& call) {
-  const Selection selection = select(call, call.ints("end"));
-  const bool is_view = selection.is_view_of(call.input(0));
-  if (!is_view) selection.canonicalize(call);
-  selection.add_result(call, is_view);
+  const Ranges kept = select(call, call.ints("end"));
+  const bool is_view = kept.is_view_of(call.input(0));
+  if (!is_view) kept.canonicalize(call);
+  kept.add_result(call, is_view);
 }
 
 // Only a slice that copies has canonical attributes, so the result's shape stands in for `end`.
@@ -136,22 +135,22 @@ void derive_slice(Derivation& call) {
   for (size_t i = 0; call.has("step") && i < farthest.size(); ++i) {
     if (call.ints("step")[i] < 0) farthest[i] = INT64_MIN;
   }
-  Selection selection = select(call, farthest);
-  selection.count = copy_of(call.output().shape());
-  for (size_t axis = 0; axis < selection.count.size(); ++axis) {
-    if (selection.count[axis] <= 1) selection.step[axis] = 1;
+  Ranges kept = select(call, farthest);
+  kept.count = copy_of(call.output().shape());
+  for (size_t axis = 0; axis < kept.count.size(); ++axis) {
+    if (kept.count[axis] <= 1) kept.step[axis] = 1;
   }
-  call.set(0, selection.embed(call.upstream(), call.input(0)));
+  call.set(0, kept.embed(call.upstream(), call.input(0)));
 }
 
 void infer_slice_update(Inference& call) {
   const DescView x = call.input(0);
-  const Selection selection = select(call, call.ints("end"));
-  if (!broadcasts_to(call.input(1).shape(), selection.count)) {
+  const Ranges kept = select(call, call.ints("end"));
+  if (!broadcasts_to(call.input(1).shape(), kept.count)) {
     fail(OD_INVALID_ARGUMENT, "operand 1 has shape ", call.input(1).shape(),
-         ", which does not broadcast to the slice's, ", selection.count);
+         ", which does not broadcast to the slice's, ", kept.count);
   }
-  selection.canonicalize(call);
+  kept.canonicalize(call);
   call.cast_input(1, x.dtype());
   call.add_output(x.dtype(), x.shape());
 }
@@ -174,9 +173,9 @@ void infer_slice_axis(Inference& call) {
          " does not fit axis ", axis, " of shape ", x.shape(), "; bounds must be in order, from ",
          -extent, " to ", extent);
   }
-  Selection selection(x);
-  selection.narrow(axis, first, last, 1);
-  selection.add_result(call, selection.is_view_of(x));
+  Ranges kept(x);
+  kept.narrow(axis, first, last, 1);
+  kept.add_result(call, kept.is_view_of(x));
 }
 
 Results decompose_slice_axis(const Signature& call, const Results& inputs) {
@@ -186,10 +185,10 @@ Results decompose_slice_axis(const Signature& call, const Results& inputs) {
 
 void derive_slice_axis(Derivation& call) {
   const DescView x = call.input(0);
-  Selection selection(x);
-  selection.narrow(resolve_axis(call.integer("axis"), x.shape()), call.integer("begin"),
-                   call.has("end") ? call.integer("end") : INT64_MAX, 1);
-  call.set(0, selection.embed(call.upstream(), x));
+  Ranges kept(x);
+  kept.narrow(resolve_axis(call.integer("axis"), x.shape()), call.integer("begin"),
+              call.has("end") ? call.integer("end") : INT64_MAX, 1);
+  call.set(0, kept.embed(call.upstream(), x));
 }
 
 void infer_split(Inference& call) {
@@ -201,14 +200,14 @@ void infer_split(Inference& call) {
     fail(OD_INVALID_ARGUMENT, "sizes ", sizes, " must not be negative, and must add up to axis ",
          axis, " of shape ", x.shape());
   }
-  std::vector<Selection> parts(sizes.size(), Selection(x));
+  std::vector<Ranges> parts(sizes.size(), Ranges(x));
   int64_t begin = 0;
   bool are_views = true;
   for (size_t i = 0; i < sizes.size(); begin += sizes[i++]) {
     parts[i].narrow(axis, begin, begin + sizes[i], 1);
     are_views = are_views && parts[i].is_view_of(x);
   }
-  for (const Selection& part : parts) part.add_result(call, are_views);
+  for (const Ranges& part : parts) part.add_result(call, are_views);
 }
 
 Results decompose_split(const Signature& call, const Results& inputs) {
@@ -243,10 +242,10 @@ void derive_split(Derivation& call) {
   int64_t begin = 0;
   for (size_t i = 0; i < parts.size(); begin += sizes[i++]) {
     if (!parts[i]) continue;
-    Selection selection(x);
-    selection.narrow(axis, begin, begin + sizes[i], 1);
-    if (is_alone) return call.set(0, selection.embed(given, x));
-    assign(whole, selection.ranges(), parts[i]);
+    Ranges kept(x);
+    kept.narrow(axis, begin, begin + sizes[i], 1);
+    if (is_alone) return call.set(0, kept.embed(given, x));
+    assign(whole, kept.ranges(), parts[i]);
   }
   call.set(0, std::move(whole));
 }

@@ -21,8 +21,6 @@ struct Slope {
   Tensor (*chain)(In saved, In g) = nullptr;
 };
 
-constexpr uint64_t kX = saves_input(0);
-constexpr uint64_t kY = saves_output();
 constexpr Slope kFlat{};  // the function is a staircase
 
 struct Unary {
@@ -69,60 +67,60 @@ Tensor chain_erf(In x, In g) {
 }
 
 // clang-format off
-constexpr Unary kFunctions[] = {
+constexpr Unary kUnaryFunctions[] = {
     {"negative", "-x", kNumbers, {kSavesNothing, [](In /*none*/, In g) { return -g; }}},
-    {"abs", "The absolute value", kNumbers, {kX, [](In x, In g) { return times(sign(x), g); }}},
-    {"relu", "max(x, 0)", kNumbers, {kY, [](In y, In g) { return call("gate", {g, y}); }}},
+    {"abs", "The absolute value", kNumbers, {kSavesInput, [](In x, In g) { return times(sign(x), g); }}},
+    {"relu", "max(x, 0)", kNumbers, {kSavesOutput, [](In y, In g) { return call("gate", {g, y}); }}},
     {"sign", "-1, 0 or 1", kNumbers, kFlat},
     {"floor", "Rounds down", kNumbers, kFlat},
     {"ceil", "Rounds up", kNumbers, kFlat},
     {"round", "Rounds to the nearest integer, ties to even", kNumbers, kFlat},
     {"trunc", "Rounds toward zero", kNumbers, kFlat,
      [](const Results& x) { return where(x[0] < 0, ceil(x[0]), floor(x[0])); }},
-    {"square", "x * x", kNumbers, {kX, [](In x, In g) { return times(x * g, 2); }},
+    {"square", "x * x", kNumbers, {kSavesInput, [](In x, In g) { return times(x * g, 2); }},
      [](const Results& x) { return x[0] * x[0]; }},
-    {"sqrt", "The square root", kFloats, {kY, [](In y, In g) { return times(0.5 / y, g); }}},
+    {"sqrt", "The square root", kFloats, {kSavesOutput, [](In y, In g) { return times(0.5 / y, g); }}},
     {"reciprocal", "1 / x, in floats", kFloats,
-     {kY, [](In y, In g) { return times(times(-y, g), y); }},
+     {kSavesOutput, [](In y, In g) { return times(times(-y, g), y); }},
      [](const Results& x) { return 1 / x[0]; }},
-    {"exp", "e to the power of x", kFloats, {kY, [](In y, In g) { return y * g; }}},
+    {"exp", "e to the power of x", kFloats, {kSavesOutput, [](In y, In g) { return y * g; }}},
     {"expm1", "exp(x) - 1, accurate near 0", kFloats,
-     {kY, [](In y, In g) { return times(y + 1, g); }}},
-    {"log", "The natural logarithm", kFloats, {kX, [](In x, In g) { return g / x; }}},
-    {"log1p", "log(1 + x), accurate near 0", kFloats, {kX, [](In x, In g) { return g / (x + 1); }}},
+     {kSavesOutput, [](In y, In g) { return times(y + 1, g); }}},
+    {"log", "The natural logarithm", kFloats, {kSavesInput, [](In x, In g) { return g / x; }}},
+    {"log1p", "log(1 + x), accurate near 0", kFloats, {kSavesInput, [](In x, In g) { return g / (x + 1); }}},
     {"log2", "The logarithm to base 2", kFloats,
-     {kX, [](In x, In g) { return times(g / x, std::numbers::log2e); }},
+     {kSavesInput, [](In x, In g) { return times(g / x, std::numbers::log2e); }},
      [](const Results& x) { return log(x[0]) / std::numbers::ln2; }},
     {"log10", "The logarithm to base 10", kFloats,
-     {kX, [](In x, In g) { return times(g / x, std::numbers::log10e); }},
+     {kSavesInput, [](In x, In g) { return times(g / x, std::numbers::log10e); }},
      [](const Results& x) { return log(x[0]) / std::numbers::ln10; }},
     {"sigmoid", "1 / (1 + exp(-x))", kFloats,
-     {kY, [](In y, In g) { return times(times(1 - y, y), g); }}},
-    {"erf", "The error function", kFloats, {kX, chain_erf}},
-    {"sin", "The sine", kFloats, {kX, [](In x, In g) { return times(cos(x), g); }}},
-    {"cos", "The cosine", kFloats, {kX, [](In x, In g) { return times(times(sin(x), g), -1); }}},
-    {"tan", "The tangent", kFloats, {kY, [](In y, In g) { return times(plus_one(y * y), g); }},
+     {kSavesOutput, [](In y, In g) { return times(times(1 - y, y), g); }}},
+    {"erf", "The error function", kFloats, {kSavesInput, chain_erf}},
+    {"sin", "The sine", kFloats, {kSavesInput, [](In x, In g) { return times(cos(x), g); }}},
+    {"cos", "The cosine", kFloats, {kSavesInput, [](In x, In g) { return times(times(sin(x), g), -1); }}},
+    {"tan", "The tangent", kFloats, {kSavesOutput, [](In y, In g) { return times(plus_one(y * y), g); }},
      [](const Results& x) { return sin(x[0]) / cos(x[0]); }},
-    {"asin", "The inverse sine", kFloats, {kX, [](In x, In g) { return g / other_leg(x); }},
+    {"asin", "The inverse sine", kFloats, {kSavesInput, [](In x, In g) { return g / other_leg(x); }},
      [](const Results& x) { return atan2(x[0], other_leg(x[0])); }},
     {"acos", "The inverse cosine", kFloats,
-     {kX, [](In x, In g) { return times(g / other_leg(x), -1); }},
+     {kSavesInput, [](In x, In g) { return times(g / other_leg(x), -1); }},
      [](const Results& x) { return atan2(other_leg(x[0]), x[0]); }},
-    {"atan", "The inverse tangent", kFloats, {kX, [](In x, In g) { return g / plus_one(x * x); }},
+    {"atan", "The inverse tangent", kFloats, {kSavesInput, [](In x, In g) { return g / plus_one(x * x); }},
      [](const Results& x) { return atan2(x[0], 1); }},
-    {"sinh", "The hyperbolic sine", kFloats, {kX, [](In x, In g) { return times(cosh(x), g); }},
+    {"sinh", "The hyperbolic sine", kFloats, {kSavesInput, [](In x, In g) { return times(cosh(x), g); }},
      compute_sinh},
-    {"cosh", "The hyperbolic cosine", kFloats, {kX, [](In x, In g) { return times(sinh(x), g); }},
+    {"cosh", "The hyperbolic cosine", kFloats, {kSavesInput, [](In x, In g) { return times(sinh(x), g); }},
      compute_cosh},
     {"tanh", "The hyperbolic tangent", kFloats,
-     {kY, [](In y, In g) { return times(1 - y * y, g); }}},
+     {kSavesOutput, [](In y, In g) { return times(1 - y * y, g); }}},
 };
 // clang-format on
 
 void derive(Derivation& call, const Slope& slope) {
-  const Tensor saved = slope.saves == kX   ? call.saved_input(0)
-                       : slope.saves == kY ? call.saved_output()
-                                           : Tensor();
+  const Tensor saved = slope.saves == kSavesInput    ? call.saved_input(0)
+                       : slope.saves == kSavesOutput ? call.saved_output()
+                                                     : Tensor();
   call.set(0, slope.chain(saved, call.upstream()));
 }
 
@@ -165,7 +163,7 @@ OperatorDef define_gelu() {
     return Results{cast(times(gelu_share(call, x), x), call.output().dtype())};
   };
   op.gradient = derive_gelu;
-  op.saves = {kX};
+  op.saves = {kSavesInput};
   return op;
 }
 
@@ -173,7 +171,7 @@ OperatorDef define_gelu() {
 
 void add_unary(Registrar& registrar) {
   add_operator(registrar, define_gelu());
-  for (const Unary& unary : kFunctions) {
+  for (const Unary& unary : kUnaryFunctions) {
     const Function function{unary.name, unary.summary, 1, unary.domain};
     OperatorDef op = define(function);
     if (unary.formula != nullptr) set_formula(op, function, unary.formula);

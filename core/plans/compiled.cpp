@@ -1,8 +1,8 @@
 #include "core/plans/compiled.hpp"
 
+#include "core/eager/outputs.hpp"
 #include "core/graph/passes/passes.hpp"
 #include "core/graph/scales.hpp"
-#include "core/memory/leaves.hpp"
 
 namespace opdock::core {
 
@@ -39,8 +39,7 @@ const Device* sole_device(const Graph& graph, const Device& cpu) {
 }  // namespace
 
 Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
-                   std::span<const TensorRef> parameters, Guard& guard, Folds& folds,
-                   Constants& constants)
+                   std::span<const TensorRef> parameters, Folds& folds, Constants& constants)
     : graph_(std::move(graph)), sizes_vary_(context.sizes_vary) {
   const registry::Policy& policy = context.dispatcher().policy();
   if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
@@ -63,25 +62,27 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   Graph fused = graph_;
   if (policy.runs(Pass::kFuse)) fuse(context, fused);
   const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
-  program_ = plan(context, fused, arguments, guard);
+  program_ = make_plan(context, fused, arguments);
   // A fused kernel may turn out to need a reorder that the policy forbids.
-  if (!program_ && differs) program_ = plan(context, fused = graph_, arguments, guard);
+  if (!program_ && differs) program_ = make_plan(context, fused = graph_, arguments);
+  graph_.appendable_arguments = fused.appendable_arguments;
   if (program_ && context.recording) planned_edges_ = std::move(fused.edges);
   constants = folding.bind(bindings(), true);
 }
 
-std::shared_ptr<const Program> Compiled::plan(Context& context, Graph& graph, Inputs arguments,
-                                              Guard& guard) {
+std::shared_ptr<const Program> Compiled::make_plan(Context& context, Graph& graph,
+                                                   Inputs arguments) {
   const registry::Policy& policy = context.dispatcher().policy();
   const Device* device = sole_device(graph, context.runtime().cpu());
   try {
     if (device == nullptr ||
-        !choose_layouts(context, graph, arguments, guard, policy.runs(Pass::kChooseLayouts))) {
+        !choose_layouts(context, graph, arguments, policy.runs(Pass::kChooseLayouts))) {
       return nullptr;
     }
     auto program = std::make_shared<Program>(lower(context, graph, *device));
     if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *program);
     assign_memory(*program, policy.runs(Pass::kReuseMemory));
+    list_launches(*program);
     double cost_ns = 0;
     for (const Instruction& instruction : program->instructions)
       cost_ns += (instruction.tail ? instruction.tail : instruction.plan)->cost_ns;

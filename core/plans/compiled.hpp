@@ -2,16 +2,18 @@
 #pragma once
 
 #include "core/plans/folds.hpp"
-#include "core/tracing/guard.hpp"
 
 namespace opdock::core {
 
 // Immutable, and shared by threads.
 class Compiled {
  public:
-  // Plans the graph for arguments like these, and narrows `guard` to what the plan relies on.
+  // Plans the graph for calls whose first arguments are like these.
   Compiled(Context& context, Graph graph, Inputs arguments, std::span<const TensorRef> parameters,
-           Guard& guard, Folds& folds, Constants& constants);
+           Folds& folds, Constants& constants);
+
+  // The plan holds only for calls in which these have room along the same axis as now, or none.
+  const std::vector<int>& appendable_arguments() const { return graph_.appendable_arguments; }
 
   // Whether the plan is right for other parameters with the same descriptors.
   bool suits(Context& context, std::span<const TensorRef> parameters) const;
@@ -42,8 +44,7 @@ class Compiled {
  private:
   void check_fit(Outputs outputs) const;
   std::span<const Binding> bindings() const { return program_ ? program_->bindings : given_; }
-  static std::shared_ptr<const Program> plan(Context& context, Graph& graph, Inputs arguments,
-                                             Guard& guard);
+  static std::shared_ptr<const Program> make_plan(Context& context, Graph& graph, Inputs arguments);
   void interpret(Context& context, const Constants& constants, Inputs arguments,
                  Outputs results) const;
 

@@ -1,5 +1,5 @@
-#include "core/graph/passes/passes.hpp"
 #include "core/memory/room.hpp"
+#include "core/plans/plan.hpp"
 
 namespace opdock::core {
 namespace {

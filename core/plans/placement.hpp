@@ -23,10 +23,9 @@ class Placement {
     if (buffer.kind == Buffer::Kind::kBound) return spot_of(*bound_[buffer.index]);
     return {results_[buffer.index].storage.get(), results_[buffer.index].offset};
   }
-  od_operand operand(const Place& place) const {
-    const auto [storage, offset] = spot(place.buffer);
-    return {place.desc->get(), storage != nullptr ? storage->buffer() : nullptr,
-            offset + place.offset};
+  Address address(int id) const {
+    const auto [storage, offset] = spot(id);
+    return {storage != nullptr ? storage->buffer() : nullptr, offset};
   }
   TensorRef tensor(const Place& place) const;
   bool is_arena(const Storage* storage) const { return storage == arena_; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/graph/evaluate.hpp"
+#include "core/plans/executor.hpp"
 #include "core/reports/explain.hpp"
 
 namespace opdock::core {
@@ -63,7 +64,8 @@ struct Program : std::enable_shared_from_this<Program> {
 
   // Once memory is assigned, places name only buffers that have no parent.
   std::vector<int> result_buffers;
-  std::vector<int> appends;  // the instructions that have a tail
+  std::vector<int> appends;      // the instructions that have a tail
+  std::vector<Launch> launches;  // their bases are buffers
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;
   size_t most_operands = 0;
@@ -79,6 +81,15 @@ struct Program : std::enable_shared_from_this<Program> {
 // Turns a graph whose layouts are chosen into instructions. Views become offsets. Throws
 // OD_UNSUPPORTED if a node decomposes or leaves `device`.
 Program lower(Context& context, const Graph& graph, const Device& device);
+
+// Has the producers of a concat's operands write straight into its result.
+void place_concats(Context& context, Program& program);
+
+// Places the temporaries in the arena. With `reuses`, they share memory once they are dead.
+void assign_memory(Program& program, bool reuses);
+
+// Once memory is assigned. An append gives two launches, of which each call runs one.
+void list_launches(Program& program);
 
 // The tensor at a place in an argument or a bound buffer.
 [[gnu::always_inline]] inline TensorRef given_tensor(const Program& program, const Place& place,

@@ -1,7 +1,7 @@
 #include <map>
 #include <set>
 
-#include "core/graph/passes/passes.hpp"
+#include "core/plans/plan.hpp"
 
 namespace opdock::core {
 namespace {

@@ -1,7 +1,7 @@
-#include "core/blocks/block.hpp"
 #include "core/eager/launch.hpp"
 #include "core/plans/placement.hpp"
 #include "core/reports/profiler.hpp"
+#include "core/runtime/site.hpp"
 
 namespace opdock::core {
 namespace {
@@ -17,14 +17,11 @@ class Run {
         operands_(program.most_operands),
         scratch_(program.scratch_bytes > 0
                      ? &context.scratch(*program.device, program.scratch_bytes)
-                     : nullptr) {}
+                     : nullptr),
+        is_watched_(context.is_observed() || context.profiler) {}
 
-  void run() {
-    if (context_.is_observed() || context_.profiler) {
-      for (const Instruction& instruction : program_.instructions) run_watched(instruction);
-      return;
-    }
-    if (!program_.device->has_queues()) return enqueue_all(nullptr);
+  void run_all() {
+    if (is_watched_ || !program_.device->has_queues()) return enqueue_all(nullptr);
     Queue& queue = context_.queue(*program_.device);
     const std::shared_ptr<void> recording = program_.replay ? recording_on(queue) : nullptr;
     if (!recording) {
@@ -35,6 +32,17 @@ class Run {
       check(od_get_api(), program_.replay->launch(program_.replay->state, raw, recording.get()));
     });
     count(context_.counters().replays);
+  }
+
+  // For the executor.
+  Address address(int buffer) const { return placement_.address(buffer); }
+  void run(const Launch& launch, od_frame& frame) const {
+    const Instruction& instruction = *launch.instruction;
+    if (instruction.tail &&
+        placement_.appends(instruction) != (launch.plan == instruction.tail.get()))
+      return;
+    is_watched_ ? run_watched(instruction, *launch.plan, frame)
+                : enqueue(instruction, *launch.plan, frame);
   }
 
  private:
@@ -61,32 +69,14 @@ class Run {
 
   void* scratch_buffer() const { return scratch_ != nullptr ? scratch_->buffer() : nullptr; }
 
-  const Plan& plan_of(const Instruction& instruction) const {
-    return *(placement_.appends(instruction) ? instruction.tail : instruction.plan);
-  }
-
-  // Valid until the next call.
-  std::span<const od_operand> operands_of(const Instruction& instruction) const {
-    const auto operands = operands_.span().first(instruction.operands.size());
-    for (size_t i = 0; i < operands.size(); ++i)
-      operands[i] = placement_.operand(instruction.operands[i]);
-    if (!placement_.appends(instruction)) return operands;
-    const Descriptor& output = *instruction.operands.back().desc;
-    const int axis = program_.buffers[instruction.operands.back().buffer].room->axis;
-    operands.back().desc = instruction.tail->outputs[0]->get();
-    operands.back().offset +=
-        output.offset(axis, instruction.operands[0].desc->extent(axis)) * size_of(output.dtype());
-    return operands.subspan(1);
-  }
-
   void enqueue_all(void* queue) const {
-    for (const Instruction& instruction : program_.instructions) enqueue(instruction, queue);
+    execute(program_.launches, empty_frame(context_.dispatcher(), scratch_buffer(), queue),
+            operands_.span().data(), *this);
   }
 
-  void enqueue(const Instruction& instruction, void* queue) const {
+  void enqueue(const Instruction& instruction, const Plan& plan, od_frame& frame) const {
     try {
-      launch_planned(context_, plan_of(instruction), operands_of(instruction), scratch_buffer(),
-                     queue);
+      launch(context_, plan, frame);
     } catch (const Error& error) {
       AtSite(context_, *instruction.site).rethrow(error);
     }
@@ -96,20 +86,24 @@ class Run {
   }
 
   // On a device it is a piece of work of its own, so that it can be timed, and named if it fails.
-  void run_watched(const Instruction& instruction) const {
+  [[gnu::noinline]] void run_watched(const Instruction& instruction, const Plan& plan,
+                                     od_frame& frame) const {
     const AtSite at(context_, *instruction.site);
-    const Plan& plan = plan_of(instruction);
     const auto start = Profiler::Clock::now();
     if (program_.device->has_queues()) {
       Queue& queue = context_.queue(*program_.device);
       queue.submit(work(text(block_path(context_), ": ", plan.op().name), plan.prepared),
-                   [&](void* raw) { enqueue(instruction, raw); });
+                   [&](void* raw) {
+                     frame.queue = raw;
+                     enqueue(instruction, plan, frame);
+                   });
       if (context_.profiler) queue.drain();
     } else {
-      enqueue(instruction, nullptr);
+      enqueue(instruction, plan, frame);
     }
     if (context_.profiler)
-      context_.profiler->add_kernel(context_, plan, operands_of(instruction), start);
+      context_.profiler->add_kernel(
+          context_, plan, operands_.span().first(frame.input_count + frame.output_count), start);
     if (!context_.is_observed()) return;
     if (!instruction.conversion || !instruction.conversions.empty()) {
       record(instruction, plan, placement_.appends(instruction) ? "append" : "kernel");
@@ -150,16 +144,39 @@ class Run {
   const Placement& placement_;
   StackArray<od_operand> operands_;
   Storage* scratch_;  // the context's
+  bool is_watched_;
 };
 
 }  // namespace
+
+void list_launches(Program& program) {
+  program.launches.reserve(program.instructions.size() + program.appends.size());
+  for (const Instruction& instruction : program.instructions) {
+    Launch whole{&instruction, instruction.plan.get()};
+    whole.operands.reserve(instruction.operands.size());
+    for (const Place& place : instruction.operands)
+      whole.operands.push_back({{place.desc->get(), nullptr, place.offset}, place.buffer});
+    if (instruction.tail) {
+      const Place& output = instruction.operands.back();
+      const int axis = program.buffers[output.buffer].room->axis;
+      Launch rest{
+          &instruction, instruction.tail.get(), {whole.operands.begin() + 1, whole.operands.end()}};
+      od_operand& room = rest.operands.back().fixed;
+      room.desc = instruction.tail->outputs[0]->get();
+      room.offset += output.desc->offset(axis, instruction.operands[0].desc->extent(axis)) *
+                     size_of(output.desc->dtype());
+      program.launches.push_back(std::move(rest));
+    }
+    program.launches.push_back(std::move(whole));
+  }
+}
 
 void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
                  Inputs arguments, Outputs results) {
   if (!program.is_brief) context.announce_long_work();
   const bool is_given = !results.empty() && results[0];
   const Placement placement(context, program, bound, arguments, is_given ? results : Outputs());
-  Run(context, program, placement).run();
+  Run(context, program, placement).run_all();
   for (size_t i = 0; i < results.size(); ++i) {
     const Place& place = program.results[i];
     if (!is_given) {

@@ -1,6 +1,6 @@
 #include "core/reports/explain.hpp"
 
-#include "core/blocks/block.hpp"
+#include "core/runtime/site.hpp"
 
 namespace opdock::core {
 namespace {

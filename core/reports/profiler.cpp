@@ -3,7 +3,7 @@
 #include "core/base/file.hpp"
 #include "core/base/json.hpp"
 #include "core/base/text_table.hpp"
-#include "core/blocks/block.hpp"
+#include "core/runtime/site.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

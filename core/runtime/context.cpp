@@ -1,6 +1,5 @@
 #include "core/runtime/context.hpp"
 
-#include "core/reports/profiler.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {

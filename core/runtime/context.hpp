@@ -3,6 +3,7 @@
 
 #include "core/base/override.hpp"
 #include "core/runtime/queue.hpp"
+#include "core/runtime/runtime.hpp"
 
 struct od_context {};
 
@@ -12,7 +13,8 @@ using registry::Call;
 using registry::Plan;
 using registry::PlanRef;
 
-class Block;
+class Scope;
+// Higher floors keep these here; the context never looks inside.
 class Profiler;
 class Summary;
 
@@ -135,7 +137,7 @@ class Context : public od_context {
 
   // The blocks being called, innermost first, and the last error that was given their path.
   struct BlockFrame {
-    const Block* block;
+    const Scope* block;
     const BlockFrame* caller;
     const Device* device;  // the call's; null if no argument is a tensor
   };
@@ -143,9 +145,9 @@ class Context : public od_context {
   std::string located_error;
   // While nodes of a graph run, the path of the block that each was traced in.
   const std::string* traced_path = nullptr;
-  Trace* trace = nullptr;
+  Tracer* trace = nullptr;
   Summary* summary = nullptr;
-  std::unique_ptr<Profiler> profiler;
+  std::shared_ptr<Profiler> profiler;
 
  private:
   void prepare_entry();

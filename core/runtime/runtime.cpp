@@ -36,8 +36,7 @@ Runtime::Runtime(const od_runtime_options& options)
       loader_(od_get_api(), standard_operators(), plugin_folders(options)),
       standard_(loader_.standard(), loader_.cpu()),
       ops_{&standard_.op("broadcast_to"), &standard_.op("cast"),  &standard_.op("concat"),
-           &standard_.op("copy"),         &standard_.op("slice"), &standard_.op("slice_update")},
-      allocator_(od_get_api()) {
+           &standard_.op("copy"),         &standard_.op("slice"), &standard_.op("slice_update")} {
   registry::check_flags(options.flags, OD_RUNTIME_NO_ENVIRONMENT | OD_RUNTIME_NO_BUNDLED_PLUGINS,
                         "the options");
   if (options_.warn == nullptr) options_.warn = warn_on_stderr;
@@ -53,6 +52,9 @@ Runtime::Runtime(const od_runtime_options& options)
   configure(has_policy ? options.policy_file : environment(options, "OPDOCK_POLICY"),
             options.policy_text);
 }
+
+// Cached buffers go back to the plugins that gave them, which the heap outlives.
+Runtime::~Runtime() { allocator().trim(); }
 
 void Runtime::configure(const char* policy_file, const char* policy_text) {
   if (policy_file != nullptr && policy_text != nullptr) {
@@ -104,10 +106,10 @@ void Runtime::install(const registry::Policy& policy, int threads) {
   auto next = std::make_shared<Dispatcher>(
       policy, loader_.catalog(policy),
       Dispatcher::Surroundings{od_get_api(), host_pool_ ? &*host_pool_ : nullptr, threads, warn,
-                               &counters_.dispatches});
+                               &counters().dispatches});
   threads_ = threads;
-  allocator_.set_limit(policy.cache_bytes);
-  memory_limit_.store(policy.limit_bytes, std::memory_order_relaxed);
+  allocator().set_limit(policy.cache_bytes);
+  set_memory_limit(policy.limit_bytes);
   const std::lock_guard lock(dispatcher_mutex_);
   dispatcher_.swap(next);
   epoch_.fetch_add(1, std::memory_order_release);

@@ -1,8 +1,7 @@
 // A runtime: its plugins, its policy, its memory and its counters. Thread-safe.
 #pragma once
 
-#include "core/base/counters.hpp"
-#include "core/memory/allocator.hpp"
+#include "core/memory/heap.hpp"
 #include "registry/dispatcher.hpp"
 #include "registry/loader.hpp"
 
@@ -10,16 +9,7 @@ struct od_runtime {};
 
 namespace opdock::core {
 
-using registry::Descriptor;
-using registry::DescriptorRef;
-using registry::Device;
 using registry::Dispatcher;
-using registry::Few;
-using registry::given;
-using registry::make_ref;
-using registry::Operator;
-using registry::Ref;
-using registry::span_of;
 
 // The standard operators that the core itself calls, or does more for than dispatch.
 struct CoreOperators {
@@ -31,9 +21,10 @@ struct CoreOperators {
   const Operator* slice_update;
 };
 
-class Runtime : public od_runtime, public registry::Counted<Runtime> {
+class Runtime : public od_runtime, public Heap {
  public:
   explicit Runtime(const od_runtime_options& options);
+  ~Runtime() override;
 
   // Each of these makes a new dispatcher, or throws and changes nothing.
   void configure(const char* policy_file, const char* policy_text);
@@ -49,11 +40,6 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
 
   const Device& cpu() const { return loader_.cpu(); }
   const CoreOperators& ops() const { return ops_; }
-  Allocator& allocator() { return allocator_; }
-  // The policy's bound on the counter `bytes_in_use`.
-  int64_t memory_limit() const { return memory_limit_.load(std::memory_order_relaxed); }
-  Counters& counters() { return counters_; }
-  uint64_t next_id() { return ids_.fetch_add(1, std::memory_order_relaxed); }
 
   // Changes whenever any block's parameters or children do, or storage is exposed. While it stays
   // the same, a planned call need check none of those.
@@ -67,15 +53,11 @@ class Runtime : public od_runtime, public registry::Counted<Runtime> {
   od_runtime_options options_;
   std::optional<od_thread_pool> host_pool_;
   std::string host_pool_name_;
-  Counters counters_;
-  std::atomic<uint64_t> ids_{1};
   std::atomic<uint64_t> block_epoch_{0};
-  std::atomic<int64_t> memory_limit_{INT64_MAX};
-  // Plugins come first: prepared kernels and cached buffers go back to them.
+  // Plugins come first: prepared kernels go back to them.
   registry::Loader loader_;
   registry::Catalog standard_;
   CoreOperators ops_;
-  Allocator allocator_;
 
   std::mutex configuring_;  // held through a change, so that readers need not wait for one
   int threads_ = 0;

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/blocks/planned_backward.hpp"
+#include "core/gradients/backward.hpp"
 #include "core/gradients/tape.hpp"
 #include "registry/limits.hpp"
 #include "registry/selector.hpp"
@@ -13,21 +13,18 @@ namespace {
 // Enough for a shape, a flag or a sampling rate.
 constexpr int64_t kMostGuardedElements = 64;
 
-constexpr const char* kKeepsTensor = "it keeps a tensor beyond the call";
-
 bool can_guard(const Descriptor& desc) {
   return !is_float(desc.dtype()) && desc.elements() <= kMostGuardedElements;
 }
 
 }  // namespace
 
-Trace::Trace(Context& context, Inputs leaves, Guard& guard, Dependencies& dependencies)
+Trace::Trace(Context& context, Inputs leaves, Guard& guard)
     : context_(context),
       leaves_(leaves),
+      began_recording_(context.recording),
       guard_(guard),
-      dependencies_(dependencies),
-      first_order_(context.runtime().next_id()),
-      began_recording_(context.recording) {
+      first_order_(context.runtime().next_id()) {
   context.trace = this;
 }
 
@@ -62,60 +59,6 @@ std::vector<TensorRef> Trace::arguments() {
   return tensors;
 }
 
-void Trace::watch(Block& block) {
-  if (dependencies_.can_watch(block)) return dependencies_.watch(block);
-  abandon("it uses a block that contains it");
-}
-
-TensorRef Trace::parameter(Block& block, std::string_view path) {
-  const Device* device = &call_device(context_);
-  const BlockRef owner = block.owner_of(path);
-  const Slot slot{owner.get(), path};
-  if (const auto written = writes_.find(slot); written != writes_.end()) {
-    const auto& [edge, link] = written->second;
-    const bool gets_leaf =
-        !link.step && is_float(graph_.desc(edge).dtype()) && wants_gradient(owner->mode_of(path));
-    if (!began_recording_ || !gets_leaf) return placeholder(edge, link);
-    abandon("it takes the gradient of a parameter that it has just set");
-  }
-  TensorRef now = owner->parameter_on(context_, path, device);
-  if (!is_abandoned()) watch(block);
-  const TensorRef source = owner->parameter(path);
-  if (!is_abandoned() && real(context_, *source).storage().is_exposed() &&
-      !now->storage().is_exposed()) {
-    abandon("a parameter is exposed memory on another device");
-  }
-  if (is_abandoned()) return now;
-  const auto [known, is_new] = parameter_edges_.try_emplace({slot, device});
-  if (is_new) {
-    const int index = dependencies_.add_parameter(*owner, path, device, *now);
-    known->second = add_source(*now, Edge::Source::kParameter, index, !now->storage().is_exposed());
-    parameters_.push_back(now);
-  } else if (const Tensor& first = *parameters_[graph_.edges[known->second].index];
-             &first.storage() != &now->storage() || first.offset() != now->offset() ||
-             !first.desc().equals(now->desc())) {
-    abandon("it sets a parameter that it has read");
-    return now;
-  }
-  return source_placeholder(known->second);
-}
-
-bool Trace::write(Block& block, std::string_view path, Tensor& tensor) {
-  const BlockRef owner = block.owner_of(path);
-  const TensorRef old = owner->own_parameter(path);
-  const Descriptor& desc = tensor.desc();
-  if (!old || old->desc().dtype() != desc.dtype() ||
-      !std::ranges::equal(old->desc().shape(), desc.shape())) {
-    if (tensor.placeholder() != nullptr || !writes_.empty()) abandon(kKeepsTensor);
-    return false;
-  }
-  watch(block);
-  if (is_abandoned()) return false;
-  const Link link = wants_gradient(owner->mode_of(path)) ? tensor.link() : Link();
-  writes_.insert_or_assign({owner.get(), std::string(path)}, Write{edge_of(tensor), link});
-  return true;
-}
-
 bool Trace::is_traced(Tensor& tensor) const {
   const Placeholder* placeholder = tensor.placeholder();
   return (placeholder != nullptr && placeholder->trace == this) ||
@@ -142,7 +85,7 @@ TensorRef Trace::placeholder(EdgeId edge, Link link) {
 }
 
 TensorRef Trace::save(Tensor& tensor) {
-  saved_.push_back(placeholder(edge_of(tensor)));
+  saved_.push_back(placeholder(edge_of(tensor), {}));
   placeholders_.pop_back();
   return saved_.back();
 }
@@ -167,7 +110,7 @@ bool Trace::needs_decomposition(const Call& call, const registry::Inference& inf
   return plan && plan->how == Plan::How::kDecomposition;
 }
 
-bool Trace::record(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs) {
+bool Trace::add_call(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs) {
   Node node{&op};
   if (node.is_pure() &&
       std::ranges::none_of(inputs, [&](Tensor* input) { return is_traced(*input); })) {
@@ -200,7 +143,7 @@ bool Trace::record(const Operator& op, Inputs inputs, Attributes attributes, Out
   for (size_t i = 0; i < outputs.size(); ++i) {
     const EdgeId edge = graph_.nodes.back().outputs[i];
     producers_[edge] = static_cast<int>(graph_.nodes.size() - 1);
-    outputs[i] = placeholder(edge);
+    outputs[i] = placeholder(edge, {});
   }
   return true;
 }
@@ -215,7 +158,7 @@ TensorRef Trace::to(Tensor& tensor, const Device* device, const char* layout) {
   Tensor* input = &tensor;
   const od_value attribute{"layout", OD_STRING, 0, {.string = layout}};
   TensorRef result;
-  if (!record(*context_.runtime().ops().copy, {&input, 1}, {&attribute, 1}, {&result, 1}))
+  if (!add_call(*context_.runtime().ops().copy, {&input, 1}, {&attribute, 1}, {&result, 1}))
     return nullptr;
   graph_.nodes.back().wanted_layout = Layout::parse(layout, tensor.desc().rank());
   return result;
@@ -269,15 +212,21 @@ void Trace::set_results(Inputs results) {
 
 std::vector<Link> Trace::links() const {
   std::vector<Link> all = result_links_;
-  for (const auto& entry : writes_) all.push_back(entry.second.link);
+  for (const Assignment& assignment : assignments_) all.push_back(assignment.link);
   return all;
 }
 
 const char* Trace::obstacle() const {
   if (has_escapes()) return kKeepsTensor;
   if (!began_recording_) return has_recorded_ ? "it starts a record" : nullptr;
-  if (is_closed_tape(links(), first_order_)) return nullptr;
+  if (has_closed_tape()) return nullptr;
   return "it uses a tracked tensor that is neither an argument nor a parameter";
+}
+
+bool Trace::has_closed_tape() const {
+  return std::ranges::all_of(steps_behind(links(), is_gate), [&](const Step* step) {
+    return step->order >= first_order_ && (is_gate(*step) || step->kind == Step::Kind::kCall);
+  });
 }
 
 bool Trace::has_escapes() const {
@@ -298,7 +247,7 @@ std::vector<TensorRef> Trace::abandon(std::string cause) {
     tensor->placeholder()->trace = nullptr;
     kept.push_back(tensor->placeholder()->edge);
   }
-  for (const auto& entry : writes_) kept.push_back(entry.second.edge);
+  for (const Assignment& assignment : assignments_) kept.push_back(assignment.edge);
   EdgeValues values = source_values(graph_, leaves_, parameters_);
   // What forward has stored would be left without a value.
   const Override uninterrupted(context_.is_cancelled, nullptr);
@@ -313,24 +262,11 @@ std::vector<TensorRef> Trace::abandon(std::string cause) {
     state.value = i++ < first_saved ? value_of(state.edge, tensor->link())
                                     : for_saving(context_, *values[state.edge]);
   }
-  for (const auto& [slot, written] : std::exchange(writes_, {}))
-    slot.first->set_parameter(slot.second, value_of(written.edge, written.link));
+  for (const auto& [edge, link, store] : std::exchange(assignments_, {}))
+    store(value_of(edge, link));
   std::vector<TensorRef> results(graph_.results.size());
   std::ranges::transform(graph_.results, result_links_, results.begin(), value_of);
   return results;
-}
-
-Tensor& resolve(Context& context, Tensor& placeholder) {
-  const Placeholder& state = *placeholder.placeholder();
-  if (state.trace != nullptr && state.trace == context.trace) {
-    context.trace->abandon("it uses a tensor that it has stored");
-  }
-  if (!state.value) {
-    fail(OD_INVALID_ARGUMENT, "the tensor has no elements: ",
-         state.trace != nullptr ? "another context is tracing it"
-                                : "the traced call that made it failed");
-  }
-  return *state.value;
 }
 
 }  // namespace opdock::core

@@ -3,6 +3,7 @@
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/eager/numbers.hpp"
+#include "core/gradients/host_call.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {
@@ -12,7 +13,7 @@ void together(Context& context, const char* purpose, const char* op, Outputs ten
               const od_value& attribute) {
   if (tensors.empty()) return;
   try {
-    update(context, context.runtime().op(op), tensors, {}, {&attribute, 1});
+    update_attached(context, context.runtime().op(op), tensors, {}, {&attribute, 1});
   } catch (const Error& error) {
     fail(error.code(), "the ranks cannot ", purpose, ": ", error.what());
   }
@@ -41,7 +42,8 @@ bool share_weights(Context& context, std::span<const Weight> weights,
     const std::array<od_value, 3> whole{Attribute("begin", Ints()), Attribute("end", Ints()),
                                         Attribute("step", Ints())};
     fresh[i]->update([&](TensorRef& parameter) {
-      update(context, *context.runtime().ops().slice_update, {&parameter, 1}, {&value, 1}, whole);
+      update_attached(context, *context.runtime().ops().slice_update, {&parameter, 1}, {&value, 1},
+                      whole);
     });
     values[i] = nullptr;
     in_common.insert(fresh[i]->path);

@@ -4,6 +4,7 @@
 
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
+#include "core/gradients/host_call.hpp"
 #include "core/gradients/tape.hpp"
 #include "core/training/ranks.hpp"
 
@@ -97,7 +98,7 @@ void Trainer::descend(Context& context, const Weight& weight, Tensor& gradient) 
       targets.erase(targets.begin());
     };
     try {
-      update(context, op, targets, others, {});
+      update_attached(context, op, targets, others, {});
     } catch (...) {
       give_back();
       throw;

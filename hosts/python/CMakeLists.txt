@@ -41,7 +41,8 @@ target_include_directories(opdock_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_python PRIVATE opdock::opdock)
 target_compile_options(opdock_python PRIVATE -fno-plt)
 target_compile_options(nanobind-static PRIVATE -w)
-set_property(SOURCE native/module.cpp PROPERTY COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
+target_compile_definitions(opdock_python PRIVATE OPDOCK_VERSION="${PROJECT_VERSION}")
 # A RUNPATH, unlike an RPATH, hides the interpreter's own. Under conda the system's libstdc++ would
 # then be loaded, which is too old for a PyTorch imported later.
 target_link_options(opdock_python PRIVATE LINKER:--disable-new-dtags)

@@ -15,7 +15,7 @@ if(NOT (OpenMP_CXX_FOUND AND OPDOCK_OPENBLAS_LIBRARY AND OPDOCK_OPENBLAS_INCLUDE
   return()
 endif()
 
-set_property(SOURCE matmul.cpp PROPERTY COMPILE_DEFINITIONS OPDOCK_HAS_OPENBLAS)
+target_compile_definitions(opdock_reference PRIVATE OPDOCK_HAS_OPENBLAS)
 target_include_directories(opdock_reference SYSTEM PRIVATE ${OPDOCK_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(opdock_reference PRIVATE
   ${OPDOCK_OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

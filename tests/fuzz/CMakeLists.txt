@@ -42,17 +42,9 @@ target_link_libraries(fuzzer PRIVATE opdock_fuzzer_entry ${libfuzzer})
 set_target_properties(fuzzer PROPERTIES ENABLE_EXPORTS ON)
 
 # Only the readers report their coverage, so that libFuzzer explores them and not the kernels.
-function(opdock_guide_fuzzer target pattern)
-  get_target_property(sources ${target} SOURCES)
-  get_target_property(folder ${target} SOURCE_DIR)
-  list(FILTER sources INCLUDE REGEX ${pattern})
-  list(TRANSFORM sources PREPEND ${folder}/)
-  set_property(SOURCE ${sources} TARGET_DIRECTORY ${target}
-    APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-endfunction()
-
-opdock_guide_fuzzer(opdock "^(files/|streams/state)")
-opdock_guide_fuzzer(opdock_registry "^policy")
-target_compile_options(opdock_onnx PRIVATE -fsanitize=fuzzer-no-link)
-opdock_guide_fuzzer(opdock_npy ".")
+foreach(target IN ITEMS core_base core_files core_streams_push onnx npy)
+  target_compile_options(opdock_${target} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
+set_property(SOURCE ${policy_reader} TARGET_DIRECTORY opdock_registry
+  APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 set_property(SOURCE ${policy_reader} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)

@@ -38,10 +38,7 @@ foreach(file IN LISTS files)
 endforeach()
 
 # With this tree's flags the wheel's objects all come from ccache. Without ccache they take long.
-set(defines
-  CMAKE_COMPILE_WARNING_AS_ERROR=$<BOOL:${CMAKE_COMPILE_WARNING_AS_ERROR}>
-  OPDOCK_JOIN_SOURCES=$<BOOL:${OPDOCK_JOIN_SOURCES}>)
-list(JOIN defines "\\;" defines)
-set_property(TEST Python.package APPEND PROPERTY ENVIRONMENT "SKBUILD_CMAKE_DEFINE=${defines}"
+set_property(TEST Python.package APPEND PROPERTY ENVIRONMENT
+  SKBUILD_CMAKE_DEFINE=CMAKE_COMPILE_WARNING_AS_ERROR=$<BOOL:${CMAKE_COMPILE_WARNING_AS_ERROR}>
   OPDOCK_REQUIRE_ALL=${OPDOCK_REQUIRE_ALL} CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
 set_tests_properties(Python.package PROPERTIES TIMEOUT 1800 COST 1000)

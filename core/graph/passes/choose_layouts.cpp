@@ -64,7 +64,7 @@ class Search {
 
   // A concat may append if its first operand is a view of an argument that an earlier concat made,
   // and the caller gets a view of its result.
-  void find_appends(Inputs arguments, Guard& guard) {
+  void find_appends(Inputs arguments) {
     std::vector<EdgeId> base(graph_.edges.size());
     std::iota(base.begin(), base.end(), 0);
     for (const Node& node : graph_.nodes) {
@@ -76,9 +76,8 @@ class Search {
       const int index = producers_[base[result]];
       if (index == kNone || graph_.nodes[index].op != context_.runtime().ops().concat) continue;
       const Edge& first = graph_.edges[base[graph_.nodes[index].inputs[0]]];
-      if (first.source != Edge::Source::kArgument || size_t(first.index) >= guard.leaf_count())
-        continue;
-      guard.require_room(first.index, *arguments[first.index]);
+      if (first.source != Edge::Source::kArgument || first.index >= std::ssize(arguments)) continue;
+      graph_.appendable_arguments.push_back(first.index);
       if (const Room* room = room_of(*arguments[first.index])) appends_[index] = room->axis;
     }
   }
@@ -239,10 +238,9 @@ class Search {
 
 }  // namespace
 
-bool choose_layouts(Context& context, Graph& graph, Inputs arguments, Guard& guard,
-                    bool looks_ahead) {
+bool choose_layouts(Context& context, Graph& graph, Inputs arguments, bool looks_ahead) {
   Search search(context, graph, looks_ahead);
-  search.find_appends(arguments, guard);
+  search.find_appends(arguments);
   return search.run();
 }
 

@@ -1,9 +1,8 @@
-// The steps of planning, in the order in which they run. Each takes time in proportion to the
+// The passes over a graph, in the order in which they run. Each takes time in proportion to the
 // graph.
 #pragma once
 
-#include "core/plans/plan.hpp"
-#include "core/tracing/guard.hpp"
+#include "core/graph/graph.hpp"
 
 namespace opdock::core {
 
@@ -24,14 +23,8 @@ void fold_constants(Graph& graph);
 void fuse(Context& context, Graph& graph);
 
 // Gives every edge its layout: for the least cost in all if `looks_ahead`, or else node by node, as
-// eager calls would. False if some node has no kernel.
-bool choose_layouts(Context& context, Graph& graph, Inputs arguments, Guard& guard,
-                    bool looks_ahead);
-
-// Has the producers of a concat's operands write straight into its result.
-void place_concats(Context& context, Program& program);
-
-// Places the temporaries in the arena. With `reuses`, they share memory once they are dead.
-void assign_memory(Program& program, bool reuses);
+// eager calls would. Concats append to those of the first `arguments` that have room. False if some
+// node has no kernel.
+bool choose_layouts(Context& context, Graph& graph, Inputs arguments, bool looks_ahead);
 
 }  // namespace opdock::core

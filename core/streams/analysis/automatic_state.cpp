@@ -34,7 +34,6 @@ class AutomaticState {
  public:
   AutomaticState(Context& context, const StreamRequest& request, StreamModel& model)
       : context_(context),
-        block_(request.block()),
         model_(model),
         line_(trace_timeline(context, request, model)),
         producers_(line_.graph.producers()),
@@ -230,7 +229,6 @@ class AutomaticState {
   }
 
   Context& context_;
-  Block& block_;
   StreamModel& model_;
   Timeline line_;
   std::vector<int> producers_;
@@ -257,8 +255,7 @@ Graph AutomaticState::graph_for(size_t index, int64_t units) const {
   }
   const std::vector<Tensor*> leaves = borrowed(stand_ins);
   Guard guard(context_, {}, leaves);
-  Dependencies dependencies(block_);
-  Trace trace(context_, leaves, guard, dependencies);
+  Trace trace(context_, leaves, guard);
   trace.make_strict({});
 
   Values values{trace.arguments()};

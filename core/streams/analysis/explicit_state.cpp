@@ -2,6 +2,7 @@
 // frames for which it gives its share of every output.
 #include "core/graph/passes/passes.hpp"
 #include "core/streams/analysis/build.hpp"
+#include "core/streams/analysis/fingerprinting.hpp"
 #include "core/streams/analysis/loops.hpp"
 #include "core/streams/analysis/splitting.hpp"
 
@@ -35,7 +36,7 @@ class ExplicitState {
     // Unlike `unit_`, this one does not depend on which kernels there are.
     const Capture written = request.trace(model.granule, has_time_rule);
     require_any_split(context, request, model, roles_, written.graph);
-    model.fingerprint = Fingerprint(context, request, written.graph, written.literal_names);
+    model.fingerprint = fingerprint_of(context, request, written.graph, written.literal_names);
     lay_stage();
   }
 

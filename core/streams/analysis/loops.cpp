@@ -19,8 +19,6 @@ struct Region {
   }
 };
 
-Shape copy(Ints ints) { return {ints.begin(), ints.end()}; }
-
 class LoopFinder {
  public:
   LoopFinder(const Context& context, const Graph& graph, EdgeId state)
@@ -86,13 +84,13 @@ class LoopFinder {
 
   bool cover_pieces(const Node& node, const Region& region) {
     const int axis = axis_of(node);
-    Shape strides = copy(region.view->strides());
+    Shape strides = to_shape(region.view->strides());
     if (node.is("stack")) strides.erase(strides.begin() + axis);
     int64_t start = 0;
     for (const EdgeId piece : node.inputs) {
       const Descriptor& desc = graph_.desc(piece);
       if (!cover(piece,
-                 region.with(copy(desc.shape()), strides, start * region.view->stride(axis))))
+                 region.with(to_shape(desc.shape()), strides, start * region.view->stride(axis))))
         return false;
       start += node.is("stack") ? 1 : desc.extent(axis);
     }
@@ -111,7 +109,7 @@ class LoopFinder {
       return false;
     const int axis = axis_of(concat);
     const Region all{Descriptor::make(Desc::plain(joined), joined.device())};
-    const Region last = all.with(copy(region.view->shape()), copy(all.view->strides()),
+    const Region last = all.with(to_shape(region.view->shape()), to_shape(all.view->strides()),
                                  added.extent(axis) * all.view->stride(axis));
     if (views_of(slice, all) != std::vector{last}) return false;
     loops_.push_back({index, axis, region.view, region.offset});

@@ -1,6 +1,7 @@
 // What the host asks of a stream, checked against the block.
 #pragma once
 
+#include "core/blocks/block.hpp"
 #include "core/blocks/capture.hpp"
 #include "core/streams/push/signal.hpp"
 

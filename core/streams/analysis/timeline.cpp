@@ -1,6 +1,7 @@
 #include "core/streams/analysis/timeline.hpp"
 
 #include "core/eager/host_data.hpp"
+#include "core/streams/analysis/fingerprinting.hpp"
 #include "core/streams/analysis/idioms.hpp"
 
 namespace opdock::core {
@@ -65,7 +66,7 @@ class Reader {
         !(holds_for(frames_ + model_.granule) && holds_for(2 * frames_ - model_.granule))) {
       model_.whole_multiple = model_.period;
     }
-    model_.fingerprint = Fingerprint(context_, request_, graph(), literal_names_, line_.nodes);
+    model_.fingerprint = fingerprint_of(context_, request_, graph(), literal_names_, line_.nodes);
     return std::move(line_);
   }
 

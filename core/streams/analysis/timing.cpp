@@ -31,8 +31,6 @@ bool is_one_of(const Operator& op, std::span<const std::string_view> names) {
   return std::ranges::count(names, std::string_view(op.name)) > 0;
 }
 
-Shape copy(Ints ints) { return {ints.begin(), ints.end()}; }
-
 class Timer {
  public:
   Timer(Context& context, const Graph& graph, const Node& node, std::span<const int> axes)
@@ -84,7 +82,7 @@ class Timer {
     const auto found = std::ranges::find(inference_.attributes(), name, &od_value::key);
     return found != inference_.attributes().end() && found->kind != OD_NONE ? &*found : nullptr;
   }
-  Shape ints(std::string_view name) const { return copy(canonical_ints(inference_, name)); }
+  Shape ints(std::string_view name) const { return to_shape(canonical_ints(inference_, name)); }
   bool flag(std::string_view name) const {
     return attribute(name) && attribute(name)->as.integer != 0;
   }
@@ -129,7 +127,7 @@ class Timer {
     if (to < from) timed_.timing = {Kind::kWindow, from / to, from / to};
     // A squeeze might drop the time axis of a single frame.
     if (node_.is("squeeze")) timed_.node.op = &context_.runtime().op("reshape");
-    Shape shape = copy(output().shape());
+    Shape shape = to_shape(output().shape());
     shape[axis] = std::max<int64_t>(to / from, 1);
     timed_.node.attributes = {named("shape", shape)};
     timed_.shape_axis = axis;

@@ -1,108 +1,32 @@
 #include "core/streams/push/fingerprint.hpp"
 
-#include <bit>
 #include <cmath>
 #include <sstream>
 
-#include "core/eager/numbers.hpp"
+#include "opdock/cpp/error.hpp"
 
 namespace opdock::core {
 namespace {
 
 constexpr double kSumResolution = 1e-9;
 
-// The same on every machine and in every process, which std::hash need not be.
-uint64_t digest(std::span<const std::byte> bytes) {
-  uint64_t hash = bytes.size();
-  for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    std::memcpy(&word, &bytes[at], std::min(sizeof(word), bytes.size() - at));
-    hash = registry::mix(hash, word);
-  }
-  return hash;
-}
-
-uint64_t digest(std::string_view string) { return digest(std::as_bytes(std::span(string))); }
-
 }  // namespace
 
-Fingerprint::Fingerprint(Context& context, const StreamRequest& request, const Graph& graph,
-                         std::span<const std::string> literal_names,
-                         std::span<const TimedNode> timed)
-    : fixed_inputs_(digest(request.fixed_inputs())) {
-  // Edges are numbered as they are met, since their ids count dead nodes too.
-  std::vector<int> numbers(graph.edges.size());
-  int count = 0;
-  const auto add_edge = [&](EdgeId id) {
-    const Edge& edge = graph.edges[id];
-    if (numbers[id] == 0) {
-      numbers[id] = ++count;
-      add(raw(edge.desc->dtype()));
-      if (edge.source == Edge::Source::kArgument) add(edge.index);
-      if (edge.source == Edge::Source::kLiteral) {
-        add_literal(context, *graph.literals[edge.index],
-                    edge.index < std::ssize(literal_names) && !literal_names[edge.index].empty());
-      }
-    }
-    add(numbers[id]);
-  };
-  for (const StreamRequest::Input& input : request.signals()) add(input.signal->axis);
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    const Node& node = graph.nodes[i];
-    add(digest(node.op->name));
-    for (const Value& attribute : (timed.empty() ? node : timed[i].node).attributes) add(attribute);
-    if (!timed.empty()) {
-      const Timing& timing = timed[i].timing;
-      add(Value(Shape{timing.stride, timing.span, timing.before, timing.after}));
-    }
-    std::ranges::for_each(node.inputs, add_edge);
-    std::ranges::for_each(node.outputs, add_edge);
-  }
-  std::ranges::for_each(graph.results, add_edge);
-}
-
-void Fingerprint::add(const Value& attribute) {
-  add(digest(attribute.key()));
-  if (attribute.kind() == OD_FLAG) add(attribute.flag() ? 1 : 0);
-  if (attribute.kind() == OD_INT) add(static_cast<uint64_t>(attribute.integer()));
-  if (attribute.kind() == OD_FLOAT) add(std::bit_cast<uint64_t>(attribute.real()));
-  if (attribute.kind() == OD_STRING) add(digest(attribute.string()));
-  if (attribute.kind() == OD_INTS) add(digest(std::as_bytes(Ints(attribute.ints()))));
-  if (attribute.kind() == OD_FLOATS) add(digest(std::as_bytes(Reals(attribute.reals()))));
-}
-
-void Fingerprint::add_literal(Context& context, Tensor& literal, bool is_parameter) {
-  const Numbers numbers(context, literal);
-  add(digest(std::as_bytes(literal.desc().shape())));
-  if (is_parameter) return add(digest(numbers.bytes()));
-  const DType dtype = literal.desc().dtype();
-  const double rounding = !is_float(dtype) ? 0 : size_of(dtype) == 2 ? 1e-2 : 1e-5;
-  for (int64_t i = 0, size = numbers.size(); i < size; ++i) {
-    weighting_ = registry::mix(weighting_, i);
-    if (!std::isfinite(numbers[i])) continue;
-    const double term = std::asinh(numbers[i]);  // so that no large constant drowns the others
-    constants_ += term * static_cast<double>(static_cast<int64_t>(weighting_)) * 0x1p-63;
-    variance_ += std::pow(rounding * std::min(std::abs(term), 1.0), 2);
-  }
-}
-
 std::string Fingerprint::words() const {
-  return text(OPDOCK_VERSION, ' ', exact_, ' ', fixed_inputs_, ' ',
-              std::llround(constants_ / kSumResolution));
+  return text(OPDOCK_VERSION, ' ', exact, ' ', fixed_inputs, ' ',
+              std::llround(constants / kSumResolution));
 }
 
 bool Fingerprint::contradicts(const std::string& words) const {
   std::istringstream fields(words);
   fields.imbue(std::locale::classic());
   std::string release;
-  uint64_t exact = 0;
-  uint64_t fixed_inputs = 0;
-  double constants = 0;
-  fields >> release >> exact >> fixed_inputs >> constants;
+  Fingerprint other;
+  fields >> release >> other.exact >> other.fixed_inputs >> other.constants;
   if (release != OPDOCK_VERSION) return false;
-  const double error = std::abs(constants * kSumResolution - constants_);
-  return exact != exact_ ||
-         (fixed_inputs == fixed_inputs_ && error > std::sqrt(variance_) + 2 * kSumResolution);
+  const double error = std::abs(other.constants * kSumResolution - constants);
+  return other.exact != exact ||
+         (other.fixed_inputs == fixed_inputs && error > std::sqrt(variance) + 2 * kSumResolution);
 }
 
 }  // namespace opdock::core

@@ -8,10 +8,22 @@ namespace {
 
 using Kind = Buffer::Kind;
 
-od_error* refuse_to_allocate(const od_frame* /*frame*/, int32_t /*index*/,
-                             const int64_t* /*shape*/) {
-  return od_error_create(OD_UNSUPPORTED, "in a stream no shape may depend on data");
-}
+struct PushDriver {
+  Address address(int base) const { return {bases[base], 0}; }
+
+  void run(const Launch& launch, const od_frame& frame) const {
+    if (caller != nullptr) caller->stop_if_cancelled();
+    const Plan& plan = *launch.plan;
+    if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) {
+      const Site& site = *launch.instruction->site;
+      registry::rethrow(od_get_api(), error,
+                        text(site.label.empty() ? site.block : site.label, ": ", plan.op().name));
+    }
+  }
+
+  std::byte* const* bases;
+  const Context* caller;
+};
 
 // The planner gives no reason, but the dispatcher does for a single call.
 [[noreturn]] void explain_missing_plan(Context& context, const Graph& graph) {
@@ -59,27 +71,30 @@ class Routine::Builder {
     std::ranges::stable_sort(moved, std::greater(), [&](size_t i) { return windows_behind(i); });
     for (const size_t i : moved) add_move(i);
     for (int64_t i = 0; i <= end_; ++i) {
-      std::ranges::move(moves_[i], std::back_inserter(routine_.actions_));
+      std::ranges::move(moves_[i], std::back_inserter(routine_.launches_));
       if (i == end_) break;
-      Action& action = routine_.actions_.emplace_back(Action{&program_.instructions[i], {}});
-      for (const Place& place : action.instruction->operands) action.operands.push_back(at(place));
+      const Instruction& instruction = program_.instructions[i];
+      Launch& launch =
+          routine_.launches_.emplace_back(Launch{&instruction, instruction.plan.get()});
+      for (const Place& place : instruction.operands) launch.operands.push_back(at(place));
     }
     routine_.scratch_offset_ = work(program_.scratch_bytes).fixed.offset;
   }
 
  private:
-  Operand work(int64_t bytes) {
+  BasedOperand work(int64_t bytes) {
     const int64_t offset = Allocator::aligned(routine_.work_bytes_);
     routine_.work_bytes_ = Allocator::end_of(offset, bytes);
     return {{nullptr, nullptr, offset}, 0};
   }
 
-  Operand at(const Place& place) const {
+  BasedOperand at(const Place& place) const {
     const Buffer& buffer = program_.buffers[place.buffer];
-    Operand operand = homes_[place.buffer].value_or(Operand{{nullptr, nullptr, buffer.offset}, 0});
+    BasedOperand operand =
+        homes_[place.buffer].value_or(BasedOperand{{nullptr, nullptr, buffer.offset}, 0});
     if (buffer.kind == Kind::kArgument) operand = {{}, 1 + buffer.index};
     if (buffer.kind == Kind::kBound)
-      operand = {routine_.constants_.tensors[buffer.index]->operand(), kNone};
+      operand = {routine_.constants_.tensors[buffer.index]->operand(), BasedOperand::kFixed};
     operand.fixed.desc = place.desc->get();
     operand.fixed.offset += place.offset;
     return operand;
@@ -131,7 +146,7 @@ class Routine::Builder {
   int64_t first_read(int argument) const {
     const int64_t last =
         first_with(0, [&](const Place& place) { return is_in_argument(place, argument); });
-    const auto reads = [&](const Action& move) { return move.operands[0].base == 1 + argument; };
+    const auto reads = [&](const Launch& move) { return move.operands[0].base == 1 + argument; };
     int64_t when = 0;
     while (when < last && std::ranges::none_of(moves_[when], reads)) ++when;
     return when;
@@ -140,18 +155,19 @@ class Routine::Builder {
   void add_move(size_t result) {
     const Place& place = program_.results[result];
     const Alias alias = aliases_[result];
-    Operand source = at(place);
+    BasedOperand source = at(place);
     const auto is_overwritten = [&](const Alias& other) {
       return other.kind == Alias::Kind::kSame && is_in_argument(place, other.argument);
     };
     if (std::ranges::any_of(aliases_, is_overwritten)) {
-      Operand spare = work(place.desc->span_bytes());
+      BasedOperand spare = work(place.desc->span_bytes());
       spare.fixed.desc = source.fixed.desc;
-      routine_.actions_.push_back({nullptr, {std::exchange(source, spare), spare}});
+      routine_.launches_.push_back({.operands = {std::exchange(source, spare), spare}});
     }
     const int64_t when = alias.kind == Alias::Kind::kTail ? first_read(alias.argument) : end_;
-    const Operand target{{source.fixed.desc, nullptr, 0}, first_result_ + static_cast<int>(result)};
-    moves_[when].insert(moves_[when].begin(), {nullptr, {source, target}});
+    const BasedOperand target{{source.fixed.desc, nullptr, 0},
+                              first_result_ + static_cast<int>(result)};
+    moves_[when].insert(moves_[when].begin(), {.operands = {source, target}});
   }
 
   Routine& routine_;
@@ -159,8 +175,8 @@ class Routine::Builder {
   std::span<const Alias> aliases_;
   int first_result_;
   int64_t end_;
-  std::vector<std::optional<Operand>> homes_;  // of the buffers that hold results
-  std::vector<std::vector<Action>> moves_;     // before each instruction, and after the last
+  std::vector<std::optional<BasedOperand>> homes_;  // of the buffers that hold results
+  std::vector<std::vector<Launch>> moves_;          // before each instruction, and after the last
 };
 
 Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
@@ -168,8 +184,7 @@ Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
   for (const Node& node : graph.nodes) {
     if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");
   }
-  Guard unused(context, {}, {});
-  const Compiled compiled(context, graph, {}, {}, unused, folds, constants_);
+  const Compiled compiled(context, graph, {}, {}, folds, constants_);
   if (compiled.program() == nullptr) explain_missing_plan(context, graph);
   program_ = compiled.program()->shared_from_this();
   if (!program_->device->is_host())
@@ -189,36 +204,10 @@ Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
   Builder(*this, aliases, static_cast<int>(argument_count)).build();
 }
 
-void Routine::run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool,
+void Routine::run(std::byte* const* bases, od_operand* operands, const Dispatcher& dispatcher,
                   const Context* caller) const {
-  od_frame frame{sizeof(od_frame),           1,       0,     0, operands, nullptr,
-                 bases[0] + scratch_offset_, nullptr, &pool, 0, 0,        refuse_to_allocate};
-  for (const Action& action : actions_) {
-    od_operand* next = operands;
-    for (const Operand& operand : action.operands) {
-      *next = operand.fixed;
-      if (operand.base != kNone) next->buffer = bases[operand.base];
-      ++next;
-    }
-    if (action.instruction == nullptr) {
-      const auto address = [&](int i) {
-        return static_cast<std::byte*>(operands[i].buffer) + operands[i].offset;
-      };
-      const DescView desc(operands[0].desc);
-      std::memmove(address(1), address(0), desc.elements() * size_of(desc.dtype()));
-      continue;
-    }
-    if (caller != nullptr) caller->stop_if_cancelled();
-    const Plan& plan = *action.instruction->plan;
-    frame.output_count = static_cast<int32_t>(plan.outputs.size());
-    frame.input_count = static_cast<int32_t>(action.operands.size()) - frame.output_count;
-    frame.outputs = operands + frame.input_count;
-    if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) {
-      const Site& site = *action.instruction->site;
-      registry::rethrow(od_get_api(), error,
-                        text(site.label.empty() ? site.block : site.label, ": ", plan.op().name));
-    }
-  }
+  execute(launches_, empty_frame(dispatcher, bases[0] + scratch_offset_, nullptr), operands,
+          PushDriver{bases, caller});
 }
 
 Node in_layout(Context& context, EdgeId edge, const Layout& layout,

@@ -32,23 +32,15 @@ class Routine {
 
   // `bases` has the address of the work memory, then those of the arguments, then of the results.
   // The host of `caller`, if there is one, may cancel between the kernels.
-  void run(std::byte* const* bases, od_operand* operands, const od_thread_pool& pool,
+  void run(std::byte* const* bases, od_operand* operands, const Dispatcher& dispatcher,
            const Context* caller) const;
 
  private:
-  struct Operand {
-    od_operand fixed;
-    int base;  // kNone for a constant
-  };
-  struct Action {
-    const Instruction* instruction;  // null to move the bytes of the first operand to the second
-    std::vector<Operand> operands;
-  };
   class Builder;
 
   std::shared_ptr<const Program> program_;
   Constants constants_;
-  std::vector<Action> actions_;
+  std::vector<Launch> launches_;
   int64_t scratch_offset_ = 0;
   int64_t work_bytes_ = 0;
   size_t most_operands_ = 2;

@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "core/eager/host_data.hpp"
-#include "core/tracing/trace.hpp"
+#include "core/runtime/tracer.hpp"
 
 namespace opdock::core {
 namespace {

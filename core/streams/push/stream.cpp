@@ -203,7 +203,7 @@ void Stream::run_stage(size_t index, const Context* caller) {
                   history * model_->rings[ring].signal.frame_bytes();
       }
       for (const int cell : stage.cells) *base++ = state_.cell(cell);
-      routine.run(bases_.data(), operands_.data(), model_->dispatcher->pool(), caller);
+      routine.run(bases_.data(), operands_.data(), *model_->dispatcher, caller);
       for (const Sink& sink : stage.sinks)
         state_.repeat(sink.ring, *written++, units * sink.frames);
     }
