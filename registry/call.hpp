@@ -1,4 +1,4 @@
-// A call without its data: the key that plans are cached under.
+// A call without its data: the key that selections are cached under.
 #pragma once
 
 #include "opdock/cpp/value.hpp"

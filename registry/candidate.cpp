@@ -4,19 +4,19 @@
 
 namespace opdock::registry {
 
-const Step* Candidate::first_reorder() const {
+const Conversion* Candidate::first_reorder() const {
   for (const std::vector<Route>* routes : {&before, &after}) {
     for (const Route& route : *routes) {
-      const auto found = std::ranges::find(route, Step::Kind::kReorder, &Step::kind);
+      const auto found = std::ranges::find(route, Conversion::Kind::kReorder, &Conversion::kind);
       if (found != route.end()) return &*found;
     }
   }
   return nullptr;
 }
 
-std::string describe_reorder(const Step& step) {
-  return text("a reorder of ", step.from->summary(), step.from->is_dense() ? "" : " (a view)",
-              " to ", step.to->tag());
+std::string describe_reorder(const Conversion& conversion) {
+  return text("a reorder of ", conversion.from->summary(),
+              conversion.from->is_dense() ? "" : " (a view)", " to ", conversion.to->tag());
 }
 
 bool Fitting::uses_layout() const {
@@ -27,7 +27,7 @@ bool Fitting::uses_layout() const {
 DescriptorRef Fitting::in_ruled_layout(const DescriptorRef& desc) const {
   const Layout layout = Layout::parse(rule_->use_layout, desc->rank());
   if (layout.rank() != desc->rank()) {
-    fail(OD_UNSUPPORTED, plan_.op().name, ": the rule at ", rule_->where, " asks for ",
+    fail(OD_UNSUPPORTED, selection_.op().name, ": the rule at ", rule_->where, " asks for ",
          rule_->use_layout, ", but the operand is ", desc->summary());
   }
   if (desc->has_layout() && desc->matches(layout)) return desc;
@@ -37,7 +37,7 @@ DescriptorRef Fitting::in_ruled_layout(const DescriptorRef& desc) const {
 DescriptorList Fitting::inputs_for(const Plugin& plugin, const Device* device) const {
   DescriptorList inputs;
   for (size_t i = 0; i < call_.inputs.size(); ++i) {
-    DescriptorRef input = arriving(call_.inputs[i], plan_.inference.input_dtype(i), device);
+    DescriptorRef input = arriving(call_.inputs[i], selection_.inference.input_dtype(i), device);
     const bool foreign = input->is_opaque() && !plugin.owns_layout(input->opaque());
     inputs.push_back(foreign ? dense_like(*input, input->dtype(), device) : input);
   }
@@ -46,7 +46,7 @@ DescriptorList Fitting::inputs_for(const Plugin& plugin, const Device* device) c
 }
 
 DescriptorList Fitting::outputs_for(const Plugin& plugin, const Device* device) const {
-  DescriptorList outputs = plan_.results;
+  DescriptorList outputs = selection_.results;
   for (DescriptorRef& output : outputs) {
     if (!output->has_layout()) {
       if (device != home_) output = Descriptor::make(*output, device);
@@ -61,7 +61,7 @@ DescriptorList Fitting::outputs_for(const Plugin& plugin, const Device* device) 
 }
 
 DescriptorRef Fitting::delivered(size_t index, const DescriptorRef& output) const {
-  const DescriptorRef& result = plan_.results[index];
+  const DescriptorRef& result = selection_.results[index];
   if (result->has_layout() || result->is_dynamic()) return result;
   const DescriptorRef home = arriving(output, output->dtype(), home_);
   return uses_layout() && home->rank() == call_.inputs[0]->rank() ? in_ruled_layout(home) : home;
@@ -71,9 +71,9 @@ void Fitting::connect(Candidate& candidate, const od_machine& machine) const {
   const KernelOffer& offer = candidate.offer;
   candidate.cost_ns = offer.cost_ns;
   for (size_t i = 0; i < offer.inputs.size(); ++i) {
-    Route route = sketch_route(call_.inputs[i], offer.inputs[i], plan_.op().is_weight(i));
+    Route route = sketch_route(call_.inputs[i], offer.inputs[i], selection_.op().is_weight(i));
     if (route.empty()) continue;
-    const bool paid_once = plan_.op().is_weight(i) && (call_.constant_weights >> i & 1U) != 0;
+    const bool paid_once = selection_.op().is_weight(i) && (call_.constant_weights >> i & 1U) != 0;
     if (!paid_once) candidate.cost_ns += estimate_ns(route, machine);
     candidate.before.resize(offer.inputs.size());
     candidate.before[i] = std::move(route);

@@ -18,17 +18,20 @@ struct Candidate {
 
   bool converts() const { return !before.empty() || !after.empty(); }
   // Null if it needs none.
-  const Step* first_reorder() const;
+  const Conversion* first_reorder() const;
 };
 
-std::string describe_reorder(const Step& step);
+std::string describe_reorder(const Conversion& conversion);
 
-// It borrows a plan whose results are still those that the call requires, and the rule that decides
-// the call, which may be null.
+// It borrows a selection whose results are still those that the call requires, and the rule that
+// decides the call, which may be null.
 class Fitting {
  public:
-  Fitting(const Plan& plan, const Rule* rule)
-      : plan_(plan), call_(plan.key.call()), home_(plan.inference.device()), rule_(rule) {}
+  Fitting(const Selection& selection, const Rule* rule)
+      : selection_(selection),
+        call_(selection.key.call()),
+        home_(selection.inference.device()),
+        rule_(rule) {}
 
   // The operands as a kernel of `plugin` on `device` is asked about them.
   DescriptorList inputs_for(const Plugin& plugin, const Device* device) const;
@@ -45,7 +48,7 @@ class Fitting {
   bool uses_layout() const;
   DescriptorRef in_ruled_layout(const DescriptorRef& desc) const;
 
-  const Plan& plan_;
+  const Selection& selection_;
   const Call& call_;
   const Device* home_;
   const Rule* rule_;

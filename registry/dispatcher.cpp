@@ -62,13 +62,13 @@ std::shared_ptr<Dispatcher> Dispatcher::on_one_thread(bool wants_real_time) cons
   return serial;
 }
 
-PlanRef Dispatcher::plan(const Call& call) {
-  if (PlanRef cached = cache_.find(call)) return cached;
+SelectionRef Dispatcher::select(const Call& call) {
+  if (SelectionRef cached = cache_.find(call)) return cached;
   if (catalog_.find_op(call.op->name) != call.op) {
     fail(OD_NOT_FOUND, call.op->name, ": its plugin is disabled, or it is another runtime's");
   }
   surroundings_.misses->fetch_add(1, std::memory_order_relaxed);
-  PlanRef made = make_plan(*this, call);
+  SelectionRef made = make_selection(*this, call);
   cache_.insert(made);
   return made;
 }

@@ -1,5 +1,5 @@
-// Chooses and caches a plan for each call, under one policy, set of plugins and thread count. To
-// change any of those, make another. Thread-safe.
+// Chooses and caches a selection for each call, under one policy, set of plugins and thread count.
+// To change any of those, make another. Thread-safe.
 #pragma once
 
 #include <functional>
@@ -36,8 +36,8 @@ class Dispatcher {
   const od_thread_pool& pool() const { return pool_; }
 
   // Throws OD_UNSUPPORTED, with every kernel's reason, if nothing that is allowed can run the call.
-  PlanRef plan(const Call& call);
-  void forget_plans() { cache_.clear(); }
+  SelectionRef select(const Call& call);
+  void forget_selections() { cache_.clear(); }
 
   // Applies the policy's `reorder` to one that the core itself is about to make.
   void permit_reorder(const Operator& op, const Descriptor& operand, std::string_view why);
@@ -52,7 +52,7 @@ class Dispatcher {
   Surroundings surroundings_;
   od_thread_pool pool_;
   od_machine machine_;
-  PlanCache cache_;
+  SelectionCache cache_;
   std::mutex warned_mutex_;
   std::set<std::string> warned_;
 };

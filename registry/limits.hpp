@@ -17,8 +17,8 @@ inline constexpr size_t kMaxPolicyBytes = 1U << 20U;
 inline constexpr size_t kMaxPolicyKeyDepth = 16;
 inline constexpr size_t kMaxHeaderBytes = 16U << 20U;
 inline constexpr size_t kMaxProfileEvents = 1U << 20U;
-inline constexpr size_t kMaxCachedPlans = 4096;
-inline constexpr int64_t kMaxCachedPlanBytes = 128 << 20;
+inline constexpr size_t kMaxCachedSelections = 4096;
+inline constexpr int64_t kMaxCachedSelectionBytes = 128 << 20;
 inline constexpr size_t kMaxCachedTraces = 32;
 inline constexpr size_t kMaxRecordings = 64;
 

@@ -12,7 +12,7 @@ namespace opdock::registry {
 
 enum class Permission { kAllow, kWarn, kError };
 
-// The steps of planning a hybridized block, in the order of kPassNames.
+// The passes of planning a hybridized block, in the order of kPassNames.
 enum class Pass {
   kDropDead,
   kPushSlices,

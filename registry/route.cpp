@@ -36,16 +36,17 @@ Route sketch_route(const DescriptorRef& from, const DescriptorRef& to, bool is_w
   if (from->device()->processor() == target && from->same_format(*to)) return route;
 
   DescriptorRef current = from;
-  const auto add = [&](Step::Kind kind, const DescriptorRef& next) {
+  const auto add = [&](Conversion::Kind kind, const DescriptorRef& next) {
     route.push_back({kind, std::exchange(current, next), next, nullptr});
   };
-  const Step::Kind relayout = is_weight ? Step::Kind::kPack : Step::Kind::kReorder;
+  const Conversion::Kind relayout =
+      is_weight ? Conversion::Kind::kPack : Conversion::Kind::kReorder;
   if (current->is_opaque()) add(relayout, plain_like(*current));
   if (current->device()->processor() != target) {
-    add(Step::Kind::kTransfer, Descriptor::make(*current, target));
+    add(Conversion::Kind::kTransfer, Descriptor::make(*current, target));
   }
   if (current->dtype() != to->dtype()) {
-    add(Step::Kind::kCast, dense_like(*current, to->dtype(), target));
+    add(Conversion::Kind::kCast, dense_like(*current, to->dtype(), target));
   }
   if (to->is_opaque() && !current->is_plain()) add(relayout, plain_like(*current));
   if (!current->same_format(*to)) add(relayout, Descriptor::make(*to, target));
@@ -54,14 +55,15 @@ Route sketch_route(const DescriptorRef& from, const DescriptorRef& to, bool is_w
 
 double estimate_ns(const Route& route, const od_machine& machine) {
   double total = 0;
-  for (const Step& step : route) {
-    const auto bytes = static_cast<double>(step.to->span_bytes());
-    if (step.kind == Step::Kind::kTransfer) {
-      const Device* remote = (step.to->device()->is_host() ? step.from : step.to)->device();
+  for (const Conversion& conversion : route) {
+    const auto bytes = static_cast<double>(conversion.to->span_bytes());
+    if (conversion.kind == Conversion::Kind::kTransfer) {
+      const Device* remote =
+          (conversion.to->device()->is_host() ? conversion.from : conversion.to)->device();
       total += kTransferNs + bytes / std::max(remote->driver->transfer_bytes_per_ns, 1.0);
       continue;
     }
-    if (const Device& device = *step.to->device(); !device.is_host()) {
+    if (const Device& device = *conversion.to->device(); !device.is_host()) {
       total +=
           kTransferNs + kPassesPerReorder * bytes /
                             (kDeviceOverLink * std::max(device.driver->transfer_bytes_per_ns, 1.0));
@@ -76,18 +78,19 @@ double estimate_ns(const Route& route, const od_machine& machine) {
 }
 
 void complete_route(Route& route, Dispatcher& dispatcher, bool sizes_vary) {
-  for (Step& step : route) {
-    if (step.kind == Step::Kind::kTransfer) continue;
-    const bool casts = step.kind == Step::Kind::kCast;
-    const Descriptor* from = step.from.get();
-    const Descriptor* to = step.to.get();
+  for (Conversion& conversion : route) {
+    if (conversion.kind == Conversion::Kind::kTransfer) continue;
+    const bool casts = conversion.kind == Conversion::Kind::kCast;
+    const Descriptor* from = conversion.from.get();
+    const Descriptor* to = conversion.to.get();
     const od_value dtype = Attribute("dtype", to->dtype());
-    step.plan = dispatcher.plan({.op = &dispatcher.catalog().op(casts ? "cast" : "copy"),
-                                 .inputs = {&from, 1},
-                                 .attributes = {&dtype, casts ? 1U : 0U},
-                                 .outputs = {&to, 1},
-                                 .origin = Origin::kDispatcher,
-                                 .sizes_vary = sizes_vary});
+    conversion.selection =
+        dispatcher.select({.op = &dispatcher.catalog().op(casts ? "cast" : "copy"),
+                           .inputs = {&from, 1},
+                           .attributes = {&dtype, casts ? 1U : 0U},
+                           .outputs = {&to, 1},
+                           .origin = Origin::kDispatcher,
+                           .sizes_vary = sizes_vary});
   }
 }
 

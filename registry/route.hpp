@@ -7,13 +7,13 @@ namespace opdock::registry {
 
 class Dispatcher;
 
-// The steps, without their plans. `from` and `to` have the same shape.
+// The conversions, without their selections. `from` and `to` have the same shape.
 Route sketch_route(const DescriptorRef& from, const DescriptorRef& to, bool is_weight);
 
 // Close enough to rank offers by, and needs no kernel.
 double estimate_ns(const Route& route, const od_machine& machine);
 
-// Fills in the plans. Throws OD_UNSUPPORTED if a step has no kernel.
+// Fills in the selections. Throws OD_UNSUPPORTED if a conversion has no kernel.
 void complete_route(Route& route, Dispatcher& dispatcher, bool sizes_vary);
 
 // Dense, with the tiles and order of axes of `desc`; plain if that is opaque.

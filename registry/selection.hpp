@@ -5,19 +5,19 @@
 
 namespace opdock::registry {
 
-struct Plan;
-using PlanRef = std::shared_ptr<const Plan>;
+struct Selection;
+using SelectionRef = std::shared_ptr<const Selection>;
 
 // One conversion of an operand.
-struct Step {
+struct Conversion {
   enum class Kind { kReorder, kPack, kCast, kTransfer };
 
   Kind kind;
   DescriptorRef from;
   DescriptorRef to;
-  PlanRef plan;  // null for a transfer
+  SelectionRef selection;  // null for a transfer
 };
-using Route = std::vector<Step>;
+using Route = std::vector<Conversion>;
 
 // A kernel, or one of its offers, that was passed over.
 struct Loser {
@@ -26,10 +26,10 @@ struct Loser {
   std::string why;
 };
 
-struct Plan {
+struct Selection {
   enum class How { kKernel, kDecomposition, kEmpty };
 
-  Plan(const od_api* api, const Call& call, const Device& cpu, const od_machine& machine)
+  Selection(const od_api* api, const Call& call, const Device& cpu, const od_machine& machine)
       : key(api, call), inference(api, key.call(), cpu, machine) {}
 
   const Operator& op() const { return *key.call().op; }

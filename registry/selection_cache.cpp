@@ -4,7 +4,7 @@
 
 namespace opdock::registry {
 
-PlanRef PlanCache::find(const Call& call) {
+SelectionRef SelectionCache::find(const Call& call) {
   const uint64_t hash = call.hash();
   const std::lock_guard lock(mutex_);
   for (auto [entry, end] = index_.equal_range(hash); entry != end; ++entry) {
@@ -16,16 +16,17 @@ PlanRef PlanCache::find(const Call& call) {
   return nullptr;
 }
 
-void PlanCache::insert(PlanRef plan) {
+void SelectionCache::insert(SelectionRef selection) {
   // Nodes come and go through this list, so that a failed allocation changes nothing, and a
   // kernel's destroy runs outside the lock.
-  Order outside{std::move(plan)};
+  Order outside{std::move(selection)};
   const std::lock_guard lock(mutex_);
   index_.emplace(outside.front()->key.hash(), outside.begin());
   order_.splice(order_.begin(), outside);
   bytes_ += order_.front()->prepared_bytes;
   // The newest stays however large it is, or a loop would prepare it on every call.
-  while (order_.size() > kMaxCachedPlans || (bytes_ > kMaxCachedPlanBytes && order_.size() > 1)) {
+  while (order_.size() > kMaxCachedSelections ||
+         (bytes_ > kMaxCachedSelectionBytes && order_.size() > 1)) {
     const auto oldest = std::prev(order_.end());
     auto entry = index_.equal_range((*oldest)->key.hash()).first;
     while (entry->second != oldest) ++entry;
@@ -35,7 +36,7 @@ void PlanCache::insert(PlanRef plan) {
   }
 }
 
-void PlanCache::clear() {
+void SelectionCache::clear() {
   Order outside;
   const std::lock_guard lock(mutex_);
   index_.clear();

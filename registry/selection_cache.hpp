@@ -1,5 +1,5 @@
-// A cache of plans, bounded in their number and in the bytes of their prepared kernels. It drops
-// the least recently used. Thread-safe.
+// A cache of selections, bounded in their number and in the bytes of their prepared kernels. It
+// drops the least recently used. Thread-safe.
 #pragma once
 
 #include <list>
@@ -10,14 +10,14 @@
 
 namespace opdock::registry {
 
-class PlanCache {
+class SelectionCache {
  public:
-  PlanRef find(const Call& call);
-  void insert(PlanRef plan);
+  SelectionRef find(const Call& call);
+  void insert(SelectionRef selection);
   void clear();
 
  private:
-  using Order = std::list<PlanRef>;
+  using Order = std::list<SelectionRef>;
 
   std::mutex mutex_;
   Order order_;  // the most recent first

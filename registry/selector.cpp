@@ -11,27 +11,27 @@ namespace {
 // choice that followed from earlier calls would give other bits after a restart.
 constexpr int64_t kRunsOfFixedSizes = 100;
 
-class Planner {
+class Selector {
  public:
-  Planner(Dispatcher& dispatcher, Plan& plan)
+  Selector(Dispatcher& dispatcher, Selection& selection)
       : dispatcher_(dispatcher),
         policy_(dispatcher.policy()),
-        plan_(plan),
-        call_(plan.key.call()),
-        op_(plan.op()),
-        home_(plan.inference.device()),
-        signature_(op_, plan.inference.attributes(), dispatcher.machine()) {
+        selection_(selection),
+        call_(selection.key.call()),
+        op_(selection.op()),
+        home_(selection.inference.device()),
+        signature_(op_, selection.inference.attributes(), dispatcher.machine()) {
     take_results();
   }
 
   void run() {
     if (settle_if_empty()) return;
-    if (!plan_.inference.must_decompose()) {
+    if (!selection_.inference.must_decompose()) {
       find_rule();
       if (choose_on(home_)) return;
     }
-    if (rule_ == nullptr && plan_.inference.may_decompose()) {
-      plan_.how = Plan::How::kDecomposition;
+    if (rule_ == nullptr && selection_.inference.may_decompose()) {
+      selection_.how = Selection::How::kDecomposition;
       return;
     }
     if (!home_->is_host() && call_.origin == Origin::kCaller && choose_on(home_->cpu)) return;
@@ -39,8 +39,8 @@ class Planner {
   }
 
   std::vector<Option> options() {
-    if (settle_if_empty()) return {{plan_.results}};
-    if (plan_.inference.must_decompose()) return {};
+    if (settle_if_empty()) return {{selection_.results}};
+    if (selection_.inference.must_decompose()) return {};
     find_rule();
     std::vector<Option> options;
     for (const Candidate& candidate : candidates_on(home_)) {
@@ -51,7 +51,7 @@ class Planner {
                          candidate.standing,
                          candidate.kernel->plugin->name,
                          candidate.offer.flags});
-      for (size_t i = 0; i < plan_.results.size(); ++i) {
+      for (size_t i = 0; i < selection_.results.size(); ++i) {
         options.back().results.push_back(fitting().delivered(i, candidate.offer.outputs[i]));
       }
     }
@@ -60,24 +60,26 @@ class Planner {
 
  private:
   void take_results() {
-    for (const auto& result : plan_.inference.results()) plan_.results.push_back(result.desc);
+    for (const auto& result : selection_.inference.results())
+      selection_.results.push_back(result.desc);
     if (call_.outputs.empty()) return;
-    if (call_.outputs.size() != plan_.results.size()) {
-      fail(OD_INVALID_ARGUMENT, op_.name, ": gives ", plan_.results.size(), " results, not ",
+    if (call_.outputs.size() != selection_.results.size()) {
+      fail(OD_INVALID_ARGUMENT, op_.name, ": gives ", selection_.results.size(), " results, not ",
            call_.outputs.size());
     }
     for (size_t i = 0; i < call_.outputs.size(); ++i) {
-      check_output(op_.name, i, *call_.outputs[i], *plan_.results[i]);
-      plan_.results[i] = call_.outputs[i];
+      check_output(op_.name, i, *call_.outputs[i], *selection_.results[i]);
+      selection_.results[i] = call_.outputs[i];
     }
   }
 
   // An empty result needs no kernel. It keeps the layout of the first input, as a kernel's would.
   bool settle_if_empty() {
     const auto is_empty = [](const DescriptorRef& result) { return result->is_empty(); };
-    if (op_.has_flag(OD_OP_EFFECTS) || !std::ranges::all_of(plan_.results, is_empty)) return false;
-    plan_.how = Plan::How::kEmpty;
-    for (DescriptorRef& result : plan_.results) {
+    if (op_.has_flag(OD_OP_EFFECTS) || !std::ranges::all_of(selection_.results, is_empty))
+      return false;
+    selection_.how = Selection::How::kEmpty;
+    for (DescriptorRef& result : selection_.results) {
       if (!result->has_layout() && !call_.inputs.empty() &&
           call_.inputs[0]->rank() == result->rank()) {
         result = Descriptor::make(Desc::dense(*result, call_.inputs[0]->layout()), home_);
@@ -91,7 +93,7 @@ class Planner {
     const auto opaque = [](const Descriptor* desc) { return desc->is_opaque(); };
     const bool inserted = call_.origin == Origin::kDispatcher;
     if (call_.origin == Origin::kReadout ||
-        (plan_.inference.may_decompose() && dispatcher_.catalog().kernels(op_.name).empty()) ||
+        (selection_.inference.may_decompose() && dispatcher_.catalog().kernels(op_.name).empty()) ||
         (inserted && (std::ranges::any_of(call_.inputs, opaque) ||
                       std::ranges::any_of(call_.outputs, opaque)))) {
       return;
@@ -133,7 +135,7 @@ class Planner {
            (candidate.standing == fallback_standing() || device != home_);
   }
 
-  Fitting fitting() const { return {plan_, rule_}; }
+  Fitting fitting() const { return {selection_, rule_}; }
 
   // Why the policy does not allow it; empty if it does.
   std::string objection(const Candidate& candidate, const Device* device) const {
@@ -144,7 +146,7 @@ class Planner {
       return text(device != home_ ? "it is off the device" : "it is a fallback",
                   ", and the policy has fallback = \"error\"");
     }
-    const Step* reorder = candidate.first_reorder();
+    const Conversion* reorder = candidate.first_reorder();
     if (reorder != nullptr && policy_.reorder == Permission::kError) {
       return text("it needs ", describe_reorder(*reorder),
                   ", and the policy has reorder = \"error\"");
@@ -157,16 +159,16 @@ class Planner {
 
   void ask(const Kernel& kernel, const Device* device, std::vector<Candidate>& candidates) {
     const auto lose = [&](std::optional<double> cost_ns, std::string why) {
-      plan_.losers.push_back({&kernel, cost_ns, std::move(why)});
+      selection_.losers.push_back({&kernel, cost_ns, std::move(why)});
     };
     if (rule_ != nullptr && (rule_->backend != kernel.plugin->name ||
                              (!rule_->kernel.empty() && rule_->kernel != kernel.name))) {
       return lose({}, text("the rule at ", rule_->where, " names another"));
     }
-    if (kernel.schema_version < plan_.inference.schema_version()) {
-      return lose({},
-                  text("it knows version ", kernel.schema_version,
-                       " of the schema, and the call needs ", plan_.inference.schema_version()));
+    if (kernel.schema_version < selection_.inference.schema_version()) {
+      return lose(
+          {}, text("it knows version ", kernel.schema_version,
+                   " of the schema, and the call needs ", selection_.inference.schema_version()));
     }
     const DescriptorList inputs = fitting().inputs_for(*kernel.plugin, device);
     const DescriptorList outputs = fitting().outputs_for(*kernel.plugin, device);
@@ -189,7 +191,7 @@ class Planner {
       return (candidate.offer.flags & OD_OFFER_REAL_TIME) == 0;
     };
     if (!std::ranges::all_of(candidates, is_unsafe) ||
-        (rule_ == nullptr && plan_.inference.may_decompose())) {
+        (rule_ == nullptr && selection_.inference.may_decompose())) {
       std::erase_if(candidates, is_unsafe);
     }
   }
@@ -197,7 +199,7 @@ class Planner {
   // The best first.
   std::vector<Candidate> candidates_on(const Device* device) {
     std::vector<Candidate> candidates;
-    const size_t earlier_losers = plan_.losers.size();
+    const size_t earlier_losers = selection_.losers.size();
     for (const Kernel* kernel : dispatcher_.catalog().kernels(op_.name)) {
       if (std::string_view(kernel->space) == device->space) ask(*kernel, device, candidates);
     }
@@ -210,7 +212,7 @@ class Planner {
     if (call_.sizes_vary && counts_preparing_ && !candidates.empty() &&
         candidates[0].standing > usual_standing()) {
       counts_preparing_ = false;
-      plan_.losers.resize(earlier_losers);
+      selection_.losers.resize(earlier_losers);
       return candidates_on(device);
     }
     return candidates;
@@ -221,7 +223,7 @@ class Planner {
     const auto winner = std::ranges::find_if(candidates, [&](Candidate& c) { return complete(c); });
     if (winner == candidates.end()) return false;
     for (auto loser = winner + 1; loser != candidates.end(); ++loser) {
-      plan_.losers.push_back({loser->kernel, loser->cost_ns, why_behind(*loser, *winner)});
+      selection_.losers.push_back({loser->kernel, loser->cost_ns, why_behind(*loser, *winner)});
     }
     adopt(*winner, device);
     return true;
@@ -234,8 +236,8 @@ class Planner {
       return true;
     } catch (const Error& error) {
       if (error.code() != OD_UNSUPPORTED) throw;
-      plan_.losers.push_back({candidate.kernel, candidate.cost_ns,
-                              text("its operands cannot be converted (", error.what(), ')')});
+      selection_.losers.push_back({candidate.kernel, candidate.cost_ns,
+                                   text("its operands cannot be converted (", error.what(), ')')});
       return false;
     }
   }
@@ -248,7 +250,7 @@ class Planner {
     }
     if (loser.standing != winner.standing)
       return "the policy prefers " + winner.kernel->plugin->name;
-    const Step* reorder = loser.first_reorder();
+    const Conversion* reorder = loser.first_reorder();
     return text(
         loser.kernel == winner.kernel ? "this other offer" : "it",
         loser.cost_ns == winner.cost_ns ? " costs the same, and comes later" : " costs more",
@@ -258,25 +260,25 @@ class Planner {
   void adopt(Candidate& winner, const Device* device) {
     const Kernel& kernel = *winner.kernel;
     prepare(kernel, winner.offer);
-    plan_.kernel = &kernel;
-    plan_.device = device;
-    plan_.flags = winner.offer.flags;
-    plan_.cost_ns = winner.cost_ns;
-    plan_.is_fallback = is_fallback(winner, device);
-    plan_.reason = rule_ != nullptr  ? "the rule at " + rule_->where
-                   : device != home_ ? text("nothing on ", home_->name, " takes it")
-                   : winner.standing > usual_standing() ? "no other backend takes it"
-                   : winner.standing < usual_standing() ? "the policy prefers it"
-                                                        : "it costs least";
+    selection_.kernel = &kernel;
+    selection_.device = device;
+    selection_.flags = winner.offer.flags;
+    selection_.cost_ns = winner.cost_ns;
+    selection_.is_fallback = is_fallback(winner, device);
+    selection_.reason = rule_ != nullptr  ? "the rule at " + rule_->where
+                        : device != home_ ? text("nothing on ", home_->name, " takes it")
+                        : winner.standing > usual_standing() ? "no other backend takes it"
+                        : winner.standing < usual_standing() ? "the policy prefers it"
+                                                             : "it costs least";
     warn_about(winner);
-    for (size_t i = 0; i < plan_.results.size(); ++i) {
-      plan_.results[i] = fitting().delivered(i, winner.offer.outputs[i]);
+    for (size_t i = 0; i < selection_.results.size(); ++i) {
+      selection_.results[i] = fitting().delivered(i, winner.offer.outputs[i]);
     }
-    plan_.is_simple = home_->is_host() && !winner.converts() && plan_.results.size() == 1 &&
-                      !plan_.results[0]->is_dynamic();
-    plan_.outputs = std::move(winner.offer.outputs);
-    plan_.before = std::move(winner.before);
-    plan_.after = std::move(winner.after);
+    selection_.is_simple = home_->is_host() && !winner.converts() &&
+                           selection_.results.size() == 1 && !selection_.results[0]->is_dynamic();
+    selection_.outputs = std::move(winner.offer.outputs);
+    selection_.before = std::move(winner.before);
+    selection_.after = std::move(winner.after);
   }
 
   void prepare(const Kernel& kernel, const KernelOffer& offer) {
@@ -284,17 +286,17 @@ class Planner {
     if (kernel.prepare != nullptr) {
       const od_signature* signature = signature_.with(offer.inputs, offer.outputs, offer.variant);
       if (od_error* error =
-              kernel.prepare(kernel.state, signature, &prepared, &plan_.scratch_bytes)) {
+              kernel.prepare(kernel.state, signature, &prepared, &selection_.scratch_bytes)) {
         fail_in_prepare(kernel, error);
       }
     }
     const auto destroy = kernel.prepare != nullptr ? kernel.destroy : nullptr;
-    plan_.prepared = std::shared_ptr<void>(prepared, [destroy](void* object) {
+    selection_.prepared = std::shared_ptr<void>(prepared, [destroy](void* object) {
       if (destroy != nullptr) destroy(object);
     });
     if (kernel.prepared_bytes != nullptr) {
-      plan_.prepared_bytes =
-          std::clamp<int64_t>(kernel.prepared_bytes(prepared), 0, kMaxCachedPlanBytes);
+      selection_.prepared_bytes =
+          std::clamp<int64_t>(kernel.prepared_bytes(prepared), 0, kMaxCachedSelectionBytes);
     }
   }
 
@@ -308,12 +310,12 @@ class Planner {
   }
 
   void warn_about(const Candidate& winner) {
-    if (plan_.is_fallback && policy_.fallback == Permission::kWarn) {
+    if (selection_.is_fallback && policy_.fallback == Permission::kWarn) {
       dispatcher_.warn_once(text("fallback ", op_.name),
                             text(op_.name, operands(), " falls back to ", full_name(*winner.kernel),
-                                 ": ", plan_.reason, dispatcher_.catalog().skipped_plugins()));
+                                 ": ", selection_.reason, dispatcher_.catalog().skipped_plugins()));
     }
-    const Step* reorder = winner.first_reorder();
+    const Conversion* reorder = winner.first_reorder();
     if (reorder != nullptr && policy_.reorder == Permission::kWarn) {
       dispatcher_.warn_once(
           text("reorder ", op_.name),
@@ -335,9 +337,9 @@ class Planner {
       message += text(" under the rule at ", rule_->where, ", which names ", rule_->backend,
                       rule_->kernel.empty() ? "" : "/", rule_->kernel);
     }
-    if (plan_.losers.empty()) message += "; no loaded plugin has one for it";
+    if (selection_.losers.empty()) message += "; no loaded plugin has one for it";
     message += dispatcher_.catalog().skipped_plugins();
-    for (const Loser& loser : plan_.losers) {
+    for (const Loser& loser : selection_.losers) {
       message += text("\n  ", full_name(*loser.kernel), ": ", loser.why);
     }
     throw Error(OD_UNSUPPORTED, message);
@@ -345,7 +347,7 @@ class Planner {
 
   Dispatcher& dispatcher_;
   const Policy& policy_;
-  Plan& plan_;
+  Selection& selection_;
   const Call& call_;
   const Operator& op_;
   const Device* home_;
@@ -356,16 +358,16 @@ class Planner {
 
 }  // namespace
 
-PlanRef make_plan(Dispatcher& dispatcher, const Call& call) {
-  auto plan = std::make_shared<Plan>(dispatcher.api(), call, dispatcher.catalog().cpu(),
-                                     dispatcher.machine());
-  Planner(dispatcher, *plan).run();
-  return plan;
+SelectionRef make_selection(Dispatcher& dispatcher, const Call& call) {
+  auto selection = std::make_shared<Selection>(dispatcher.api(), call, dispatcher.catalog().cpu(),
+                                               dispatcher.machine());
+  Selector(dispatcher, *selection).run();
+  return selection;
 }
 
 std::vector<Option> list_options(Dispatcher& dispatcher, const Call& call) {
-  Plan scratch(dispatcher.api(), call, dispatcher.catalog().cpu(), dispatcher.machine());
-  return Planner(dispatcher, scratch).options();
+  Selection scratch(dispatcher.api(), call, dispatcher.catalog().cpu(), dispatcher.machine());
+  return Selector(dispatcher, scratch).options();
 }
 
 }  // namespace opdock::registry

@@ -5,7 +5,7 @@
 
 namespace opdock::registry {
 
-PlanRef make_plan(Dispatcher& dispatcher, const Call& call);
+SelectionRef make_selection(Dispatcher& dispatcher, const Call& call);
 
 // One way to run a call, for a caller that weighs many calls together.
 struct Option {

@@ -71,7 +71,7 @@ od_error* od_runtime_extension(od_runtime* runtime, const char* name, uint32_t v
 
 void od_runtime_trim(od_runtime* runtime) {
   if (auto* own = static_cast<Runtime*>(runtime)) {
-    own->dispatcher()->forget_plans();
+    own->dispatcher()->forget_selections();
     own->allocator().trim();
 #ifdef __GLIBC__
     malloc_trim(0);  // what those freed may lie below memory that is in use

@@ -35,8 +35,8 @@ Value describe(const StreamModel& model) {
   int64_t kernels = 0;
   bool is_real_time = true;
   for (const Stage& stage : model.stages) {
-    kernels += static_cast<int64_t>(stage.routines.front().second.kernel_count());
-    for (const auto& entry : stage.routines)
+    kernels += static_cast<int64_t>(stage.plans.front().second.kernel_count());
+    for (const auto& entry : stage.plans)
       is_real_time = is_real_time && entry.second.is_real_time();
   }
   const int64_t silence =

@@ -86,7 +86,7 @@ const Tensor& expose(Context& context, const Tensor& tensor) {
                                 int32_t output_count) {
   const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
   const StackArray<TensorRef, 1> results(given(outputs, output_count, "the outputs").size());
-  perform(own, arguments.op, arguments.inputs(), arguments.attributes, results.span());
+  call_or_record(own, arguments.op, arguments.inputs(), arguments.attributes, results.span());
   for (TensorRef& result : results.span()) *outputs++ = result.detach();
 }
 
@@ -170,7 +170,7 @@ od_error* od_tensor_to(od_context* context, od_tensor* tensor, const od_device* 
                        const char* layout, od_tensor** result) {
   return make_tensor(context, result, [&](Context& own) {
     const Device* target = device != nullptr ? &own_device(own, device) : nullptr;
-    return perform_to(own, unwrap(tensor), target, layout);
+    return convert_or_record(own, unwrap(tensor), target, layout);
   });
 }
 
@@ -228,6 +228,6 @@ od_error* od_call_update(od_context* context, const od_operator* op, od_tensor**
   return entering(context, [&](Context& own) {
     const Arguments arguments(op, others, other_count, attributes, attribute_count, target_count);
     const Targets taken(targets, target_count);
-    perform_update(own, arguments.op, taken.span(), arguments.inputs(), arguments.attributes);
+    update_or_record(own, arguments.op, taken.span(), arguments.inputs(), arguments.attributes);
   });
 }

@@ -20,7 +20,7 @@ TensorRef BlockTrace::parameter(Block& block, std::string_view path) {
   if (const auto assigned = assigned_.find(slot); assigned != assigned_.end()) {
     const auto& [edge, link, store] = assignments_[assigned->second];
     const bool gets_leaf =
-        !link.step && is_float(graph_.desc(edge).dtype()) && wants_gradient(owner->mode_of(path));
+        !link.entry && is_float(graph_.desc(edge).dtype()) && wants_gradient(owner->mode_of(path));
     if (!began_recording_ || !gets_leaf) return placeholder(edge, link);
     abandon("it takes the gradient of a parameter that it has just set");
   }

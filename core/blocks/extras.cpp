@@ -34,7 +34,7 @@ Extras::Extras(Block& block, BlockTrace& trace, std::vector<TensorRef>& paramete
 
   std::vector<Link> links = trace.links();
   if (!trace.began_recording_ ||
-      std::ranges::none_of(links, [](const Link& link) { return link.step != nullptr; })) {
+      std::ranges::none_of(links, [](const Link& link) { return link.entry != nullptr; })) {
     return;
   }
   std::vector<PlannedBackward::Entrance> entrances;

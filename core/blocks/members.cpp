@@ -61,7 +61,7 @@ TensorRef Block::parameter_on(Context& context, std::string_view path, const Dev
   registry::Route route = registry::sketch_route(&tensor->desc(), there, true);
   registry::complete_route(route, context.dispatcher(), context.sizes_vary);
   tensor = convert_weight(context, route, *tensor);
-  tensor->storage().mark_constant(!link.step);
+  tensor->storage().mark_constant(!link.entry);
   return relinked(std::move(tensor), link);
 }
 

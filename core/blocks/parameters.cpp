@@ -36,7 +36,7 @@ TensorRef fitted(Context& context, const ParameterSlot& slot, TensorRef tensor) 
   const DType dtype = slot.port.dtype.value_or(tensor->desc().dtype());
   if (dtype != tensor->desc().dtype()) {
     const od_value attribute = Attribute("dtype", dtype);
-    tensor = call(context, *context.runtime().ops().cast, *tensor, {&attribute, 1});
+    tensor = call_eagerly(context, *context.runtime().ops().cast, *tensor, {&attribute, 1});
   }
   return to(context, *tensor, slot.value ? &slot.value->device() : nullptr, nullptr);
 }

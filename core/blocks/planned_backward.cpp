@@ -16,10 +16,10 @@ TensorRef tensor_in(const od_value& value) {
   return value.kind == OD_TENSOR ? static_cast<Tensor*>(value.as.tensor) : nullptr;
 }
 
-class PlannedStep final : public Step {
+class PlannedEntry final : public TapeEntry {
  public:
-  PlannedStep(Runtime& runtime, std::shared_ptr<const PlannedBackward> plan)
-      : Step(runtime, Kind::kPlanned), plan_(std::move(plan)) {}
+  PlannedEntry(Runtime& runtime, std::shared_ptr<const PlannedBackward> plan)
+      : TapeEntry(runtime, Kind::kPlanned), plan_(std::move(plan)) {}
 
   std::string name() const override { return plan_->name(); }
   void derive(Context& context, const Demand& demand, Outputs gradients) const override {
@@ -41,14 +41,14 @@ PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link>
     : name_(forward.type()),
       outputs_(std::move(outputs)),
       entrances_(std::move(entrances)),
-      steps_(steps_behind(outputs_, is_gate)) {
+      entries_(entries_behind(outputs_, is_gate)) {
   // An operand that no result follows from gets no gradient, as in an eager call.
   std::erase_if(entrances_, [&](const Entrance& entrance) {
-    return !std::ranges::binary_search(steps_, entrance.gate->order, {}, &Step::order);
+    return !std::ranges::binary_search(entries_, entrance.gate->order, {}, &TapeEntry::order);
   });
   for (const Entrance& entrance : entrances_) entrance.gate->inputs.clear();
-  for (const Step* step : steps_) {
-    for (const TensorRef& tensor : step->saved) {
+  for (const TapeEntry* entry : entries_) {
+    for (const TensorRef& tensor : entry->saved) {
       const Placeholder* placeholder = tensor ? tensor->placeholder() : nullptr;
       if (placeholder != nullptr && slots_.try_emplace(placeholder->edge, slots_.size()).second)
         graph.results.push_back(placeholder->edge);
@@ -73,42 +73,42 @@ PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link>
 
 void PlannedBackward::find_lookups() {
   constexpr size_t kMostLookups = 16;
-  std::unordered_map<const Step*, std::vector<Step*>> readers;  // null for the caller
-  for (const Link& output : outputs_) readers[output.step.get()].push_back(nullptr);
-  for (Step* step : steps_) {
-    for (const Link& input : step->inputs) {
-      if (input.step && is_gate(*input.step)) readers[input.step.get()].push_back(step);
+  std::unordered_map<const TapeEntry*, std::vector<TapeEntry*>> readers;  // null for the caller
+  for (const Link& output : outputs_) readers[output.entry.get()].push_back(nullptr);
+  for (TapeEntry* entry : entries_) {
+    for (const Link& input : entry->inputs) {
+      if (input.entry && is_gate(*input.entry)) readers[input.entry.get()].push_back(entry);
     }
   }
   for (size_t i = 0; i < entrances_.size(); ++i) {
-    const std::vector<Step*>& own = readers[entrances_[i].gate.get()];
+    const std::vector<TapeEntry*>& own = readers[entrances_[i].gate.get()];
     int64_t spare = entrances_[i].gate->outputs[0]->elements() / 4;
-    const bool is_table = std::ranges::all_of(own, [&](const Step* step) {
-      return step != nullptr && call_of(*step, "gather") != nullptr &&
-             (spare -= step->outputs[0]->elements()) >= 0;
+    const bool is_table = std::ranges::all_of(own, [&](const TapeEntry* entry) {
+      return entry != nullptr && call_of(*entry, "gather") != nullptr &&
+             (spare -= entry->outputs[0]->elements()) >= 0;
     });
     if (!is_table || own.size() > kMostLookups) continue;
-    for (Step* gather : own) lookups_.push_back({i, gather});
+    for (TapeEntry* gather : own) lookups_.push_back({i, gather});
   }
 }
 
 void PlannedBackward::adopt_layouts(std::span<const DescriptorRef> planned) {
-  for (Step* step : steps_) {
-    if (!is_gate(*step)) static_cast<CallStep*>(step)->adopt_layouts(planned);
+  for (TapeEntry* entry : entries_) {
+    if (!is_gate(*entry)) static_cast<CallEntry*>(entry)->adopt_layouts(planned);
   }
 }
 
 void PlannedBackward::record(Context& context, Inputs operands, Outputs results) const {
-  const Ref<Step> step = make_ref<PlannedStep>(context.runtime(), shared_from_this());
+  const Ref<TapeEntry> entry = make_ref<PlannedEntry>(context.runtime(), shared_from_this());
   for (const Entrance& entrance : entrances_)
-    step->inputs.push_back(operands[entrance.operand]->link());
-  step->saved.reserve(slots_.size());
+    entry->inputs.push_back(operands[entrance.operand]->link());
+  entry->saved.reserve(slots_.size());
   for (TensorRef& result : results.subspan(outputs_.size()))
-    step->saved.push_back(for_saving(context, *std::exchange(result, nullptr)));
+    entry->saved.push_back(for_saving(context, *std::exchange(result, nullptr)));
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    step->outputs.emplace_back(&results[i]->desc());
+    entry->outputs.emplace_back(&results[i]->desc());
     results[i] = relinked(std::move(results[i]),
-                          {outputs_[i].step ? step : nullptr, static_cast<int32_t>(i)});
+                          {outputs_[i].entry ? entry : nullptr, static_cast<int32_t>(i)});
   }
 }
 
@@ -138,11 +138,11 @@ bool PlannedBackward::is_reached_through_another(std::span<const TensorRef> upst
   for (int32_t i = 0; i < std::ssize(outputs_); ++i) {
     if (i != result && upstream[i]) others.push_back(outputs_[i]);
   }
-  return std::ranges::binary_search(steps_behind(others, is_gate), outputs_[result].step->order, {},
-                                    &Step::order);
+  return std::ranges::binary_search(entries_behind(others, is_gate), outputs_[result].entry->order,
+                                    {}, &TapeEntry::order);
 }
 
-TensorRef PlannedBackward::derive_result(Context& context, Step& call,
+TensorRef PlannedBackward::derive_result(Context& context, TapeEntry& call,
                                          std::span<const TensorRef> upstream,
                                          int32_t result) const {
   if (!is_reached_through_another(upstream, result)) return upstream[result];

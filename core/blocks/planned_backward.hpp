@@ -13,12 +13,12 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
  public:
   // Where a tracked operand entered the trace.
   struct Entrance {
-    Ref<Step> gate;
+    Ref<TapeEntry> gate;
     size_t operand;
     bool is_parameter;
   };
 
-  // `outputs` has the link of each of the graph's results. What the steps need becomes further
+  // `outputs` has the link of each of the graph's results. What the entries need becomes further
   // ones.
   PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
                   std::vector<Entrance> entrances);
@@ -31,7 +31,7 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   const std::string& name() const { return name_; }
   // The demand and the gradients are for the entrances, and then for any number of the results.
   void derive(Context& context, const Demand& demand, Outputs gradients) const;
-  TensorRef derive_result(Context& context, Step& call, std::span<const TensorRef> upstream,
+  TensorRef derive_result(Context& context, TapeEntry& call, std::span<const TensorRef> upstream,
                           int32_t result) const;
 
  private:
@@ -39,7 +39,7 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   // gradient leaves the plan as those rows, so that a call in a loop does not cost the whole table.
   struct Lookup {
     size_t entrance;
-    Step* gather;
+    TapeEntry* gather;
   };
 
   void find_lookups();
@@ -49,7 +49,7 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   std::string name_;
   std::vector<Link> outputs_;
   std::vector<Entrance> entrances_;
-  std::vector<Step*> steps_;
+  std::vector<TapeEntry*> entries_;
   std::vector<Lookup> lookups_;
   std::unordered_map<EdgeId, size_t> slots_;  // of each saved edge, among them
   BlockRef block_;

@@ -14,13 +14,13 @@ TensorRef copied_by(Context& context, const char* name, Inputs inputs, const Dev
   const Operator& op = context.runtime().op(name);
   TensorRef result;
   if (device != nullptr && device != device->processor() && inputs[0]->device().is_host()) {
-    const Descriptor& desc = *context.plan(Request(op, inputs, {}).call)->results[0];
+    const Descriptor& desc = *context.select(Request(op, inputs, {}).call)->results[0];
     result = context.allocate(plain_descriptor(raw(desc.dtype()), desc.shape(), *device));
   }
   dispatch(context, op, inputs, {}, {&result, 1});
   // A decomposition may give a view of a single sample, whose memory the host is about to reuse.
   if (result->storage().is_exposed()) {
-    result = call(context, *context.runtime().ops().copy, *result, {});
+    result = call_eagerly(context, *context.runtime().ops().copy, *result, {});
   }
   return device != nullptr ? to(context, *result, device, nullptr) : result;
 }
@@ -197,7 +197,7 @@ OwnedValue slice_samples(Context& context, const od_value& arrays, Stretch stret
   const std::array<od_value, 2> range{Attribute("begin", Ints(&stretch.begin, 1)),
                                       Attribute("end", Ints(&end, 1))};
   return from_each(arrays, [&](Tensor& array) {
-    const TensorRef view = call(context, *context.runtime().ops().slice, array, range);
+    const TensorRef view = call_eagerly(context, *context.runtime().ops().slice, array, range);
     return to(context, *view, device, nullptr);
   });
 }

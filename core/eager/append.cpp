@@ -44,19 +44,20 @@ TensorRef append(Context& context, const Room& room, Inputs inputs, Attributes a
   const int64_t extent = first.desc().extent(room.axis);
 
   const Inputs rest = inputs.subspan(1);
-  const DescriptorRef tail_desc = window_desc(room, added);
-  const Descriptor* required = tail_desc.get();
+  const DescriptorRef added_desc = window_desc(room, added);
+  const Descriptor* required = added_desc.get();
   Request request(*context.runtime().ops().concat, rest, attributes);
   request.call.outputs = {&required, 1};
-  const PlanRef plan = context.plan_if_any(request.call);
-  TensorRef result = plan ? claim(first, *end, added, window_desc(room, extent + added)) : nullptr;
+  const SelectionRef selection = context.select_if_any(request.call);
+  TensorRef result =
+      selection ? claim(first, *end, added, window_desc(room, extent + added)) : nullptr;
   if (!result) return nullptr;
 
   const int64_t offset = room.whole->offset(room.axis, *end) * size_of(room.whole->dtype());
-  TensorRef tail = make_ref<Tensor>(tail_desc, &first.storage(), offset);
-  execute(context, plan, rest, {&tail, 1});
+  TensorRef window = make_ref<Tensor>(added_desc, &first.storage(), offset);
+  run_selection(context, selection, rest, {&window, 1});
   count(context.counters().appends);
-  if (context.is_observed()) record_append(context, *plan, inputs, result);
+  if (context.is_observed()) explain_append(context, *selection, inputs, result);
   return result;
 }
 
@@ -68,11 +69,11 @@ TensorRef concat_into(Context& context, const DescriptorRef& desc, Inputs inputs
   const Descriptor* required = desc.get();
   Request request(*context.runtime().ops().concat, inputs, attributes);
   request.call.outputs = {&required, 1};
-  const PlanRef plan = context.plan_if_any(request.call);
-  TensorRef result = plan ? make() : nullptr;
+  const SelectionRef selection = context.select_if_any(request.call);
+  TensorRef result = selection ? make() : nullptr;
   if (!result) return nullptr;
-  execute(context, plan, inputs, {&result, 1});
-  if (context.is_observed()) record_plan(context, *plan, inputs, {&result, 1});
+  run_selection(context, selection, inputs, {&result, 1});
+  if (context.is_observed()) explain_selection(context, *selection, inputs, {&result, 1});
   return result;
 }
 

@@ -17,11 +17,11 @@ void view_after_reorder(Context& context, const Operator& op, Inputs inputs, Att
       context.allocate(Descriptor::make(Desc::plain(input.desc()), input.device().processor()));
   const Request request(*context.runtime().ops().copy, inputs.first(1), {}, {&plain, 1},
                         Origin::kDispatcher);
-  PlanRef copy = context.plan_if_any(request.call);
+  SelectionRef copy = context.select_if_any(request.call);
   if (!copy) {  // its device has no kernel, or the policy allows none: the caller's rules decide
-    copy = context.plan(Request(*request.call.op, inputs.first(1), {}, {&plain, 1}).call);
+    copy = context.select(Request(*request.call.op, inputs.first(1), {}, {&plain, 1}).call);
   }
-  execute(context, copy, inputs.first(1), {&plain, 1});
+  run_selection(context, copy, inputs.first(1), {&plain, 1});
   count_reorder(context, input.desc());
   if (input.storage().is_constant()) plain->storage().mark_constant();
 
@@ -32,18 +32,18 @@ void view_after_reorder(Context& context, const Operator& op, Inputs inputs, Att
          ", and has no kernel");
   }
   if (context.is_observed()) {
-    const registry::Step reorder{registry::Step::Kind::kReorder, &input.desc(), &plain->desc(),
-                                 copy};
-    record_view(context, op, inputs, outputs, &reorder);
+    const registry::Conversion reorder{registry::Conversion::Kind::kReorder, &input.desc(),
+                                       &plain->desc(), copy};
+    explain_view(context, op, inputs, outputs, &reorder);
   }
 }
 
-// A cut through blocks has a plan from its last call, which spares it the shape rule.
+// A cut through blocks has a selection from its last call, which spares it the shape rule.
 bool is_known_copy(const Context& context, const Operator& op, Inputs inputs,
                    Attributes attributes) {
   if (inputs.empty() || !inputs[0]->desc().is_blocked()) return false;
-  const Plan* plan = context.recent_plan(Request(op, inputs, attributes).call);
-  return plan != nullptr && !plan->inference.gives_views();
+  const Selection* selection = context.recent_selection(Request(op, inputs, attributes).call);
+  return selection != nullptr && !selection->inference.gives_views();
 }
 
 void call_view(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
@@ -52,7 +52,7 @@ void call_view(Context& context, const Operator& op, Inputs inputs, Attributes a
     return dispatch(context, op, inputs, attributes, outputs);
   }
   if (make_views(context, op, inputs, attributes, outputs)) {
-    if (context.is_observed()) record_view(context, op, inputs, outputs, nullptr);
+    if (context.is_observed()) explain_view(context, op, inputs, outputs, nullptr);
   } else if (is_only_a_view(context, op)) {
     view_after_reorder(context, op, inputs, attributes, outputs);
   } else {
@@ -113,17 +113,18 @@ bool make_views(Context& context, const Operator& op, Inputs inputs, Attributes 
 
 void dispatch(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
               Outputs outputs) {
-  const PlanRef& plan = context.plan(Request(op, inputs, attributes, outputs).call);
+  const SelectionRef& selection = context.select(Request(op, inputs, attributes, outputs).call);
   if (!context.is_observed()) [[likely]] {
-    return execute(context, plan, inputs, outputs);
+    return run_selection(context, selection, inputs, outputs);
   }
-  const PlanRef kept = plan;  // NOLINT(performance-unnecessary-copy-initialization): see Context
-  execute(context, kept, inputs, outputs);
-  record_plan(context, *kept, inputs, outputs);
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): see Context::select
+  const SelectionRef kept = selection;
+  run_selection(context, kept, inputs, outputs);
+  explain_selection(context, *kept, inputs, outputs);
 }
 
-void call(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
-          Outputs outputs) {
+void call_eagerly(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+                  Outputs outputs) {
   if (op.has_flag(OD_OP_VIEW)) {
     call_view(context, op, inputs, attributes, outputs);
   } else if (&op == context.runtime().ops().concat && outputs.size() == 1) {
@@ -133,10 +134,10 @@ void call(Context& context, const Operator& op, Inputs inputs, Attributes attrib
   }
 }
 
-TensorRef call(Context& context, const Operator& op, Tensor& input, Attributes attributes) {
+TensorRef call_eagerly(Context& context, const Operator& op, Tensor& input, Attributes attributes) {
   Tensor* operand = &input;
   TensorRef result;
-  call(context, op, {&operand, 1}, attributes, {&result, 1});
+  call_eagerly(context, op, {&operand, 1}, attributes, {&result, 1});
   return result;
 }
 

@@ -6,9 +6,9 @@
 namespace opdock::core {
 
 // Fills `outputs`, which start null.
-void call(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
-          Outputs outputs);
-TensorRef call(Context& context, const Operator& op, Tensor& input, Attributes attributes);
+void call_eagerly(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+                  Outputs outputs);
+TensorRef call_eagerly(Context& context, const Operator& op, Tensor& input, Attributes attributes);
 
 // See od_call_into.
 void call_into(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
@@ -19,7 +19,7 @@ void call_into(Context& context, const Operator& op, Inputs inputs, Attributes a
 void update_values(Context& context, const Operator& op, Outputs targets, Inputs inputs,
                    Attributes attributes);
 
-// Plans the call, executes it and tells the observer. Outputs are as for execute.
+// Selects for the call, executes it and tells the observer. Outputs are as for execute.
 void dispatch(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
               Outputs outputs);
 

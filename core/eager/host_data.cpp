@@ -47,11 +47,11 @@ TensorRef compacted(Context& context, Tensor& tensor) {
   const Descriptor* required = dense.get();
   Request request(*context.runtime().ops().copy, {&input, 1}, {}, {}, Origin::kReadout);
   request.call.outputs = {&required, 1};
-  const PlanRef plan =
-      desc.is_opaque() ? context.plan(request.call) : context.plan_if_any(request.call);
-  if (!plan) return &tensor;
+  const SelectionRef selection =
+      desc.is_opaque() ? context.select(request.call) : context.select_if_any(request.call);
+  if (!selection) return &tensor;
   TensorRef result;
-  execute(context, plan, {&input, 1}, {&result, 1});
+  run_selection(context, selection, {&input, 1}, {&result, 1});
   return result;
 }
 
@@ -181,7 +181,7 @@ TensorRef to(Context& context, Tensor& tensor, const Device* device, const char*
       return &source;
     }
     const od_value attribute = Attribute("layout", layout);
-    return call(context, *context.runtime().ops().copy, source, {&attribute, 1});
+    return call_eagerly(context, *context.runtime().ops().copy, source, {&attribute, 1});
   };
   const Device& target = device != nullptr ? *device : tensor.device();
   // The host has every conversion, so the layout changes on its side of a transfer.

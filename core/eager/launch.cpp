@@ -9,7 +9,7 @@ namespace {
 
 struct KernelFrame : od_frame {
   Context& context;
-  const Plan& plan;
+  const Selection& selection;
   Outputs tensors;
   od_operand* operands;
 };
@@ -20,7 +20,7 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
     if (index < 0 || index >= std::ssize(frame.tensors) || frame.tensors[index]) {
       fail(OD_FAILED, "output ", index, " is not one that waits for its shape");
     }
-    const Descriptor& open = *frame.plan.outputs[index];
+    const Descriptor& open = *frame.selection.outputs[index];
     const Ints extents = given(shape, open.rank(), "the extents");
     const auto fits = [](int64_t known, int64_t extent) {
       return extent >= 0 && (known == OD_UNKNOWN || known == extent);
@@ -34,64 +34,67 @@ od_error* allocate_dynamic_output(const od_frame* raw, int32_t index, const int6
   });
 }
 
-[[noreturn, gnu::cold]] void kernel_failed(const Plan& plan, od_error* error) {
+[[noreturn, gnu::cold]] void kernel_failed(const Selection& selection, od_error* error) {
   registry::rethrow(od_get_api(), error,
-                    text(plan.op().name, ": ", registry::full_name(*plan.kernel)));
+                    text(selection.op().name, ": ", registry::full_name(*selection.kernel)));
 }
 
-[[gnu::always_inline]] inline void give_random_state(Context& context, const Plan& plan,
+[[gnu::always_inline]] inline void give_random_state(Context& context, const Selection& selection,
                                                      od_frame& frame) {
   frame.random_seed = context.random_seed;
   frame.random_counter = context.random_counter;
-  if (plan.op().has_flag(OD_OP_RANDOM)) ++context.random_counter;
+  if (selection.op().has_flag(OD_OP_RANDOM)) ++context.random_counter;
 }
 
-[[gnu::always_inline]] inline void* host_scratch(Context& context, const Plan& plan) {
-  const bool is_needed = plan.scratch_bytes > 0 && plan.device->is_host();
-  return is_needed ? context.scratch(*plan.device, plan.scratch_bytes).buffer() : nullptr;
+[[gnu::always_inline]] inline void* host_scratch(Context& context, const Selection& selection) {
+  const bool is_needed = selection.scratch_bytes > 0 && selection.device->is_host();
+  return is_needed ? context.scratch(*selection.device, selection.scratch_bytes).buffer() : nullptr;
 }
 
 // A slice_update in place writes only its slice.
-[[gnu::noinline]] int64_t bytes_written(const Plan& plan, const od_operand& first,
+[[gnu::noinline]] int64_t bytes_written(const Selection& selection, const od_operand& first,
                                         const od_operand& output) {
   if (first.buffer != output.buffer || first.offset != output.offset)
-    return plan.outputs[0]->bytes();
-  const auto range = plan.inference.attributes();  // begin, end and step
-  int64_t bytes = size_of(plan.outputs[0]->dtype());
+    return selection.outputs[0]->bytes();
+  const auto range = selection.inference.attributes();  // begin, end and step
+  int64_t bytes = size_of(selection.outputs[0]->dtype());
   for (int axis = 0; axis < range[0].count; ++axis)
     bytes *= (range[1].as.integers[axis] - range[0].as.integers[axis]) / range[2].as.integers[axis];
   return bytes;
 }
 
-[[gnu::always_inline]] inline void count_run(Context& context, const Plan& plan,
+[[gnu::always_inline]] inline void count_run(Context& context, const Selection& selection,
                                              const od_operand* operands) {
-  count(plan.kernel->plugin->calls);
-  if (plan.is_fallback) count(context.counters().fallbacks);
-  if (!plan.op().has_flag(OD_OP_MOVES_DATA)) return;
-  if (&plan.op() == context.runtime().ops().slice_update)
-    return count(context.counters().bytes_copied, bytes_written(plan, operands[0], operands[2]));
-  for (const DescriptorRef& output : plan.outputs)
+  count(selection.kernel->plugin->calls);
+  if (selection.is_fallback) count(context.counters().fallbacks);
+  if (!selection.op().has_flag(OD_OP_MOVES_DATA)) return;
+  if (&selection.op() == context.runtime().ops().slice_update)
+    return count(context.counters().bytes_copied,
+                 bytes_written(selection, operands[0], operands[2]));
+  for (const DescriptorRef& output : selection.outputs)
     count(context.counters().bytes_copied, output->bytes());
 }
 
 [[gnu::always_inline]] inline void run(const KernelFrame& frame) {
-  const Plan& plan = frame.plan;
-  if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) kernel_failed(plan, error);
+  const Selection& selection = frame.selection;
+  if (od_error* error = selection.kernel->run(selection.prepared.get(), &frame))
+    kernel_failed(selection, error);
   for (const TensorRef& output : frame.tensors) {
-    if (!output) kernel_failed(plan, od_error_create(OD_FAILED, "it left an output unallocated"));
+    if (!output)
+      kernel_failed(selection, od_error_create(OD_FAILED, "it left an output unallocated"));
   }
 }
 
 void run_on_device(KernelFrame& frame, Inputs inputs) {
-  const Plan& plan = frame.plan;
+  const Selection& selection = frame.selection;
   Storage* scratch = nullptr;
-  if (plan.scratch_bytes > 0) {
-    scratch = &frame.context.scratch(*plan.device, plan.scratch_bytes);
+  if (selection.scratch_bytes > 0) {
+    scratch = &frame.context.scratch(*selection.device, selection.scratch_bytes);
     frame.scratch = scratch->buffer();
   }
-  if (!plan.device->has_queues()) return run(frame);
+  if (!selection.device->has_queues()) return run(frame);
 
-  Queue::Work work{.name = plan.op().name, .prepared = plan.prepared};
+  Queue::Work work{.name = selection.op().name, .prepared = selection.prepared};
   for (const Tensor* input : inputs) work.reads.push_back(&input->storage());
   if (scratch != nullptr) work.writes.push_back(scratch);
   bool dynamic = false;
@@ -99,7 +102,7 @@ void run_on_device(KernelFrame& frame, Inputs inputs) {
     if (output) work.writes.push_back(&output->storage());
     dynamic = dynamic || !output;
   }
-  Queue& queue = frame.context.queue(*plan.device);
+  Queue& queue = frame.context.queue(*selection.device);
   try {
     queue.submit(std::move(work), [&](void* raw) {
       frame.queue = raw;
@@ -114,49 +117,50 @@ void run_on_device(KernelFrame& frame, Inputs inputs) {
 }
 
 [[gnu::noinline]] void run_timed(KernelFrame frame, Inputs inputs) {
-  const Device& device = *frame.plan.device;
+  const Device& device = *frame.selection.device;
   const auto start = Profiler::Clock::now();
   device.is_host() ? run(frame) : run_on_device(frame, inputs);
   if (device.has_queues()) frame.context.queue(device).drain();
   const size_t count = frame.input_count + frame.output_count;
-  frame.context.profiler->add_kernel(frame.context, frame.plan, {frame.inputs, count}, start);
+  frame.context.profiler->add_kernel(frame.context, frame.selection, {frame.inputs, count}, start);
 }
 
 }  // namespace
 
-void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
+void launch(Context& context, const Selection& selection, Inputs inputs, Outputs outputs) {
   context.stop_if_cancelled();
-  if (!plan.is_brief()) context.announce_long_work();
+  if (!selection.is_brief()) context.announce_long_work();
   const StackArray<od_operand> operands(inputs.size() + outputs.size());
   od_operand* next = &operands[0];
   for (const Tensor* input : inputs) *next++ = input->operand();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const DescriptorRef& desc = plan.outputs[i];
+    const DescriptorRef& desc = selection.outputs[i];
     if (!outputs[i] && !desc->is_dynamic()) outputs[i] = context.allocate(desc);
     next[i] = outputs[i] ? outputs[i]->operand() : od_operand{desc->get(), nullptr, 0};
   }
 
-  KernelFrame frame{empty_frame(context.dispatcher(), host_scratch(context, plan), nullptr),
-                    context, plan, outputs, next};
+  KernelFrame frame{empty_frame(context.dispatcher(), host_scratch(context, selection), nullptr),
+                    context, selection, outputs, next};
   frame.input_count = static_cast<int32_t>(inputs.size());
   frame.output_count = static_cast<int32_t>(outputs.size());
   frame.inputs = &operands[0];
   frame.outputs = next;
   frame.allocate_output = allocate_dynamic_output;
-  give_random_state(context, plan, frame);
+  give_random_state(context, selection, frame);
   if (context.profiler) [[unlikely]] {
     run_timed(frame, inputs);
   } else {
-    plan.device->is_host() ? run(frame) : run_on_device(frame, inputs);
+    selection.device->is_host() ? run(frame) : run_on_device(frame, inputs);
   }
-  count_run(context, plan, frame.inputs);
+  count_run(context, selection, frame.inputs);
 }
 
-void launch(Context& context, const Plan& plan, od_frame& frame) {
+void launch(Context& context, const Selection& selection, od_frame& frame) {
   context.stop_if_cancelled();
-  give_random_state(context, plan, frame);
-  if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) kernel_failed(plan, error);
-  count_run(context, plan, frame.inputs);
+  give_random_state(context, selection, frame);
+  if (od_error* error = selection.kernel->run(selection.prepared.get(), &frame))
+    kernel_failed(selection, error);
+  count_run(context, selection, frame.inputs);
 }
 
 void transfer(Context& context, const Tensor& source, const Tensor& target) {

@@ -6,7 +6,7 @@
 namespace opdock::core {
 
 // The inputs are as the kernel takes them. Null outputs are allocated.
-void launch(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
+void launch(Context& context, const Selection& selection, Inputs inputs, Outputs outputs);
 
 // For kernels whose operands all have their memory. The caller fills those in, inputs and then
 // outputs in one array.
@@ -25,7 +25,7 @@ inline od_frame empty_frame(const Dispatcher& dispatcher, void* scratch, void* q
 }
 
 // Runs and counts the kernel. The caller sees to the order of work, and to the profiler.
-void launch(Context& context, const Plan& plan, od_frame& frame);
+void launch(Context& context, const Selection& selection, od_frame& frame);
 
 // Between the host and a device, in either direction; the two have the same format. It carries the
 // whole range that `source` spans. A copy to the host has finished when it returns.

@@ -24,19 +24,19 @@ template <size_t kInputs>
     descs[i] = &input->desc();
     operands[i] = input->operand();
   }
-  const Plan* plan = context.recent_plan({&op, descs});
-  if (plan == nullptr || !plan->is_simple || plan->scratch_bytes > 0 ||
-      plan->cost_ns >= Plan::kBriefNs)
+  const Selection* selection = context.recent_selection({&op, descs});
+  if (selection == nullptr || !selection->is_simple || selection->scratch_bytes > 0 ||
+      selection->cost_ns >= Selection::kBriefNs)
     return nullptr;
 
-  TensorRef result = context.allocate(plan->outputs[0]);
+  TensorRef result = context.allocate(selection->outputs[0]);
   operands[kInputs] = result->operand();
   od_frame frame = empty_frame(context.dispatcher(), nullptr, nullptr);
   frame.input_count = kInputs;
   frame.output_count = 1;
   frame.inputs = operands.data();
   frame.outputs = &operands[kInputs];
-  launch(context, *plan, frame);
+  launch(context, *selection, frame);
   return result;
 }
 

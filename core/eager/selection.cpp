@@ -5,51 +5,56 @@
 namespace opdock::core {
 namespace {
 
+using registry::Conversion;
 using registry::Route;
-using registry::Step;
 
 // Enough for the views of one weight that a model uses, in a layout or two each.
 constexpr size_t kMostPackings = 32;
 
-// The last step writes into `target`, if there is one.
+// The last conversion writes into `target`, if there is one.
 TensorRef convert(Context& context, const Route& route, TensorRef current,
                   const TensorRef& target = nullptr) {
-  for (const Step& step : route) {
-    TensorRef next = target && &step == &route.back() ? target : context.allocate(step.to);
-    if (step.kind == Step::Kind::kTransfer) {
+  for (const Conversion& conversion : route) {
+    TensorRef next =
+        target && &conversion == &route.back() ? target : context.allocate(conversion.to);
+    if (conversion.kind == Conversion::Kind::kTransfer) {
       transfer(context, *current, *next);
-    } else if (step.plan->how == Plan::How::kKernel) {
+    } else if (conversion.selection->how == Selection::How::kKernel) {
       Tensor* input = current.get();
-      launch(context, *step.plan, {&input, 1}, {&next, 1});
+      launch(context, *conversion.selection, {&input, 1}, {&next, 1});
     }
-    if (step.kind == Step::Kind::kReorder) count_reorder(context, *step.from);
+    if (conversion.kind == Conversion::Kind::kReorder) count_reorder(context, *conversion.from);
     current = std::move(next);
   }
   return current;
 }
 
-void launch_with_conversions(Context& context, const Plan& plan, Inputs inputs, Outputs outputs) {
+void launch_with_conversions(Context& context, const Selection& selection, Inputs inputs,
+                             Outputs outputs) {
   Few<TensorRef> converted;
   Few<Tensor*> operands(inputs.begin(), inputs.end());
-  for (size_t i = 0; i < plan.before.size(); ++i) {
-    if (plan.before[i].empty()) continue;
-    converted.push_back(plan.op().is_weight(i) ? convert_weight(context, plan.before[i], *inputs[i])
-                                               : convert(context, plan.before[i], inputs[i]));
+  for (size_t i = 0; i < selection.before.size(); ++i) {
+    if (selection.before[i].empty()) continue;
+    converted.push_back(selection.op().is_weight(i)
+                            ? convert_weight(context, selection.before[i], *inputs[i])
+                            : convert(context, selection.before[i], inputs[i]));
     operands[i] = converted.back().get();
   }
 
-  const auto is_converted = [&](size_t i) { return !plan.after.empty() && !plan.after[i].empty(); };
+  const auto is_converted = [&](size_t i) {
+    return !selection.after.empty() && !selection.after[i].empty();
+  };
   Few<TensorRef> written(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!is_converted(i)) written[i] = outputs[i];
   }
-  launch(context, plan, span_of(operands), {written.data(), written.size()});
+  launch(context, selection, span_of(operands), {written.data(), written.size()});
   converted.clear();
 
-  const Device& home = *plan.inference.device();
+  const Device& home = *selection.inference.device();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (is_converted(i)) {
-      outputs[i] = convert(context, plan.after[i], std::move(written[i]), outputs[i]);
+      outputs[i] = convert(context, selection.after[i], std::move(written[i]), outputs[i]);
     } else {
       // A result whose shape depends on data has no planned way back from a fallback.
       const bool away = written[i]->device().processor() != &home;
@@ -58,15 +63,17 @@ void launch_with_conversions(Context& context, const Plan& plan, Inputs inputs, 
   }
 }
 
-// It takes its own reference, because the calls that it makes may push the plan out of the caches.
-void execute_decomposition(Context& context,
-                           PlanRef plan,  // NOLINT(performance-unnecessary-value-param)
-                           Inputs inputs, Outputs outputs) {
+// It takes its own reference, because the calls that it makes may push the selection out of the
+// caches.
+void run_decomposition(Context& context,
+                       SelectionRef selection,  // NOLINT(performance-unnecessary-value-param)
+                       Inputs inputs, Outputs outputs) {
   const Override paused(context.recording, false);
   Few<TensorRef> results(outputs.size());
-  decompose(context, plan->key.call(), plan->inference, inputs, {results.data(), results.size()});
+  decompose(context, selection->key.call(), selection->inference, inputs,
+            {results.data(), results.size()});
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const Descriptor& promised = *plan->results[i];
+    const Descriptor& promised = *selection->results[i];
     if (!outputs[i] && (!promised.has_layout() || promised.same_format(results[i]->desc()))) {
       outputs[i] = std::move(results[i]);
       continue;
@@ -125,17 +132,18 @@ void decompose(Context& context, const Call& call, const registry::Inference& in
   }
 }
 
-void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outputs) {
-  check_result_count(plan->op(), plan->results.size(), outputs.size());
-  if (plan->how == Plan::How::kKernel) [[likely]] {
-    const bool direct = plan->before.empty() && plan->after.empty();
-    direct ? launch(context, *plan, inputs, outputs)
-           : launch_with_conversions(context, *plan, inputs, outputs);
-  } else if (plan->how == Plan::How::kDecomposition) {
-    execute_decomposition(context, plan, inputs, outputs);
+void run_selection(Context& context, const SelectionRef& selection, Inputs inputs,
+                   Outputs outputs) {
+  check_result_count(selection->op(), selection->results.size(), outputs.size());
+  if (selection->how == Selection::How::kKernel) [[likely]] {
+    const bool direct = selection->before.empty() && selection->after.empty();
+    direct ? launch(context, *selection, inputs, outputs)
+           : launch_with_conversions(context, *selection, inputs, outputs);
+  } else if (selection->how == Selection::How::kDecomposition) {
+    run_decomposition(context, selection, inputs, outputs);
   } else {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i]) outputs[i] = context.allocate(plan->results[i]);
+      if (!outputs[i]) outputs[i] = context.allocate(selection->results[i]);
     }
   }
 }
@@ -143,7 +151,7 @@ void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outpu
 void copy_into(Context& context, Tensor& source, TensorRef target, registry::Origin origin) {
   Tensor* input = &source;
   const Request request(*context.runtime().ops().copy, {&input, 1}, {}, {&target, 1}, origin);
-  execute(context, context.plan(request.call), {&input, 1}, {&target, 1});
+  run_selection(context, context.select(request.call), {&input, 1}, {&target, 1});
 }
 
 void count_reorder(Context& context, const Descriptor& desc) {

@@ -1,4 +1,4 @@
-// Carrying out a plan: its conversions, its kernel or its decomposition.
+// Carrying out a selection: its conversions, its kernel or its decomposition.
 #pragma once
 
 #include "core/base/stack_array.hpp"
@@ -33,8 +33,8 @@ class Request {
   StackArray<const Descriptor*> descs_;
 };
 
-// Null outputs receive the results; others are written into, as the plan required.
-void execute(Context& context, const PlanRef& plan, Inputs inputs, Outputs outputs);
+// Null outputs receive the results; others are written into, as the selection required.
+void run_selection(Context& context, const SelectionRef& selection, Inputs inputs, Outputs outputs);
 
 // Runs the operator's decomposition, and checks what it gives. The outputs start null.
 void decompose(Context& context, const Call& call, const registry::Inference& inference,

@@ -7,7 +7,7 @@ namespace opdock::core {
 namespace {
 
 // Copies the value into a view of the slice. Unlike a slice_update kernel's, that call's key leaves
-// out where the slice is, so a loop that fills one row after another stays in the plan cache.
+// out where the slice is, so a loop that fills one row after another stays in the selection cache.
 bool assign_through_view(Context& context, Inputs inputs, Attributes attributes) {
   const CoreOperators& ops = context.runtime().ops();
   const registry::Inference checked(od_get_api(),
@@ -25,25 +25,26 @@ bool assign_through_view(Context& context, Inputs inputs, Attributes attributes)
   const od_value dtype = Attribute("dtype", window->desc().dtype());
   const Request request(casts ? *ops.cast : *ops.copy, {&source, 1}, {&dtype, casts ? 1U : 0U},
                         {&window, 1});
-  const PlanRef plan = context.plan_if_any(request.call);
-  if (!plan) return false;
+  const SelectionRef selection = context.select_if_any(request.call);
+  if (!selection) return false;
   window->storage().raise_version();
-  execute(context, plan, {&source, 1}, {&window, 1});
-  if (context.is_observed()) record_plan(context, *plan, {&source, 1}, {&window, 1});
+  run_selection(context, selection, {&source, 1}, {&window, 1});
+  if (context.is_observed()) explain_selection(context, *selection, {&source, 1}, {&window, 1});
   return true;
 }
 
 bool overwrite(Context& context, const Operator& op, Outputs targets, Inputs inputs,
                Attributes attributes) {
   const uint32_t needed = OD_OFFER_IN_PLACE | (targets.size() > 1 ? OD_OFFER_ALL_IN_PLACE : 0);
-  PlanRef plan = context.plan(Request(op, inputs, attributes).call);
+  SelectionRef selection = context.select(Request(op, inputs, attributes).call);
   const auto can_overwrite = [&] {
-    if (!plan || plan->how != Plan::How::kKernel || (plan->flags & needed) != needed ||
-        plan->results.size() != targets.size() || !plan->after.empty()) {
+    if (!selection || selection->how != Selection::How::kKernel ||
+        (selection->flags & needed) != needed || selection->results.size() != targets.size() ||
+        !selection->after.empty()) {
       return false;
     }
-    return plan->before.empty() ||
-           std::ranges::all_of(std::span(plan->before).first(targets.size()),
+    return selection->before.empty() ||
+           std::ranges::all_of(std::span(selection->before).first(targets.size()),
                                &registry::Route::empty);
   };
   const auto has_room = [](const DescriptorRef& result, const TensorRef& target) {
@@ -53,14 +54,14 @@ bool overwrite(Context& context, const Operator& op, Outputs targets, Inputs inp
   const auto is_same = [](const DescriptorRef& result, const TensorRef& target) {
     return result->equals(target->desc());
   };
-  if (!can_overwrite() || !std::ranges::equal(plan->results, targets, has_room)) return false;
-  if (!std::ranges::equal(plan->results, targets, is_same)) {
-    plan = context.plan_if_any(Request(op, inputs, attributes, targets).call);
+  if (!can_overwrite() || !std::ranges::equal(selection->results, targets, has_room)) return false;
+  if (!std::ranges::equal(selection->results, targets, is_same)) {
+    selection = context.select_if_any(Request(op, inputs, attributes, targets).call);
     if (!can_overwrite()) return false;
   }
   for (const TensorRef& target : targets) target->storage().raise_version();
-  execute(context, plan, inputs, targets);
-  if (context.is_observed()) record_plan(context, *plan, inputs, targets);
+  run_selection(context, selection, inputs, targets);
+  if (context.is_observed()) explain_selection(context, *selection, inputs, targets);
   return true;
 }
 
@@ -81,7 +82,7 @@ void update_values(Context& context, const Operator& op, Outputs targets, Inputs
     if (overwrite(context, op, targets, inputs, attributes)) return;
   }
   const StackArray<TensorRef, 3> results(targets.size());
-  call(context, op, inputs, attributes, results.span());
+  call_eagerly(context, op, inputs, attributes, results.span());
   std::ranges::move(results.span(), targets.begin());
 }
 

@@ -36,7 +36,7 @@ TensorRef fitted(Context& context, Tensor& gradient, const Descriptor& desc,
          desc.device()->name);
   }
   if (own->desc().dtype() == desc.dtype()) return own;
-  return perform(context, "cast", *own, Attribute("dtype", desc.dtype()));
+  return call_or_record(context, "cast", *own, Attribute("dtype", desc.dtype()));
 }
 
 std::vector<Seed> seeds_of(Context& context, Inputs outputs, Inputs upstream) {
@@ -59,7 +59,7 @@ std::vector<Seed> seeds_of(Context& context, Inputs outputs, Inputs upstream) {
 TensorRef sum_of(Context& context, Tensor& a, Tensor& b) {
   const std::array operands{&a, &b};
   TensorRef sum;
-  perform(context, context.runtime().op("add"), operands, {}, {&sum, 1});
+  call_or_record(context, context.runtime().op("add"), operands, {}, {&sum, 1});
   return sum;
 }
 
@@ -90,7 +90,7 @@ TensorRef in_layout_of(Context& context, TensorRef gradient, const Descriptor& d
   if (desc.rank() == 0 || desc.is_opaque() || desc.may_repeat()) return gradient;
   const bool is_known = gradient->placeholder() == nullptr;
   if (is_known && gradient->desc().matches(desc.layout())) return gradient;
-  return perform_to(context, *gradient, nullptr, desc.tag().c_str());
+  return convert_or_record(context, *gradient, nullptr, desc.tag().c_str());
 }
 
 void backward(Context& context, Inputs outputs, Inputs upstream, bool keeps_record) {
@@ -99,25 +99,26 @@ void backward(Context& context, Inputs outputs, Inputs upstream, bool keeps_reco
     std::vector<Link> ends(seeds.size());
     std::ranges::transform(seeds, ends.begin(), &Seed::output);
     std::vector<Link> leaves;
-    for (Step* step : steps_behind(ends, [](const Step&) { return false; })) {
-      if (step->kind == Step::Kind::kLeaf) leaves.push_back({step});
+    for (TapeEntry* entry : entries_behind(ends, [](const TapeEntry&) { return false; })) {
+      if (entry->kind == TapeEntry::Kind::kLeaf) leaves.push_back({entry});
     }
     std::vector<TensorRef> found = propagate(context, seeds, leaves, {keeps_record});
 
-    // A planned step has the operands of all its results. Those of the unused ones are left alone,
+    // A planned entry has the operands of all its results. Those of the unused ones are left alone,
     // as they are eagerly: zeros would let an optimizer decay them.
-    std::vector<Step*> reached;
+    std::vector<TapeEntry*> reached;
     if (std::ranges::count(found, nullptr) > 0) {
-      reached =
-          steps_behind(ends, [](const Step& step) { return step.kind == Step::Kind::kPlanned; });
+      reached = entries_behind(
+          ends, [](const TapeEntry& entry) { return entry.kind == TapeEntry::Kind::kPlanned; });
     }
     std::vector<Change> changes;
     for (size_t i = 0; i < leaves.size(); ++i) {
       if (!found[i]) {
-        if (!std::ranges::binary_search(reached, leaves[i].step->order, {}, &Step::order)) continue;
+        if (!std::ranges::binary_search(reached, leaves[i].entry->order, {}, &TapeEntry::order))
+          continue;
         found[i] = filled(context, desc_of(leaves[i]), 0);
       }
-      changes.push_back({static_cast<Leaf*>(leaves[i].step.get()), std::move(found[i])});
+      changes.push_back({static_cast<Leaf*>(leaves[i].entry.get()), std::move(found[i])});
       changes.back().prepare(context);
     }
     const Override uninterrupted(context.is_cancelled, nullptr);  // all change, or none
@@ -130,7 +131,7 @@ std::vector<TensorRef> gradients(Context& context, Inputs outputs, Inputs upstre
   return as_pass(context, "grad", [&] {
     std::vector<Link> targets;
     for (Tensor* input : inputs) {
-      if (!targets.emplace_back(real(context, *input).link()).step) {
+      if (!targets.emplace_back(real(context, *input).link()).entry) {
         fail(OD_INVALID_ARGUMENT, "input ", targets.size() - 1, ", ", input->desc().summary(),
              ", is not tracked; attach it before recording");
       }

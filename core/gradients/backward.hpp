@@ -14,7 +14,7 @@ struct Seed {
 
 struct PassOptions {
   bool keeps_record = false;
-  // Gives the tensor that a rule gets for one that a step has saved.
+  // Gives the tensor that a rule gets for one that an entry has saved.
   std::function<TensorRef(const TensorRef& saved)> stand_in{};
 };
 
@@ -22,9 +22,10 @@ struct PassOptions {
 std::vector<TensorRef> propagate(Context& context, std::span<const Seed> seeds,
                                  std::span<const Link> targets, const PassOptions& options);
 
-// Every step that these follow from, the earliest first, but for those behind a step that
+// Every entry that these follow from, the earliest first, but for those behind an entry that
 // `is_boundary`.
-std::vector<Step*> steps_behind(std::span<const Link> links, bool (*is_boundary)(const Step&));
+std::vector<TapeEntry*> entries_behind(std::span<const Link> links,
+                                       bool (*is_boundary)(const TapeEntry&));
 
 // See od_backward and od_gradients. `upstream` is empty or as long as `outputs`, and may have
 // nulls.

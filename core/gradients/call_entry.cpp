@@ -10,14 +10,15 @@ namespace {
 // Whether it is a small view of a tensor that is being filled, as y[t - 1] in a loop over y[t].
 bool is_piece_of_update(const Tensor& tensor) {
   constexpr int kMostViews = 8;
-  const Step* step = tensor.step().get();
-  for (int i = 0; i < kMostViews && step != nullptr && step->kind == Step::Kind::kCall; ++i) {
-    const auto& call = static_cast<const CallStep&>(*step);
+  const TapeEntry* entry = tensor.entry().get();
+  for (int i = 0; i < kMostViews && entry != nullptr && entry->kind == TapeEntry::Kind::kCall;
+       ++i) {
+    const auto& call = static_cast<const CallEntry&>(*entry);
     if (!call.is_view()) {
       return i > 0 && 2 * tensor.desc().elements() <= call.outputs[0]->elements() &&
              (call_of(call, "slice_update") != nullptr || call_of(call, "scatter") != nullptr);
     }
-    step = call.inputs[0].step.get();
+    entry = call.inputs[0].entry.get();
   }
   return false;
 }
@@ -31,12 +32,12 @@ TensorRef saved_operand(Context& context, Tensor& operand) {
 TensorRef set_apart(Context& context, Tensor& view) {
   Tensor* input = &view;
   TensorRef copy;
-  perform(context, *context.runtime().ops().copy, {&input, 1}, {}, {&copy, 1});
+  call_or_record(context, *context.runtime().ops().copy, {&input, 1}, {}, {&copy, 1});
   return copy;
 }
 
-CallStep::CallStep(Context& context, const Operator& op, Inputs operands, Attributes attributes)
-    : Step(context.runtime(), Kind::kCall), op_(op) {
+CallEntry::CallEntry(Context& context, const Operator& op, Inputs operands, Attributes attributes)
+    : TapeEntry(context.runtime(), Kind::kCall), op_(op) {
   for (const od_value& attribute : attributes) attributes_.emplace_back(od_get_api(), attribute);
   for (size_t i = 0; i < operands.size(); ++i) {
     inputs.push_back(operands[i]->link());
@@ -54,7 +55,7 @@ CallStep::CallStep(Context& context, const Operator& op, Inputs operands, Attrib
   if (context.trace != nullptr) site_ = context.trace->site();
 }
 
-void CallStep::finish(Context& context, Outputs results) {
+void CallEntry::finish(Context& context, Outputs results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const Descriptor& desc = *outputs.emplace_back(&results[i]->desc());
     note_edges(context, *results[i]);
@@ -64,39 +65,39 @@ void CallStep::finish(Context& context, Outputs results) {
   }
 }
 
-const Value* CallStep::attribute(std::string_view name) const {
+const Value* CallEntry::attribute(std::string_view name) const {
   const auto found = std::ranges::find(attributes_, name, &Value::key);
   return found != attributes_.end() && !found->is_none() ? &*found : nullptr;
 }
 
-int CallStep::axis() const {
+int CallEntry::axis() const {
   const int64_t axis = attribute("axis") != nullptr ? attribute("axis")->integer() : 0;
   return static_cast<int>(axis < 0 ? axis + operand(0).rank() : axis);
 }
 
-bool CallStep::is_view() const {
+bool CallEntry::is_view() const {
   return op_.has_flag(OD_OP_VIEW) && std::strchr(op_.name, '.') == nullptr;
 }
 
-bool CallStep::scatters_by(std::string_view reduction) const {
+bool CallEntry::scatters_by(std::string_view reduction) const {
   if (call_of(*this, "scatter") == nullptr) return false;
   const Value* given = attribute("reduction");
   return given != nullptr ? given->kind() == OD_STRING && given->string() == reduction
                           : reduction == "none";
 }
 
-bool CallStep::replaces() const {
+bool CallEntry::replaces() const {
   return call_of(*this, "slice_update") != nullptr || scatters_by("none");
 }
 
-void CallStep::note_edges(const Context& context, const Tensor& operand) {
+void CallEntry::note_edges(const Context& context, const Tensor& operand) {
   if (context.trace == nullptr) return;
   const Placeholder* placeholder = operand.placeholder();
   const bool has_edge = placeholder != nullptr && placeholder->trace == context.trace;
   edges_.push_back(has_edge ? placeholder->edge : kNone);
 }
 
-void CallStep::adopt_layouts(std::span<const DescriptorRef> planned) {
+void CallEntry::adopt_layouts(std::span<const DescriptorRef> planned) {
   for (size_t i = 0; i < edges_.size(); ++i) {
     if (edges_[i] == kNone) continue;
     DescriptorRef& desc = i < operands_.size() ? operands_[i] : outputs[i - operands_.size()];
@@ -104,15 +105,15 @@ void CallStep::adopt_layouts(std::span<const DescriptorRef> planned) {
   }
 }
 
-void CallStep::check() const {
-  Step::check();
+void CallEntry::check() const {
+  TapeEntry::check();
   if (op_.gradient == nullptr) {
     fail(OD_UNSUPPORTED, "operator ", op_.name,
          " has no gradient rule; give it one, or detach its operands");
   }
 }
 
-void CallStep::derive(Context& context, const Demand& demand, Outputs gradients) const {
+void CallEntry::derive(Context& context, const Demand& demand, Outputs gradients) const {
   Few<const Descriptor*> descs;
   for (const DescriptorRef& desc : operands_) descs.push_back(desc.get());
   const LentValues lent(attributes_);

@@ -6,11 +6,11 @@
 
 namespace opdock::core {
 
-class CallStep final : public Step {
+class CallEntry final : public TapeEntry {
  public:
   // It is made before the call, so that an update cannot overwrite what it saves.
-  CallStep(Context& context, const Operator& op, Inputs operands, Attributes attributes);
-  // Links the results that are floats to this step.
+  CallEntry(Context& context, const Operator& op, Inputs operands, Attributes attributes);
+  // Links the results that are floats to this entry.
   void finish(Context& context, Outputs results);
 
   std::string name() const override { return op_.name; }
@@ -44,9 +44,10 @@ class CallStep final : public Step {
   std::shared_ptr<const Site> site_;
 };
 
-// Null unless the step is a call of that operator.
-inline const CallStep* call_of(const Step& step, std::string_view op) {
-  const auto* call = step.kind == Step::Kind::kCall ? static_cast<const CallStep*>(&step) : nullptr;
+// Null unless the entry is a call of that operator.
+inline const CallEntry* call_of(const TapeEntry& entry, std::string_view op) {
+  const auto* call =
+      entry.kind == TapeEntry::Kind::kCall ? static_cast<const CallEntry*>(&entry) : nullptr;
   return call != nullptr && call->op().name == op ? call : nullptr;
 }
 

@@ -18,11 +18,11 @@ void compute(Context& context, const Operator& op, Inputs inputs, Attributes att
              Outputs outputs) {
   if (traces(context, op, inputs, attributes, outputs)) return;
   if (std::ranges::none_of(inputs, &Tensor::placeholder)) [[likely]] {
-    return call(context, op, inputs, attributes, outputs);
+    return call_eagerly(context, op, inputs, attributes, outputs);
   }
   Few<Tensor*> reals;
   for (Tensor* input : inputs) reals.push_back(&real(context, *input));
-  call(context, op, span_of(reals), attributes, outputs);
+  call_eagerly(context, op, span_of(reals), attributes, outputs);
 }
 
 bool is_recorded(const Context& context, Inputs inputs) {
@@ -55,25 +55,26 @@ void record(Context& context, const Operator& op, Inputs inputs, Attributes attr
     for (TensorRef& output : outputs) output = relinked(std::move(output), {});
     return;
   }
-  const Ref<CallStep> step = make_ref<CallStep>(context, op, inputs, attributes);
+  const Ref<CallEntry> entry = make_ref<CallEntry>(context, op, inputs, attributes);
   work();
-  step->finish(context, outputs);
+  entry->finish(context, outputs);
 }
 
 }  // namespace
 
-void perform(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
-             Outputs outputs) {
+void call_or_record(Context& context, const Operator& op, Inputs inputs, Attributes attributes,
+                    Outputs outputs) {
   const auto work = [&] { compute(context, op, inputs, attributes, outputs); };
   if (!is_recorded(context, inputs)) return work();
   if (!decomposes(context, op, inputs, attributes, outputs))
     record(context, op, inputs, attributes, outputs, work);
 }
 
-TensorRef perform(Context& context, std::string_view op, Tensor& input, const od_value& attribute) {
+TensorRef call_or_record(Context& context, std::string_view op, Tensor& input,
+                         const od_value& attribute) {
   Tensor* operand = &input;
   TensorRef result;
-  perform(context, context.runtime().op(op), {&operand, 1}, {&attribute, 1}, {&result, 1});
+  call_or_record(context, context.runtime().op(op), {&operand, 1}, {&attribute, 1}, {&result, 1});
   return result;
 }
 
@@ -88,13 +89,13 @@ void update_attached(Context& context, const Operator& op, Outputs targets, Inpu
   std::ranges::copy(others, inputs.span().begin() + std::ssize(targets));
   update_values(context, op, targets, inputs.span(), attributes);
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (links[i].step)
+    if (links[i].entry)
       targets[i] = attached_like(context.runtime(), std::move(targets[i]), links[i]);
   }
 }
 
-void perform_update(Context& context, const Operator& op, Outputs targets, Inputs others,
-                    Attributes attributes) {
+void update_or_record(Context& context, const Operator& op, Outputs targets, Inputs others,
+                      Attributes attributes) {
   Few<Tensor*, 6> operands;
   for (const TensorRef& target : targets) operands.push_back(target.get());
   operands.insert(operands.end(), others.begin(), others.end());
@@ -109,7 +110,7 @@ void perform_update(Context& context, const Operator& op, Outputs targets, Input
   const Outputs results(list.data(), list.size());
   if (!is_real || (records && op.decompose != nullptr && op.gradient == nullptr)) {
     // Other handles may lead to what a placeholder stands for, so that is never overwritten.
-    perform(context, op, inputs, attributes, results);
+    call_or_record(context, op, inputs, attributes, results);
     std::ranges::move(results, targets.begin());
   } else if (!records) {
     update_values(context, op, targets, inputs, attributes);
@@ -122,7 +123,8 @@ void perform_update(Context& context, const Operator& op, Outputs targets, Input
   }
 }
 
-TensorRef perform_to(Context& context, Tensor& tensor, const Device* device, const char* layout) {
+TensorRef convert_or_record(Context& context, Tensor& tensor, const Device* device,
+                            const char* layout) {
   TensorRef result = context.trace != nullptr ? context.trace->to(tensor, device, layout) : nullptr;
   if (!result) result = to(context, real(context, tensor), device, layout);
   if (Tensor* input = &tensor; result != input && is_recorded(context, {&input, 1}))

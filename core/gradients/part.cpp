@@ -20,18 +20,18 @@ std::vector<Value> Part::attributes() const {
   return {named("begin", begin), named("end", end), named("step", step)};
 }
 
-bool takes_parts(const Step& step) {
-  return call_of(step, "slice") != nullptr || call_of(step, "slice_axis") != nullptr ||
-         call_of(step, "split") != nullptr;
+bool takes_parts(const TapeEntry& entry) {
+  return call_of(entry, "slice") != nullptr || call_of(entry, "slice_axis") != nullptr ||
+         call_of(entry, "split") != nullptr;
 }
 
 // Of a plain operand the rule always gives views, whose offsets and strides say where they lie.
-std::vector<Part> parts_taken(const Context& context, const CallStep& step) {
+std::vector<Part> parts_taken(const Context& context, const CallEntry& entry) {
   const DescriptorRef plain =
-      Descriptor::make(Desc::plain(step.operand(0)), step.operand(0).device());
+      Descriptor::make(Desc::plain(entry.operand(0)), entry.operand(0).device());
   const Descriptor* operand = plain.get();
-  const LentValues attributes(step.attributes());
-  const Call call{&step.op(), {&operand, 1}, {attributes.data(), step.attributes().size()}};
+  const LentValues attributes(entry.attributes());
+  const Call call{&entry.op(), {&operand, 1}, {attributes.data(), entry.attributes().size()}};
   const registry::Inference inference(od_get_api(), call, context.runtime().cpu(),
                                       context.dispatcher().machine());
   std::vector<Part> parts;

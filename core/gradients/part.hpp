@@ -17,8 +17,8 @@ struct Part {
 };
 
 // Whether it is a call of slice, slice_axis or split.
-bool takes_parts(const Step& step);
+bool takes_parts(const TapeEntry& entry);
 // One for each result of such a call.
-std::vector<Part> parts_taken(const Context& context, const CallStep& step);
+std::vector<Part> parts_taken(const Context& context, const CallEntry& entry);
 
 }  // namespace opdock::core

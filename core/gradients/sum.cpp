@@ -14,14 +14,15 @@ TensorRef scalar_for(Context& context, const Descriptor& like, double value) {
 
 TensorRef writable_zeros(Context& context, const Descriptor& like) {
   const std::string layout = like.is_opaque() || like.may_repeat() ? "plain" : like.tag();
-  return perform(context, "copy", *filled(context, like, 0), Attribute("layout", layout.c_str()));
+  return call_or_record(context, "copy", *filled(context, like, 0),
+                        Attribute("layout", layout.c_str()));
 }
 
 }  // namespace
 
 TensorRef filled(Context& context, const Descriptor& like, double value) {
-  return perform(context, "broadcast_to", *scalar_for(context, like, value),
-                 Attribute("shape", like.shape()));
+  return call_or_record(context, "broadcast_to", *scalar_for(context, like, value),
+                        Attribute("shape", like.shape()));
 }
 
 void add_whole(Context& context, TensorRef& sum, TensorRef gradient) {
@@ -31,7 +32,7 @@ void add_whole(Context& context, TensorRef& sum, TensorRef gradient) {
   }
   if (gradient->placeholder() == nullptr && gradient->is_writable()) sum.swap(gradient);
   Tensor* other = gradient.get();
-  perform_update(context, context.runtime().op("add"), {&sum, 1}, {&other, 1}, {});
+  update_or_record(context, context.runtime().op("add"), {&sum, 1}, {&other, 1}, {});
 }
 
 void add_part(Context& context, TensorRef& sum, const Descriptor& desc, const Part& part,
@@ -50,16 +51,16 @@ void add_part(Context& context, TensorRef& sum, const Descriptor& desc, const Pa
   if (sum) {
     Tensor* whole = sum.get();
     TensorRef old;
-    perform(context, *ops.slice, {&whole, 1}, range, {&old, 1});
+    call_or_record(context, *ops.slice, {&whole, 1}, range, {&old, 1});
     const std::array terms{gradient.get(), old.get()};
     TensorRef total;
-    perform(context, context.runtime().op("add"), terms, {}, {&total, 1});
+    call_or_record(context, context.runtime().op("add"), terms, {}, {&total, 1});
     gradient = std::move(total);
   } else {
     sum = writable_zeros(context, desc);
   }
   Tensor* value = gradient.get();
-  perform_update(context, *ops.slice_update, {&sum, 1}, {&value, 1}, range);
+  update_or_record(context, *ops.slice_update, {&sum, 1}, {&value, 1}, range);
 }
 
 void add_rows(Context& context, TensorRef& sum, const Descriptor& desc, const Rows& rows) {
@@ -67,15 +68,15 @@ void add_rows(Context& context, TensorRef& sum, const Descriptor& desc, const Ro
   const std::array others{rows.indices.get(), rows.gradient.get()};
   const std::array<od_value, 2> attributes{Attribute("axis", rows.axis),
                                            Attribute("reduction", "add")};
-  perform_update(context, context.runtime().op("scatter"), {&sum, 1}, others, attributes);
+  update_or_record(context, context.runtime().op("scatter"), {&sum, 1}, others, attributes);
 }
 
-void clear_replaced(Context& context, TensorRef& sum, const CallStep& update, Tensor* indices) {
+void clear_replaced(Context& context, TensorRef& sum, const CallEntry& update, Tensor* indices) {
   const TensorRef zero = scalar_for(context, sum->desc(), 0);
   const std::array others{indices, zero.get()};
   const LentValues attributes(update.attributes());
-  perform_update(context, update.op(), {&sum, 1}, Inputs(others).last(indices != nullptr ? 2 : 1),
-                 {attributes.data(), update.attributes().size()});
+  update_or_record(context, update.op(), {&sum, 1}, Inputs(others).last(indices != nullptr ? 2 : 1),
+                   {attributes.data(), update.attributes().size()});
 }
 
 }  // namespace opdock::core

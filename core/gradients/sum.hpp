@@ -16,6 +16,6 @@ void add_part(Context& context, TensorRef& sum, const Descriptor& desc, const Pa
 void add_rows(Context& context, TensorRef& sum, const Descriptor& desc, const Rows& rows);
 
 // Zeroes what the call `update` has replaced. `indices` are a scatter's, or else null.
-void clear_replaced(Context& context, TensorRef& sum, const CallStep& update, Tensor* indices);
+void clear_replaced(Context& context, TensorRef& sum, const CallEntry& update, Tensor* indices);
 
 }  // namespace opdock::core

@@ -6,7 +6,7 @@
 namespace opdock::core {
 
 TensorRef relinked(TensorRef tensor, Link link) {
-  if (tensor->step() == link.step && (!link.step || tensor->link().output == link.output))
+  if (tensor->entry() == link.entry && (!link.entry || tensor->link().output == link.output))
     return tensor;
   if (const Placeholder* placeholder = tensor->placeholder()) {
     if (placeholder->trace != nullptr)
@@ -21,15 +21,15 @@ TensorRef relinked(TensorRef tensor, Link link) {
 
 TensorRef attached(Runtime& runtime, TensorRef tensor, od_grad_mode mode) {
   Link link;
-  if (wants_gradient(mode)) link.step = make_ref<Leaf>(runtime, tensor->desc(), mode);
+  if (wants_gradient(mode)) link.entry = make_ref<Leaf>(runtime, tensor->desc(), mode);
   return relinked(std::move(tensor), std::move(link));
 }
 
 TensorRef attached_like(Runtime& runtime, TensorRef updated, const Link& old) {
-  if (!old.step || old.step->kind != Step::Kind::kLeaf || !is_float(updated->desc().dtype()))
+  if (!old.entry || old.entry->kind != TapeEntry::Kind::kLeaf || !is_float(updated->desc().dtype()))
     return relinked(std::move(updated), {});
-  if (updated->step() == old.step) return updated;
-  const auto& leaf = static_cast<const Leaf&>(*old.step);
+  if (updated->entry() == old.entry) return updated;
+  const auto& leaf = static_cast<const Leaf&>(*old.entry);
   updated = attached(runtime, std::move(updated), leaf.mode);
   if (updated->desc().dtype() == desc_of(old).dtype() &&
       std::ranges::equal(updated->desc().shape(), desc_of(old).shape())) {
@@ -44,8 +44,9 @@ od_grad_mode checked_mode(od_grad_mode mode) {
 }
 
 Leaf* leaf_of(const Tensor& tensor) {
-  Step* step = through_gates(tensor.link()).step.get();
-  return step != nullptr && step->kind == Step::Kind::kLeaf ? static_cast<Leaf*>(step) : nullptr;
+  TapeEntry* entry = through_gates(tensor.link()).entry.get();
+  return entry != nullptr && entry->kind == TapeEntry::Kind::kLeaf ? static_cast<Leaf*>(entry)
+                                                                   : nullptr;
 }
 
 TensorRef gradient_of(const Tensor& tensor) {

@@ -24,7 +24,7 @@ Leaf* leaf_of(const Tensor& tensor);
 TensorRef gradient_of(const Tensor& tensor);
 TensorRef take_gradient(const Tensor& tensor);
 
-// What a step may keep of a tensor: it is untracked, and no host can change it.
+// What an entry may keep of a tensor: it is untracked, and no host can change it.
 TensorRef for_saving(Context& context, Tensor& tensor);
 
 }  // namespace opdock::core

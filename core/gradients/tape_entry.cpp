@@ -2,38 +2,38 @@
 
 namespace opdock::core {
 
-void intrusive_ptr_add_ref(Step* step) {
-  step->references_.fetch_add(1, std::memory_order_relaxed);
+void intrusive_ptr_add_ref(TapeEntry* entry) {
+  entry->references_.fetch_add(1, std::memory_order_relaxed);
 }
 
-// Without recursion, since a tape may be millions of steps long.
-void intrusive_ptr_release(Step* step) noexcept {
-  Step* dead = nullptr;
-  const auto drop = [&](Step* dropped) {
+// Without recursion, since a tape may be millions of entries long.
+void intrusive_ptr_release(TapeEntry* entry) noexcept {
+  TapeEntry* dead = nullptr;
+  const auto drop = [&](TapeEntry* dropped) {
     if (dropped != nullptr && dropped->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
       dropped->next_to_free_ = std::exchange(dead, dropped);
     }
   };
-  drop(step);
+  drop(entry);
   while (dead != nullptr) {
-    const std::unique_ptr<Step> freed(std::exchange(dead, dead->next_to_free_));
-    for (Link& input : freed->inputs) drop(input.step.detach());
+    const std::unique_ptr<TapeEntry> freed(std::exchange(dead, dead->next_to_free_));
+    for (Link& input : freed->inputs) drop(input.entry.detach());
   }
 }
 
-void Step::refuse_if_spent() const {
+void TapeEntry::refuse_if_spent() const {
   if (is_spent_) {
     fail(OD_INVALID_ARGUMENT, "an earlier pass has freed what ", name(),
          " saved; have that one keep the record, or record again");
   }
 }
 
-void Step::check() const {
+void TapeEntry::check() const {
   const std::lock_guard lock(mutex_);
   refuse_if_spent();
 }
 
-Saved Step::take_saved(bool keep) {
+Saved TapeEntry::take_saved(bool keep) {
   const std::lock_guard lock(mutex_);
   refuse_if_spent();
   if (keep || std::ranges::count(saved, nullptr) == std::ssize(saved)) return saved;
@@ -42,7 +42,7 @@ Saved Step::take_saved(bool keep) {
 }
 
 Leaf::Leaf(Runtime& runtime, const Descriptor& desc, od_grad_mode its_mode)
-    : Step(runtime, Kind::kLeaf), mode(its_mode) {
+    : TapeEntry(runtime, Kind::kLeaf), mode(its_mode) {
   outputs.emplace_back(&desc);
 }
 
@@ -63,13 +63,14 @@ bool Leaf::replace(const TensorRef& expected, TensorRef gradient) {
   return true;
 }
 
-Gate::Gate(Runtime& runtime, const Tensor& outside) : Step(runtime, Kind::kGate) {
+Gate::Gate(Runtime& runtime, const Tensor& outside) : TapeEntry(runtime, Kind::kGate) {
   inputs.push_back(outside.link());
   outputs.emplace_back(&outside.desc());
 }
 
 Link through_gates(Link link) {
-  while (link.step && link.step->kind == Step::Kind::kGate) link = Link(link.step->inputs[0]);
+  while (link.entry && link.entry->kind == TapeEntry::Kind::kGate)
+    link = Link(link.entry->inputs[0]);
   return link;
 }
 

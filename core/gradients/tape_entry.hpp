@@ -1,5 +1,5 @@
-// The tape. Each tracked tensor links to the step that gave it, and each step to those of its
-// inputs, so a step lives just as long as something that follows from it.
+// The tape. Each tracked tensor links to the entry that gave it, and each entry to those of its
+// inputs, so an entry lives just as long as something that follows from it.
 #pragma once
 
 #include "core/eager/selection.hpp"
@@ -8,7 +8,7 @@ namespace opdock::core {
 
 using Saved = Few<TensorRef, 3>;
 
-// The gradient of what a gather took from one of a step's inputs.
+// The gradient of what a gather took from one of an entry's inputs.
 struct Rows {
   size_t input;
   int64_t axis;
@@ -16,7 +16,7 @@ struct Rows {
   TensorRef gradient;
 };
 
-// What one step is asked for in a backward pass.
+// What one entry is asked for in a backward pass.
 struct Demand {
   std::span<const TensorRef> saved;
   std::span<const TensorRef> upstream;  // for each output; null for zeros
@@ -24,7 +24,7 @@ struct Demand {
   std::vector<Rows>* rows = nullptr;    // may get those in place of an input's whole gradient
 };
 
-class Step {
+class TapeEntry {
  public:
   enum class Kind {
     kLeaf,     // an attached tensor
@@ -33,10 +33,10 @@ class Step {
     kPlanned,  // a call of a hybridized block
   };
 
-  Step(Runtime& runtime, Kind its_kind) : kind(its_kind), order(runtime.next_id()) {}
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
-  virtual ~Step() = default;
+  TapeEntry(Runtime& runtime, Kind its_kind) : kind(its_kind), order(runtime.next_id()) {}
+  TapeEntry(const TapeEntry&) = delete;
+  TapeEntry& operator=(const TapeEntry&) = delete;
+  virtual ~TapeEntry() = default;
 
   virtual std::string name() const = 0;
   // Throws what is sure to stop `derive`, before a pass has used anything up.
@@ -49,12 +49,12 @@ class Step {
     return upstream[output];
   }
 
-  // Without `keep`, the step lets go of them. Thread-safe.
+  // Without `keep`, the entry lets go of them. Thread-safe.
   Saved take_saved(bool keep);
 
   const Kind kind;
   const uint64_t order;  // above those of its inputs
-  // These change only until the step is shared.
+  // These change only until the entry is shared.
   Few<Link, 2> inputs;  // null where one is not tracked
   Few<DescriptorRef, 1> outputs;
   Saved saved;  // never tracked, or the tape would have cycles; null for what is not needed
@@ -63,17 +63,17 @@ class Step {
   mutable std::mutex mutex_;
 
  private:
-  friend void intrusive_ptr_add_ref(Step* step);
-  friend void intrusive_ptr_release(Step* step) noexcept;
+  friend void intrusive_ptr_add_ref(TapeEntry* entry);
+  friend void intrusive_ptr_release(TapeEntry* entry) noexcept;
 
   void refuse_if_spent() const;
 
   std::atomic<uint32_t> references_{1};
   bool is_spent_ = false;
-  Step* next_to_free_ = nullptr;
+  TapeEntry* next_to_free_ = nullptr;
 };
 
-class Leaf final : public Step {
+class Leaf final : public TapeEntry {
  public:
   Leaf(Runtime& runtime, const Descriptor& desc, od_grad_mode its_mode);
 
@@ -92,7 +92,7 @@ class Leaf final : public Step {
   TensorRef gradient_;
 };
 
-class Gate final : public Step {
+class Gate final : public TapeEntry {
  public:
   Gate(Runtime& runtime, const Tensor& outside);
 
@@ -102,11 +102,11 @@ class Gate final : public Step {
   }
 };
 
-inline bool is_gate(const Step& step) { return step.kind == Step::Kind::kGate; }
+inline bool is_gate(const TapeEntry& entry) { return entry.kind == TapeEntry::Kind::kGate; }
 
 // The link itself, or the one outside the trace that it stands for.
 Link through_gates(Link link);
 
-inline const Descriptor& desc_of(const Link& link) { return *link.step->outputs[link.output]; }
+inline const Descriptor& desc_of(const Link& link) { return *link.entry->outputs[link.output]; }
 
 }  // namespace opdock::core

@@ -19,8 +19,8 @@ void evaluate(Context& context, const Node& node, EdgeValues& values, bool spend
                   {attributes.data(), node.attributes.size()});
   } else {
     const LentValues attributes(node.attributes);
-    call(context, *node.op, span_of(inputs), {attributes.data(), node.attributes.size()},
-         {outputs.data(), outputs.size()});
+    call_eagerly(context, *node.op, span_of(inputs), {attributes.data(), node.attributes.size()},
+                 {outputs.data(), outputs.size()});
   }
   for (size_t i = 0; i < outputs.size(); ++i) values[node.outputs[i]] = std::move(outputs[i]);
 }

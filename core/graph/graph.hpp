@@ -36,12 +36,12 @@ struct Node {
 };
 
 // A constant for each channel, and what is done with it.
-struct ScaleStep {
+struct Scaling {
   enum class Kind { kMultiply, kDivide, kShift };
   EdgeId factor;
   Kind kind;
 };
-using ScaleChain = std::vector<ScaleStep>;
+using ScaleChain = std::vector<Scaling>;
 
 // Nodes are in an order in which they can run. Edges keep their ids, used or not.
 struct Graph {

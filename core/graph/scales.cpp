@@ -62,13 +62,13 @@ Magnitudes::Extremes Magnitudes::extremes_of(Context& context, Tensor& tensor) {
 bool Magnitudes::allow(const ScaleChain& chain) const {
   double least = 1;
   double most = 1;
-  for (const ScaleStep& step : chain) {
-    const Extremes& factor = extremes_.at(step.factor);
-    if (step.kind == ScaleStep::Kind::kShift) {
+  for (const Scaling& scaling : chain) {
+    const Extremes& factor = extremes_.at(scaling.factor);
+    if (scaling.kind == Scaling::Kind::kShift) {
       if (factor.most > kMostScale) return false;
       continue;
     }
-    const bool divides = step.kind == ScaleStep::Kind::kDivide;
+    const bool divides = scaling.kind == Scaling::Kind::kDivide;
     if (divides && factor.has_zero) return false;
     least *= divides ? 1 / factor.most : factor.least;
     most *= divides ? 1 / factor.least : factor.most;
@@ -81,7 +81,7 @@ bool allow_folded_scales(Context& context, const Graph& graph,
                          std::span<const TensorRef> parameters) {
   EdgeIds factors;
   for (const ScaleChain& chain : graph.folded_scales) {
-    for (const ScaleStep& step : chain) factors.push_back(step.factor);
+    for (const Scaling& scaling : chain) factors.push_back(scaling.factor);
   }
   const Magnitudes magnitudes(context, graph, graph.folded, parameters, factors);
   return std::ranges::all_of(graph.folded_scales,

@@ -8,15 +8,15 @@ struct od_tensor {};
 namespace opdock::core {
 
 // The tape's entries and traces are opaque here.
-class Step;
+class TapeEntry;
 class Tracer;
 
-void intrusive_ptr_add_ref(Step* step);
-void intrusive_ptr_release(Step* step) noexcept;
+void intrusive_ptr_add_ref(TapeEntry* entry);
+void intrusive_ptr_release(TapeEntry* entry) noexcept;
 
 // Where a tensor is on the tape.
 struct Link {
-  Ref<Step> step;  // null if it is not tracked
+  Ref<TapeEntry> entry;  // null if it is not tracked
   int32_t output = 0;
 };
 
@@ -55,12 +55,12 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   // Null for a real tensor. The C boundary and traces let no other kind through.
   Placeholder* placeholder() const { return placeholder_.get(); }
 
-  bool is_tracked() const { return step_ != nullptr; }
-  const Ref<Step>& step() const { return step_; }
-  Link link() const { return {step_, output_}; }
+  bool is_tracked() const { return entry_ != nullptr; }
+  const Ref<TapeEntry>& entry() const { return entry_; }
+  Link link() const { return {entry_, output_}; }
   // Only for a tensor that nobody else has; see `relinked`.
   void set_link(Link link) {
-    step_ = std::move(link.step);
+    entry_ = std::move(link.entry);
     output_ = link.output;
   }
 
@@ -84,7 +84,7 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   DescriptorRef desc_;
   StorageRef storage_;
   std::unique_ptr<Placeholder> placeholder_;
-  Ref<Step> step_;
+  Ref<TapeEntry> entry_;
 };
 
 // `offset` counts bytes from the first element of `base`, which is itself the result if it fits.

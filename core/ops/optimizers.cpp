@@ -35,8 +35,8 @@ void infer_update(Inference& call, int64_t setting_count, const char* setting_na
 }
 
 // What follows from the settings alone is computed in float64, and rounded once.
-struct Step {
-  explicit Step(const Results& inputs)
+struct TapeEntry {
+  explicit TapeEntry(const Results& inputs)
       : parameter(widened(inputs[0])),
         gradient(like_parameter(inputs[inputs.size() - 2])),
         settings(cast(inputs.back(), DType::kFloat64)) {}
@@ -54,7 +54,7 @@ struct Step {
 
 Results decompose_sgd(const Signature& call, const Results& inputs) {
   enum { kRate, kDecay, kMomentum, kNesterov };
-  const Step step(inputs);
+  const TapeEntry step(inputs);
   Tensor direction = step.gradient + step.factor(kDecay) * step.parameter;
   Results results(call.output_count());
   if (results.size() > 1) {
@@ -69,7 +69,7 @@ Results decompose_sgd(const Signature& call, const Results& inputs) {
 
 Results decompose_adamw(const Signature& call, const Results& inputs) {
   enum { kRate, kDecay, kBeta1, kBeta2, kEpsilon, kStep };
-  const Step step(inputs);
+  const TapeEntry step(inputs);
   const auto blend = [&](int64_t beta, const Tensor& old, const Tensor& fresh) {
     return step.factor(beta) * step.like_parameter(old) +
            step.like_parameter(1 - step.setting(beta)) * fresh;

@@ -39,8 +39,8 @@ void infer_recurrent(Inference& call, int64_t gates) {
 }
 
 // step(from_x, in) replaces the states in `in`, which has the operands.
-template <class Step>
-Results unroll(const Signature& call, Results in, const Step& step) {
+template <class TapeEntry>
+Results unroll(const Signature& call, Results in, const TapeEntry& step) {
   const DType dtype = call.output().dtype();
   for (Tensor& operand : in) operand = widened(cast(operand, dtype));
   const int64_t steps = in[kX].extent(0);

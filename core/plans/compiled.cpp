@@ -62,16 +62,15 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   Graph fused = graph_;
   if (policy.runs(Pass::kFuse)) fuse(context, fused);
   const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
-  program_ = make_plan(context, fused, arguments);
+  plan_ = make_plan(context, fused, arguments);
   // A fused kernel may turn out to need a reorder that the policy forbids.
-  if (!program_ && differs) program_ = make_plan(context, fused = graph_, arguments);
+  if (!plan_ && differs) plan_ = make_plan(context, fused = graph_, arguments);
   graph_.appendable_arguments = fused.appendable_arguments;
-  if (program_ && context.recording) planned_edges_ = std::move(fused.edges);
-  constants = folding.bind(bindings(), true);
+  if (plan_ && context.recording) planned_edges_ = std::move(fused.edges);
+  constants = folding.make_all(plan_constants(), true);
 }
 
-std::shared_ptr<const Program> Compiled::make_plan(Context& context, Graph& graph,
-                                                   Inputs arguments) {
+std::shared_ptr<const Plan> Compiled::make_plan(Context& context, Graph& graph, Inputs arguments) {
   const registry::Policy& policy = context.dispatcher().policy();
   const Device* device = sole_device(graph, context.runtime().cpu());
   try {
@@ -79,19 +78,19 @@ std::shared_ptr<const Program> Compiled::make_plan(Context& context, Graph& grap
         !choose_layouts(context, graph, arguments, policy.runs(Pass::kChooseLayouts))) {
       return nullptr;
     }
-    auto program = std::make_shared<Program>(lower(context, graph, *device));
-    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *program);
-    assign_memory(*program, policy.runs(Pass::kReuseMemory));
-    list_launches(*program);
+    auto plan = std::make_shared<Plan>(lower(context, graph, *device));
+    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *plan);
+    assign_memory(*plan, policy.runs(Pass::kReuseMemory));
+    list_launches(*plan);
     double cost_ns = 0;
-    for (const Instruction& instruction : program->instructions)
-      cost_ns += (instruction.tail ? instruction.tail : instruction.plan)->cost_ns;
-    program->is_brief = cost_ns < Plan::kBriefNs && device->is_host();
+    for (const Instruction& instruction : plan->instructions)
+      cost_ns += (instruction.append ? instruction.append : instruction.selection)->cost_ns;
+    plan->is_brief = cost_ns < Selection::kBriefNs && device->is_host();
     // A recording would repeat the random numbers too.
     if (policy.replay && device->has_queues() && std::ranges::all_of(graph.nodes, &Node::is_pure)) {
-      program->replay = context.dispatcher().catalog().replay_of(*device);
+      plan->replay = context.dispatcher().catalog().replay_of(*device);
     }
-    return program;
+    return plan;
   } catch (const Error& error) {
     // Eager calls may find a way, and otherwise they give the error that a caller would expect.
     if (error.code() != OD_UNSUPPORTED) throw;
@@ -113,7 +112,7 @@ bool Compiled::suits(Context& context, std::span<const TensorRef> parameters) co
 bool Compiled::is_intact(const Constants& constants) const {
   const auto is_exposed = [](const TensorRef& tensor) { return tensor->storage().is_exposed(); };
   for (size_t i = 0; i < constants.tensors.size(); ++i) {
-    if (graph_.edges[bindings()[i].edge].is_constant && is_exposed(constants.tensors[i]))
+    if (graph_.edges[plan_constants()[i].edge].is_constant && is_exposed(constants.tensors[i]))
       return false;
   }
   return std::ranges::none_of(graph_.edges, [&](const Edge& edge) {

@@ -20,7 +20,7 @@ class Compiled {
   // For such parameters.
   Constants constants_for(Context& context, std::span<const TensorRef> parameters,
                           Folds& folds) const {
-    return Folding(context, folds, graph_, parameters).bind(bindings(), false);
+    return Folding(context, folds, graph_, parameters).make_all(plan_constants(), false);
   }
 
   // False once the host has the address of a constant, such as one that it got as a result.
@@ -30,30 +30,30 @@ class Compiled {
   [[gnu::always_inline]] void run(Context& context, const Constants& constants, Inputs arguments,
                                   Outputs results) const {
     if (!results.empty() && results[0]) check_fit(results);
-    program_ ? core::run(context, *program_, constants.tensors, arguments, results)
-             : interpret(context, constants, arguments, results);
+    plan_ ? run_plan(context, *plan_, constants.tensors, arguments, results)
+          : interpret(context, constants, arguments, results);
   }
 
   // Of each edge. One that the plan does without keeps its nominal layout.
   std::vector<DescriptorRef> layouts() const;
 
   // Null if the nodes run as eager calls.
-  const Program* program() const { return program_.get(); }
+  const Plan* plan() const { return plan_.get(); }
   size_t result_count() const { return graph_.results.size(); }
 
  private:
   void check_fit(Outputs outputs) const;
-  std::span<const Binding> bindings() const { return program_ ? program_->bindings : given_; }
-  static std::shared_ptr<const Program> make_plan(Context& context, Graph& graph, Inputs arguments);
+  std::span<const PlanConstant> plan_constants() const { return plan_ ? plan_->constants : given_; }
+  static std::shared_ptr<const Plan> make_plan(Context& context, Graph& graph, Inputs arguments);
   void interpret(Context& context, const Constants& constants, Inputs arguments,
                  Outputs results) const;
 
   Graph graph_;
   bool sizes_vary_;
   // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const Plan> plan_;
   std::vector<Edge> planned_edges_;  // only for a backward
-  std::vector<Binding> given_;       // what those calls read besides the arguments
+  std::vector<PlanConstant> given_;  // what those calls read besides the arguments
 };
 
 }  // namespace opdock::core

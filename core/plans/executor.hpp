@@ -26,7 +26,7 @@ struct BasedOperand {
 // One kernel to run, or else bytes to move from the first operand to the second.
 struct Launch {
   const Instruction* instruction = nullptr;  // null for a move
-  const Plan* plan = nullptr;
+  const Selection* selection = nullptr;
   std::vector<BasedOperand> operands{};  // the inputs, then the outputs
 };
 
@@ -51,7 +51,7 @@ void execute(std::span<const Launch> launches, od_frame frame, od_operand* opera
       std::memmove(data(1), data(0), desc.elements() * size_of(desc.dtype()));
       continue;
     }
-    frame.output_count = static_cast<int32_t>(launch.plan->outputs.size());
+    frame.output_count = static_cast<int32_t>(launch.selection->outputs.size());
     frame.input_count = static_cast<int32_t>(next - operands) - frame.output_count;
     frame.outputs = next - frame.output_count;
     driver.run(launch, frame);

@@ -158,14 +158,14 @@ std::vector<DescriptorRef> Folding::describe(const EdgeIds& edges) {
 }
 
 // Null unless another plan has it. What is not folded has its packings in its own storage.
-TensorRef Folding::find(const Binding& binding) const {
-  if (!is_folded(graph_.edges[binding.edge])) return nullptr;
-  const Descriptor& whole = graph_.desc(binding.edge);
-  const bool converts = !binding.route.empty();
+TensorRef Folding::find(const PlanConstant& constant) const {
+  if (!is_folded(graph_.edges[constant.edge])) return nullptr;
+  const Descriptor& whole = graph_.desc(constant.edge);
+  const bool converts = !constant.route.empty();
   const std::lock_guard lock(shared_.mutex_);
-  for (const auto& [offset, view, tensor] : folds_[binding.edge]->forms) {
-    if (offset == binding.offset && view->equals(converts ? *binding.route[0].from : whole) &&
-        tensor->desc().equals(converts ? *binding.route.back().to : whole) &&
+  for (const auto& [offset, view, tensor] : folds_[constant.edge]->forms) {
+    if (offset == constant.offset && view->equals(converts ? *constant.route[0].from : whole) &&
+        tensor->desc().equals(converts ? *constant.route.back().to : whole) &&
         !tensor->storage().is_exposed()) {
       return tensor;
     }
@@ -173,36 +173,36 @@ TensorRef Folding::find(const Binding& binding) const {
   return nullptr;
 }
 
-TensorRef Folding::make(const Binding& binding) {
-  const DescriptorRef& planned = graph_.edges[binding.edge].desc;
-  TensorRef& whole = values_[binding.edge];
+TensorRef Folding::make(const PlanConstant& constant) {
+  const DescriptorRef& planned = graph_.edges[constant.edge].desc;
+  TensorRef& whole = values_[constant.edge];
   if (!whole->desc().equals(*planned)) {  // such as a concat that appended only the first time
     const TensorRef moved = context_.allocate(planned);
     copy_into(context_, *whole, moved, registry::Origin::kReadout);
     whole = moved;
   }
-  const DescriptorRef& view = binding.route.empty() ? planned : binding.route[0].from;
-  TensorRef tensor = binding.route.empty() ? whole
-                                           : convert_weight(context_, binding.route,
-                                                            *view_of(*whole, view, binding.offset));
-  if (is_folded(graph_.edges[binding.edge])) {
-    std::vector<Fold::Form>& forms = folds_[binding.edge]->forms;
+  const DescriptorRef& view = constant.route.empty() ? planned : constant.route[0].from;
+  TensorRef tensor =
+      constant.route.empty()
+          ? whole
+          : convert_weight(context_, constant.route, *view_of(*whole, view, constant.offset));
+  if (is_folded(graph_.edges[constant.edge])) {
+    std::vector<Fold::Form>& forms = folds_[constant.edge]->forms;
     const std::lock_guard lock(shared_.mutex_);
     // No plan reads those any more, or may.
     std::erase_if(forms, [](const Fold::Form& form) {
       return form.tensor->is_unique() || form.tensor->storage().is_exposed();
     });
-    forms.push_back({binding.offset, view, tensor});
+    forms.push_back({constant.offset, view, tensor});
   }
   return tensor;
 }
 
-Constants Folding::bind(std::span<const Binding> bindings, bool trims) {
+Constants Folding::make_all(std::span<const PlanConstant> wanted, bool trims) {
   Constants constants;
   std::vector<std::pair<EdgeId, size_t>> missing;  // with the index of the binding
-  for (size_t i = 0; i < bindings.size(); ++i) {
-    if (!constants.tensors.emplace_back(find(bindings[i])))
-      missing.emplace_back(bindings[i].edge, i);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (!constants.tensors.emplace_back(find(wanted[i]))) missing.emplace_back(wanted[i].edge, i);
   }
   const auto edge_of = &std::pair<EdgeId, size_t>::first;
   std::ranges::sort(missing);
@@ -215,7 +215,7 @@ Constants Folding::bind(std::span<const Binding> bindings, bool trims) {
   compute(edges, [&](EdgeId edge) {
     for (auto at = std::ranges::lower_bound(missing, edge, {}, edge_of);
          at != missing.end() && at->first == edge; ++at) {
-      constants.tensors[at->second] = make(bindings[at->second]);
+      constants.tensors[at->second] = make(wanted[at->second]);
     }
     if (is_read[edge]) return;
     TensorRef& whole = values_[edge];

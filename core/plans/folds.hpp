@@ -23,7 +23,7 @@ using FoldRef = std::shared_ptr<Fold>;
 
 // What a plan needs from one set of parameters.
 struct Constants {
-  std::vector<TensorRef> tensors;  // of each binding
+  std::vector<TensorRef> tensors;  // of each PlanConstant
   std::vector<FoldRef> folds;
 };
 
@@ -42,18 +42,17 @@ class Folding {
   Folding(Context& context, Folds& folds, const Graph& graph,
           std::span<const TensorRef> parameters);
 
-  // The descriptor that each of `edges`, which no node of the graph proper makes, will be bound
-  // with.
+  // The descriptor that each of `edges`, which no node of the graph proper makes, will have.
   std::vector<DescriptorRef> describe(const EdgeIds& edges);
 
   // Each fold is packed as soon as it is computed, and its plain form then goes. With `trims`, so
   // does its memory.
-  Constants bind(std::span<const Binding> bindings, bool trims);
+  Constants make_all(std::span<const PlanConstant> wanted, bool trims);
 
  private:
   FoldRef fold_of(const std::string& recipe);
-  TensorRef find(const Binding& binding) const;
-  TensorRef make(const Binding& binding);
+  TensorRef find(const PlanConstant& constant) const;
+  TensorRef make(const PlanConstant& constant);
   void compute(const EdgeIds& edges, const std::function<void(EdgeId)>& take);
 
   Context& context_;

@@ -6,13 +6,13 @@ namespace {
 
 class ConcatPlacer {
  public:
-  ConcatPlacer(Context& context, Program& program)
+  ConcatPlacer(Context& context, Plan& plan)
       : context_(context),
-        program_(program),
-        writers_(program.buffers.size(), kNone),
-        reads_(program.buffers.size()) {
-    for (int i = 0; i < std::ssize(program.instructions); ++i) {
-      const Instruction& instruction = program.instructions[i];
+        plan_(plan),
+        writers_(plan.buffers.size(), kNone),
+        reads_(plan.buffers.size()) {
+    for (int i = 0; i < std::ssize(plan.instructions); ++i) {
+      const Instruction& instruction = plan.instructions[i];
       for (size_t operand = 0; operand < instruction.operands.size(); ++operand) {
         const int buffer = instruction.operands[operand].buffer;
         if (operand < instruction.input_count()) {
@@ -22,25 +22,25 @@ class ConcatPlacer {
         }
       }
     }
-    for (const Place& result : program.results) ++reads_[result.buffer];
+    for (const Place& result : plan.results) ++reads_[result.buffer];
   }
 
   void run() {
     // A concat keeps its index until the end, so that `writers_` stays true.
-    std::vector<std::optional<std::vector<Instruction>>> replacements(program_.instructions.size());
+    std::vector<std::optional<std::vector<Instruction>>> replacements(plan_.instructions.size());
     for (size_t i = replacements.size(); i-- > 0;) {
-      const Instruction& instruction = program_.instructions[i];
-      if (&instruction.plan->op() == context_.runtime().ops().concat && !instruction.tail) {
+      const Instruction& instruction = plan_.instructions[i];
+      if (&instruction.selection->op() == context_.runtime().ops().concat && !instruction.append) {
         replacements[i] = place(instruction);
       }
     }
-    std::vector<Instruction> old = std::exchange(program_.instructions, {});
+    std::vector<Instruction> old = std::exchange(plan_.instructions, {});
     for (size_t i = 0; i < old.size(); ++i) {
       if (replacements[i]) {
-        std::ranges::move(*replacements[i], std::back_inserter(program_.instructions));
-        program_.instructions.back().placed.push_back(std::move(old[i]));
+        std::ranges::move(*replacements[i], std::back_inserter(plan_.instructions));
+        plan_.instructions.back().placed.push_back(std::move(old[i]));
       } else {
-        program_.instructions.push_back(std::move(old[i]));
+        plan_.instructions.push_back(std::move(old[i]));
       }
     }
   }
@@ -50,52 +50,54 @@ class ConcatPlacer {
   struct Part {
     Place source;
     Place target;
-    PlanRef copy{};      // if it cannot be written there
-    PlanRef producer{};  // if it can, by another plan
+    SelectionRef copy{};      // if it cannot be written there
+    SelectionRef producer{};  // if it can, by another selection
   };
 
-  PlanRef direct_plan(Call call, const Descriptor* output) const {
+  SelectionRef direct_selection(Call call, const Descriptor* output) const {
     call.outputs = {&output, 1};
-    const PlanRef plan = context_.plan_if_any(call);
-    return plan && plan->how == Plan::How::kKernel && plan->after.empty() ? plan : nullptr;
+    const SelectionRef selection = context_.select_if_any(call);
+    return selection && selection->how == Selection::How::kKernel && selection->after.empty()
+               ? selection
+               : nullptr;
   }
 
   // Whether the operand's own buffer can lie in the result. With other strides, its producer is
   // planned again, which must leave its inputs as they are and cost less than the copy saves.
   bool can_move(Part& part) const {
-    const Buffer& buffer = program_.buffers[part.source.buffer];
+    const Buffer& buffer = plan_.buffers[part.source.buffer];
     if (buffer.kind != Buffer::Kind::kTemporary || buffer.parent != kNone ||
         writers_[part.source.buffer] == kNone)
       return false;
-    const Instruction& writer = program_.instructions[writers_[part.source.buffer]];
+    const Instruction& writer = plan_.instructions[writers_[part.source.buffer]];
     const Place& written = writer.operands.back();
     if (written.buffer != part.source.buffer || written.offset != 0 || part.source.offset != 0 ||
         !written.desc->equals(*part.source.desc)) {
       return false;
     }
     if (part.target.desc->equals(*written.desc)) return written.desc->is_dense();
-    if (reads_[written.buffer] != 1 || writer.plan->outputs.size() != 1 ||
-        writer.plan->op().has_flag(OD_OP_MOVES_DATA)) {
+    if (reads_[written.buffer] != 1 || writer.selection->outputs.size() != 1 ||
+        writer.selection->op().has_flag(OD_OP_MOVES_DATA)) {
       return false;
     }
     Few<const Descriptor*> inputs;
     for (size_t i = 0; i < writer.input_count(); ++i)
       inputs.push_back(writer.operands[i].desc.get());
-    Call call = writer.plan->key.call();
+    Call call = writer.selection->key.call();
     call.inputs = span_of(inputs);
-    PlanRef plan = direct_plan(call, part.target.desc.get());
-    if (!plan || !plan->before.empty() || plan->kernel != writer.plan->kernel ||
-        plan->cost_ns > writer.plan->cost_ns + part.copy->cost_ns) {
+    SelectionRef selection = direct_selection(call, part.target.desc.get());
+    if (!selection || !selection->before.empty() || selection->kernel != writer.selection->kernel ||
+        selection->cost_ns > writer.selection->cost_ns + part.copy->cost_ns) {
       return false;
     }
-    part.producer = std::move(plan);
+    part.producer = std::move(selection);
     return true;
   }
 
   // None unless every operand's share is a view of the result that a kernel can copy into.
   std::optional<std::vector<Part>> parts_of(const Instruction& concat) const {
     const Place& result = concat.operands.back();
-    const Room whole{static_cast<int>(canonical(concat.plan->inference, "axis").as.integer),
+    const Room whole{static_cast<int>(canonical(concat.selection->inference, "axis").as.integer),
                      result.desc};
     std::vector<Part> parts;
     int64_t start = 0;
@@ -108,8 +110,8 @@ class ConcatPlacer {
       Part part{source,
                 {result.buffer, result.offset + offset, window_desc(whole, extent), source.origin}};
       const Descriptor* input = source.desc.get();
-      part.copy = direct_plan({.op = context_.runtime().ops().copy, .inputs = {&input, 1}},
-                              part.target.desc.get());
+      part.copy = direct_selection({.op = context_.runtime().ops().copy, .inputs = {&input, 1}},
+                                   part.target.desc.get());
       if (!part.copy || !part.copy->before.empty()) return std::nullopt;
       parts.push_back(std::move(part));
       start += extent;
@@ -128,12 +130,12 @@ class ConcatPlacer {
         copies.push_back({part.copy, {part.source, part.target}, concat.site});
         continue;
       }
-      Buffer& buffer = program_.buffers[part.source.buffer];
+      Buffer& buffer = plan_.buffers[part.source.buffer];
       buffer.parent = part.target.buffer;
       buffer.offset = part.target.offset;
       if (part.producer) {
-        Instruction& writer = program_.instructions[writers_[part.source.buffer]];
-        writer.plan = part.producer;
+        Instruction& writer = plan_.instructions[writers_[part.source.buffer]];
+        writer.selection = part.producer;
         writer.operands.back().desc = part.target.desc;
       }
     }
@@ -142,13 +144,13 @@ class ConcatPlacer {
   }
 
   Context& context_;
-  Program& program_;
+  Plan& plan_;
   std::vector<int> writers_;  // of each buffer
   std::vector<int> reads_;
 };
 
 }  // namespace
 
-void place_concats(Context& context, Program& program) { ConcatPlacer(context, program).run(); }
+void place_concats(Context& context, Plan& plan) { ConcatPlacer(context, plan).run(); }
 
 }  // namespace opdock::core

@@ -1,4 +1,4 @@
-// Where the buffers of a program are during one call.
+// Where the buffers of a plan are during one call.
 #pragma once
 
 #include "core/plans/plan.hpp"
@@ -8,19 +8,19 @@ namespace opdock::core {
 class Placement {
  public:
   struct Spot {
-    Storage* storage;  // null for a temporary of a program that has no arena
+    Storage* storage;  // null for a temporary of a plan that has no arena
     int64_t offset;
   };
 
   // Without `outputs`, the results get new storage, or room that an append claims.
-  Placement(Context& context, const Program& program, std::span<const TensorRef> bound,
+  Placement(Context& context, const Plan& plan, std::span<const TensorRef> constants,
             Inputs arguments, Outputs outputs);
 
   Spot spot(int id) const {
-    const Buffer& buffer = program_.buffers[id];
+    const Buffer& buffer = plan_.buffers[id];
     if (buffer.kind == Buffer::Kind::kTemporary) return {arena_, buffer.offset};
     if (buffer.kind == Buffer::Kind::kArgument) return spot_of(*arguments_[buffer.index]);
-    if (buffer.kind == Buffer::Kind::kBound) return spot_of(*bound_[buffer.index]);
+    if (buffer.kind == Buffer::Kind::kConstant) return spot_of(*constants_[buffer.index]);
     return {results_[buffer.index].storage.get(), results_[buffer.index].offset};
   }
   Address address(int id) const {
@@ -30,17 +30,17 @@ class Placement {
   TensorRef tensor(const Place& place) const;
   bool is_arena(const Storage* storage) const { return storage == arena_; }
 
-  // Whether its first operand is in place already, so that only its tail is to run.
+  // Whether its first operand is in place already, so that only the rest is to be written.
   bool appends(const Instruction& instruction) const {
-    return instruction.tail &&
-           results_[program_.buffers[instruction.operands.back().buffer].index].is_claimed;
+    return instruction.append &&
+           results_[plan_.buffers[instruction.operands.back().buffer].index].is_claimed;
   }
 
   // Calls visit(spot, is_written) for the arena and all that lies outside it.
   template <class Visit>
   void for_each_spot(const Visit& visit) const {
     for (const Tensor* argument : arguments_) visit(spot_of(*argument), false);
-    for (const TensorRef& constant : bound_) visit(spot_of(*constant), false);
+    for (const TensorRef& constant : constants_) visit(spot_of(*constant), false);
     for (const Result& result : results_.span())
       visit(Spot{result.storage.get(), result.offset}, true);
     if (arena_ != nullptr) visit(Spot{arena_, 0}, true);
@@ -60,8 +60,8 @@ class Placement {
   void use(Outputs outputs);
 
   Context& context_;
-  const Program& program_;
-  std::span<const TensorRef> bound_;
+  const Plan& plan_;
+  std::span<const TensorRef> constants_;
   Inputs arguments_;
   StackArray<Result, 2> results_;
   Storage* arena_ = nullptr;  // the context's

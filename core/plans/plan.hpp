@@ -11,7 +11,7 @@ struct Buffer {
   enum class Kind {
     kTemporary,  // in the arena
     kArgument,
-    kBound,     // a constant; see Binding
+    kConstant,  // see PlanConstant
     kResult,    // allocated on each call
     kAppended,  // a result whose storage an append finds or allocates
   };
@@ -31,46 +31,47 @@ struct Place {
   int origin = buffer;  // where its values were first written, before conversions and nesting
 };
 
-// How a bound buffer is made from a constant edge.
-struct Binding {
+// How a constant buffer is made from a constant edge.
+struct PlanConstant {
   EdgeId edge;
   int64_t offset = 0;       // of the view that is converted
   registry::Route route{};  // empty to use the edge as it is
 };
 
 struct Instruction {
-  PlanRef plan;
+  SelectionRef selection;
   std::vector<Place> operands;  // the inputs, then the outputs
   std::shared_ptr<const Site> site;
-  // For an append: `plan` writes everything to fresh storage, and this the rest to claimed room.
-  PlanRef tail{};
+  // For an append: `selection` writes everything to fresh storage, and this the rest to claimed
+  // room.
+  SelectionRef append{};
 
   // A conversion is explained in the record of the instruction that needed it.
-  std::optional<registry::Step::Kind> conversion{};
-  std::vector<Conversion> conversions{};
+  std::optional<registry::Conversion::Kind> conversion{};
+  std::vector<OperandConversion> conversions{};
   // Concats that are complete after it, without having run. They are kept for the records.
   std::vector<Instruction> placed{};
 
-  size_t input_count() const { return operands.size() - plan->outputs.size(); }
+  size_t input_count() const { return operands.size() - selection->outputs.size(); }
 };
 
-struct Program : std::enable_shared_from_this<Program> {
+struct Plan : std::enable_shared_from_this<Plan> {
   const Device* device = nullptr;
   std::optional<od_replay_def> replay;  // if its calls may be recorded
   std::vector<Buffer> buffers;
-  std::vector<Binding> bindings;
+  std::vector<PlanConstant> constants;
   std::vector<Instruction> instructions;
   std::vector<Place> results;
 
   // Once memory is assigned, places name only buffers that have no parent.
   std::vector<int> result_buffers;
-  std::vector<int> appends;      // the instructions that have a tail
+  std::vector<int> appends;      // the instructions that may append
   std::vector<Launch> launches;  // their bases are buffers
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;
   size_t most_operands = 0;
   bool has_only_views = false;
-  bool is_brief = false;  // as a Plan
+  bool is_brief = false;  // as a Selection
 
   int add_buffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));
@@ -80,39 +81,39 @@ struct Program : std::enable_shared_from_this<Program> {
 
 // Turns a graph whose layouts are chosen into instructions. Views become offsets. Throws
 // OD_UNSUPPORTED if a node decomposes or leaves `device`.
-Program lower(Context& context, const Graph& graph, const Device& device);
+Plan lower(Context& context, const Graph& graph, const Device& device);
 
 // Has the producers of a concat's operands write straight into its result.
-void place_concats(Context& context, Program& program);
+void place_concats(Context& context, Plan& plan);
 
 // Places the temporaries in the arena. With `reuses`, they share memory once they are dead.
-void assign_memory(Program& program, bool reuses);
+void assign_memory(Plan& plan, bool reuses);
 
 // Once memory is assigned. An append gives two launches, of which each call runs one.
-void list_launches(Program& program);
+void list_launches(Plan& plan);
 
-// The tensor at a place in an argument or a bound buffer.
-[[gnu::always_inline]] inline TensorRef given_tensor(const Program& program, const Place& place,
-                                                     std::span<const TensorRef> bound,
+// The tensor at a place in an argument or a constant.
+[[gnu::always_inline]] inline TensorRef given_tensor(const Plan& plan, const Place& place,
+                                                     std::span<const TensorRef> constants,
                                                      Inputs arguments) {
-  const Buffer& buffer = program.buffers[place.buffer];
+  const Buffer& buffer = plan.buffers[place.buffer];
   Tensor& whole =
-      buffer.kind == Buffer::Kind::kBound ? *bound[buffer.index] : *arguments[buffer.index];
+      buffer.kind == Buffer::Kind::kConstant ? *constants[buffer.index] : *arguments[buffer.index];
   return view_of(whole, place.desc, place.offset);
 }
 
-void run_kernels(Context& context, const Program& program, std::span<const TensorRef> bound,
+void run_kernels(Context& context, const Plan& plan, std::span<const TensorRef> constants,
                  Inputs arguments, Outputs results);
 
 // Null results are made; otherwise all are written into, and have been checked.
-[[gnu::always_inline]] inline void run(Context& context, const Program& program,
-                                       std::span<const TensorRef> bound, Inputs arguments,
-                                       Outputs results) {
-  if (!program.has_only_views || (!results.empty() && results[0])) {
-    return run_kernels(context, program, bound, arguments, results);
+[[gnu::always_inline]] inline void run_plan(Context& context, const Plan& plan,
+                                            std::span<const TensorRef> constants, Inputs arguments,
+                                            Outputs results) {
+  if (!plan.has_only_views || (!results.empty() && results[0])) {
+    return run_kernels(context, plan, constants, arguments, results);
   }
   for (size_t i = 0; i < results.size(); ++i) {
-    results[i] = given_tensor(program, program.results[i], bound, arguments);
+    results[i] = given_tensor(plan, plan.results[i], constants, arguments);
   }
 }
 

@@ -72,33 +72,33 @@ class Arena {
 };
 
 // A parent is always made after its children, so it has a higher index.
-std::vector<Life> lives_of(const Program& program) {
-  std::vector<Life> lives(program.buffers.size());
-  for (int i = 0; i < std::ssize(program.instructions); ++i) {
-    for (const Place& place : program.instructions[i].operands) lives[place.buffer].include({i, i});
+std::vector<Life> lives_of(const Plan& plan) {
+  std::vector<Life> lives(plan.buffers.size());
+  for (int i = 0; i < std::ssize(plan.instructions); ++i) {
+    for (const Place& place : plan.instructions[i].operands) lives[place.buffer].include({i, i});
   }
-  for (const Place& result : program.results) lives[result.buffer].last = kBeyondTheCall;
+  for (const Place& result : plan.results) lives[result.buffer].last = kBeyondTheCall;
   for (size_t id = 0; id < lives.size(); ++id) {
-    if (program.buffers[id].parent != kNone) lives[program.buffers[id].parent].include(lives[id]);
+    if (plan.buffers[id].parent != kNone) lives[plan.buffers[id].parent].include(lives[id]);
   }
   return lives;
 }
 
 // Where a kernel may overwrite its first input and that dies there, the two share their memory,
 // which is still in a cache.
-void overwrite_dying_inputs(Program& program) {
-  const std::vector<Life> lives = lives_of(program);
-  std::vector<int> root(program.buffers.size());
+void overwrite_dying_inputs(Plan& plan) {
+  const std::vector<Life> lives = lives_of(plan);
+  std::vector<int> root(plan.buffers.size());
   for (int id = std::ssize(root) - 1; id >= 0; --id) {
-    root[id] = program.buffers[id].parent == kNone ? id : root[program.buffers[id].parent];
+    root[id] = plan.buffers[id].parent == kNone ? id : root[plan.buffers[id].parent];
   }
-  for (int i = 0; i < std::ssize(program.instructions); ++i) {
-    const Instruction& instruction = program.instructions[i];
-    if ((instruction.plan->flags & OD_OFFER_IN_PLACE) == 0 || instruction.input_count() == 0)
+  for (int i = 0; i < std::ssize(plan.instructions); ++i) {
+    const Instruction& instruction = plan.instructions[i];
+    if ((instruction.selection->flags & OD_OFFER_IN_PLACE) == 0 || instruction.input_count() == 0)
       continue;
     const Place& input = instruction.operands[0];
     const Place& output = instruction.operands[instruction.input_count()];
-    Buffer& buffer = program.buffers[input.buffer];
+    Buffer& buffer = plan.buffers[input.buffer];
     const auto shares = [&](const Place& other) { return root[other.buffer] == input.buffer; };
     if (buffer.kind == Kind::kTemporary && buffer.parent == kNone &&
         lives[input.buffer].last == i && input.offset == 0 && input.desc->equals(*output.desc) &&
@@ -111,41 +111,41 @@ void overwrite_dying_inputs(Program& program) {
 }
 
 // Makes every place name a buffer that has no parent.
-void flatten(Program& program) {
-  for (auto buffer = program.buffers.rbegin(); buffer != program.buffers.rend(); ++buffer) {
-    if (buffer->parent != kNone && program.buffers[buffer->parent].parent != kNone) {
-      buffer->offset += program.buffers[buffer->parent].offset;
-      buffer->parent = program.buffers[buffer->parent].parent;
+void flatten(Plan& plan) {
+  for (auto buffer = plan.buffers.rbegin(); buffer != plan.buffers.rend(); ++buffer) {
+    if (buffer->parent != kNone && plan.buffers[buffer->parent].parent != kNone) {
+      buffer->offset += plan.buffers[buffer->parent].offset;
+      buffer->parent = plan.buffers[buffer->parent].parent;
     }
   }
   const auto lift = [&](Place& place) {
-    const Buffer& buffer = program.buffers[place.buffer];
+    const Buffer& buffer = plan.buffers[place.buffer];
     if (buffer.parent != kNone)
       place = {buffer.parent, place.offset + buffer.offset, place.desc, place.origin};
   };
-  for (Instruction& instruction : program.instructions) {
+  for (Instruction& instruction : plan.instructions) {
     std::ranges::for_each(instruction.operands, lift);
-    program.most_operands = std::max(program.most_operands, instruction.operands.size());
+    plan.most_operands = std::max(plan.most_operands, instruction.operands.size());
   }
-  std::ranges::for_each(program.results, lift);
+  std::ranges::for_each(plan.results, lift);
 }
 
 }  // namespace
 
-void assign_memory(Program& program, bool reuses) {
-  if (reuses) overwrite_dying_inputs(program);
-  flatten(program);
+void assign_memory(Plan& plan, bool reuses) {
+  if (reuses) overwrite_dying_inputs(plan);
+  flatten(plan);
 
-  const std::vector<Life> lives = lives_of(program);
-  std::vector<std::vector<int>> born(program.instructions.size());
-  std::vector<std::vector<int>> dying(program.instructions.size());
+  const std::vector<Life> lives = lives_of(plan);
+  std::vector<std::vector<int>> born(plan.instructions.size());
+  std::vector<std::vector<int>> dying(plan.instructions.size());
   for (int id = 0; id < std::ssize(lives); ++id) {
-    Buffer& buffer = program.buffers[id];
+    Buffer& buffer = plan.buffers[id];
     const bool temporary = buffer.kind == Kind::kTemporary && buffer.parent == kNone;
     if (buffer.kind == Kind::kAppended || (temporary && lives[id].last == kBeyondTheCall)) {
       if (temporary) buffer.kind = Kind::kResult;
-      buffer.index = static_cast<int>(program.result_buffers.size());
-      program.result_buffers.push_back(id);
+      buffer.index = static_cast<int>(plan.result_buffers.size());
+      plan.result_buffers.push_back(id);
     } else if (temporary && lives[id].last != kNone && buffer.bytes > 0) {
       born[lives[id].first].push_back(id);
       if (reuses) dying[lives[id].last].push_back(id);
@@ -155,18 +155,18 @@ void assign_memory(Program& program, bool reuses) {
   Arena arena;
   for (size_t i = 0; i < born.size(); ++i) {
     for (const int id : born[i])
-      program.buffers[id].offset = arena.take(Allocator::aligned(program.buffers[id].bytes));
+      plan.buffers[id].offset = arena.take(Allocator::aligned(plan.buffers[id].bytes));
     for (const int id : dying[i])
-      arena.give_back(program.buffers[id].offset, Allocator::aligned(program.buffers[id].bytes));
+      arena.give_back(plan.buffers[id].offset, Allocator::aligned(plan.buffers[id].bytes));
   }
-  program.arena_bytes = arena.size();
-  for (int i = 0; i < std::ssize(program.instructions); ++i) {
-    const Instruction& instruction = program.instructions[i];
-    if (instruction.tail) program.appends.push_back(i);
-    program.scratch_bytes = std::max({program.scratch_bytes, instruction.plan->scratch_bytes,
-                                      instruction.tail ? instruction.tail->scratch_bytes : 0});
+  plan.arena_bytes = arena.size();
+  for (int i = 0; i < std::ssize(plan.instructions); ++i) {
+    const Instruction& instruction = plan.instructions[i];
+    if (instruction.append) plan.appends.push_back(i);
+    plan.scratch_bytes = std::max({plan.scratch_bytes, instruction.selection->scratch_bytes,
+                                   instruction.append ? instruction.append->scratch_bytes : 0});
   }
-  program.has_only_views = program.instructions.empty() && program.result_buffers.empty();
+  plan.has_only_views = plan.instructions.empty() && plan.result_buffers.empty();
 }
 
 }  // namespace opdock::core

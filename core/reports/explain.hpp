@@ -5,32 +5,32 @@
 
 namespace opdock::core {
 
-// One step that an operand went through.
-struct Conversion {
-  registry::Step step;
+struct OperandConversion {
+  registry::Conversion conversion;
   bool of_output;
   size_t operand;
 };
 
-struct RecordedOperand {
+struct ExplainedOperand {
   const Descriptor* desc;
   int64_t id;
   bool is_constant;
 };
 
 // A kernel of a planned graph, where a conversion that several need is made only for the first.
-void record_planned(Context& context, const Plan& plan, const char* how,
-                    std::span<const RecordedOperand> inputs,
-                    std::span<const RecordedOperand> outputs,
-                    std::span<const Conversion> conversions);
+void explain_instruction(Context& context, const Selection& selection, const char* how,
+                         std::span<const ExplainedOperand> inputs,
+                         std::span<const ExplainedOperand> outputs,
+                         std::span<const OperandConversion> conversions);
 
-void record_plan(Context& context, const Plan& plan, Inputs inputs, Outputs outputs);
+void explain_selection(Context& context, const Selection& selection, Inputs inputs,
+                       Outputs outputs);
 
-// `plan` is the one that wrote all the inputs but the first.
-void record_append(Context& context, const Plan& plan, Inputs inputs, TensorRef result);
+// `selection` is the one that wrote all the inputs but the first.
+void explain_append(Context& context, const Selection& selection, Inputs inputs, TensorRef result);
 
 // `reorder` is what the first input went through, if anything.
-void record_view(Context& context, const Operator& op, Inputs inputs, Outputs outputs,
-                 const registry::Step* reorder);
+void explain_view(Context& context, const Operator& op, Inputs inputs, Outputs outputs,
+                  const registry::Conversion* reorder);
 
 }  // namespace opdock::core

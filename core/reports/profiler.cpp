@@ -19,7 +19,7 @@ std::string microseconds(int64_t ns) { return tenths((ns + 50) / 100); }
 
 }  // namespace
 
-void Profiler::add_kernel(const Context& context, const Plan& plan,
+void Profiler::add_kernel(const Context& context, const Selection& selection,
                           std::span<const od_operand> operands, Clock::time_point start) {
   const Clock::time_point end = Clock::now();
   int64_t bytes = 0;
@@ -27,12 +27,12 @@ void Profiler::add_kernel(const Context& context, const Plan& plan,
     const DescView desc = operand.desc;
     bytes += desc.elements() * size_of(desc.dtype());
   }
-  const bool is_inserted = plan.key.call().origin == registry::Origin::kDispatcher &&
-                           &plan.op() == context.runtime().ops().copy;
-  const Descriptor* output = plan.outputs.empty() ? nullptr : plan.outputs[0].get();
+  const bool is_inserted = selection.key.call().origin == registry::Origin::kDispatcher &&
+                           &selection.op() == context.runtime().ops().copy;
+  const Descriptor* output = selection.outputs.empty() ? nullptr : selection.outputs[0].get();
   add(context,
-      {is_inserted ? "reorder" : plan.op().name, plan.kernel->plugin->name, plan.kernel->name,
-       output != nullptr && output->has_layout() ? output->tag() : ""},
+      {is_inserted ? "reorder" : selection.op().name, selection.kernel->plugin->name,
+       selection.kernel->name, output != nullptr && output->has_layout() ? output->tag() : ""},
       output != nullptr ? output->shape() : Ints(), bytes, start, end);
 }
 

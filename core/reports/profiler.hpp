@@ -14,8 +14,8 @@ class Profiler {
   using Clock = std::chrono::steady_clock;
 
   // Each adds what has run from `start` until now.
-  void add_kernel(const Context& context, const Plan& plan, std::span<const od_operand> operands,
-                  Clock::time_point start);
+  void add_kernel(const Context& context, const Selection& selection,
+                  std::span<const od_operand> operands, Clock::time_point start);
   void add_transfer(const Context& context, const Descriptor& desc, const Device& device,
                     Clock::time_point start);
   void add_block(const Context& context, Clock::time_point start);

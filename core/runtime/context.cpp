@@ -15,23 +15,23 @@ void Context::prepare_entry() {
   }
   if (depth_ != 0) return;
   epoch_ = runtime_->epoch();
-  recent_plans_.fill(nullptr);
+  recent_selections_.fill(nullptr);
   dispatcher_ = runtime_->dispatcher();
 }
 
-// A plan that holds much memory is left to the runtime's cache, which is bounded and can be
+// A selection that holds much memory is left to the runtime's cache, which is bounded and can be
 // trimmed.
-const PlanRef& Context::fetch_plan(const Call& call, PlanRef& recent) {
+const SelectionRef& Context::fetch_selection(const Call& call, SelectionRef& recent) {
   constexpr int64_t kMostLightBytes = 16 << 10;
   announce_long_work();
-  PlanRef plan = dispatcher_->plan(in_context(call));
-  PlanRef& place = plan->prepared_bytes > kMostLightBytes ? heavy_plan_ : recent;
-  return place = std::move(plan);
+  SelectionRef selection = dispatcher_->select(in_context(call));
+  SelectionRef& place = selection->prepared_bytes > kMostLightBytes ? heavy_selection_ : recent;
+  return place = std::move(selection);
 }
 
-PlanRef Context::plan_if_any(const Call& call) {
+SelectionRef Context::select_if_any(const Call& call) {
   try {
-    return plan(call);
+    return select(call);
   } catch (const Error& error) {
     if (error.code() != OD_UNSUPPORTED) throw;
     return nullptr;

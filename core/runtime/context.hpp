@@ -10,8 +10,8 @@ struct od_context {};
 namespace opdock::core {
 
 using registry::Call;
-using registry::Plan;
-using registry::PlanRef;
+using registry::Selection;
+using registry::SelectionRef;
 
 class Scope;
 // Higher floors keep these here; the context never looks inside.
@@ -51,7 +51,7 @@ class Context : public od_context {
 
   // Within an Entry, and for as long as that lives.
   void use(std::shared_ptr<Dispatcher> dispatcher) {
-    recent_plans_.fill(nullptr);
+    recent_selections_.fill(nullptr);
     dispatcher_ = std::move(dispatcher);
     epoch_ = 0;
   }
@@ -63,22 +63,22 @@ class Context : public od_context {
   }
 
   // The reference holds until the next lookup.
-  const PlanRef& plan(const Call& call) {
+  const SelectionRef& select(const Call& call) {
     const uint64_t hash = call.hash_if(sizes_vary);
-    PlanRef& recent = recent_plans_[hash % recent_plans_.size()];
+    SelectionRef& recent = recent_selections_[hash % recent_selections_.size()];
     if (!recent || !recent->key.matches(call, hash)) [[unlikely]] {
-      return fetch_plan(call, recent);
+      return fetch_selection(call, recent);
     }
     return recent;
   }
   // Null unless it is among this context's own.
-  [[gnu::always_inline]] const Plan* recent_plan(const Call& call) const {
+  [[gnu::always_inline]] const Selection* recent_selection(const Call& call) const {
     const uint64_t hash = call.hash_if(sizes_vary);
-    const Plan* recent = recent_plans_[hash % recent_plans_.size()].get();
+    const Selection* recent = recent_selections_[hash % recent_selections_.size()].get();
     return recent != nullptr && recent->key.matches(call, hash) ? recent : nullptr;
   }
-  // Null where plan would throw OD_UNSUPPORTED.
-  PlanRef plan_if_any(const Call& call);
+  // Null where `select` would throw OD_UNSUPPORTED.
+  SelectionRef select_if_any(const Call& call);
 
   // An equal descriptor that was seen lately, if any: those compare by their address.
   DescriptorRef intern(DescriptorRef desc);
@@ -151,7 +151,7 @@ class Context : public od_context {
 
  private:
   void prepare_entry();
-  const PlanRef& fetch_plan(const Call& call, PlanRef& recent);
+  const SelectionRef& fetch_selection(const Call& call, SelectionRef& recent);
   StorageRef allocate_or_drain(const Device& device, int64_t bytes);
 
   struct Workspace {
@@ -167,8 +167,8 @@ class Context : public od_context {
   uint64_t epoch_ = 0;
   int depth_ = 0;
   std::shared_ptr<Dispatcher> dispatcher_;
-  std::array<PlanRef, 512> recent_plans_;
-  PlanRef heavy_plan_;
+  std::array<SelectionRef, 512> recent_selections_;
+  SelectionRef heavy_selection_;
   std::array<DescriptorRef, 64> recent_descriptors_;
   Workspace host_workspace_;
   std::unordered_map<const Device*, Workspace> device_workspaces_;

@@ -16,15 +16,15 @@ bool succeeds(od_error* error) {
 
 // A kernel's own error comes again when the call runs without a recording.
 std::shared_ptr<void> record(const od_replay_def& device, void* queue,
-                             const std::shared_ptr<const void>& program,
+                             const std::shared_ptr<const void>& plan,
                              const std::function<void()>& enqueue) {
   if (!succeeds(device.begin(device.state, queue))) return nullptr;
   const bool is_whole = succeeds(guard(od_get_api(), enqueue));
   void* raw = nullptr;
   if (!succeeds(device.end(device.state, queue, &raw))) return nullptr;
-  // It keeps the program, whose prepared kernels it may point into.
+  // It keeps the plan, whose prepared kernels it may point into.
   const std::shared_ptr<void> recording(
-      raw, [device, program](void* made) { device.destroy(device.state, made); });
+      raw, [device, plan](void* made) { device.destroy(device.state, made); });
   return is_whole ? recording : nullptr;
 }
 
@@ -40,7 +40,7 @@ std::shared_ptr<void> Replays::find(const od_replay_def& device, void* queue, Ke
   }
   entries_.splice(entries_.begin(), entries_, found);
   if (!std::exchange(found->was_tried, true)) {
-    found->recording = record(device, queue, key.program, enqueue);
+    found->recording = record(device, queue, key.plan, enqueue);
   }
   return found->recording;
 }

@@ -12,9 +12,9 @@ namespace opdock::core {
 
 class Replays {
  public:
-  // A recording fits a call of the same program whose buffers and offsets are the same.
+  // A recording fits a call of the same plan whose buffers and offsets are the same.
   struct Key {
-    std::shared_ptr<const void> program;
+    std::shared_ptr<const void> plan;
     std::vector<std::pair<void*, int64_t>> addresses;
     bool operator==(const Key&) const = default;
   };

@@ -106,8 +106,8 @@ bool Trace::needs_decomposition(const Call& call, const registry::Inference& inf
   if (inference.gives_views() ||
       !list_options(context_.dispatcher(), context_.in_context(call)).empty())
     return false;
-  const PlanRef plan = context_.plan_if_any(call);
-  return plan && plan->how == Plan::How::kDecomposition;
+  const SelectionRef selection = context_.select_if_any(call);
+  return selection && selection->how == Selection::How::kDecomposition;
 }
 
 bool Trace::add_call(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs) {
@@ -224,8 +224,9 @@ const char* Trace::obstacle() const {
 }
 
 bool Trace::has_closed_tape() const {
-  return std::ranges::all_of(steps_behind(links(), is_gate), [&](const Step* step) {
-    return step->order >= first_order_ && (is_gate(*step) || step->kind == Step::Kind::kCall);
+  return std::ranges::all_of(entries_behind(links(), is_gate), [&](const TapeEntry* entry) {
+    return entry->order >= first_order_ &&
+           (is_gate(*entry) || entry->kind == TapeEntry::Kind::kCall);
   });
 }
 

@@ -76,7 +76,7 @@ class Trace : public Tracer {
   Graph graph_;
   std::vector<TensorRef> parameters_;
   std::vector<Assignment> assignments_;
-  std::map<EdgeId, Ref<Step>> gates_;
+  std::map<EdgeId, Ref<TapeEntry>> gates_;
   const bool began_recording_;
 
  private:

@@ -12,6 +12,7 @@ opdock_add_plugin(simd plugin.cpp
   kernels/resize.cpp kernels/steps.cpp rows/resample.cpp
   rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/philox.cpp rows/tile_copy.cpp
   rows/plain.cpp rows/transcendental.cpp)
+set_target_properties(opdock_simd PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(opdock_simd PRIVATE hwy::hwy)
 # That leaves AVX-512, AVX2 and the baseline; on Arm, NEON. SSSE3 and SSE4 would each be one more
 # copy of every kernel, and the kernels keep vectors in arrays, which sizeless SVE types forbid.

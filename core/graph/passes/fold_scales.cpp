@@ -22,21 +22,21 @@ bool is_per_channel(const Edge& factor, const Descriptor& x) {
 }
 
 // None unless input `side` of the node is scaled or shifted by a constant for each channel.
-std::optional<ScaleStep> step_of(const Graph& graph, const Node& node, int side) {
+std::optional<Scaling> scaling_of(const Graph& graph, const Node& node, int side) {
   const bool commutes = node.is("add") || node.is("multiply");
   if (!commutes && (side != 0 || !(node.is("subtract") || node.is("divide")))) return std::nullopt;
   const EdgeId factor = node.inputs[1 - side];
   const Descriptor& x = graph.desc(node.inputs[side]);
   if (x.rank() < 3 || !is_per_channel(graph.edges[factor], x)) return std::nullopt;
-  using enum ScaleStep::Kind;
-  return ScaleStep{factor, node.is("multiply") ? kMultiply : node.is("divide") ? kDivide : kShift};
+  using enum Scaling::Kind;
+  return Scaling{factor, node.is("multiply") ? kMultiply : node.is("divide") ? kDivide : kShift};
 }
 
 EdgeIds all_factors(const Graph& graph) {
   EdgeIds factors;
   for (const Node& node : graph.nodes) {
     for (const int side : {0, 1}) {
-      if (const auto step = step_of(graph, node, side)) factors.push_back(step->factor);
+      if (const auto scaling = scaling_of(graph, node, side)) factors.push_back(scaling->factor);
     }
   }
   return factors;
@@ -70,10 +70,10 @@ void merge_scales(Context& context, Graph& graph, const Magnitudes& magnitudes) 
     const int index = producers[nodes[relu].inputs[0]];
     const std::vector<Node*> chain = chain_to(index);
     if (chain.size() < 4) continue;
-    ScaleChain steps;
-    for (const Node* node : chain) steps.push_back(step_of(graph, *node, 0).value());
-    if (!magnitudes.allow(steps)) continue;
-    graph.folded_scales.push_back(std::move(steps));
+    ScaleChain scalings;
+    for (const Node* node : chain) scalings.push_back(scaling_of(graph, *node, 0).value());
+    if (!magnitudes.allow(scalings)) continue;
+    graph.folded_scales.push_back(std::move(scalings));
     const auto emit = [&](const Node* like, EdgeId a, EdgeId b) {
       return graph.emit(context, {like->op, {a, b}, {}, nodes[index].site});
     };
@@ -170,13 +170,13 @@ class ScaleFolder {
   // Whether input `side` is a convolution's result that nothing else uses, and the other a constant
   // that varies only with the channel, and is moderate after those that are folded already.
   bool extend_chain(const Node& node, int side) {
-    const std::optional<ScaleStep> step = step_of(graph_, node, side);
-    if (!step) return false;
+    const std::optional<Scaling> scaling = scaling_of(graph_, node, side);
+    if (!scaling) return false;
     const EdgeId result = node.inputs[side];
     if (convs_[result] == kNone || uses_[result] != 1) return false;
     const auto earlier = chains_.find(result);
     ScaleChain chain = earlier != chains_.end() ? earlier->second : ScaleChain();
-    chain.push_back(*step);
+    chain.push_back(*scaling);
     if (!magnitudes_.allow(chain)) return false;
     chains_.erase(result);
     chains_.emplace(node.outputs[0], std::move(chain));

@@ -45,7 +45,7 @@ class AutomaticState {
     }
     add_inputs();
     std::ranges::reverse(model.stages);
-    std::ranges::reverse(plans_);
+    std::ranges::reverse(stage_nodes_);
   }
 
   Graph graph_for(size_t index, int64_t units) const;
@@ -58,7 +58,7 @@ class AutomaticState {
     int window = kNone;  // the source that is its first operand
     size_t first_cell = 0;
   };
-  struct StagePlan {
+  struct StageNodes {
     std::vector<Member> members;  // the last first
     std::map<std::pair<EdgeId, int64_t>, int>
         sources{};  // of the edges that it reads frame by frame
@@ -108,7 +108,7 @@ class AutomaticState {
       const TensorRef number = create(context_, raw(DType::kFloat64), {}, &value);
       const od_value dtype{"dtype", OD_INT, 0, {.integer = raw(desc->dtype())}};
       const TensorRef element =
-          call(context_, *context_.runtime().ops().cast, *number, {&dtype, 1});
+          call_eagerly(context_, *context_.runtime().ops().cast, *number, {&dtype, 1});
       padding.assign(element->data(), element->data() + desc->bytes());
     }
     auto found = std::ranges::find_if(rings_[edge], [&](int ring) {
@@ -130,13 +130,13 @@ class AutomaticState {
 
   int add_stage(int length) {
     model_.stages.emplace_back().length = length;
-    plans_.emplace_back();
-    return static_cast<int>(plans_.size() - 1);
+    stage_nodes_.emplace_back();
+    return static_cast<int>(stage_nodes_.size() - 1);
   }
 
   void serve_from_ring(EdgeId edge) {
     for (const Need& need : needs_[edge])
-      plans_[need.stage].sources[{edge, need.offset}] =
+      stage_nodes_[need.stage].sources[{edge, need.offset}] =
           add_source(need.stage, {ring_of(edge), need.offset});
   }
 
@@ -157,7 +157,7 @@ class AutomaticState {
       serve_from_ring(output);
       for (const int ring : rings_[output]) {
         model_.stages[stage].sinks.push_back({ring});
-        plans_[stage].sinks.push_back(output);
+        stage_nodes_[stage].sinks.push_back(output);
       }
     }
     return Need{stage, 0};
@@ -180,7 +180,7 @@ class AutomaticState {
     }
     if (timing.kind == Kind::kRecurrent)
       member.first_cell = add_cells(node, model_.stages[home->stage]);
-    plans_[home->stage].members.push_back(member);
+    stage_nodes_[home->stage].members.push_back(member);
   }
 
   // A pad right before a window is the ring's to give.
@@ -202,7 +202,7 @@ class AutomaticState {
     const Node& node = line_.graph.nodes[index];
     const Timing& timing = line_.nodes[index].timing;
     const int uncut = add_ring(node.outputs[0]);
-    plans_[home.stage].sources[{node.outputs[0], home.offset}] =
+    stage_nodes_[home.stage].sources[{node.outputs[0], home.offset}] =
         add_source(home.stage, {uncut, home.offset + timing.before});
 
     model_.lengths.push_back(
@@ -212,7 +212,7 @@ class AutomaticState {
     const int window = add_source(stage, {ring_of(node.inputs[0], timing.overlap(), tail),
                                           -timing.overlap(), 1, timing.overlap() + 1});
     model_.stages[stage].sinks.push_back({uncut, timing.stride});
-    plans_[stage] = {{{index, 0, window}}, {}, {node.outputs[0]}};
+    stage_nodes_[stage] = {{{index, 0, window}}, {}, {node.outputs[0]}};
   }
 
   size_t add_cells(const Node& node, Stage& stage) {
@@ -235,13 +235,13 @@ class AutomaticState {
   // Of each edge.
   std::vector<std::set<Need>> needs_;
   std::vector<std::vector<int>> rings_;
-  std::vector<StagePlan> plans_;  // of each stage
+  std::vector<StageNodes> stage_nodes_;  // of each stage
 };
 
 // It is traced, so that an operator that no kernel takes is decomposed.
 Graph AutomaticState::graph_for(size_t index, int64_t units) const {
   const Stage& stage = model_.stages[index];
-  const StagePlan& plan = plans_[index];
+  const StageNodes& nodes = stage_nodes_[index];
   Runtime& runtime = context_.runtime();
   std::vector<TensorRef> stand_ins;
   for (const Source& source : stage.sources) {
@@ -259,16 +259,16 @@ Graph AutomaticState::graph_for(size_t index, int64_t units) const {
   trace.make_strict({});
 
   Values values{trace.arguments()};
-  for (const auto& [key, source] : plan.sources) values.edges[key] = values.operands[source];
-  for (auto member = plan.members.rbegin(); member != plan.members.rend(); ++member)
+  for (const auto& [key, source] : nodes.sources) values.edges[key] = values.operands[source];
+  for (auto member = nodes.members.rbegin(); member != nodes.members.rend(); ++member)
     record(*member, units, stage.sources.size(), values);
 
   std::vector<TensorRef> results;
-  const AtSite at(context_, *line_.graph.nodes[producers_[plan.sinks[0]]].site);
+  const AtSite at(context_, *line_.graph.nodes[producers_[nodes.sinks[0]]].site);
   const auto add_result = [&](Tensor& tensor, const Layout& layout) {
     results.push_back(trace.to(tensor, nullptr, layout.tag().c_str()));
   };
-  for (const EdgeId sink : plan.sinks)
+  for (const EdgeId sink : nodes.sinks)
     add_result(*values.edges.at({sink, 0}), signal_of(sink).by_frames());
   for (const TensorRef& cell : std::span(values.operands).last(stage.cells.size()))
     add_result(*cell, Layout::plain(cell->desc().rank()));
@@ -307,8 +307,8 @@ void AutomaticState::record(const Member& member, int64_t units, size_t first_ce
                              values.operands[first_cell + member.first_cell]);
   } else {
     const AtSite at(context_, *node.site);
-    perform(context_, *node.op, span_of(inputs), {LentValues(attributes).data(), attributes.size()},
-            outputs);
+    call_or_record(context_, *node.op, span_of(inputs),
+                   {LentValues(attributes).data(), attributes.size()}, outputs);
   }
   for (size_t i = 0; i < outputs.size(); ++i)
     values.edges[{node.outputs[i], member.offset}] = outputs[i];

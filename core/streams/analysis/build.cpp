@@ -8,7 +8,7 @@
 namespace opdock::core {
 namespace {
 
-using Alias = Routine::Alias;
+using Alias = StagePlan::Alias;
 
 // While it lives, the context plans for inference on one thread.
 class Planning {
@@ -35,7 +35,7 @@ std::vector<Alias> aliases_of(const Stage& stage) {
   std::vector<Alias> aliases;
   for (const Sink& sink : stage.sinks) {
     const auto loop = std::ranges::find(stage.sources, sink.ring, &Source::ring);
-    aliases.push_back({loop != stage.sources.end() ? Alias::Kind::kTail : Alias::Kind::kApart,
+    aliases.push_back({loop != stage.sources.end() ? Alias::Kind::kEnd : Alias::Kind::kApart,
                        static_cast<int>(loop - stage.sources.begin())});
   }
   for (size_t i = 0; i < stage.cells.size(); ++i)
@@ -52,14 +52,14 @@ void plan_stages(Context& context, StreamModel& model, const StageGraphs& graph_
     for (int64_t units = most_units[i]; units > 0; units = std::bit_floor<uint64_t>(units - 1)) {
       const std::optional<Graph> graph = graph_of(i, units);
       if (!graph) continue;
-      Routine routine(context, *graph, stage.sources.size() + stage.cells.size(), aliases_of(stage),
-                      folds);
-      model.work_bytes = std::max(model.work_bytes, routine.work_bytes());
-      model.most_operands = std::max(model.most_operands, routine.most_operands());
-      stage.routines.emplace_back(units, std::move(routine));
+      StagePlan plan(context, *graph, stage.sources.size() + stage.cells.size(), aliases_of(stage),
+                     folds);
+      model.work_bytes = std::max(model.work_bytes, plan.work_bytes());
+      model.most_operands = std::max(model.most_operands, plan.most_operands());
+      stage.plans.emplace_back(units, std::move(plan));
     }
-    model.push_ns += stage.routines.front().second.cost_ns() * static_cast<double>(most_units[i]) /
-                     stage.routines.front().first;
+    model.push_ns += stage.plans.front().second.cost_ns() * static_cast<double>(most_units[i]) /
+                     stage.plans.front().first;
     model.most_bases = std::max(
         model.most_bases, 1 + stage.sources.size() + stage.sinks.size() + 2 * stage.cells.size());
   }

@@ -19,8 +19,8 @@ TensorRef running_sum(Context& context, Tensor& frames, int axis, DType dtype, T
   const auto apply = [&](const char* op, std::initializer_list<Tensor*> inputs,
                          std::initializer_list<od_value> attributes) {
     TensorRef result;
-    perform(context, context.runtime().op(op), {inputs.begin(), inputs.size()},
-            {attributes.begin(), attributes.size()}, {&result, 1});
+    call_or_record(context, context.runtime().op(op), {inputs.begin(), inputs.size()},
+                   {attributes.begin(), attributes.size()}, {&result, 1});
     return result;
   };
   const Attribute along("axis", int64_t{axis});
@@ -29,7 +29,8 @@ TensorRef running_sum(Context& context, Tensor& frames, int axis, DType dtype, T
                  {along, Attribute("begin", begin), Attribute("end", end)});
   };
   const int64_t count = frames.desc().extent(axis);
-  TensorRef sums = perform(context, "cast", frames, Attribute("dtype", total->desc().dtype()));
+  TensorRef sums =
+      call_or_record(context, "cast", frames, Attribute("dtype", total->desc().dtype()));
   for (int64_t reach = 1; reach < count; reach *= 2) {
     const TensorRef later =
         apply("add", {part(sums, reach, count).get(), part(sums, 0, count - reach).get()}, {});
@@ -37,7 +38,7 @@ TensorRef running_sum(Context& context, Tensor& frames, int axis, DType dtype, T
   }
   sums = apply("add", {sums.get(), total.get()}, {});
   total = part(sums, count - 1, count);
-  return perform(context, "cast", *sums, Attribute("dtype", dtype));
+  return call_or_record(context, "cast", *sums, Attribute("dtype", dtype));
 }
 
 }  // namespace opdock::core

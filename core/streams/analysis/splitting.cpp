@@ -184,8 +184,9 @@ class SplitTrial {
         value = is_float(port.signal.dtype) ? least + (1 - least) * fraction : std::round(fraction);
       }
       const od_value dtype = Attribute("dtype", port.signal.dtype);
-      signals.push_back(call(context_, *context_.runtime().ops().cast,
-                             *create(context_, OD_FLOAT32, shape, values.data()), {&dtype, 1}));
+      signals.push_back(call_eagerly(context_, *context_.runtime().ops().cast,
+                                     *create(context_, OD_FLOAT32, shape, values.data()),
+                                     {&dtype, 1}));
     }
     return signals;
   }
@@ -194,7 +195,7 @@ class SplitTrial {
     const std::array<od_value, 3> range{Attribute("axis", port.signal.axis),
                                         Attribute("begin", first * port.frames),
                                         Attribute("end", (first + units) * port.frames)};
-    return call(context_, context_.runtime().op("slice_axis"), tensor, range);
+    return call_eagerly(context_, context_.runtime().op("slice_axis"), tensor, range);
   }
 
   // One call on those granules of the signals. Gives the outputs, and moves `states` on.

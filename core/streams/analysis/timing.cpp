@@ -251,8 +251,8 @@ class Timer {
     Shape after = ints("after");
     if (before[axis_] == 0 && after[axis_] == 0) return;
     const od_value dtype = Attribute("dtype", DType::kFloat64);
-    const TensorRef value =
-        call(context_, *context_.runtime().ops().cast, *constant(node_.inputs[1]), {&dtype, 1});
+    const TensorRef value = call_eagerly(context_, *context_.runtime().ops().cast,
+                                         *constant(node_.inputs[1]), {&dtype, 1});
     timed_.timing = {Kind::kWindow, 1, 1, std::exchange(before[axis_], 0),
                      std::exchange(after[axis_], 0)};
     std::memcpy(&timed_.timing.padding, value->data(), sizeof(double));

@@ -70,13 +70,13 @@ struct Cell {
   int64_t offset = 0;         // in the state, if it has no parts
 };
 
-// Its routines take the sources and then the cells, and give the sinks and then the cells.
+// Its plans take the sources and then the cells, and give the sinks and then the cells.
 struct Stage {
   std::vector<Source> sources;
   std::vector<Sink> sinks;
   std::vector<int> cells;
-  int length = kNone;                                 // in units
-  std::vector<std::pair<int64_t, Routine>> routines;  // by their units, the most first
+  int length = kNone;                                // in units
+  std::vector<std::pair<int64_t, StagePlan>> plans;  // by their units, the most first
 };
 
 struct StreamPort {

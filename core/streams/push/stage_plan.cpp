@@ -13,11 +13,12 @@ struct PushDriver {
 
   void run(const Launch& launch, const od_frame& frame) const {
     if (caller != nullptr) caller->stop_if_cancelled();
-    const Plan& plan = *launch.plan;
-    if (od_error* error = plan.kernel->run(plan.prepared.get(), &frame)) {
+    const Selection& selection = *launch.selection;
+    if (od_error* error = selection.kernel->run(selection.prepared.get(), &frame)) {
       const Site& site = *launch.instruction->site;
-      registry::rethrow(od_get_api(), error,
-                        text(site.label.empty() ? site.block : site.label, ": ", plan.op().name));
+      registry::rethrow(
+          od_get_api(), error,
+          text(site.label.empty() ? site.block : site.label, ": ", selection.op().name));
     }
   }
 
@@ -30,8 +31,8 @@ struct PushDriver {
   for (const Node& node : graph.nodes) {
     if (node.op->has_flag(OD_OP_VIEW) || graph.edges[node.outputs[0]].is_constant) continue;
     try {
-      const PlanRef plan = context.plan(NodeCall(graph, node).get());
-      if (plan->how == Plan::How::kDecomposition)
+      const SelectionRef selection = context.select(NodeCall(graph, node).get());
+      if (selection->how == Selection::How::kDecomposition)
         fail(OD_UNSUPPORTED, "no kernel takes it in the layout of a stream");
     } catch (const Error& error) {
       if (is_interruption(error)) throw;
@@ -43,79 +44,78 @@ struct PushDriver {
 
 }  // namespace
 
-// Gives each buffer of the program its base, and adds the moves that the results need.
-class Routine::Builder {
+// Gives each buffer of the plan its base, and adds the moves that the results need.
+class StagePlan::Builder {
  public:
-  Builder(Routine& routine, std::span<const Alias> aliases, int argument_count)
-      : routine_(routine),
-        program_(*routine.program_),
+  Builder(StagePlan& plan, std::span<const Alias> aliases, int argument_count)
+      : stage_(plan),
+        plan_(*plan.plan_),
         aliases_(aliases),
         first_result_(1 + argument_count),
-        end_(std::ssize(program_.instructions)),
-        homes_(program_.buffers.size()),
+        end_(std::ssize(plan_.instructions)),
+        homes_(plan_.buffers.size()),
         moves_(end_ + 1) {
-    routine.work_bytes_ = program_.arena_bytes;
+    plan.work_bytes_ = plan_.arena_bytes;
   }
 
   void build() {
     std::vector<bool> is_direct(aliases_.size());
     for (size_t i = 0; i < aliases_.size(); ++i) is_direct[i] = place_directly(i);
-    for (const int id : program_.result_buffers) {
-      if (!homes_[id]) homes_[id] = work(program_.buffers[id].bytes);
+    for (const int id : plan_.result_buffers) {
+      if (!homes_[id]) homes_[id] = work(plan_.buffers[id].bytes);
     }
     std::vector<size_t> moved;
     for (size_t i = 0; i < aliases_.size(); ++i) {
       if (!is_direct[i]) moved.push_back(i);
     }
-    // Those that read a window come first, since they decide when its tail must be there.
+    // Those that read a window come first, since they decide when its end must be there.
     std::ranges::stable_sort(moved, std::greater(), [&](size_t i) { return windows_behind(i); });
     for (const size_t i : moved) add_move(i);
     for (int64_t i = 0; i <= end_; ++i) {
-      std::ranges::move(moves_[i], std::back_inserter(routine_.launches_));
+      std::ranges::move(moves_[i], std::back_inserter(stage_.launches_));
       if (i == end_) break;
-      const Instruction& instruction = program_.instructions[i];
+      const Instruction& instruction = plan_.instructions[i];
       Launch& launch =
-          routine_.launches_.emplace_back(Launch{&instruction, instruction.plan.get()});
+          stage_.launches_.emplace_back(Launch{&instruction, instruction.selection.get()});
       for (const Place& place : instruction.operands) launch.operands.push_back(at(place));
     }
-    routine_.scratch_offset_ = work(program_.scratch_bytes).fixed.offset;
+    stage_.scratch_offset_ = work(plan_.scratch_bytes).fixed.offset;
   }
 
  private:
   BasedOperand work(int64_t bytes) {
-    const int64_t offset = Allocator::aligned(routine_.work_bytes_);
-    routine_.work_bytes_ = Allocator::end_of(offset, bytes);
+    const int64_t offset = Allocator::aligned(stage_.work_bytes_);
+    stage_.work_bytes_ = Allocator::end_of(offset, bytes);
     return {{nullptr, nullptr, offset}, 0};
   }
 
   BasedOperand at(const Place& place) const {
-    const Buffer& buffer = program_.buffers[place.buffer];
+    const Buffer& buffer = plan_.buffers[place.buffer];
     BasedOperand operand =
         homes_[place.buffer].value_or(BasedOperand{{nullptr, nullptr, buffer.offset}, 0});
     if (buffer.kind == Kind::kArgument) operand = {{}, 1 + buffer.index};
-    if (buffer.kind == Kind::kBound)
-      operand = {routine_.constants_.tensors[buffer.index]->operand(), BasedOperand::kFixed};
+    if (buffer.kind == Kind::kConstant)
+      operand = {stage_.constants_.tensors[buffer.index]->operand(), BasedOperand::kFixed};
     operand.fixed.desc = place.desc->get();
     operand.fixed.offset += place.offset;
     return operand;
   }
 
   bool is_in_argument(const Place& place, int argument) const {
-    const Buffer& buffer = program_.buffers[place.buffer];
+    const Buffer& buffer = plan_.buffers[place.buffer];
     return buffer.kind == Kind::kArgument && buffer.index == argument;
   }
 
   // The first instruction from `start` on with such an operand; the end if there is none.
   template <class Test>
   int64_t first_with(int64_t start, const Test& test) const {
-    while (start < end_ && std::ranges::none_of(program_.instructions[start].operands, test))
-      ++start;
+    while (start < end_ && std::ranges::none_of(plan_.instructions[start].operands, test)) ++start;
     return start;
   }
 
   bool place_directly(size_t result) {
-    const Place& place = program_.results[result];
-    const Buffer& buffer = program_.buffers[place.buffer];
+    const Place& place = plan_.results[result];
+    const Buffer& buffer = plan_.buffers[place.buffer];
     if (buffer.kind != Kind::kResult || homes_[place.buffer] ||
         place.desc->span_bytes() != buffer.bytes) {
       return false;
@@ -135,8 +135,8 @@ class Routine::Builder {
   // How many windows it has passed through as a mere view, as in a chain of delays.
   int windows_behind(size_t result) const {
     for (size_t i = 0; i < aliases_.size(); ++i) {
-      if (aliases_[i].kind == Alias::Kind::kTail &&
-          is_in_argument(program_.results[result], aliases_[i].argument))
+      if (aliases_[i].kind == Alias::Kind::kEnd &&
+          is_in_argument(plan_.results[result], aliases_[i].argument))
         return 1 + windows_behind(i);
     }
     return 0;
@@ -153,7 +153,7 @@ class Routine::Builder {
   }
 
   void add_move(size_t result) {
-    const Place& place = program_.results[result];
+    const Place& place = plan_.results[result];
     const Alias alias = aliases_[result];
     BasedOperand source = at(place);
     const auto is_overwritten = [&](const Alias& other) {
@@ -162,16 +162,16 @@ class Routine::Builder {
     if (std::ranges::any_of(aliases_, is_overwritten)) {
       BasedOperand spare = work(place.desc->span_bytes());
       spare.fixed.desc = source.fixed.desc;
-      routine_.launches_.push_back({.operands = {std::exchange(source, spare), spare}});
+      stage_.launches_.push_back({.operands = {std::exchange(source, spare), spare}});
     }
-    const int64_t when = alias.kind == Alias::Kind::kTail ? first_read(alias.argument) : end_;
+    const int64_t when = alias.kind == Alias::Kind::kEnd ? first_read(alias.argument) : end_;
     const BasedOperand target{{source.fixed.desc, nullptr, 0},
                               first_result_ + static_cast<int>(result)};
     moves_[when].insert(moves_[when].begin(), {.operands = {source, target}});
   }
 
-  Routine& routine_;
-  const Program& program_;
+  StagePlan& stage_;
+  const Plan& plan_;
   std::span<const Alias> aliases_;
   int first_result_;
   int64_t end_;
@@ -179,33 +179,33 @@ class Routine::Builder {
   std::vector<std::vector<Launch>> moves_;          // before each instruction, and after the last
 };
 
-Routine::Routine(Context& context, const Graph& graph, size_t argument_count,
-                 std::span<const Alias> aliases, Folds& folds) {
+StagePlan::StagePlan(Context& context, const Graph& graph, size_t argument_count,
+                     std::span<const Alias> aliases, Folds& folds) {
   for (const Node& node : graph.nodes) {
     if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");
   }
   const Compiled compiled(context, graph, {}, {}, folds, constants_);
-  if (compiled.program() == nullptr) explain_missing_plan(context, graph);
-  program_ = compiled.program()->shared_from_this();
-  if (!program_->device->is_host())
-    fail(OD_UNSUPPORTED, "a stream runs on the CPU, not on ", program_->device->name);
-  for (const Instruction& instruction : program_->instructions) {
-    const Plan& plan = *instruction.plan;
-    cost_ns_ += plan.cost_ns;
-    if ((plan.flags & OD_OFFER_REAL_TIME) != 0) continue;
+  if (compiled.plan() == nullptr) explain_missing_plan(context, graph);
+  plan_ = compiled.plan()->shared_from_this();
+  if (!plan_->device->is_host())
+    fail(OD_UNSUPPORTED, "a stream runs on the CPU, not on ", plan_->device->name);
+  for (const Instruction& instruction : plan_->instructions) {
+    const Selection& selection = *instruction.selection;
+    cost_ns_ += selection.cost_ns;
+    if ((selection.flags & OD_OFFER_REAL_TIME) != 0) continue;
     is_real_time_ = false;
     if (context.dispatcher().wants_real_time()) {
-      refuse_node(*instruction.site, plan.op().name,
-                  text("its kernel, ", registry::full_name(*plan.kernel),
+      refuse_node(*instruction.site, selection.op().name,
+                  text("its kernel, ", registry::full_name(*selection.kernel),
                        ", is not safe for real time; the host may waive that"));
     }
   }
-  most_operands_ = std::max(most_operands_, program_->most_operands);
+  most_operands_ = std::max(most_operands_, plan_->most_operands);
   Builder(*this, aliases, static_cast<int>(argument_count)).build();
 }
 
-void Routine::run(std::byte* const* bases, od_operand* operands, const Dispatcher& dispatcher,
-                  const Context* caller) const {
+void StagePlan::run(std::byte* const* bases, od_operand* operands, const Dispatcher& dispatcher,
+                    const Context* caller) const {
   execute(launches_, empty_frame(dispatcher, bases[0] + scratch_offset_, nullptr), operands,
           PushDriver{bases, caller});
 }

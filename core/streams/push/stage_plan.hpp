@@ -6,13 +6,13 @@
 
 namespace opdock::core {
 
-class Routine {
+class StagePlan {
  public:
   // How the memory of one result relates to that of an argument.
   struct Alias {
     enum class Kind {
       kApart,
-      kTail,  // it is the end of the argument, so it must be there before that is read
+      kEnd,   // it is the end of the argument, so it must be there before that is read
       kSame,  // it replaces the argument
     };
     Kind kind = Kind::kApart;
@@ -21,14 +21,14 @@ class Routine {
 
   // The graph's sources are arguments and literals, and its results are dense in the layouts that
   // are wanted. Throws, naming the operator, if one is not fit for a stream.
-  Routine(Context& context, const Graph& graph, size_t argument_count,
-          std::span<const Alias> aliases, Folds& folds);
+  StagePlan(Context& context, const Graph& graph, size_t argument_count,
+            std::span<const Alias> aliases, Folds& folds);
 
   int64_t work_bytes() const { return work_bytes_; }
   size_t most_operands() const { return most_operands_; }
   double cost_ns() const { return cost_ns_; }
   bool is_real_time() const { return is_real_time_; }
-  size_t kernel_count() const { return program_->instructions.size(); }
+  size_t kernel_count() const { return plan_->instructions.size(); }
 
   // `bases` has the address of the work memory, then those of the arguments, then of the results.
   // The host of `caller`, if there is one, may cancel between the kernels.
@@ -38,7 +38,7 @@ class Routine {
  private:
   class Builder;
 
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const Plan> plan_;
   Constants constants_;
   std::vector<Launch> launches_;
   int64_t scratch_offset_ = 0;

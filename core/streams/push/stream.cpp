@@ -190,7 +190,7 @@ void Stream::take_inputs(const Cursor& cursor) {
 void Stream::run_stage(size_t index, const Context* caller) {
   const Stage& stage = model_->stages[index];
   int64_t done = state_.progress.done[index];
-  for (const auto& [units, routine] : stage.routines) {
+  for (const auto& [units, plan] : stage.plans) {
     for (; next_.done[index] - done >= units; done += units) {
       std::byte** base = bases_.data();
       *base++ = work_.data();
@@ -203,7 +203,7 @@ void Stream::run_stage(size_t index, const Context* caller) {
                   history * model_->rings[ring].signal.frame_bytes();
       }
       for (const int cell : stage.cells) *base++ = state_.cell(cell);
-      routine.run(bases_.data(), operands_.data(), *model_->dispatcher, caller);
+      plan.run(bases_.data(), operands_.data(), *model_->dispatcher, caller);
       for (const Sink& sink : stage.sinks)
         state_.repeat(sink.ring, *written++, units * sink.frames);
     }

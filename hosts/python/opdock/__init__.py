@@ -8,7 +8,6 @@ from opdock import nn as nn
 from opdock import random as random
 from opdock._block import Block as Block
 from opdock._block import Hook as Hook
-from opdock._block import Port as Port
 from opdock._catalog import PluginBlock as PluginBlock
 from opdock._catalog import blocks as blocks
 from opdock._catalog import ops as ops
@@ -166,6 +165,7 @@ from opdock._native import Tensor as Tensor
 from opdock._native import __version__ as __version__
 from opdock._paths import get_cmake_dir as get_cmake_dir
 from opdock._paths import get_include as get_include
+from opdock._ports import Port as Port
 from opdock._runtime import configure as configure
 from opdock._runtime import counters as counters
 from opdock._runtime import devices as devices

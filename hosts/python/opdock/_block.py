@@ -5,29 +5,24 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 from opdock import _mirrors, _native
-from opdock._dtypes import DType, DTypeLike, as_dtype
+from opdock._block_state import restore, state_of
+from opdock._dtypes import DTypeLike, as_dtype
 from opdock._exchange import TensorLike
 from opdock._files import Path, existing, loadable, writable
 from opdock._gradients import GradMode, mode_code
 from opdock._mirrors import CONTAINERS, Mirror, Mirroring
 from opdock._native import Tensor
+from opdock._ports import Port as Port  # stored pickles look for it here
+from opdock._ports import port_of
 from opdock._streams import Stream
 
 BeforeHook = Callable[["Block", tuple[Any, ...], dict[str, Any]], object]
 AfterHook = Callable[["Block", tuple[Any, ...], dict[str, Any], Any], Any]
 
 _hook_keys = itertools.count()
-
-
-class Port(NamedTuple):
-    """A tensor that a block takes or gives. None stands for any dtype, rank or extent."""
-
-    name: str
-    dtype: DType | None
-    shape: tuple[int | None, ...] | None
 
 
 class Hook:
@@ -47,12 +42,6 @@ class Hook:
         self.remove()
 
 
-def _port(report: Mapping[str, Any]) -> Port:
-    dtype, shape = report["dtype"], report["shape"]
-    extents = None if shape is None else tuple(None if extent < 0 else extent for extent in shape)
-    return Port(report["name"], dtype and as_dtype(dtype), extents)
-
-
 def _flags(allow_missing: bool, allow_extra: bool) -> int:
     return bool(allow_missing) | bool(allow_extra) << 1
 
@@ -62,16 +51,6 @@ def _is_tensor_like(value: object) -> bool:
     return hasattr(type(value), "__dlpack__") and kind in "biuf"
 
 
-def _grouped(value: Any) -> Any:
-    """A list, tuple or dict of blocks becomes a block."""
-    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
-    if not items or not all(isinstance(item, Block) for item in items):
-        return value
-    from opdock._containers import BlockDict, BlockList
-
-    return BlockDict(value) if type(value) is dict else BlockList(value)
-
-
 class Block(_native.BlockBase):
     """Subclass it, define `forward`, and call the instance.
 
@@ -79,6 +58,10 @@ class Block(_native.BlockBase):
     are the tensors and blocks in a list, tuple or dict. `forward` gets its arguments as values:
     changing a tensor, list or dict there does not change the caller's.
     """
+
+    # These make blocks of its subclasses, so `_containers` supplies them.
+    _grouped: ClassVar[Callable[[Any], Any]]
+    _container_type: ClassVar[type[Block]]
 
     __children: dict[str, Block]
     __hooks: dict[int, tuple[BeforeHook | None, AfterHook | None]]
@@ -172,12 +155,12 @@ class Block(_native.BlockBase):
     @cached_property
     def inputs(self) -> list[Port]:
         """The inputs that a loaded model declares."""
-        return [_port(port) for port in self._report()["inputs"]]
+        return [port_of(port) for port in self._report()["inputs"]]
 
     @cached_property
     def outputs(self) -> list[Port]:
         """The outputs that a loaded model declares."""
-        return [_port(port) for port in self._report()["outputs"]]
+        return [port_of(port) for port in self._report()["outputs"]]
 
     # Attributes
 
@@ -186,7 +169,7 @@ class Block(_native.BlockBase):
         if hasattr(getattr(type(self), name, None), "__set__"):
             return object.__setattr__(self, name, value)
         self._check_assignment(name, value)
-        value = _grouped(value)
+        value = Block._grouped(value)
         if isinstance(value, Block):
             self.set_child(name, value)
             self._attributes()[name] = value
@@ -447,13 +430,9 @@ class Block(_native.BlockBase):
     # Pickling and copying. Hooks and traces stay behind.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from opdock._block_state import state_of
-
         return Block.__new__, (type(self),), state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from opdock._block_state import restore
-
         restore(self, state)
 
     def _is_part_of(self, parent: Block, name: str) -> bool:

@@ -1,17 +1,27 @@
 """What a pickle or a copy of a block holds, and the way back."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
 
-from opdock._block import Block, _port
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
 from opdock._mirrors import CONTAINERS, Mirror, Mirroring
 from opdock._pickling import stand_in
+from opdock._ports import port_of
+
+if TYPE_CHECKING:
+    from opdock._block import Block
+
+
+def _children(block: Block) -> dict[str, Block]:
+    """Not by its method, which an attribute of the block may hide."""
+    return dict(block._attributes()["_Block__children"])
 
 
 def _own_parts(block: Block, prefix: str = "") -> Iterator[tuple[str, Block]]:
     """The block, and the descendants that its plugin makes along with it, by prefix."""
     yield prefix, block
-    for name, child in Block.children(block).items():
+    for name, child in _children(block).items():
         if child._is_part_of(block, name):
             yield from _own_parts(child, f"{prefix}{name}.")
 
@@ -30,7 +40,7 @@ def state_of(block: Block) -> dict[str, Any]:
     children = {
         prefix + name: child
         for prefix, owner in owners.items()
-        for name, child in Block.children(owner).items()
+        for name, child in _children(owner).items()
         if not child._is_part_of(owner, name)
     }
     mirrors = dict(_mirrors_in(block))
@@ -44,7 +54,7 @@ def state_of(block: Block) -> dict[str, Any]:
     def is_own(path: str) -> bool:
         return path in live or path[: path.rfind(".") + 1] in owners
 
-    report, own_children = block._report(), Block.children(block)
+    report, own_children = block._report(), _children(block)
     return {
         "attributes": {
             name: value
@@ -57,7 +67,7 @@ def state_of(block: Block) -> dict[str, Any]:
             for path, value in report["parameters"].items()
             if is_own(path)
         },
-        "deferred": [_port(port) for port in report["deferred"] if "." not in port["name"]],
+        "deferred": [port_of(port) for port in report["deferred"] if "." not in port["name"]],
         "modes": {path: mode for path, mode in report["modes"].items() if is_own(path)},
         "hybridized": attributes["_Block__hybridized"],
         "buffers": sorted(attributes["_Block__buffers"]),

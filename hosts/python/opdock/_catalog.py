@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import Any, NoReturn, get_args
 
 from opdock import _model
 from opdock._dtypes import DType, as_dtype
@@ -30,6 +30,20 @@ class _Options(dict[str, Any]):
 _OPTIONAL_PARAMETERS = ("weight", "bias", "running_mean", "running_var")
 
 
+# The classes that stand for plugins' types, such as nn.Dense, by the type's name.
+typed_classes: dict[str, type] = {}
+
+
+@cache
+def _declared_options(type_name: str) -> frozenset[str]:
+    if type_name not in typed_classes:
+        return frozenset()
+    hints = dict(typed_classes[type_name].__init__.__annotations__)  # type: ignore[misc]
+    if "options" in hints:
+        hints |= get_args(hints.pop("options"))[0].__annotations__
+    return frozenset(hints.keys() - {"return"})
+
+
 class PluginBlock(NativeBlock):
     """A block of a type that a plugin registered, such as "nn.Dense". Its options are fixed."""
 
@@ -51,15 +65,13 @@ class PluginBlock(NativeBlock):
         attributes["_made_with"] = frozenset(self._parameter_names())
 
     def _check_assignment(self, name: str, value: Any) -> None:
-        from opdock import nn
-
         super()._check_assignment(name, value)
         made_with = self._attributes().get("_made_with")
         if made_with is None or name in made_with:
             return
         kind, options = self.type_name, self.options
         advice = f"put a new {kind} in its place"
-        if name in options or name in nn._option_names(kind):
+        if name in options or name in _declared_options(kind):
             if name == "bias" and value is None:
                 return
             is_plain = isinstance(value, int | float | str | tuple | list | None)
@@ -69,7 +81,7 @@ class PluginBlock(NativeBlock):
             raise AttributeError(f"{kind}: option {name} is fixed when the block is made; {advice}")
         if name in ("type_name", "options"):
             raise AttributeError(f"{kind}: {name} cannot be changed; {advice}")
-        if name in _OPTIONAL_PARAMETERS and value is not None and nn._option_names(kind):
+        if name in _OPTIONAL_PARAMETERS and value is not None and _declared_options(kind):
             raise AttributeError(f"{kind}: this block was made without a {name}; {advice}")
 
     def _described(self) -> str:

@@ -1,7 +1,7 @@
 """Blocks that only hold others."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import overload
+from typing import Any, overload
 
 from opdock import _native
 from opdock._block import Block
@@ -86,3 +86,15 @@ class BlockDict(Block):
 
     def items(self) -> Iterable[tuple[str, Block]]:
         return self.children().items()
+
+
+def _grouped(value: Any) -> Any:
+    """A list, tuple or dict of blocks becomes a block."""
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    if not items or not all(isinstance(item, Block) for item in items):
+        return value
+    return BlockDict(value) if type(value) is dict else BlockList(value)
+
+
+Block._grouped = _grouped
+Block._container_type = Container

@@ -27,11 +27,9 @@ existing: weakref.WeakValueDictionary[int, Mirror] = weakref.WeakValueDictionary
 class Mirror:
     """What the runtime knows of one container."""
 
-    def __init__(self, items: Any) -> None:
-        from opdock._containers import Container
-
+    def __init__(self, items: Any, block: Block) -> None:
         self.items = items
-        self.block: Block = Container()
+        self.block = block
         self.tensors: dict[str, Tensor] = {}  # the live ones
 
     def modes(self) -> dict[str, int]:
@@ -86,7 +84,7 @@ class Mirroring:
         if old is None and not self._holder._holds_members(items):
             return items
 
-        mirror = existing.get(id(items)) or Mirror(items)
+        mirror = existing.get(id(items)) or Mirror(items, owner._container_type())
         self._open.append(id(items))
         changes = self._follow(mirror, old or mirror, f"{prefix}{name}.")
         self._open.pop()

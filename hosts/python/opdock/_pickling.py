@@ -7,6 +7,7 @@ from typing import Any
 
 from opdock import _native
 from opdock._dtypes import DType
+from opdock._exchange import array
 from opdock._methods import method
 from opdock._native import Tensor
 
@@ -35,8 +36,6 @@ def _copy(self: Tensor) -> Tensor:
 
 @method("__deepcopy__")
 def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    from opdock._exchange import array
-
     return array(self)
 
 

@@ -20,12 +20,11 @@ from typing import (
     TypeVar,
     Unpack,
     cast,
-    get_args,
     overload,
 )
 
 from opdock._block import Block
-from opdock._catalog import PluginBlock
+from opdock._catalog import PluginBlock, typed_classes
 from opdock._dtypes import DTypeLike
 
 __all__ = [
@@ -54,6 +53,8 @@ class _Layer(PluginBlock):
         super().__init_subclass__()
         if cls.__module__ == __name__:
             cls._plugin_type = f"nn.{cls.__name__}"
+            if cls.__name__ != "Sequential":  # it takes children, not options
+                typed_classes[cls._plugin_type] = cls
 
     def __init__(self, **options: Any) -> None:
         if "inplace" in options:
@@ -463,18 +464,6 @@ class Sequential(_Layer):
         if not -count <= position < count:
             raise IndexError(f"nn.Sequential has {count} blocks, so there is none at {position}")
         return str(position % count)
-
-
-@functools.cache
-def _option_names(type_name: str) -> frozenset[str]:
-    """Those that the class of a plugin's type declares; none for another plugin's."""
-    name = type_name.removeprefix("nn.")
-    if name == type_name or name not in __all__ or name == "Sequential":
-        return frozenset()
-    hints = dict(globals()[name].__init__.__annotations__)
-    if "options" in hints:
-        hints |= get_args(hints.pop("options"))[0].__annotations__
-    return frozenset(hints.keys() - {"return"})
 
 
 # What to write for the names that PyTorch and Gluon have.
