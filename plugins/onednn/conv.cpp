@@ -75,8 +75,8 @@ std::optional<Convolution> convolution_of(const Signature& call, const dnnl::eng
   return Convolution(call, *whole, false, describe);
 }
 
-std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engine& engine,
-                          const Epilogue& epilogue) {
+std::vector<Offer> conv_offers(Query& query, const Signature& call, const dnnl::engine& engine,
+                               const Epilogue& epilogue) {
   const double flops = Convolution::flops_of(call, false);
   if (!accept_sum(query, element_count(call.input(1).shape().subspan(1))) ||
       decline_if_brief(query, common::compute_ns(call.machine(), flops, 1))) {
@@ -92,13 +92,14 @@ std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engin
   return offers;
 }
 
-DividedKernel prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
+DividedKernel prepare_conv(const Signature& call, const dnnl::engine& engine,
+                           const Epilogue& epilogue) {
   return convolution_of(call, engine, epilogue).value().prepare(engine, epilogue);
 }
 
 }  // namespace
 
-Product conv_product() { return {offers, prepare}; }
+Product conv_product() { return {conv_offers, prepare_conv}; }
 
 void add_conv(Registrar& registrar, const dnnl::engine& engine) {
   registrar.add_kernel<ProductKernel>("conv", "convolution", engine, conv_product());

@@ -41,7 +41,7 @@ Convolution convolution_of(const Signature& call, const dnnl::engine& engine) {
   return {call, transposed_window(call), true, describe};
 }
 
-double serial_ns(const Signature& call, const PrimitiveDesc& desc, double weight_bytes) {
+double transposed_ns(const Signature& call, const PrimitiveDesc& desc, double weight_bytes) {
   constexpr double kSetUpNs = 5000;
   const double padding = weight_bytes / static_cast<double>(call.input(1).bytes());
   const double efficiency = is_named(desc, "gemm") && !is_named(desc, "brgemm") ? 0.5 : 0.8;
@@ -52,8 +52,8 @@ double serial_ns(const Signature& call, const PrimitiveDesc& desc, double weight
          common::traffic_ns(call.machine(), activations + weight_bytes);
 }
 
-std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engine& engine,
-                          const Epilogue& /*epilogue*/) {
+std::vector<Offer> transposed_offers(Query& query, const Signature& call,
+                                     const dnnl::engine& engine, const Epilogue& /*epilogue*/) {
   const double flops = Convolution::flops_of(call, true);
   if (!accept_sum(query, call.input(1).elements() / call.output().extent(1)) ||
       decline_if_brief(query, common::compute_ns(call.machine(), flops, 1))) {
@@ -61,13 +61,14 @@ std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engin
   }
   std::vector<Offer> offers;
   if (is_safe(transposed_window(call))) {
-    offers = convolution_of(call, engine).offers(true, std::bind_front(serial_ns, call));
+    offers = convolution_of(call, engine).offers(true, std::bind_front(transposed_ns, call));
   }
   if (offers.empty()) query.decline("oneDNN has no tuned conv_transpose for it");
   return offers;
 }
 
-DividedKernel prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
+DividedKernel prepare_transposed(const Signature& call, const dnnl::engine& engine,
+                                 const Epilogue& epilogue) {
   return convolution_of(call, engine).prepare(engine, epilogue);
 }
 
@@ -75,7 +76,7 @@ DividedKernel prepare(const Signature& call, const dnnl::engine& engine, const E
 
 void add_conv_transpose(Registrar& registrar, const dnnl::engine& engine) {
   registrar.add_kernel<ProductKernel>("conv_transpose", "deconvolution", engine,
-                                      Product{offers, prepare});
+                                      Product{transposed_offers, prepare_transposed});
 }
 
 }  // namespace opdock::onednn

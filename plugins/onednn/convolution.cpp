@@ -6,12 +6,7 @@
 #include "common/openmp.hpp"
 
 namespace opdock::onednn {
-namespace {
-
-constexpr size_t kWeights = 1;
-constexpr size_t kBias = 2;
-
-}  // namespace
+namespace {}  // namespace
 
 Convolution::Convolution(const Signature& call, Window window, bool is_transposed,
                          Describe describe)

@@ -8,6 +8,10 @@
 
 namespace opdock::onednn {
 
+// Among the operands of a product.
+inline constexpr size_t kWeights = 1;
+inline constexpr size_t kBias = 2;
+
 // Whether there is an implementation, other than the reference ones: they are hundreds of times
 // slower than the rest.
 bool is_tuned(const PrimitiveDesc& desc);

@@ -5,10 +5,7 @@ namespace opdock::onednn {
 namespace {
 
 enum Variant : int64_t { kUnpacked, kPacked };
-constexpr size_t kWeights = 1;
-constexpr size_t kBias = 2;
-
-double flops_of(const Signature& call) {
+double matmul_flops(const Signature& call) {
   return 2.0 * static_cast<double>(call.output().elements()) *
          static_cast<double>(call.input(0).shape().back());
 }
@@ -87,8 +84,8 @@ MemoryDesc describe_part(const Desc& operand, const Box& box) {
 std::optional<Division> divide(const Signature& call, const dnnl::engine& engine, Variant variant,
                                const Epilogue& epilogue, std::vector<Desc>& operands) {
   if (variant == kPacked && operands.back().rank() > 2) return std::nullopt;
-  const int threads =
-      common::threads_for(call.machine(), common::compute_ns(call.machine(), flops_of(call), 0.5));
+  const int threads = common::threads_for(
+      call.machine(), common::compute_ns(call.machine(), matmul_flops(call), 0.5));
   for (Pieces& pieces : ways_to_cut(operands, threads)) {
     std::optional<Desc> packed;
     const auto describe = [&](const Piece& piece) -> PrimitiveDesc {
@@ -115,7 +112,7 @@ std::optional<Division> divide(const Signature& call, const dnnl::engine& engine
   return std::nullopt;
 }
 
-double serial_ns(const Signature& call) {
+double matmul_ns(const Signature& call) {
   constexpr double kMatrixNs = 45;
   const od_machine& machine = call.machine();
   const DescView b = call.input(kWeights);
@@ -124,15 +121,15 @@ double serial_ns(const Signature& call) {
   const double padding =
       static_cast<double>(ceil_div(columns, lanes) * lanes) / static_cast<double>(columns);
   const auto bytes = static_cast<double>(call.input(0).bytes() + b.bytes() + call.output().bytes());
-  return common::compute_ns(machine, flops_of(call) * padding, 0.95) +
+  return common::compute_ns(machine, matmul_flops(call) * padding, 0.95) +
          common::traffic_ns(machine, bytes) +
          kMatrixNs * static_cast<double>(element_count(b.shape().first(b.rank() - 2)));
 }
 
-std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engine& engine,
-                          const Epilogue& epilogue) {
+std::vector<Offer> matmul_offers(Query& query, const Signature& call, const dnnl::engine& engine,
+                                 const Epilogue& epilogue) {
   if (!accept_sum(query, call.input(0).shape().back()) ||
-      decline_if_brief(query, serial_ns(call))) {
+      decline_if_brief(query, matmul_ns(call))) {
     return {};
   }
   std::vector<Offer> offers;
@@ -140,7 +137,7 @@ std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engin
     std::vector<Desc> operands = matrices_of(call);
     const std::optional<Division> division = divide(call, engine, variant, epilogue, operands);
     if (!division) continue;
-    Offer& offer = offers.emplace_back(division->offer(call.machine(), serial_ns(call)));
+    Offer& offer = offers.emplace_back(division->offer(call.machine(), matmul_ns(call)));
     offer.variant = variant;
     offer.inputs = {readable(call.input(0)),
                     variant == kPacked ? operands[kWeights] : readable(call.input(kWeights))};
@@ -151,7 +148,8 @@ std::vector<Offer> offers(Query& query, const Signature& call, const dnnl::engin
   return offers;
 }
 
-DividedKernel prepare(const Signature& call, const dnnl::engine& engine, const Epilogue& epilogue) {
+DividedKernel prepare_matmul(const Signature& call, const dnnl::engine& engine,
+                             const Epilogue& epilogue) {
   std::vector<Desc> operands = matrices_of(call);
   const Division division =
       found_again(divide(call, engine, static_cast<Variant>(call.variant()), epilogue, operands));
@@ -160,7 +158,7 @@ DividedKernel prepare(const Signature& call, const dnnl::engine& engine, const E
 
 }  // namespace
 
-Product matmul_product() { return {offers, prepare}; }
+Product matmul_product() { return {matmul_offers, prepare_matmul}; }
 
 void add_matmul(Registrar& registrar, const dnnl::engine& engine) {
   registrar.add_kernel<ProductKernel>("matmul", "matmul", engine, matmul_product());

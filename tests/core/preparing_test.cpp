@@ -5,7 +5,7 @@
 namespace opdock::test {
 namespace {
 
-struct Terms {
+struct Preparation {
   double cost_ns = 0;
   double prepare_ns = 0;
   int64_t bytes = 0;
@@ -16,16 +16,16 @@ struct Terms {
 // It counts the prepared objects that are alive.
 const auto kAlive = std::make_shared<int>();
 
-class Negate {
+class SlowToPrepare {
  public:
-  static void query(Query& query, const Terms& terms) {
+  static void query(Query& query, const Preparation& terms) {
     if (terms.declines_one_run && query.expected_runs() == 1) return query.decline("too brief");
     query.offer({.cost_ns = terms.cost_ns,
                  .inputs = {Desc::plain(query.input(0))},
                  .prepare_ns = terms.prepare_ns});
   }
 
-  Negate(const Signature& /*call*/, const Terms& terms) : bytes_(terms.bytes) {
+  SlowToPrepare(const Signature& /*call*/, const Preparation& terms) : bytes_(terms.bytes) {
     if (terms.fails) fail(OD_UNSUPPORTED, "the compiler is missing");
   }
 
@@ -42,12 +42,14 @@ class Negate {
   std::shared_ptr<int> alive_ = kAlive;
 };
 
-Terms next_terms;
-void add_negate(Registrar& registrar) { registrar.add_kernel<Negate>("negative", "loop", next_terms); }
+Preparation next_terms;
+void add_negate(Registrar& registrar) {
+  registrar.add_kernel<SlowToPrepare>("negative", "loop", next_terms);
+}
 
 class Preparing : public ::testing::Test {
  protected:
-  void add(const char* name, const Terms& terms, uint32_t flags = 0) const {
+  void add(const char* name, const Preparation& terms, uint32_t flags = 0) const {
     next_terms = terms;
     session.runtime.add_plugin(plugin_def<add_negate>(name, "", flags));
   }

@@ -6,7 +6,7 @@
 namespace opdock::cli::checker {
 namespace {
 
-constexpr int kMostResults = 8;
+constexpr int kMostOwnResults = 8;
 
 enum class Mode { kFinite, kSpecial, kInto, kMixed, kConcurrent, kLeaks };
 constexpr std::array kModeNames{"finite", "special", "into", "mixed", "concurrent", "leaks"};
@@ -139,7 +139,7 @@ class Trial {
 
   // A schema does not say how many results there are. False if the call is refused with any count.
   bool count_results(Sample& sample) {
-    const int most = target_.op.find('.') == std::string::npos ? call_.results : kMostResults;
+    const int most = target_.op.find('.') == std::string::npos ? call_.results : kMostOwnResults;
     for (result_count_ = call_.results; result_count_ <= most; ++result_count_) {
       try {
         sample.expected = expected_for(sample);

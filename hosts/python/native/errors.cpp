@@ -3,7 +3,6 @@
 namespace opdock::python {
 namespace {
 
-constexpr std::string_view kCarried = "Python raised an exception";
 constexpr std::string_view kNote = "in block ";
 
 PyObject* kind_of(od_code code) {
@@ -77,7 +76,7 @@ od_error* carry_current(Thread& thread) noexcept {
     sleep_for_ever();
   } catch (const nb::python_error& error) {
     Py_XSETREF(thread.raised, Py_NewRef(error.value().ptr()));
-    return od_error_create(OD_FAILED, kCarried.data());
+    return od_error_create(OD_FAILED, kCarried);
   } catch (...) {
     return current_error(thread.api());
   }

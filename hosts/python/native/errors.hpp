@@ -5,6 +5,9 @@
 
 namespace opdock::python {
 
+// The message of an error that stands for an exception on its way through the runtime.
+inline constexpr const char* kCarried = "Python raised an exception";
+
 // Sets Python's exception: of the kind that fits the code, or the very one that a callback or a
 // signal's handler raised.
 void raise(const Error& error);

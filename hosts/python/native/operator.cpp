@@ -184,7 +184,7 @@ PyObject* update_method(PyObject* self, PyObject* const* arguments, Py_ssize_t c
   });
 }
 
-PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+PyObject* create_operator(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   return slot([&] {
     static std::array<const char*, 2> names{"name", nullptr};
     PyObject* name = nullptr;
@@ -202,7 +202,7 @@ PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   });
 }
 
-void deallocate(PyObject* self) {
+void deallocate_operator(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   Py_XDECREF(own(self).name);
   type->tp_free(self);
@@ -279,8 +279,8 @@ void add_operator_type(nb::module_& module) {
           "_update", update_method,
           "Makes the first operand the result, in place if no other tensor could see that."),
       PyMethodDef{"__reduce__", reduce, METH_NOARGS, nullptr}, PyMethodDef{}};
-  std::array<PyType_Slot, 8> slots{{type_slot(Py_tp_new, create),
-                                    type_slot(Py_tp_dealloc, deallocate),
+  std::array<PyType_Slot, 8> slots{{type_slot(Py_tp_new, create_operator),
+                                    type_slot(Py_tp_dealloc, deallocate_operator),
                                     type_slot(Py_tp_call, PyVectorcall_Call),
                                     type_slot(Py_tp_repr, represent),
                                     {Py_tp_members, members.data()},

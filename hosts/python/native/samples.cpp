@@ -4,13 +4,14 @@
 
 #include <memory_resource>
 
+#include "native/errors.hpp"
 #include "native/exchange.hpp"
+#include "native/values.hpp"
 #include "opdock/cpp/movement.hpp"
 
 namespace opdock::python {
 namespace {
 
-constexpr int kMostNesting = 64;  // the runtime's own limit
 constexpr int kSamplesToTry = 4;
 
 // From the format of a buffer whose byte order is the machine's.
@@ -359,7 +360,6 @@ void SampleSource::fetch_locked(Thread& thread, Ints indices, od_value* samples,
       if (is_trial) look_for_reuse(sample, indices[at]);
     }
   } catch (const nb::python_error& error) {
-    constexpr const char* kCarried = "Python raised an exception";
     const std::string where = text("sample ", indices[at]);
     const nb::handle exception = error.value();
     exception.attr("add_note")(text("while loading ", where).c_str());

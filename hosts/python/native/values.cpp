@@ -6,7 +6,6 @@ namespace opdock::python {
 namespace {
 
 // As the runtime's own limit. It also stops at a list that contains itself.
-constexpr int kMostNesting = 64;
 
 nb::object string_of(const char* text) {
   return checked(PyUnicode_DecodeUTF8(text, std::ssize(std::string_view(text)), "replace"));

@@ -5,6 +5,8 @@
 
 namespace opdock::python {
 
+inline constexpr int kMostNesting = 64;  // the runtime's own limit
+
 // A C value that is cleared when it goes.
 struct OwnedValue : od_value {
   OwnedValue() : od_value{} {}

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMostWorkspaceBytes = 1U << 30U;
 
-cudnnDataType_t type_of(DType dtype) {
+cudnnDataType_t cudnn_type_of(DType dtype) {
   if (dtype == DType::kFloat16) return CUDNN_DATA_HALF;
   if (dtype == DType::kBFloat16) return CUDNN_DATA_BFLOAT16;
   return dtype == DType::kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
@@ -53,8 +53,8 @@ class Cudnn : public Dnn {
 
   auto tensor(DType dtype, const Sliding::Sizes& shape, const Sliding::Sizes& strides) const {
     auto made = make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
-    accept(cudnnSetTensorNdDescriptor(made.get(), type_of(dtype), count_of(shape), shape.data(),
-                                      strides.data()));
+    accept(cudnnSetTensorNdDescriptor(made.get(), cudnn_type_of(dtype), count_of(shape),
+                                      shape.data(), strides.data()));
     return made;
   }
 
@@ -63,7 +63,7 @@ class Cudnn : public Dnn {
     const auto x = tensor(dtype, sliding.x, sliding.x_strides);
     const auto y = tensor(dtype, sliding.y, sliding.y_strides);
     const auto filters = make(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
-    accept(cudnnSetFilterNdDescriptor(filters.get(), type_of(dtype),
+    accept(cudnnSetFilterNdDescriptor(filters.get(), cudnn_type_of(dtype),
                                       sliding.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
                                       count_of(sliding.filters), sliding.filters.data()));
     const auto conv = make(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);

@@ -5,7 +5,7 @@
 namespace opdock::cuda {
 namespace {
 
-constexpr double kFlopsPerNs = 40'000;
+constexpr double kProductFlopsPerNs = 40'000;
 
 // cuBLAS reads a matrix by columns, and so sees one that lies by rows as its transpose. That suits
 // us: it is asked for the transpose of the result, which is b' a'.
@@ -26,12 +26,12 @@ std::optional<Gemm::Matrix> matrix_of(const DescView& desc) {
   return matrix_of(desc.extent(row), desc.stride(row), desc.extent(row + 1), desc.stride(row + 1));
 }
 
-Offer offer(const Signature& call, bool tf32) {
+Offer product_offer(const Signature& call, bool tf32) {
   const DescView out = call.output();
   if (tf32 && out.dtype() != DType::kFloat32) decline("it takes only float32");
   if (!is_float(out.dtype())) decline("it takes only floats");
   if (call.input(0).elements() == 0) decline("its sums have no terms");
-  Offer made{.cost_ns = tf32 ? kOnlyByRuleNs : cost_ns(call, flops_of(call), kFlopsPerNs)};
+  Offer made{.cost_ns = tf32 ? kOnlyByRuleNs : cost_ns(call, flops_of(call), kProductFlopsPerNs)};
   for (const DescView input : {call.input(0), call.input(1)}) {
     made.inputs.push_back(matrix_of(input) ? std::nullopt : std::optional(Desc::plain(input)));
   }
@@ -85,7 +85,7 @@ void add_cublas(Registrar& registrar) {
       return multiply(call, handles.on(call.device()), tf32);
     };
     add_kernel(registrar, "matmul", tf32 ? "cublas_tf32" : "cublas",
-               {[tf32](const Signature& call) { return offer(call, tf32); }, plan});
+               {[tf32](const Signature& call) { return product_offer(call, tf32); }, plan});
   }
 }
 

@@ -7,7 +7,7 @@
 namespace opdock::cuda {
 namespace {
 
-constexpr double kFlopsPerNs = 30'000;
+constexpr double kWindowFlopsPerNs = 30'000;
 
 int narrow(int64_t value) {
   if (value > INT32_MAX) decline("cuDNN counts in 32 bits");
@@ -32,14 +32,14 @@ void check_window(const Signature& call) {
   }
 }
 
-Offer offer(const Signature& call, bool tf32) {
+Offer window_offer(const Signature& call, bool tf32) {
   const DescView x = call.input(0);
   if (tf32 && x.dtype() != DType::kFloat32) decline("it takes only float32");
   if (x.elements() == 0) decline("its input is empty");
   check_window(call);
   const Layout layout =
       is_channels_last(x) ? Layout::channels_last(x.rank()) : Layout::plain(x.rank());
-  Offer made{.cost_ns = tf32 ? kOnlyByRuleNs : cost_ns(call, flops_of(call), kFlopsPerNs),
+  Offer made{.cost_ns = tf32 ? kOnlyByRuleNs : cost_ns(call, flops_of(call), kWindowFlopsPerNs),
              .inputs = {Desc::dense(x, layout)},
              .outputs = {Desc::dense(call.output(), layout)}};
   if (call.input_count() > 1) made.inputs.emplace_back(Desc::dense(call.input(1), layout));
@@ -128,7 +128,7 @@ void add_cudnn(Registrar& registrar) {
   auto& handles = registrar.keep<PerDevice<Dnn>>();
   const auto add = [&](std::string_view op, std::string_view name, bool tf32) {
     add_kernel(registrar, op, name,
-               {[tf32](const Signature& call) { return offer(call, tf32); },
+               {[tf32](const Signature& call) { return window_offer(call, tf32); },
                 [&handles, tf32](const Call& call) { return slide(call, handles, tf32); }});
   };
   for (const char* op : {"conv", "max_pool", "avg_pool"}) add(op, "cudnn", false);

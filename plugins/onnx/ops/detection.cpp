@@ -10,9 +10,9 @@ std::vector<float> floats_in(const Tensor& x) {
   return cast(x, DType::kFloat32).to_vector<float>();
 }
 
-struct Box {
+struct BoundingBox {
   // From two opposite corners, or from a center and two sides.
-  Box(const float* numbers, bool is_centered) {
+  BoundingBox(const float* numbers, bool is_centered) {
     for (int axis = 0; axis < 2; ++axis) {
       const float a = numbers[axis];
       const float b = numbers[axis + 2];
@@ -24,7 +24,7 @@ struct Box {
   float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
 
   // The intersection over the union.
-  float overlap(const Box& other) const {
+  float overlap(const BoundingBox& other) const {
     float shared = 1;
     for (int axis = 0; axis < 2; ++axis) {
       const float side =
@@ -40,7 +40,7 @@ struct Box {
 
 struct Suppression {
   // The best boxes that overlap no better one too much.
-  Shape select(std::span<const Box> boxes, std::span<const float> scores) const {
+  Shape select(std::span<const BoundingBox> boxes, std::span<const float> scores) const {
     Shape candidates;
     for (size_t i = 0; i < scores.size(); ++i) {
       if (scores[i] > least_score) candidates.push_back(static_cast<int64_t>(i));
@@ -126,7 +126,7 @@ Step non_max_suppression_step(NodeReader& node, const char* /*op*/) {
                                   io.has(4) ? io.tensor(4).item<float>() : -HUGE_VALF};
     const std::vector<float> numbers = floats_in(io.tensor(0));
     const std::vector<float> scores = floats_in(io.tensor(1));
-    std::vector<Box> boxes;
+    std::vector<BoundingBox> boxes;
     for (size_t i = 0; i < numbers.size(); i += 4) boxes.emplace_back(&numbers[i], is_centered);
     Shape selected;
     for (int64_t row = 0; row * shape[2] < std::ssize(scores); ++row) {

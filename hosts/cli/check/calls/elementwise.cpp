@@ -21,7 +21,7 @@ Calls elementwise(size_t arity, const std::vector<Value>& attributes) {
                                      {"scalar_first", "() 3x33"},
                                      {"with_row", "7x33 33"},
                                      {"outer", "3x1x5 9x1"}}) {
-    Call& added = calls.emplace_back(call(name, shapes, attributes));
+    Call& added = calls.emplace_back(example(name, shapes, attributes));
     added.inputs.resize(arity, Input(added.inputs[0]));
   }
   return calls;

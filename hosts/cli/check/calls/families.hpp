@@ -12,8 +12,8 @@ inline Shape ragged() { return {2, 19, 3, 5}; }
 inline Shape large() { return {2, 37, 31, 33}; }
 
 // "3x4 4x5" gives two inputs. "()" has rank 0.
-inline Call call(std::string name, std::string_view shapes, std::vector<Value> attributes = {},
-                 int64_t terms = 1) {
+inline Call example(std::string name, std::string_view shapes, std::vector<Value> attributes = {},
+                    int64_t terms = 1) {
   Call made{std::move(name), {{}}, std::move(attributes), terms};
   bool in_number = false;
   for (const char c : shapes) {
@@ -32,7 +32,7 @@ inline Call call(std::string name, std::string_view shapes, std::vector<Value> a
 inline constexpr int64_t kLong = 1 << 17;
 inline Call long_sum(std::string_view name, std::string_view shapes,
                      std::vector<Value> attributes = {}) {
-  Call made = call(text("long_", name), shapes, std::move(attributes), kLong);
+  Call made = example(text("long_", name), shapes, std::move(attributes), kLong);
   for (Input& input : made.inputs) input.range = Range{0.9999, 1.0001};
   made.inputs[0].range = Range{0.0999, 0.1001};
   return made;

@@ -6,7 +6,7 @@ namespace opdock::cli::checker {
 Calls copies() {
   Calls calls = elementwise(1);
   for (const char* layout : {"nchw", "nhwc", "nChw4c", "nChw8c", "nChw16c", "OIhw8i8o"}) {
-    calls.push_back(call(text("to_", layout), "11x19x2x3", {named("layout", layout)}));
+    calls.push_back(example(text("to_", layout), "11x19x2x3", {named("layout", layout)}));
   }
   calls.push_back({"large_to_nhwc", {{large()}}, {named("layout", "nhwc")}});
   return calls;
@@ -15,9 +15,9 @@ Calls copies() {
 // A slice reaches a kernel only where it cuts through blocks.
 Calls slices(bool updates) {
   const auto range = [&](const char* name, const char* x, const char* value, const Shape& bounds) {
-    return call(name, updates ? text(x, ' ', value) : x,
-                {ints("axes", {bounds[0]}), ints("begin", {bounds[1]}), ints("end", {bounds[2]}),
-                 ints("step", {bounds[3]})});
+    return example(name, updates ? text(x, ' ', value) : x,
+                   {ints("axes", {bounds[0]}), ints("begin", {bounds[1]}), ints("end", {bounds[2]}),
+                    ints("step", {bounds[3]})});
   };
   return {range("ragged", "2x19x3x5", "2x11x3x5", {1, 3, 14, 1}),
           range("every_third", "2x19x3x5", "6x1x1", {1, 1, 19, 3}),
@@ -30,7 +30,7 @@ Calls slices(bool updates) {
 
 Calls joins(bool stacks) {
   const auto along = [](const char* name, const char* shapes, int axis) {
-    return call(name, shapes, {named("axis", axis)});
+    return example(name, shapes, {named("axis", axis)});
   };
   if (stacks) {
     return {along("ragged", "2x19x3x5 2x19x3x5", 0), along("channels", "2x5x3 2x5x3 2x5x3", 1),
@@ -49,7 +49,7 @@ Calls joins(bool stacks) {
 
 Calls gathers() {
   const auto along = [](const char* name, const char* shapes, int axis, DType dtype) {
-    Call made = call(name, shapes, {named("axis", axis)});
+    Call made = example(name, shapes, {named("axis", axis)});
     const auto extent = static_cast<double>(made.inputs[0].shape[axis]);
     made.inputs[1].dtype = dtype;
     made.inputs[1].range = made.must_fail() ? Range{extent, extent + 1} : Range{-extent, extent};
@@ -90,13 +90,13 @@ Calls scatters() {
 Calls masks() {
   Calls calls = elementwise(1);
   std::erase_if(calls, [](const Call& each) { return each.inputs[0].shape.empty(); });
-  calls.push_back(call("empty", "2x0x3"));
+  calls.push_back(example("empty", "2x0x3"));
   return calls;
 }
 
 Calls pads() {
   const auto by = [](const char* name, const char* x, const Shape& before, const Shape& after) {
-    return call(name, text(x, " ()"), {ints("before", before), ints("after", after)});
+    return example(name, text(x, " ()"), {ints("before", before), ints("after", after)});
   };
   return {by("ragged", "2x19x3x5", {0, 0, 1, 2}, {0, 0, 2, 0}),
           by("channels", "2x19x3x5", {1, 3, 0, 0}, {0, 4, 0, 1}), by("vector", "67", {2}, {3}),

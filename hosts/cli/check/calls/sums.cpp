@@ -5,7 +5,7 @@ namespace opdock::cli::checker {
 
 Calls lines(const std::vector<Value>& variant) {
   const auto along = [](const char* name, const char* x, int axis) {
-    Call made = call(name, x, {named("axis", axis)});
+    Call made = example(name, x, {named("axis", axis)});
     made.terms = made.inputs[0].shape[axis];
     return made;
   };
@@ -18,7 +18,7 @@ Calls lines(const std::vector<Value>& variant) {
 
 Calls reductions(std::string_view op) {
   const auto over = [&](const char* name, const char* x, const Shape& axes, bool keeps = false) {
-    Call made = call(name, x, {ints("axes", axes)});
+    Call made = example(name, x, {ints("axes", axes)});
     if (op != "softmax") made.attributes.push_back(named("keepdims", keeps));
     for (const int64_t axis : axes) made.terms *= std::max<int64_t>(made.inputs[0].shape[axis], 1);
     return made;
@@ -43,25 +43,25 @@ Calls reductions(std::string_view op) {
 }
 
 Calls products() {
-  return {call("ragged", "13x19 19x21", {}, 19),
-          call("whole_blocks", "16x32 32x64", {}, 32),
-          call("row", "1x67 67x35", {}, 67),
-          call("column", "35x67 67x1", {}, 67),
-          call("outer", "9x1 1x17"),
-          call("batched", "3x5x7 3x7x9", {}, 7),
-          call("shared_weight", "2x5x19 19x8", {}, 19),
-          call("batches_broadcast", "2x1x4x5 3x5x6", {}, 5),
-          call("empty", "3x0 0x5"),
-          call("large", "67x300 300x70", {}, 300),
-          call("large_wide", "3x200 200x330", {}, 200),
-          call("large_batched", "5x33x70 5x70x40", {}, 70),
+  return {example("ragged", "13x19 19x21", {}, 19),
+          example("whole_blocks", "16x32 32x64", {}, 32),
+          example("row", "1x67 67x35", {}, 67),
+          example("column", "35x67 67x1", {}, 67),
+          example("outer", "9x1 1x17"),
+          example("batched", "3x5x7 3x7x9", {}, 7),
+          example("shared_weight", "2x5x19 19x8", {}, 19),
+          example("batches_broadcast", "2x1x4x5 3x5x6", {}, 5),
+          example("empty", "3x0 0x5"),
+          example("large", "67x300 300x70", {}, 300),
+          example("large_wide", "3x200 200x330", {}, 200),
+          example("large_batched", "5x33x70 5x70x40", {}, 70),
           long_sum("dot", text("1x", kLong, ' ', kLong, "x1")),
           long_sum("tiles", text("12x", kLong, ' ', kLong, "x16"))};
 }
 
 Calls cross_entropies(bool is_gradient) {
   const auto over = [&](const char* name, const char* shapes, int axis, const char* reduction) {
-    Call made = call(name, shapes, {named("axis", axis), named("reduction", reduction)});
+    Call made = example(name, shapes, {named("axis", axis), named("reduction", reduction)});
     made.terms = element_count(made.inputs[0].shape);
     const auto classes = static_cast<double>(made.inputs[0].shape[axis]);
     made.inputs[1].dtype = DType::kInt64;
@@ -98,12 +98,12 @@ Calls norms(bool gradients) {
 }
 
 Calls layer_norms() {
-  return {call("ragged", "2x19x3x5 19x1x1 19x1x1", {ints("axes", {2, 3})}, 15),
-          call("rows", "5x67 67 67", {}, 67),
-          call("bare", "2x3x32", {}, 32),
-          call("scaled", "2x19x3x5 3x5", {ints("axes", {2, 3})}, 15),
-          call("channels", "2x19x3x5", {ints("axes", {1})}, 19),
-          call("large", "131x700 700 700", {}, 700),
+  return {example("ragged", "2x19x3x5 19x1x1 19x1x1", {ints("axes", {2, 3})}, 15),
+          example("rows", "5x67 67 67", {}, 67),
+          example("bare", "2x3x32", {}, 32),
+          example("scaled", "2x19x3x5 3x5", {ints("axes", {2, 3})}, 15),
+          example("channels", "2x19x3x5", {ints("axes", {1})}, 19),
+          example("large", "131x700 700 700", {}, 700),
           {"long_row", {{{2, kLong}, {}, Range{1000, 1000.03}}}, {}, kLong}};
 }
 

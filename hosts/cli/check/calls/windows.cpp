@@ -29,22 +29,23 @@ Shape slid(const Call& call, Ints taps, int64_t channels) {
 
 Calls convolutions(bool transposed) {
   Calls calls{
-      call("ragged", "2x19x5x6 11x19x3x3 11", {ints("padding", {1})}),
-      call("whole_blocks", "1x16x6x6 32x16x3x3"),
-      call("pointwise", "2x19x3x5 21x19x1x1 21"),
-      call("strided", "1x3x11x12 9x3x3x2", {ints("stride", {2, 3}), ints("padding", {1, 0, 2, 1})}),
-      call("dilated", "1x9x7x9 8x9x2x3 8", {ints("dilation", {3, 2})}),
-      call("grouped", "1x16x5x5 32x8x3x3 32", {named("groups", 2)}),
-      call("ragged_groups", "1x9x4x5 6x3x2x2", {named("groups", 3)}),
-      call("depthwise", "2x19x5x7 19x1x3x3 19", {named("groups", 19), ints("padding", {1})}),
-      call("line", "2x5x23 7x5x4 7", {ints("stride", {2})}),
-      call("volume", "1x5x4x4x5 9x5x2x3x2", {ints("padding", {1})}),
-      call("empty", "1x0x4x4 3x0x3x3 3"),
-      call("large", "1x24x19x20 35x24x3x3 35", {ints("padding", {1})}),
-      call("large_line", "1x3x2500 16x3x5 16", {ints("padding", {4, 2}), ints("stride", {2})}),
-      call("large_grouped", "1x32x19x20 64x8x3x3 64", {named("groups", 4)}),
-      call("large_depthwise", "2x37x31x33 37x1x3x3", {named("groups", 37)})};
-  if (!transposed) calls.push_back(call("large_one_window", "9x67x3x3 227x67x3x3 227"));
+      example("ragged", "2x19x5x6 11x19x3x3 11", {ints("padding", {1})}),
+      example("whole_blocks", "1x16x6x6 32x16x3x3"),
+      example("pointwise", "2x19x3x5 21x19x1x1 21"),
+      example("strided", "1x3x11x12 9x3x3x2",
+              {ints("stride", {2, 3}), ints("padding", {1, 0, 2, 1})}),
+      example("dilated", "1x9x7x9 8x9x2x3 8", {ints("dilation", {3, 2})}),
+      example("grouped", "1x16x5x5 32x8x3x3 32", {named("groups", 2)}),
+      example("ragged_groups", "1x9x4x5 6x3x2x2", {named("groups", 3)}),
+      example("depthwise", "2x19x5x7 19x1x3x3 19", {named("groups", 19), ints("padding", {1})}),
+      example("line", "2x5x23 7x5x4 7", {ints("stride", {2})}),
+      example("volume", "1x5x4x4x5 9x5x2x3x2", {ints("padding", {1})}),
+      example("empty", "1x0x4x4 3x0x3x3 3"),
+      example("large", "1x24x19x20 35x24x3x3 35", {ints("padding", {1})}),
+      example("large_line", "1x3x2500 16x3x5 16", {ints("padding", {4, 2}), ints("stride", {2})}),
+      example("large_grouped", "1x32x19x20 64x8x3x3 64", {named("groups", 4)}),
+      example("large_depthwise", "2x37x31x33 37x1x3x3", {named("groups", 37)})};
+  if (!transposed) calls.push_back(example("large_one_window", "9x67x3x3 227x67x3x3 227"));
   calls.push_back(long_sum("channels", text("1x", kLong, "x1 16x", kLong, "x1")));
   if (!transposed) calls.push_back(long_sum("taps", text("1x1x", kLong + 1, " 1x1x", kLong)));
   for (Call& each : calls) {
@@ -64,7 +65,7 @@ Calls pools(bool averages) {
   const auto pool = [](const char* name, const char* x, const Shape& window,
                        std::vector<Value> attributes = {}) {
     attributes.push_back(ints("window", window));
-    return call(name, x, std::move(attributes), element_count(window));
+    return example(name, x, std::move(attributes), element_count(window));
   };
   const Value padding = ints("padding", {1});
   const Value stride = ints("stride", {2});
@@ -96,7 +97,7 @@ Calls weight_gradients() {
     each.attributes.push_back(ints("window", taps));
     each.terms = element_count(each.inputs[1].shape) / weight[0];
   }
-  calls.push_back(call("empty", "0x3x4x4 0x5x2x2", {ints("window", {3})}));
+  calls.push_back(example("empty", "0x3x4x4 0x5x2x2", {ints("window", {3})}));
   calls.push_back(
       long_sum("batch", text("16x16x", kLong / 16, " 16x16x", kLong / 16), {ints("window", {1})}));
   calls.push_back(long_sum("image", text("1x3x256x", kLong / 256, " 1x8x256x", kLong / 256),
@@ -119,7 +120,7 @@ Calls pool_gradients(bool averages) {
 
 Calls resizes() {
   const auto to = [](const char* name, const char* x, const Shape& sizes, const char* mode) {
-    return call(name, x, {ints("sizes", sizes), named("mode", mode)}, 16);
+    return example(name, x, {ints("sizes", sizes), named("mode", mode)}, 16);
   };
   return {to("ragged", "2x19x3x5", {7, 9}, "linear"),
           to("nearest", "2x19x3x5", {6, 10}, "nearest"),
