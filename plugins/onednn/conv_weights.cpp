@@ -21,13 +21,13 @@ Dims weight_dims(const Signature& call) {
   return grouped(dims_of(call.output()), call.integer("groups"));
 }
 
-std::optional<Window> window_of(const Signature& call) {
+std::optional<Window> gradient_window(const Signature& call) {
   return onednn::window_of(call, call.input(0), call.ints("window"), call.input(1));
 }
 
 std::optional<Division> divide(const Signature& call, const dnnl::engine& engine,
                                const Operands& operands) {
-  const std::optional<Window> window = window_of(call);
+  const std::optional<Window> window = gradient_window(call);
   if (!window) return std::nullopt;
   const Activations activations(operands[0], operands[1]);
   const int threads =
@@ -59,7 +59,7 @@ std::vector<Operands> layouts_to_try(const Signature& call, const dnnl::engine& 
     if (a && b && std::ranges::count(choices, Operands{*a, *b}) == 0) choices.push_back({*a, *b});
   };
   if (to_onednn(x) && to_onednn(dy)) add(Desc(x), Desc(dy));
-  if (const std::optional<Window> window = window_of(call)) {
+  if (const std::optional<Window> window = gradient_window(call)) {
     const common::WithoutOpenMp one_thread;
     const PrimitiveDesc desc =
         conv_weights_desc(engine, any_layout(dims_of(x)), any_layout(weight_dims(call)),

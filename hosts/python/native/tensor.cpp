@@ -73,7 +73,7 @@ constexpr PyGetSetDef property(const char* name, const char* doc) {
   return {name, get, nullptr, doc, nullptr};
 }
 
-void deallocate(PyObject* self) {
+void deallocate_tensor(PyObject* self) {
   const TensorObject& tensor = as_tensor_object(self);
   if (tensor.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   od_tensor_release(tensor.handle);
@@ -217,7 +217,7 @@ void add_tensor_type(nb::module_& module) {
       "An array that is a value: nothing done to one tensor shows in another.\n\n"
       "Make one with `array`, `from_dlpack`, `zeros` and their kin.";
   std::vector<PyType_Slot> slots = arithmetic_slots();
-  slots.insert(slots.end(), {type_slot(Py_tp_dealloc, deallocate),
+  slots.insert(slots.end(), {type_slot(Py_tp_dealloc, deallocate_tensor),
                              type_slot(Py_tp_iter, iterate),
                              type_slot(Py_sq_length, length),
                              type_slot(Py_sq_item, item),
