@@ -15,7 +15,7 @@ function(opdock_add_tests name)
     PROPERTIES LABELS ${name})
 endfunction()
 
-foreach(suite IN ITEMS plugins structure core graph operators simd linear nn onnx faults cli check kit
-    manual cuda fuzz compatibility python)
+foreach(suite IN ITEMS plugins structure registry core operators simd onednn nn onnx faults cli
+    check kit manual cuda fuzz compatibility python)
   add_subdirectory(${suite})
 endforeach()

@@ -1,29 +1,22 @@
 opdock_add_tests(core
-  append_test.cpp
-  block_test.cpp
-  c_abi_test.cpp
-  cancel_test.cpp
-  data_test.cpp
-  device_plan_test.cpp
-  device_test.cpp
-  dispatch_test.cpp
-  gradient_test.cpp
-  hook_test.cpp
-  host_space_test.cpp
-  layout_test.cpp
-  loader_test.cpp
-  memory_test.cpp
-  operator_test.cpp
-  parameter_test.cpp
-  policy_test.cpp
-  preparing_test.cpp
-  profiler_test.cpp
-  reload_test.cpp
-  safetensors_test.cpp
-  tensor_test.cpp
-  trainer_test.cpp
-  view_test.cpp)
+  api/c_abi_test.cpp
+  blocks/block_test.cpp blocks/hook_test.cpp blocks/parameter_test.cpp
+  data/data_test.cpp
+  eager/append_test.cpp eager/operator_test.cpp eager/view_test.cpp
+  files/safetensors_test.cpp
+  gradients/gradient_test.cpp
+  memory/host_space_test.cpp memory/layout_test.cpp memory/memory_test.cpp memory/tensor_test.cpp
+  plans/device_plan_test.cpp
+  reports/profiler_test.cpp
+  runtime/cancel_test.cpp runtime/device_test.cpp
+  training/trainer_test.cpp)
+# These use whichever backends have been built.
+opdock_add_tests(graph
+  blocks/hybridize_test.cpp graph/fusion_test.cpp graph/passes_test.cpp graph/random_test.cpp)
+
 find_package(nlohmann_json CONFIG REQUIRED)
 target_link_libraries(core_tests PRIVATE nlohmann_json::nlohmann_json)
-target_compile_definitions(core_tests PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/test-plugins")
-add_dependencies(core_tests opdock_late opdock_future opdock_foreign opdock_pool opdock_reference)
+foreach(suite IN ITEMS core_tests graph_tests)
+  target_compile_definitions(${suite} PRIVATE TEST_PLUGINS="${PROJECT_BINARY_DIR}/test-plugins")
+  add_dependencies(${suite} opdock_late opdock_pool opdock_reference)
+endforeach()

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "nn/model.hpp"
-#include "simd/targets.hpp"
+#include "support/targets.hpp"
 
 namespace opdock::test {
 namespace {

@@ -1,5 +1,5 @@
 // The loop engine, on shapes that are large enough to be tiled, banded and shared among threads.
-#include "simd/targets.hpp"
+#include "support/targets.hpp"
 
 namespace opdock::test {
 namespace {

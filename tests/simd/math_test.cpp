@@ -2,7 +2,7 @@
 #include <cmath>
 #include <random>
 
-#include "simd/targets.hpp"
+#include "support/targets.hpp"
 
 namespace opdock::test {
 namespace {

@@ -1,7 +1,7 @@
 // Reductions: their accuracy, their order, and each way in which they walk.
 #include <cmath>
 
-#include "simd/targets.hpp"
+#include "support/targets.hpp"
 
 namespace opdock::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "linear/model.hpp"
+#include "simd/gemm/model.hpp"
 #include "support/support.hpp"
 
 namespace opdock::test {

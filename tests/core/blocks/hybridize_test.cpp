@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "graph/graph.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {

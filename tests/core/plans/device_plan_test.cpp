@@ -1,7 +1,7 @@
 // Hybridized blocks on a device whose queue runs late.
 #include "core/fixtures.hpp"
-#include "graph/graph.hpp"
 #include "plugins/late/probe.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {

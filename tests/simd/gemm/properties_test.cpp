@@ -1,7 +1,7 @@
 // Every kernel of both backends, on every instruction set, against the float64 model.
 #include <hwy/targets.h>
 
-#include "linear/draw.hpp"
+#include "simd/gemm/draw.hpp"
 
 namespace opdock::test {
 namespace {

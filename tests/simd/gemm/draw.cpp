@@ -1,4 +1,4 @@
-#include "linear/draw.hpp"
+#include "simd/gemm/draw.hpp"
 
 #include <cmath>
 

@@ -1,8 +1,8 @@
 // simd's layers, on every instruction set that has vectors, against the float64 model.
 #include <hwy/targets.h>
 
-#include "graph/graph.hpp"
-#include "linear/draw.hpp"
+#include "simd/gemm/draw.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {

@@ -1,5 +1,5 @@
 // What the bundled backends fuse.
-#include "graph/graph.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "linear/model.hpp"
+#include "simd/gemm/model.hpp"
 
 #include <cmath>
 

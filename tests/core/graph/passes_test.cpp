@@ -1,4 +1,4 @@
-#include "graph/graph.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {

@@ -1,7 +1,7 @@
 // Seeded random programs give the same results eagerly, hybridized, and with each pass off.
 #include <random>
 
-#include "graph/graph.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {

@@ -1,6 +1,6 @@
 // The planner against a made-up backend, whose costs are known.
-#include "graph/graph.hpp"
 #include "opdock/plugin.hpp"
+#include "support/hybrid.hpp"
 
 namespace opdock::test {
 namespace {
