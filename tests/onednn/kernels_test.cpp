@@ -1,5 +1,3 @@
-#include <hwy/targets.h>
-
 #include "support/support.hpp"
 
 namespace opdock::test {
@@ -24,7 +22,12 @@ TEST(OneDnn, AWindowWithGapsIsCompactedRatherThanRunByReferenceCode) {
 }
 
 TEST(OneDnn, GroupsThatFillNoBlockArePackedOnceInAnOpaqueLayout) {
-  if ((hwy::SupportedTargets() & HWY_AVX2) == 0) GTEST_SKIP() << "oneDNN packs these with AVX2";
+#ifdef __x86_64__
+  const bool packs = __builtin_cpu_supports("avx2");
+#else
+  const bool packs = false;
+#endif
+  if (!packs) GTEST_SKIP() << "oneDNN packs these with AVX2";
   Session session(pinned("conv", "onednn"));
   const Tensor x = ones({1, 2 * 20, 12, 12}).to_layout("nhwc");
   const Tensor w = full({2 * 20, 20, 3, 3}, 2);

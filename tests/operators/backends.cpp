@@ -1,7 +1,7 @@
 #include "operators/backends.hpp"
 
 #ifdef OPDOCK_HAS_SIMD
-#include <hwy/targets.h>
+#include "support/targets.hpp"
 #endif
 
 namespace opdock::test {
@@ -13,16 +13,12 @@ Backend backend(const std::string& name, std::string_view disabled) {
                      name == "reference" ? "" : text("prefer = ['", name, "']\n"))};
 }
 
-// Highway's shared library holds the choice for the whole process, plugins included.
-void choose_target([[maybe_unused]] int64_t target) {
+std::shared_ptr<void> use_target([[maybe_unused]] int64_t target) {
 #ifdef OPDOCK_HAS_SIMD
-  hwy::SetSupportedTargetsForTest(target);
+  return std::make_shared<UsingTarget>(target);
+#else
+  return nullptr;
 #endif
-}
-
-const std::string& enter(const Backend& chosen) {
-  choose_target(chosen.highway_target);
-  return chosen.policy;
 }
 
 }  // namespace
@@ -43,15 +39,14 @@ std::vector<Backend> backends_and_targets() {
 #ifdef OPDOCK_HAS_SIMD
   const Backend simd = all.back();
   all.pop_back();
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+  for (const int64_t target : simd_targets()) {
     all.push_back({text(simd.name, '_', hwy::TargetName(target)), simd.policy, target});
   }
 #endif
   return all;
 }
 
-BackendTest::BackendTest() : session(enter(GetParam())) {}
-
-BackendTest::~BackendTest() { choose_target(0); }
+BackendTest::BackendTest()
+    : target(use_target(GetParam().highway_target)), session(GetParam().policy) {}
 
 }  // namespace opdock::test

@@ -24,8 +24,8 @@ class BackendTest : public ::testing::TestWithParam<Backend> {
 
  protected:
   BackendTest();
-  ~BackendTest() override;
 
+  std::shared_ptr<void> target;
   Session session;
 };
 

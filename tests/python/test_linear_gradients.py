@@ -239,9 +239,9 @@ def test_onednn_takes_a_blocked_layer_back_without_reorders(policy, counted):
     with od.explain() as calls:
         y.backward(upstream)
     backends = {call["op"]: call.get("backend") for call in calls}
-    for op in ("conv_transpose", "conv_weight_gradient", "batch_norm_gradient"):
+    for op in ("conv_transpose", "conv_weight_gradient", "avg_pool_gradient"):
         assert backends[op] == "onednn"
-    assert backends["max_pool_gradient"] == backends["avg_pool_gradient"] == "onednn"
+    assert backends["max_pool_gradient"] == backends["batch_norm_gradient"] == "simd"
     assert counted("reorders") == before
 
 

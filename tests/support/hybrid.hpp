@@ -26,6 +26,21 @@ inline std::string kernels_of(const Block& block, const Tensor& x) {
   return names;
 }
 
+// Those of `function` hybridized, whose result is checked against the reference's. The session has
+// `policy`, before and after.
+inline std::string fused_kernels(const Session& session, const std::string& policy,
+                                 const std::function<Tensor(const Tensor&)>& function,
+                                 const Tensor& x) {
+  const Block net = hybrid(function);
+  const Tensor got = net(x).tensor();
+  std::string kernels = kernels_of(net, x);
+  session.runtime.configure_text(only_reference());
+  EXPECT_TRUE(close(got, function(x), 1e-5));
+  EXPECT_TRUE(padding_is_zero(got));
+  session.runtime.configure_text(policy);
+  return kernels;
+}
+
 inline std::string without(std::string_view passes) {
   return text("[planner]\ndisable = [", passes, "]\n");
 }

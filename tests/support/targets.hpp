@@ -1,4 +1,4 @@
-// A fixture that runs its tests on each Highway target that the CPU has.
+// Running tests on each Highway target that the CPU has.
 #pragma once
 
 #include <hwy/targets.h>
@@ -7,18 +7,35 @@
 
 namespace opdock::test {
 
+// The plugin has no code for the targets between AVX2 and the baseline.
+inline std::vector<int64_t> simd_targets() {
+  std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
+  std::erase_if(all, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
+  return all;
+}
+
+// While it lives, simd uses that target; 0 is the best. Highway's shared library holds the choice
+// for the whole process. The test fails unless the plugin says that it has followed.
+class UsingTarget {
+ public:
+  explicit UsingTarget(int64_t target) {
+    hwy::SetSupportedTargetsForTest(target);
+    if (target == 0) return;
+    std::string note;
+    const Value report =
+        Session("[plugins]\ndisable = ['onednn', 'cuda']").runtime.report("plugins");
+    for (const Value& plugin : report.items()) {
+      if (plugin["name"].string() == "simd") note = plugin["notes"][0].string();
+    }
+    EXPECT_EQ(note, text("Highway target ", hwy::TargetName(target)));
+  }
+  UsingTarget(const UsingTarget&) = delete;
+  UsingTarget& operator=(const UsingTarget&) = delete;
+  ~UsingTarget() { hwy::SetSupportedTargetsForTest(0); }
+};
+
 class OnEachTarget : public ::testing::TestWithParam<int64_t> {
  protected:
-  // The plugin has no code for the targets between AVX2 and the baseline.
-  static std::vector<int64_t> targets() {
-    std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
-    std::erase_if(all, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
-    return all;
-  }
-
-  OnEachTarget() { hwy::SetSupportedTargetsForTest(GetParam()); }
-  ~OnEachTarget() override { hwy::SetSupportedTargetsForTest(0); }
-
   // Everything runs on simd, without a reorder.
   static std::string only_simd(int threads = 2) {
     return text(strict(), "threads = ", threads, "\n[plugins]\ndisable = ['onednn']\n");
@@ -41,12 +58,13 @@ class OnEachTarget : public ::testing::TestWithParam<int64_t> {
   }
 
  public:
-  static auto all_targets() { return ::testing::ValuesIn(targets()); }
+  static auto all_targets() { return ::testing::ValuesIn(simd_targets()); }
   static std::string name(const ::testing::TestParamInfo<int64_t>& target) {
     return hwy::TargetName(target.param);
   }
 
  private:
+  UsingTarget target_{GetParam()};
   Session reference_{only_reference()};
   Session session_{only_simd()};
 };

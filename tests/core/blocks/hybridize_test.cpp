@@ -272,7 +272,9 @@ TEST_F(Hybridize, SignaturesThatThrashRunEagerly) {
     EXPECT_EQ(net(ones(size)).tensor().item<float>(), size);
   EXPECT_EQ(session.counted("traces"), 32);
   EXPECT_TRUE(warned_once("more than 32 signatures"));
-  for (int i = 0; i < 300; ++i) net(ones(1000));
+  // A signature that stays is traced in the end, and then only once.
+  for (int i = 0; i < 100'000 && session.counted("traces") == 32; ++i) net(ones(1000));
+  for (int i = 0; i < 1000; ++i) net(ones(1000));
   EXPECT_EQ(session.counted("traces"), 33);
 }
 

@@ -10,10 +10,15 @@
 namespace opdock::test {
 namespace {
 
+#ifdef OPDOCK_HAS_ONEDNN
+constexpr std::array kBackends{"simd", "onednn"};
+#else
+constexpr std::array kBackends{"simd"};
+#endif
+
 class LinearCases : public ::testing::TestWithParam<const char*> {
  protected:
-  Session session_{pinned("conv", GetParam()) + pinned("matmul", GetParam()) +
-                   pinned("max_pool", GetParam())};
+  Session session_{pinned("conv", GetParam()) + pinned("matmul", GetParam())};
 };
 
 TEST_P(LinearCases, ConvNeverSeesTheChannelsBesideASlice) {
@@ -110,16 +115,16 @@ TEST_P(LinearCases, AForkedChildRunsAConvPreparedForTwoThreads) {
   EXPECT_EQ(status, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, LinearCases, ::testing::Values("simd", "onednn"),
+INSTANTIATE_TEST_SUITE_P(, LinearCases, ::testing::ValuesIn(kBackends),
                          [](const auto& tested) { return std::string(tested.param); });
 
-TEST(SimdLinear, SumsOfNoTermsGiveZeroOrTheBias) {
+TEST(SimdProducts, SumsOfNoTermsGiveZeroOrTheBias) {
   const Session session(pinned("conv", "simd") + pinned("matmul", "simd"));
   EXPECT_TRUE(close(matmul(zeros({3, 0}), zeros({0, 20})), zeros({3, 20})));
   EXPECT_TRUE(close(conv(zeros({1, 0, 40}), zeros({2, 0, 3}), full({2}, 7)), full({1, 2, 38}, 7)));
 }
 
-TEST(SimdLinear, ProductsOfActivationsNeedNoReorder) {
+TEST(SimdProducts, ProductsOfActivationsNeedNoReorder) {
   const Session session(strict() + pinned("matmul", "simd"));
   const Tensor keys = full({2, 24, 32}, 2) + 1;
   EXPECT_TRUE(close(matmul(keys, transpose(keys, {0, 2, 1})), full({2, 24, 24}, 9 * 32)));

@@ -1,17 +1,14 @@
 // simd's layers, on every instruction set that has vectors, against the float64 model.
-#include <hwy/targets.h>
-
 #include "simd/gemm/draw.hpp"
 #include "support/hybrid.hpp"
+#include "support/targets.hpp"
 
 namespace opdock::test {
 namespace {
 
 std::vector<int64_t> vector_targets() {
-  std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
-  std::erase_if(all, [](int64_t target) {
-    return target == HWY_SSSE3 || target == HWY_SSE4 || target == HWY_SCALAR;
-  });
+  std::vector<int64_t> all = simd_targets();
+  std::erase(all, HWY_SCALAR);
   return all;
 }
 
@@ -112,8 +109,7 @@ void check_a_layer(Draw& draw, std::string_view kernel) {
 
 class Layers : public ::testing::TestWithParam<int64_t> {
  protected:
-  Layers() { hwy::SetSupportedTargetsForTest(GetParam()); }
-  ~Layers() override { hwy::SetSupportedTargetsForTest(0); }
+  UsingTarget target_{GetParam()};
 
   static void check_kernel(const char* kernel, int seeds = 60) {
     const Session session(pinned("simd.conv", "simd", kernel) +

@@ -1,7 +1,6 @@
 // Every kernel of both backends, on every instruction set, against the float64 model.
-#include <hwy/targets.h>
-
 #include "simd/gemm/draw.hpp"
+#include "support/targets.hpp"
 
 namespace opdock::test {
 namespace {
@@ -15,20 +14,22 @@ std::ostream& operator<<(std::ostream& out, const Backend& backend) {
   return out << backend.name << (backend.target == 0 ? "" : hwy::TargetName(backend.target));
 }
 
+std::vector<Backend> simd_backends() {
+  std::vector<Backend> all;
+  for (const int64_t target : simd_targets()) all.push_back({"simd", target});
+  return all;
+}
+
 std::vector<Backend> backends() {
-  std::vector<Backend> all{{"onednn"}};
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    // The plugin has no code for the targets between AVX2 and the baseline.
-    if (target != HWY_SSSE3 && target != HWY_SSE4) all.push_back({"simd", target});
-  }
+  std::vector<Backend> all = simd_backends();
+#ifdef OPDOCK_HAS_ONEDNN
+  all.push_back({"onednn"});
+#endif
   return all;
 }
 
 class Linear : public ::testing::TestWithParam<Backend> {
  protected:
-  Linear() { hwy::SetSupportedTargetsForTest(GetParam().target); }
-  ~Linear() override { hwy::SetSupportedTargetsForTest(0); }
-
   bool is_simd() const { return GetParam().name == "simd"; }
 
   // Runs `trial` on many seeds. Only oneDNN may decline, and only now and then.
@@ -132,8 +133,11 @@ class Linear : public ::testing::TestWithParam<Backend> {
           model_pool(x, window, average), average ? 1e-6 : 0);
   }
 
+  UsingTarget target_{GetParam().target};
   DType dtype_ = DType::kFloat32;
 };
+
+class SimdLinear : public Linear {};
 
 TEST_P(Linear, MatmulMatchesTheModel) {
   for_seeds("matmul", "tiles", [&](Draw& draw) {
@@ -217,7 +221,8 @@ TEST_P(Linear, DepthwiseConvMatchesTheModel) {
   });
 }
 
-TEST_P(Linear, MaxPoolMatchesTheModel) {
+// oneDNN's would lose NaN, so simd has the only tuned one.
+TEST_P(SimdLinear, MaxPoolMatchesTheModel) {
   for_seeds("max_pool", "direct", [&](Draw& draw) { check_pool(draw, false); });
 }
 
@@ -225,6 +230,8 @@ TEST_P(Linear, AvgPoolMatchesTheModel) {
   for_seeds("avg_pool", "direct", [&](Draw& draw) { check_pool(draw, true); });
 }
 
+INSTANTIATE_TEST_SUITE_P(, SimdLinear, ::testing::ValuesIn(simd_backends()),
+                         ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, Linear, ::testing::ValuesIn(backends()),
                          ::testing::PrintToStringParamName());
 
