@@ -1,10 +1,13 @@
 """The manual's lists of operators are those of the code."""
 
-import re
 import runpy
 from pathlib import Path
 
+import onnx
 import pytest
+from onnx import helper
+
+import opdock as od
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,9 +21,24 @@ def test_the_table_of_backends_is_current():
     assert script["PAGE"].read_text() == page, "run docs/operator_table.py"
 
 
-def test_the_onnx_page_lists_the_operators_that_load():
-    table = (ROOT / "plugins/onnx/ops/table.cpp").read_text()
-    mapped = re.findall(r'^ +\{"(\w+)",', table, re.MULTILINE)
+def is_known(schema, path):
+    """Whether loading gets past the operator's name. The node itself need not make sense."""
+    node = helper.make_node(schema.name, ["x"], ["y"])
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
+    opsets = [helper.make_opsetid("", 23)]
+    onnx.save(
+        helper.make_model(helper.make_graph([node], "g", [x], [y]), opset_imports=opsets), path
+    )
+    try:
+        od.load(path)
+    except Exception as error:
+        return "unsupported operators" not in str(error)
+    return True
+
+
+def test_the_onnx_page_lists_the_operators_that_load(tmp_path):
+    schemas = [schema for schema in onnx.defs.get_all_schemas() if not schema.domain]
+    known = sorted(schema.name for schema in schemas if is_known(schema, tmp_path / "m.onnx"))
     section = (ROOT / "docs/onnx.md").read_text().split("| Family |")[1].split("\n\n")[0]
     listed = [name for row in section.splitlines()[2:] for name in row.split("|")[2].split(",")]
-    assert sorted(name.strip() for name in listed) == mapped
+    assert sorted(name.strip() for name in listed) == known
