@@ -12,7 +12,7 @@ add_library(opdock_cuda_emulation SHARED ${kernels} ${plugin}/space.cpp
 target_include_directories(opdock_cuda_emulation PRIVATE emulation)
 target_link_libraries(opdock_cuda_emulation PRIVATE opdock_cuda_planning)
 set_target_properties(opdock_cuda_emulation PROPERTIES
-  OUTPUT_NAME cuda PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  UNITY_BUILD OFF OUTPUT_NAME cuda PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # A misaligned vector is a fault on a GPU.
 target_compile_options(opdock_cuda_emulation PRIVATE
   -O1 -fsanitize=address,alignment -fsanitize-undefined-trap-on-error)
