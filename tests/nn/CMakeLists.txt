@@ -2,8 +2,10 @@
 if(NOT TARGET opdock_simd OR NOT TARGET opdock_onednn)
   return()
 endif()
+find_package(hwy CONFIG REQUIRED)
 
 opdock_add_tests(nn layers_test.cpp networks_test.cpp operators_test.cpp)
+target_link_libraries(nn_tests PRIVATE hwy::hwy)
 add_dependencies(nn_tests opdock_nn opdock_simd opdock_onednn opdock_pool opdock_reference)
 
 if(TARGET sample_resnet)
