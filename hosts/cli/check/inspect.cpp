@@ -50,16 +50,11 @@ class Inspection {
     if (kernel.scratch_bytes > 0) {
       arenas_.push_back({"its scratch", lane.is_host() ? kGuardBytes : 0, kernel.scratch_bytes});
     }
-    for (size_t i = 0; i < arenas_.size(); ++i) {
-      Arena& arena = arenas_[i];
+    for (Arena& arena : arenas_) {
       arena.before.assign(arena.start + arena.bytes + kGuardBytes, kGarbage);
       arena.after.resize(arena.before.size());
       arena.buffer = lane.allocate(std::ssize(arena.before));
-      if (i >= inputs_) continue;
-      lane.download(operands_[i].buffer, operands_[i].offset - arena.first,
-                    arena.data(arena.before));
     }
-    lane.finish();
   }
   Inspection(const Inspection&) = delete;
   Inspection& operator=(const Inspection&) = delete;
@@ -69,6 +64,11 @@ class Inspection {
   }
 
   Marks run_all() {
+    for (size_t i = 0; i < inputs_; ++i) {
+      lane_.download(operands_[i].buffer, operands_[i].offset - arenas_[i].first,
+                     arenas_[i].data(arenas_[i].before));
+    }
+    lane_.finish();
     // An element that holds two kinds of garbage in turn was never written.
     run(kOtherGarbage, false);
     std::vector<Array> earlier;

@@ -2,6 +2,8 @@
 // the descriptions, and nothing of the calls in cublas.cu and cudnn.cu.
 #include "cuda/libraries/libraries.hpp"
 
+#include <cmath>
+
 #include "cuda_runtime.h"
 #include "opdock/cpp/half.hpp"
 
@@ -90,7 +92,9 @@ double slide_at(const Sliding& s, const Dnn::Operands& with, const std::array<in
       if (s.op == WindowOp::kConv) {
         term *= get(s.dtype, with.filters, at[1] * channels * taps + within, s.tf32);
       }
-      result = s.op == WindowOp::kMaxPool ? std::max(result, term) : result + term;
+      // The plugin asks for CUDNN_PROPAGATE_NAN.
+      const bool adds = s.op != WindowOp::kMaxPool || std::isnan(term);
+      result = adds ? result + term : std::max(result, term);
     }
   }
   if (s.op == WindowOp::kAvgPool) return result / inside;

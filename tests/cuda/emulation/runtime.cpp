@@ -14,7 +14,7 @@
 namespace {
 
 constexpr int kDevices = 2;
-constexpr size_t kDeviceBytes = 16 << 20;
+constexpr size_t kDeviceBytes = 128 << 20;
 constexpr size_t kAlignment = 256;
 
 struct Backlog {
