@@ -43,7 +43,7 @@ class Catalog {
 
   // That of the first plugin that has one, a fallback's last; null if none has.
   const od_thread_pool* pool() const;
-  // "; the plugin "simd" was skipped (...)" for each, to end a message that they may explain.
+  // "; the plugin "acme" was skipped (...)" for each, to end a message that they may explain.
   std::string skipped_plugins() const;
   const od_block_type_def& block_type(std::string_view name) const;
   const od_format_def& format_for(std::string_view path) const;

@@ -85,6 +85,11 @@ void register_kernel(od_registrar* registrar, const od_kernel_def* real) {
     const od_kernel_def& kernel = prepared->kernel;
     if (kernel.prepare != nullptr && kernel.destroy != nullptr) kernel.destroy(prepared->inner);
   };
+  const auto prepared_bytes = [](const void* state) {
+    const auto& prepared = *static_cast<const Prepared*>(state);
+    return prepared.kernel.prepared_bytes(prepared.inner);
+  };
+  if (own.prepared_bytes != nullptr) own.prepared_bytes = prepared_bytes;
   od_register_kernel(registrar, &own);
 }
 

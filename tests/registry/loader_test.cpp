@@ -36,6 +36,8 @@ class Loader : public ::testing::Test {
   Session session;
 };
 
+std::string needs_later_abi() { return text("needs ABI version ", OD_ABI_VERSION + 1); }
+
 TEST_F(Loader, FindsPluginsRelativeToThePolicyFile) {
   install("late.so", "late.so");
   configure();
@@ -51,7 +53,7 @@ TEST_F(Loader, SkipsWhatIsNotAUsablePluginWithTheReason) {
   fs::create_symlink(folder / "gone", folder / "mine/dangling.so");
   configure();
   EXPECT_TRUE(skipped("foreign", "does not export opdock_plugin"));
-  EXPECT_TRUE(skipped("future", "needs ABI version 2"));
+  EXPECT_TRUE(skipped("future", needs_later_abi()));
   EXPECT_TRUE(skipped("cut", "truncated"));
   EXPECT_TRUE(skipped("words", "not a shared library"));
   EXPECT_TRUE(skipped("dangling", "No such file"));
@@ -61,7 +63,7 @@ TEST_F(Loader, SkipsWhatIsNotAUsablePluginWithTheReason) {
 TEST_F(Loader, ARuleThatNeedsASkippedPluginFailsWithItsReason) {
   install("future.so", "future.so");
   configure(pinned("relu", "future"));
-  EXPECT_TRUE(fails([] { relu(iota(2)); }, OD_NOT_FOUND, {"policy.toml:3", "needs ABI version 2"}));
+  EXPECT_TRUE(fails([] { relu(iota(2)); }, OD_NOT_FOUND, {"policy.toml:3", needs_later_abi()}));
 }
 
 TEST_F(Loader, OneFileByTwoPathsIsOnePluginAndASecondFileIsSkipped) {

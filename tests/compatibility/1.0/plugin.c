@@ -1,25 +1,27 @@
 /* A plugin as written for 1.0, with one of each thing that a plugin can register.
  *
  * With LONGER, it poses as one from a later release: each struct that it hands over has further
- * fields, which are not zero. */
+ * fields. The first are zero, as it leaves unset what the releases since 1.0 have added, and the
+ * last, which no runtime knows yet, are not. */
 #include <opdock/opdock.h>
 #include <stdlib.h>
 #include <string.h>
 
 #ifdef LONGER
-enum { kLater = 24, kKnownVersion = OD_TARGET_ABI + 1 };
+enum { kUnset = 128, kLater = kUnset + 24, kKnownVersion = OD_TARGET_ABI + 1 };
 #else
-enum { kLater = 0, kKnownVersion = OD_TARGET_ABI };
+enum { kUnset = 0, kLater = 0, kKnownVersion = OD_TARGET_ABI };
 #endif
 
 /* Room for any of the structs, and for what follows it. */
 typedef struct Room {
-  uint64_t words[32];
+  uint64_t words[64];
 } Room;
 
 static const void* lend(Room* room, const void* fields, size_t size) {
   const uint32_t struct_size = (uint32_t)(size + kLater);
   memset(room, 0x5a, sizeof *room);
+  memset(room, 0, size + kUnset);
   memcpy(room, fields, size);
   memcpy(room, &struct_size, sizeof struct_size);
   return room;

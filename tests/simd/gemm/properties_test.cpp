@@ -173,8 +173,10 @@ TEST_P(Linear, PanelMatmulMatchesTheModel) {
 TEST_P(Linear, SumsTooLongForTheCacheMatchTheModel) {
   const Session session(pinned("matmul", GetParam().name));
   Draw draw(1);
-  const Array a = draw.array({11, 20'000});
-  const Array b = draw.array({20'000, 50});
+  // oneDNN declines sums of more than 16,384 terms.
+  const int64_t terms = GetParam().name == std::string_view("onednn") ? 16'384 : 20'000;
+  const Array a = draw.array({11, terms});
+  const Array b = draw.array({terms, 50});
   check(draw, "matmul", {from_values(a.values, a.shape), from_values(b.values, b.shape)}, {},
         model_matmul(a, b));
 }
