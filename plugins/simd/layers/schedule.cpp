@@ -1,7 +1,7 @@
 #include "simd/layers/schedule.hpp"
 
 #include "common/cost.hpp"
-#include "simd/linear/operands.hpp"
+#include "simd/gemm/windows.hpp"
 
 namespace opdock::simd::layers {
 namespace {

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "opdock/cpp/kernel.hpp"
-#include "simd/layers/routines.hpp"
-#include "simd/linear/grid.hpp"
+#include "simd/micro/winograd.hpp"
+#include "simd/grid.hpp"
 
 namespace opdock::simd::layers {
 

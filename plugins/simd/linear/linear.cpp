@@ -1,9 +1,9 @@
 #include "simd/linear/linear.hpp"
 
-#include "simd/linear/channelwise.hpp"
-#include "simd/linear/conv.hpp"
-#include "simd/linear/matmul.hpp"
-#include "simd/linear/panel_matmul.hpp"
+#include "simd/ops/channelwise.hpp"
+#include "simd/ops/conv/direct.hpp"
+#include "simd/ops/matmul/tiles.hpp"
+#include "simd/ops/matmul/panels.hpp"
 
 namespace opdock::simd {
 

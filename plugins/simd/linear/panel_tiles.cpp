@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "simd/linear/panel_tiles.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/linear/lanes-inl.hpp"
+#include "simd/micro/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opdock::simd::linear::HWY_NAMESPACE {

@@ -1,0 +1,81 @@
+// What the linear kernels ask of their operands, and how they find their way in them.
+#pragma once
+
+#include "common/window.hpp"
+#include "opdock/cpp/kernel.hpp"
+#include "simd/cache_line.hpp"
+#include "simd/grid.hpp"
+
+namespace opdock::simd::linear {
+
+// Packed weights hold this many filters together, whatever the width of the CPU's vectors.
+inline constexpr int kPackedFilters = 16;
+inline constexpr int kNoAxis = -1;
+
+// Costs are counted in the cycles of a core that multiplies and adds 16 float32 pairs in each.
+inline double cycles_ns(const od_machine& machine, double cycles) {
+  return cycles * 32 / machine.flops_per_ns;
+}
+
+// One axis of an operand, which may be blocked.
+struct AxisOf {
+  DescView desc;
+  int axis;
+
+  int64_t extent() const { return desc.extent(axis); }
+  int64_t operator()(int64_t index) const { return desc.offset(axis, index); }
+  bool is_blocked() const { return desc.block(axis) > 1; }
+  // From any multiple of this, that many indices lie side by side.
+  int64_t run() const {
+    if (desc.is_blocked() && desc.tiles().back().axis == axis) return desc.tiles().back().size;
+    return !is_blocked() && desc.stride(axis) == 1 ? extent() : 1;
+  }
+};
+
+// Declines, and returns false, unless the call is in float32 or float64.
+bool accept_dtype(Query& query);
+
+bool blocked_only_on(const DescView& desc, int axis);
+// `desc` itself if it is blocked on no axis but `axis`, and otherwise plain.
+Desc or_plain(const DescView& desc, int axis);
+// The output of a window operator: as required if that can be written, or else laid out like `x`.
+Desc window_output(const Signature& call, const DescView& x);
+// The filters of a convolution in blocks, each of them ordered by tap and then by channel.
+Desc packed_filters(const DescView& weight);
+// The bias of a convolution, if it has one, without gaps.
+std::optional<Desc> dense_bias(const Signature& call);
+
+struct Windows {
+  std::vector<Region> regions;
+  std::array<Offsets, 3> tap_step{};  // along depth, height and width
+};
+
+// Cuts the output into regions, whose positions start with the axes of `leading`. Spatial axes
+// past the end of `window` are left to the caller. `w` is empty in pooling.
+Windows cut_windows(std::span<const common::WindowAxis> window, const Grid& leading,
+                    const DescView& x, const std::optional<DescView>& w, const DescView& y,
+                    bool count_padding = false);
+
+// The same for a call of conv_transpose. Outputs that are a stride apart read the same taps, so
+// each such phase is a convolution of its own.
+Windows cut_spread_windows(const Signature& call, const Grid& leading, const DescView& x,
+                           const DescView& w, const DescView& y);
+
+// Zeroes the lanes past the last channel of an output that is blocked on no other axis.
+class ChannelPadding {
+ public:
+  explicit ChannelPadding(const DescView& y);
+  void clear(std::byte* y) const;
+
+ private:
+  Grid positions_;
+  std::vector<Interval> lanes_;  // in bytes, as are the positions
+};
+
+template <class T>
+Operands<T> operands_of(const Frame& frame) {
+  const auto input = [&](int i) { return i < frame.input_count() ? frame.input<T>(i) : nullptr; };
+  return {input(0), input(1), frame.output<T>(), input(2)};
+}
+
+}  // namespace opdock::simd::linear

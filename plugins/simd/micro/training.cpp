@@ -1,0 +1,167 @@
+#include "simd/micro/training.hpp"
+
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/micro/training.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/micro/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdock::simd::HWY_NAMESPACE {
+namespace {
+
+// The elements of one vector: all of its lanes, or the first `count`.
+template <class T, bool kIsWhole>
+struct Place {
+  HWY_INLINE Vec<T> load(const std::byte* array) const {
+    const T* from = reinterpret_cast<const T*>(array) + index;
+    if constexpr (kIsWhole) return hn::LoadU(Tag<T>(), from);
+    return load_first(Tag<T>(), from, count);
+  }
+  // With `rest` in the other lanes.
+  HWY_INLINE Vec<T> load(const std::byte* array, Vec<T> rest) const {
+    if constexpr (kIsWhole) return load(array);
+    return hn::IfThenElse(hn::FirstN(Tag<T>(), count), load(array), rest);
+  }
+  HWY_INLINE void store(Vec<T> value, std::byte* array) const {
+    T* to = reinterpret_cast<T*>(array) + index;
+    kIsWhole ? hn::StoreU(value, Tag<T>(), to) : store_first(value, to, count);
+  }
+
+  int64_t index;
+  int64_t count;
+};
+
+template <class T, class Visit>
+HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Visit& visit) {
+  int64_t i = begin;
+  for (; i + kLanes<T> <= end; i += kLanes<T>) visit(Place<T, true>{i, kLanes<T>});
+  if (i < end) visit(Place<T, false>{i, end - i});
+}
+
+template <class T>
+HWY_INLINE Vec<T> rounded(double value) {
+  return splat(static_cast<T>(value));
+}
+
+template <class T, bool kHasMomentum>
+void sgd(const UpdateOperands& operands, int64_t begin, int64_t end) {
+  const UpdateOperands at = operands;  // a copy, which no store can alias
+  const Vec<T> rate = rounded<T>(at.settings[0]);
+  const Vec<T> decay = rounded<T>(at.settings[1]);
+  const Vec<T> momentum = rounded<T>(at.settings[2]);
+  const bool looks_ahead = at.settings[3] != 0;
+  for_each_vector<T>(begin, end, [&](auto place) HWY_ATTR {
+    const Vec<T> parameter = place.load(at.inputs[0]);
+    Vec<T> direction = hn::MulAdd(decay, parameter, place.load(at.gradient));
+    if (kHasMomentum) {
+      const Vec<T> velocity = hn::MulAdd(momentum, place.load(at.inputs[1]), direction);
+      place.store(velocity, at.outputs[1]);
+      direction = looks_ahead ? hn::MulAdd(momentum, velocity, direction) : velocity;
+    }
+    place.store(hn::NegMulAdd(rate, direction, parameter), at.outputs[0]);
+  });
+}
+
+template <class T>
+void adamw(const UpdateOperands& operands, int64_t begin, int64_t end) {
+  const UpdateOperands at = operands;
+  const double rate = at.settings[0];
+  const double beta1 = at.settings[2];
+  const double beta2 = at.settings[3];
+  const double step = at.settings[5];
+  const Vec<T> kept = rounded<T>(1 - rate * at.settings[1]);
+  const Vec<T> stride = rounded<T>(rate / (1 - std::pow(beta1, step)));
+  const Vec<T> unbias = rounded<T>(1 / std::sqrt(1 - std::pow(beta2, step)));
+  const Vec<T> epsilon = rounded<T>(at.settings[4]);
+  const Vec<T> old_mean = rounded<T>(beta1);
+  const Vec<T> new_mean = rounded<T>(1 - beta1);
+  const Vec<T> old_variance = rounded<T>(beta2);
+  const Vec<T> new_variance = rounded<T>(1 - beta2);
+  for_each_vector<T>(begin, end, [&](auto place) HWY_ATTR {
+    const Vec<T> gradient = place.load(at.gradient);
+    const Vec<T> mean = hn::MulAdd(old_mean, place.load(at.inputs[1]), hn::Mul(new_mean, gradient));
+    const Vec<T> variance = hn::MulAdd(old_variance, place.load(at.inputs[2]),
+                                       hn::Mul(hn::Mul(new_variance, gradient), gradient));
+    const Vec<T> direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(variance), unbias, epsilon));
+    const Vec<T> decayed = hn::Mul(kept, place.load(at.inputs[0]));
+    place.store(hn::NegMulAdd(stride, direction, decayed), at.outputs[0]);
+    place.store(mean, at.outputs[1]);
+    place.store(variance, at.outputs[2]);
+  });
+}
+
+struct Spread {
+  double largest;
+  double total;  // of exp(logit - largest)
+};
+
+// Keeps those exponentials in `kept`, unless that is null.
+template <class T>
+HWY_INLINE Spread spread_of(const std::byte* logits, int64_t classes, std::byte* kept) {
+  const Vec<T> lowest = splat(-std::numeric_limits<T>::infinity());
+  Vec<T> largest = lowest;
+  for_each_vector<T>(0, classes, [&](auto place) HWY_ATTR {
+    largest = hn::Max(largest, place.load(logits, lowest));
+  });
+  largest = hn::MaxOfLanes(Tag<T>(), largest);
+  // Summing in parts keeps the error small over a large vocabulary.
+  constexpr int64_t kPart = 1024;
+  double total = 0;
+  for (int64_t first = 0; first < classes; first += kPart) {
+    Vec<T> part = splat<T>(0);
+    for_each_vector<T>(first, std::min(first + kPart, classes), [&](auto place) HWY_ATTR {
+      const Vec<T> weight = exp<T>(hn::Sub(place.load(logits, lowest), largest));
+      if (kept != nullptr) place.store(weight, kept);
+      part = hn::Add(part, weight);
+    });
+    total += hn::GetLane(hn::SumOfLanes(Tag<T>(), part));
+  }
+  return {hn::GetLane(largest), total};
+}
+
+template <class T>
+double cross_entropy(const std::byte* logits, int64_t classes, int64_t label) {
+  const Spread spread = spread_of<T>(logits, classes, nullptr);
+  return std::log(spread.total) + (spread.largest - reinterpret_cast<const T*>(logits)[label]);
+}
+
+template <class T>
+void cross_entropy_gradient(const std::byte* logits, int64_t classes, int64_t label, double weight,
+                            std::byte* gradient) {
+  const double total = spread_of<T>(logits, classes, gradient).total;
+  T& labelled = reinterpret_cast<T*>(gradient)[label];
+  const double own = weight * (labelled / total - 1);
+  const Vec<T> scale = rounded<T>(weight / total);
+  for_each_vector<T>(0, classes, [&](auto place) HWY_ATTR {
+    place.store(hn::Mul(place.load(gradient), scale), gradient);
+  });
+  labelled = static_cast<T>(own);
+}
+
+template <class T>
+TrainingRoutines routines_of() {
+  return {{sgd<T, false>, sgd<T, true>, adamw<T>}, cross_entropy<T>, cross_entropy_gradient<T>};
+}
+
+TrainingRoutines training_routines(DType dtype) {
+  return dtype == DType::kFloat32 ? routines_of<float>() : routines_of<double>();
+}
+
+}  // namespace
+}  // namespace opdock::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdock::simd {
+
+HWY_EXPORT(training_routines);
+
+TrainingRoutines find_training_routines(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(training_routines)(dtype);
+}
+
+}  // namespace opdock::simd
+#endif
