@@ -59,6 +59,8 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   void init_parameter(Context& context, std::string_view name, Tensor& tensor);
   // The deferred ones come last, and are null.
   std::vector<std::pair<Port, TensorRef>> own_parameters() const;
+  // One of those, by its name.
+  std::optional<std::pair<Port, TensorRef>> own_parameter_named(std::string_view name) const;
   // As `parameter`, copied once to a `device` that it is not on.
   TensorRef parameter_on(Context& context, std::string_view path, const Device* device);
   BlockRef child(std::string_view path);

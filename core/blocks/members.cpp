@@ -162,15 +162,30 @@ void Block::init_parameter(Context& context, std::string_view name, Tensor& tens
   if (BlockTrace* trace = BlockTrace::of(context)) trace->accept_init(*this);
 }
 
+namespace {
+
+Port port_of(std::string_view name, const Tensor& tensor) {
+  const Ints shape = tensor.desc().shape();
+  return {std::string(name), tensor.desc().dtype(), Shape(shape.begin(), shape.end())};
+}
+
+}  // namespace
+
 std::vector<std::pair<Port, TensorRef>> Block::own_parameters() const {
   std::vector<std::pair<Port, TensorRef>> all;
   const std::lock_guard lock(mutex_);
-  for (const auto& [name, tensor] : parameters_.entries()) {
-    const Ints shape = tensor->desc().shape();
-    all.emplace_back(Port{name, tensor->desc().dtype(), Shape(shape.begin(), shape.end())}, tensor);
-  }
+  for (const auto& [name, tensor] : parameters_.entries())
+    all.emplace_back(port_of(name, *tensor), tensor);
   for (const Port& port : deferred_) all.emplace_back(port, nullptr);
   return all;
+}
+
+std::optional<std::pair<Port, TensorRef>> Block::own_parameter_named(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  if (TensorRef tensor = parameters_.find(name)) return {{port_of(name, *tensor), tensor}};
+  const auto deferred = std::ranges::find(deferred_, name, &Port::name);
+  if (deferred == deferred_.end()) return std::nullopt;
+  return {{*deferred, nullptr}};
 }
 
 BlockRef Block::child(std::string_view path) {

@@ -157,10 +157,9 @@ void attach_parameters(Block& block, std::string_view path, od_grad_mode mode) {
   std::string_view name = path;
   const BlockRef owner = path.empty() ? &block : block.owner_of(name);
   std::vector<ParameterSlot> slots;
-  for (auto& [port, value] : owner->own_parameters()) {
-    if (port.name == name) slots.push_back({"", owner, std::move(port), std::move(value)});
-  }
-  if (slots.empty()) {
+  if (auto own = owner->own_parameter_named(name)) {
+    slots.push_back({"", owner, std::move(own->first), std::move(own->second)});
+  } else {
     const auto children = owner->children();
     if (!path.empty() &&
         std::ranges::count(children, name, &NamedList<BlockRef>::Entry::first) == 0)
