@@ -52,11 +52,10 @@ class Forward {
 };
 
 Compiled compile_file(const std::string& path) {
-  const InputFile file(path);
-  const FileBytes bytes = read_model(file);
+  const ModelFile file(path);
   Allowance allowance;
-  const Weights weights(path, file.version(), bytes, allowance);
-  Compiled compiled = compile(parse_model(bytes.view()), weights);
+  const Weights weights(path, file, allowance);
+  Compiled compiled = compile(parse_model(file.bytes().view()), weights);
   weights.require_files_unchanged();
   return compiled;
 }

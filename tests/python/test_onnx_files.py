@@ -1,6 +1,7 @@
 """What an ONNX file may hold or be, and what may happen to it while it loads."""
 
 import gzip
+import os
 import pickle
 
 import numpy as np
@@ -199,3 +200,36 @@ def test_a_model_is_not_held_twice_while_it_loads(tmp_path, run_script, is_exter
         assert all(y.numpy().min() == 1 for y in model())
     """)
     assert int(grown) < 96
+
+
+@pytest.fixture
+def old_file(tmp_path):
+    """Its weights, which are of every size, are read only as they are decoded."""
+    rng = np.random.default_rng(0)
+    weights = [rng.standard_normal(size, np.float32) for size in (3, 4095, 4096, 70_000, 4100, 1)]
+    names = [f"w{i}" for i in range(len(weights))]
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Concat", ["x", *names], ["y"], axis=0)],
+        "weights",
+        [onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [2])],
+        [onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [None])],
+        list(map(onnx.numpy_helper.from_array, weights, names)),
+    )
+    path = tmp_path / "old.onnx"
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)]), path)
+    os.utime(path, (0, 0))
+    return path, np.concatenate([X, *weights])
+
+
+def test_an_old_file_loads_whole(old_file):
+    path, expected = old_file
+    np.testing.assert_array_equal(od.load(path)(od.array(X)).numpy(), expected)
+
+
+@pytest.mark.parametrize("size", [100, 20_000, 200_000, 329_000])
+def test_an_old_file_that_was_cut_is_refused(old_file, size):
+    path, _ = old_file
+    os.truncate(path, size)
+    os.utime(path, (0, 0))
+    with pytest.raises(ValueError, match="truncated"):
+        od.load(path)

@@ -40,16 +40,30 @@ FileVersion version_in(const struct stat& status) {
           .changed_ns = nanoseconds(status.st_ctim)};
 }
 
+// Of the whole pages in `part`.
+void advise(std::span<char> part, int advice) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  void* first = part.data();
+  size_t size = part.size();
+  if (std::align(page, page, first, size) != nullptr) madvise(first, size - size % page, advice);
+}
+
+// A write stamps the file as it starts, and copies into the page cache faster than this.
+bool was_written_long_ago(const FileVersion& version) {
+  constexpr int64_t kCoarsestStampNs = 2'000'000'000;
+  constexpr int64_t kSlowestByteNs = 50;
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  const double age_ns =
+      static_cast<double>(nanoseconds(now)) - static_cast<double>(version.modified_ns);
+  return age_ns > kCoarsestStampNs + kSlowestByteNs * static_cast<double>(version.size);
+}
+
 }  // namespace
 
 void FileBytes::discard(std::string_view part) const {
   constexpr size_t kLeast = 1 << 16;
-  if (part.size() < kLeast) return;
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  void* first = data() + (part.data() - data());
-  size_t size = part.size();
-  if (std::align(page, page, first, size) != nullptr)
-    madvise(first, size - size % page, MADV_DONTNEED);
+  if (part.size() >= kLeast) advise({data() + (part.data() - data()), part.size()}, MADV_DONTNEED);
 }
 
 FileVersion FileVersion::of(const std::filesystem::path& path) {
@@ -86,20 +100,28 @@ InputFile::Descriptor::Descriptor(const std::filesystem::path& path)
 InputFile::Descriptor::~Descriptor() { close(number); }
 
 InputFile::InputFile(const std::filesystem::path& path)
-    : file_(path), version_(current_version()) {}
+    : file_(path), version_(current_version()), is_at_rest_(was_written_long_ago(version_)) {}
 
 FileBytes InputFile::read(uint64_t offset, size_t size) const {
+  // Faulting in small pages would take longer than the read.
+  constexpr size_t kLeastForHugePages = 1 << 23;
   FileBytes bytes(size);
-  fill(bytes.data(), offset, size);
+  if (size >= kLeastForHugePages) advise({bytes.data(), size}, MADV_HUGEPAGE);
+  read(offset, {bytes.data(), size});
+  return bytes;
+}
+
+void InputFile::read(uint64_t offset, std::span<char> target) const {
+  fill(target.data(), offset, target.size());
   // A write that was under way when the file was opened leaves no later time stamp.
-  const FileBytes again(std::min(size, kComparedAtOnce));
-  for (size_t done = 0; done < size; done += kComparedAtOnce) {
-    const std::string_view part = bytes.view().substr(done, kComparedAtOnce);
+  const std::string_view doubtful(target.data(), is_at_rest_ ? 0 : target.size());
+  const FileBytes again(std::min(doubtful.size(), kComparedAtOnce));
+  for (size_t done = 0; done < doubtful.size(); done += kComparedAtOnce) {
+    const std::string_view part = doubtful.substr(done, kComparedAtOnce);
     fill(again.data(), offset + done, part.size());
     if (!again.view().starts_with(part)) fail_as_changed();
   }
   version_.require_same(current_version());
-  return bytes;
 }
 
 void InputFile::fill(char* target, uint64_t offset, size_t size) const {

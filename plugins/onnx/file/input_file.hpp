@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string_view>
 
 namespace opdock::onnx {
@@ -49,7 +50,11 @@ class InputFile {
 
   // As it was opened.
   const FileVersion& version() const { return version_; }
+
+  // Whether it was last written so long ago that no write can still be under way.
+  bool is_at_rest() const { return is_at_rest_; }
   // The range must lie within that version, and the result is of that version.
+  void read(uint64_t offset, std::span<char> target) const;
   FileBytes read(uint64_t offset, size_t size) const;
 
  private:
@@ -67,6 +72,7 @@ class InputFile {
 
   Descriptor file_;
   FileVersion version_;
+  bool is_at_rest_;
 };
 
 }  // namespace opdock::onnx

@@ -2,14 +2,13 @@
 
 #include "onnx/errors.hpp"
 #include "onnx/file/message.hpp"
-#include "onnx/file/other_formats.hpp"
 
 namespace opdock::onnx {
 namespace {
 
 // Graphs nest through attributes, and each level takes stack.
 constexpr int kDeepestGraph = 32;
-constexpr size_t kLongestFile = INT32_MAX;  // as in protobuf
+
 constexpr int64_t kMostNodes = 1 << 20;
 // Two bytes of a file make a struct of two hundred, so its size alone is no bound.
 constexpr int64_t kMostParts = 1 << 22;
@@ -219,19 +218,6 @@ std::string Node::description() const {
   if (label().empty()) return text("an unnamed ", kind);
   return name.empty() ? text("the ", kind, " that gives ", quote(label()))
                       : text(kind, ' ', quote(name));
-}
-
-FileBytes read_model(const InputFile& file) {
-  const uint64_t size = file.version().size;
-  const FileBytes head = file.read(0, std::min<uint64_t>(size, kTellingBytes));
-  refuse_other_formats(head.view());
-  if (size > kLongestFile) {
-    fail(OD_UNSUPPORTED, "the file has more than ", kLongestFile,
-         " bytes; save the weights as external data");
-  }
-  if (head.view().find_first_not_of('\0') == std::string_view::npos)
-    fail(OD_BAD_FILE, "it is zeros at its start, not an ONNX model; download or save it again");
-  return file.read(0, size);
 }
 
 Model parse_model(std::string_view bytes) {

@@ -2,7 +2,6 @@
 // but their encoding.
 #pragma once
 
-#include "onnx/file/input_file.hpp"
 #include "onnx/file/schema.hpp"
 #include "opdock/cpp/desc.hpp"
 
@@ -82,8 +81,6 @@ struct Model {
   std::vector<Function> functions;
 };
 
-// Refuses a file that is too long or is of another format, before it reads it all.
-FileBytes read_model(const InputFile& file);
 Model parse_model(std::string_view bytes);
 
 }  // namespace opdock::onnx

@@ -106,10 +106,9 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
-Weights::Weights(const fs::path& model, const FileVersion& version, const FileBytes& bytes,
-                 Allowance& allowance)
-    : model_(fs::absolute(model)), version_(version), bytes_(bytes), allowance_(allowance) {
-  allowance_.add_file(version.size);
+Weights::Weights(const fs::path& model, const ModelFile& file, Allowance& allowance)
+    : model_(fs::absolute(model)), file_(file), allowance_(allowance) {
+  allowance_.add_file(file.version().size);
 }
 
 Tensor Weights::decode(const StoredTensor& stored) const {
@@ -138,7 +137,7 @@ Tensor Weights::decode(const StoredTensor& stored) const {
   const auto from_model = [&](std::string_view bytes) {
     admit(bytes.size());
     Tensor tensor = tensor_of(bytes);
-    if (stored.is_decoded_once) discard_all_but_name(stored, bytes_);
+    if (stored.is_decoded_once) discard_all_but_name(stored, file_.bytes());
     return tensor;
   };
   const auto from_file = [&] {
@@ -162,15 +161,18 @@ Tensor Weights::decode(const StoredTensor& stored) const {
   if (fields.external) {
     return within([&] { return text("external data ", quote(fields.location)); }, from_file);
   }
-  if (fields.raw) return from_model(*fields.raw);
+  if (fields.raw) {
+    const std::optional<FileBytes> left = file_.read_if_left(*fields.raw);
+    return from_model(left ? left->view() : *fields.raw);
+  }
   if (dtype == DType::kFloat32) return from_model(bytes_of(fields.floats));
   if (dtype == DType::kFloat64) return from_model(bytes_of(fields.doubles));
   return from_model(narrowed(fields.integers, size_of(dtype)));
 }
 
 void Weights::require_files_unchanged() const {
-  if (external_files_.empty()) return;  // the model itself was read at once
-  version_.require_same(FileVersion::of(model_));
+  if (external_files_.empty()) return;  // each read of the model itself was checked
+  file_.version().require_same(FileVersion::of(model_));
   for (const auto& file : external_files_) {
     within([&] { return text("external data ", quote(file.first.filename().native())); },
            [&] { file.second.require_same(FileVersion::of(file.first)); });

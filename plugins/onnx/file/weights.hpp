@@ -6,15 +6,15 @@
 
 #include "onnx/file/allowance.hpp"
 #include "onnx/file/model.hpp"
+#include "onnx/file/model_file.hpp"
 #include "opdock/cpp/tensor.hpp"
 
 namespace opdock::onnx {
 
 class Weights {
  public:
-  // Borrows `bytes` and `allowance`, which grows with each file that is read.
-  Weights(const std::filesystem::path& model, const FileVersion& version, const FileBytes& bytes,
-          Allowance& allowance);
+  // Borrows `file` and `allowance`, which grows with each file that is read.
+  Weights(const std::filesystem::path& model, const ModelFile& file, Allowance& allowance);
 
   Allowance& allowance() const { return allowance_; }
 
@@ -28,8 +28,7 @@ class Weights {
   std::filesystem::path locate(const std::filesystem::path& location) const;
 
   std::filesystem::path model_;
-  FileVersion version_;
-  const FileBytes& bytes_;
+  const ModelFile& file_;
   Allowance& allowance_;
   mutable std::map<std::filesystem::path, FileVersion> external_files_;  // as first seen
 };
