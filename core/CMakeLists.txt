@@ -31,7 +31,8 @@ opdock_add_floor(eager
 opdock_add_floor(files safetensors.cpp)
 opdock_add_floor(graph
   evaluate.cpp graph.cpp scales.cpp passes/choose_layouts.cpp passes/claims.cpp passes/drop_dead.cpp
-  passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp)
+  passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp
+  passes/rewrite_idioms.cpp)
 opdock_add_floor(plans
   compiled.cpp folds.cpp lower.cpp place_concats.cpp placement.cpp reuse_memory.cpp run.cpp)
 opdock_add_floor(gradients

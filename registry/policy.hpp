@@ -15,6 +15,7 @@ enum class Permission { kAllow, kWarn, kError };
 // The passes of planning a hybridized block, in the order of kPassNames.
 enum class Pass {
   kDropDead,
+  kRewriteIdioms,
   kPushSlices,
   kFoldScales,
   kFoldConstants,
@@ -24,9 +25,9 @@ enum class Pass {
   kReuseMemory
 };
 
-inline constexpr std::array kPassNames{"drop_dead",      "push_slices", "fold_scales",
-                                       "fold_constants", "fuse",        "choose_layouts",
-                                       "place_concats",  "reuse_memory"};
+inline constexpr std::array kPassNames{"drop_dead",      "rewrite_idioms", "push_slices",
+                                       "fold_scales",    "fold_constants", "fuse",
+                                       "choose_layouts", "place_concats",  "reuse_memory"};
 
 struct Rule {
   std::string where;  // "policy.toml:12"

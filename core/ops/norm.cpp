@@ -29,7 +29,8 @@ void infer_layer_norm(Inference& call) {
 }
 
 // The variance is taken of the centered input, since E[x^2] - E[x]^2 cancels badly. Centering
-// twice removes what rounding the mean has left, which shows where it is large beside the deviation.
+// twice removes what rounding the mean has left, which shows where it is large beside the
+// deviation.
 Results decompose_layer_norm(const Signature& call, const Results& inputs) {
   const Ints axes = call.ints("axes");
   Tensor y = widened(inputs[0]);

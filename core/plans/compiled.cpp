@@ -43,6 +43,7 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
     : graph_(std::move(graph)), sizes_vary_(context.sizes_vary) {
   const registry::Policy& policy = context.dispatcher().policy();
   if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
+  if (policy.runs(Pass::kRewriteIdioms)) rewrite_idioms(context, graph_);
   if (policy.runs(Pass::kPushSlices)) push_slices(context, graph_);
   // It moves work onto the weights, which pays only if that is done once.
   if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "support/hybrid.hpp"
 
 namespace opdock::test {
@@ -55,6 +57,36 @@ TEST_F(Passes, FoldABatchNormIntoItsConvolution) {
   EXPECT_TRUE(close(net(x).tensor(), forward(x), 1e-5));
   turn_off("fold_scales");
   EXPECT_EQ(kernels_of(net, x), "conv subtract divide multiply add");
+}
+
+TEST_F(Passes, JoinAGeluInAnyOrderButNoOtherProduct) {
+  const auto gate = [](const Tensor& in, double root = std::numbers::sqrt2) {
+    return erf(in / root) + 1;
+  };
+  const auto is_joined = [&](const std::function<Tensor(const Tensor&)>& forward) {
+    const Block net = hybrid(forward);
+    EXPECT_TRUE(close(net(x).tensor(), forward(x), 1e-6));
+    return kernels_of(net, x) == "gelu";
+  };
+  EXPECT_TRUE(is_joined([&](const Tensor& in) { return in * gate(in) * 0.5; }));
+  EXPECT_TRUE(is_joined([&](const Tensor& in) { return gate(in) * (0.5 * in); }));
+  EXPECT_FALSE(is_joined([&](const Tensor& in) { return in * gate(in) * 0.25; }));
+  EXPECT_FALSE(is_joined([&](const Tensor& in) { return in * gate(in, 1.5) * 0.5; }));
+  EXPECT_FALSE(is_joined([&](const Tensor& in) { return in * gate(in + 1) * 0.5; }));
+}
+
+TEST_F(Passes, ShuffleChannelsInOneCopy) {
+  const Tensor taps = random({32, 1, 3, 3}, 2);
+  const auto forward = [&](const Tensor& in) {
+    const Tensor shuffled = transpose(reshape(in, {1, 4, 8, 14, 14}), {0, 2, 1, 3, 4});
+    return conv(reshape(shuffled, {1, 32, 14, 14}), taps, {}, {.groups = 32});
+  };
+  const Tensor image = random({1, 32, 14, 14}, 1).to_layout("nhwc");
+  const Block net = hybrid(forward);
+  EXPECT_TRUE(close(net(image).tensor(), forward(image), 1e-5));
+  const std::vector<Value> records = explain([&] { net(image); });
+  ASSERT_EQ(records.size(), 2);
+  EXPECT_EQ(records[1]["inputs"][0]["layout"].string(), "nhwc");
 }
 
 TEST_F(Passes, ComputeOnlyTheColumnsThatASliceKeeps) {
