@@ -43,7 +43,7 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc, double weight_b
   // With groups, a 1x1 window gets the general kernel, whose loops over taps then do nothing.
   const bool idles =
       call.integer("groups") > 1 && element_count(call.input(1).shape().subspan(2)) == 1;
-  const double efficiency = is_named(desc, "dw") ? 0.7
+  const double efficiency = is_named(desc, "dw") ? 0.5
                             : by_products        ? 0.9
                             : idles              ? 0.45
                             : narrow             ? 0.85

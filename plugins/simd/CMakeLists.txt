@@ -4,25 +4,45 @@ if(NOT hwy_FOUND)
   return()
 endif()
 
-opdock_add_plugin(simd plugin.cpp
-  engine/assembly.cpp engine/copy.cpp engine/map.cpp engine/nest.cpp engine/program.cpp
-  engine/reduction.cpp engine/walk.cpp
-  kernels/elementwise.cpp kernels/gather.cpp kernels/movement.cpp kernels/reductions.cpp
-  kernels/chain.cpp kernels/nonzero.cpp kernels/random.cpp kernels/scatter.cpp kernels/softmax.cpp
-  kernels/resize.cpp kernels/steps.cpp rows/resample.cpp
-  rows/arithmetic.cpp rows/conversion.cpp rows/fold.cpp rows/philox.cpp rows/tile_copy.cpp
-  rows/plain.cpp rows/transcendental.cpp)
-set_target_properties(opdock_simd PROPERTIES UNITY_BUILD OFF)
-target_link_libraries(opdock_simd PRIVATE hwy::hwy)
+# Highway compiles each of these once for every target, by including it again.
+add_library(opdock_simd_micro OBJECT
+  micro/arithmetic.cpp micro/batch_norm.cpp micro/cells.cpp micro/conversion.cpp micro/depthwise.cpp
+  micro/gemm.cpp micro/norm.cpp micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
+  micro/reduce.cpp micro/resample.cpp micro/sweep.cpp micro/rectangle_copy.cpp micro/training.cpp
+  micro/transcendental.cpp micro/winograd.cpp)
+set_target_properties(opdock_simd_micro PROPERTIES UNITY_BUILD OFF)
+target_link_libraries(opdock_simd_micro PUBLIC opdock::abi hwy::hwy)
 # That leaves AVX-512, AVX2 and the baseline; on Arm, NEON. SSSE3 and SSE4 would each be one more
 # copy of every kernel, and the kernels keep vectors in arrays, which sizeless SVE types forbid.
-target_compile_definitions(opdock_simd PRIVATE
+target_compile_definitions(opdock_simd_micro PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # Otherwise a loop that chooses between floats is not vectorized.
-set_source_files_properties(rows/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
-add_subdirectory(layers)
-add_subdirectory(linear)
-add_subdirectory(recurrent)
-add_subdirectory(thin)
-add_subdirectory(training)
-add_subdirectory(transformers)
+set_source_files_properties(micro/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# GCC would rewrite the micro-kernels' indices into more pointers than there are registers.
+set_source_files_properties(micro/gemm.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts;-fno-tree-scev-cprop>")
+
+opdock_add_plugin(simd plugin.cpp
+  fusion/chains.cpp fusion/convolutions.cpp fusion/epilogues.cpp fusion/transformers.cpp
+  gemm/direct.cpp gemm/epilogue.cpp gemm/packed.cpp gemm/panels.cpp gemm/product.cpp gemm/rows.cpp
+  gemm/script.cpp gemm/strategy.cpp gemm/windows.cpp loops/assembly.cpp loops/copy.cpp loops/map.cpp
+  loops/nest.cpp loops/program.cpp loops/reduction.cpp loops/steps.cpp loops/walk.cpp
+  ops/attention.cpp ops/batch_norm.cpp ops/chain.cpp ops/channelwise.cpp ops/cross_entropy.cpp
+  ops/elementwise.cpp ops/gather.cpp ops/max_pool_gradient.cpp ops/movement.cpp ops/nonzero.cpp
+  ops/norm.cpp ops/optimizers.cpp ops/random.cpp ops/recurrent.cpp ops/reductions.cpp ops/resize.cpp
+  ops/scatter.cpp ops/softmax.cpp ops/conv/direct.cpp ops/conv/fused.cpp ops/conv/layer.cpp
+  ops/conv/panels.cpp ops/conv/separable.cpp ops/conv/slabs.cpp ops/conv/sliding.cpp
+  ops/conv/thin.cpp ops/conv/weight_gradient.cpp ops/conv/winograd.cpp ops/conv/winograd_weights.cpp
+  ops/matmul/matmul.cpp ops/matmul/packed.cpp ops/matmul/panels.cpp ops/matmul/tiles.cpp)
+target_link_libraries(opdock_simd PRIVATE opdock_simd_micro)
+
+# The sanitizers' trees are not optimized, but kernels need to be.
+if(OPDOCK_SANITIZE)
+  target_compile_options(opdock_simd PRIVATE -O1)
+  # Checking each reference would keep Highway's vectors in memory.
+  target_compile_options(opdock_simd_micro PRIVATE
+    -O1 -fno-sanitize=alignment,null,object-size,vptr -Wno-pass-failed)
+  set_source_files_properties(micro/arithmetic.cpp micro/reduce.cpp micro/rectangle_copy.cpp
+    micro/transcendental.cpp PROPERTIES
+    COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/micro/unforced_inlining.hpp")
+endif()

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace opdock::simd::linear {
+namespace opdock::simd {
 
 // In elements, from the start of the input, the weights, the output and the bias.
 struct Offsets {
@@ -87,16 +87,29 @@ class Grid {
     return coarse;
   }
 
-  // Writes `origin` plus the offsets of each position in `range`.
-  void list(const Offsets& origin, Interval range, Offsets* found) const {
+  // Calls visit(offsets) with `origin` plus those of each position in `range`.
+  template <class Visit>
+  void for_each(const Offsets& origin, Interval range, const Visit& visit) const {
     int64_t line = range.begin < inner_.extent ? 0 : range.begin / inner_.extent;
     int64_t column = range.begin - line * inner_.extent;
     for (int64_t left = range.size(); left > 0; ++line, column = 0) {
       Offsets at = origin + line_start(line) + inner_.step * column;
+      const Offsets step = inner_.step;
       const int64_t count = std::min(left, inner_.extent - column);
-      for (int64_t i = 0; i < count; ++i, at = at + inner_.step) *found++ = at;
+      for (int64_t i = 0; i < count; ++i, at = at + step) visit(at);
       left -= count;
     }
+  }
+
+  // These write them to lists.
+  void list(const Offsets& origin, Interval range, Offsets* found) const {
+    for_each(origin, range, [&](const Offsets& at) { *found++ = at; });
+  }
+  void list(const Offsets& origin, Interval range, int64_t* x, int64_t* y) const {
+    for_each(origin, range, [&](const Offsets& at) {
+      *x++ = at.x;
+      *y++ = at.y;
+    });
   }
 
   Offsets at(int64_t index) const {
@@ -132,4 +145,4 @@ struct Region {
   int64_t tap_count() const { return taps[0] * taps[1] * taps[2]; }
 };
 
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

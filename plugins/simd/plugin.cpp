@@ -1,13 +1,6 @@
-#include "simd/ops/indexing.hpp"
-#include "simd/ops/pass.hpp"
-#include "simd/ops/resize.hpp"
-#include "simd/ops/conv/fused.hpp"
-#include "simd/linear/linear.hpp"
-#include "simd/ops/recurrent.hpp"
+#include "simd/fusion/fusers.hpp"
 #include "simd/micro/rows.hpp"
-#include "simd/thin/thin.hpp"
-#include "simd/training/training.hpp"
-#include "simd/transformers/transformers.hpp"
+#include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -23,16 +16,30 @@ void add_all(Registrar& registrar) {
   add_random_kernel(registrar);
   add_reduction_kernels(registrar);
   add_softmax_kernel(registrar);
-  add_linear_kernels(registrar);
-  add_layers(registrar);
-  add_recurrent_kernels(registrar);
-  add_transformer_layers(registrar);
   add_resize_kernel(registrar);
-  add_thin_kernels(registrar);
+  add_fused_convolutions(registrar);
+  add_direct_convolutions(registrar);
+  add_panel_convolutions(registrar);
+  add_slab_convolutions(registrar);
+  add_winograd_convolutions(registrar);
+  add_winograd_packing(registrar);
+  add_thin_convolutions(registrar);
+  add_separable_convolutions(registrar);
+  add_channelwise_kernels(registrar);
+  add_weight_gradient(registrar);
+  add_tiled_matmul(registrar);
+  add_panel_matmul(registrar);
+  add_packed_matmul(registrar);
+  add_attention(registrar);
+  add_norms(registrar);
+  add_recurrent_kernels(registrar);
   add_batch_norm_kernels(registrar);
   add_max_pool_gradient_kernel(registrar);
   add_cross_entropy_kernels(registrar);
   add_optimizer_kernels(registrar);
+  add_fuser(registrar, "chains", claim_chains);
+  add_fuser(registrar, "layers", claim_convolutions);
+  add_fuser(registrar, "transformers", claim_transformer_layers);
 }
 
 }  // namespace

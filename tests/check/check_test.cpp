@@ -167,7 +167,8 @@ TEST_F(Check, SettingsReachBlockTypesAndOperators) {
   if (const std::string simd = path_of("simd"); !simd.empty()) {
     const char* chain = "kernel/simd.chain/map/float32/ragged";
     report_on(simd, 1, {"--only", chain});
-    report_on(simd, 0, {"--only", chain, "--set", "simd.chain:steps=exp 0;abs 1"});
+    // abs(exp(x))
+    report_on(simd, 0, {"--only", chain, "--set", "simd.chain:steps=18x0x0x0x12x1x0x0"});
   }
 }
 

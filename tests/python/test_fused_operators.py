@@ -7,6 +7,7 @@ import opdock as od
 from opdock import ops
 
 WINDOW = {"stride": [1], "padding": [0, 0], "dilation": [1], "groups": 1}
+RELU, PRELU = 6, 7  # as kinds of steps
 
 
 def ones(*shape):
@@ -16,8 +17,8 @@ def ones(*shape):
 @pytest.mark.parametrize(("op", "residuals"), [("simd.conv", 0), ("simd.conv_add", 1)])
 def test_a_prelu_needs_its_slope(op, residuals):
     operands = [ones(1, 16, 2)] * residuals + [ones(1, 16, 4), ones(16, 16, 3)]
-    with pytest.raises(ValueError, match="do not describe a layer"):
-        getattr(ops, op)(*operands, prelu=True, **WINDOW)
+    with pytest.raises(ValueError, match="is not an operator on earlier values"):
+        getattr(ops, op)(*operands, steps=[PRELU, 0, 1, 0], **WINDOW)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_a_fused_convolution_has_the_shape_that_its_operands_give(weight, change
         conv(x, ones(*weight), **options | changes)
 
 
-@pytest.mark.parametrize("steps", ["relu 0 7", "relu 0 x", "relu 0,exp 1"])
+@pytest.mark.parametrize("steps", [[RELU, 0, 7, 0], [RELU, 0, 0, 1], [RELU, 0, 0, 0, RELU]])
 def test_nothing_follows_the_operands_of_a_step(steps):
     with pytest.raises(ValueError, match="is not an operator on earlier values"):
         getattr(ops, "simd.chain")(ones(3), steps=steps)

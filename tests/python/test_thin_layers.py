@@ -35,6 +35,9 @@ class Hybrid(od.Block):
         return self.function(*operands)
 
 
+RELU, PRELU = [6, 0, 0, 0], [7, 0, 1, 0]  # as the attribute `steps`
+
+
 def integers(random, *shape):
     """Small ones, so that every order of summing gives the same bits."""
     return od.array(random.integers(-4, 5, shape).astype("f4"))
@@ -75,18 +78,19 @@ def test_convolutions_of_any_geometry(policy, seed):
     policy(REFERENCE)
     wanted = ops.conv(*operands, **options).numpy()
 
-    op = "simd.conv"
+    op, options["bias"] = "simd.conv", len(operands) == 3
     if random.integers(2):
         op, operands = "simd.conv_add", [integers(random, *wanted.shape), *operands]
         wanted = wanted + operands[0].numpy()
     activation = random.choice(["none", "relu", "one slope", "slopes"])
     if activation == "relu":
-        options["relu"], wanted = True, np.maximum(wanted, 0)
+        options["steps"], wanted = RELU, np.maximum(wanted, 0)
     elif activation != "none":
         operands.append(
             integers(random, groups * filters if activation == "slopes" else 1, *[1] * spatial)
         )
-        options["prelu"], wanted = True, np.where(wanted < 0, wanted * operands[-1].numpy(), wanted)
+        options["steps"] = PRELU
+        wanted = np.where(wanted < 0, wanted * operands[-1].numpy(), wanted)
     policy(THIN)
     np.testing.assert_array_equal(getattr(ops, op)(*operands, **options).numpy(), wanted)
 

@@ -3,7 +3,8 @@ if(NOT TARGET opdock_simd)
 endif()
 find_package(hwy CONFIG REQUIRED)
 
-opdock_add_tests(simd fusion_test.cpp layouts_test.cpp math_test.cpp reductions_test.cpp)
+opdock_add_tests(simd
+  epilogue_test.cpp fusion_test.cpp layouts_test.cpp sequences_test.cpp math_test.cpp reductions_test.cpp)
 opdock_add_tests(gemm
   gemm/cases_test.cpp gemm/draw.cpp gemm/layers_test.cpp gemm/model.cpp gemm/properties_test.cpp
   gemm/ring_test.cpp)

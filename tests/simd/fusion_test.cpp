@@ -19,13 +19,15 @@ TEST(SimdFusion, RunsAChainInOnePassOnAnyLayout) {
 
 TEST(SimdFusion, RefusesStepsThatMakeNoSense) {
   const Session session;
-  for (const char* steps : {"", "add 0", "add 0 1", "exp -1", "less 0 0", "relu 0;;"}) {
+  // A step is its kind and three values. Kind 0 is add, 6 relu, and 9 where.
+  for (const Shape& steps :
+       std::vector<Shape>{{}, {0, 0}, {0, 0, 1, 0}, {6, -1, 0, 0}, {1000, 0, 0, 0}, {9, 0, 0, 0}}) {
     EXPECT_TRUE(fails(
         [&] {
           call("simd.chain", {iota(2)}, {{"steps", steps}});
         },
         OD_INVALID_ARGUMENT))
-        << steps;
+        << text(steps);
   }
 }
 

@@ -28,6 +28,7 @@ std::vector<Graph> heads() {
           {"conv_one_window", {9, 67, 3, 3}, {227, 67, 3, 3}, 0, 1, 1, true},
           {"conv_strided", {1, 3, 9, 9}, {16, 3, 3, 3}, 0, 2},
           {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
+          {"conv_expanding", {2, 8, 4, 9}, {32, 8, 1, 1}},
           {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
           {"matmul", {13, 19}, {19, 21}},
           {"matmul_few_rows", {3, 19}, {19, 21}},
@@ -38,6 +39,7 @@ std::vector<Graph> heads() {
 }
 
 // "bias", "scale" and "residual" take a second operand, and "gate" is x * sigmoid(x).
+// "depthwise" and "project" are further convolutions, of images only.
 constexpr std::array kTails{"relu",
                             "bias",
                             "bias-relu",
@@ -52,7 +54,9 @@ constexpr std::array kTails{"relu",
                             "erf-scale-residual",
                             "scale-softmax",
                             "abs-sqrt-negative-exp",
-                            "relu-sum"};
+                            "relu-sum",
+                            "clip-depthwise-gate",
+                            "relu-depthwise-relu-project"};
 
 class Model {
  public:
@@ -65,7 +69,8 @@ class Model {
         Block::define("Model", [this](const Block& self, const Value& arguments) -> Value {
           return forward(self, arguments[size_t{0}].tensor());
         });
-    for (const char* name : {"weight", "filter_bias", "bias", "scale", "residual"}) {
+    for (const char* name :
+         {"weight", "filter_bias", "bias", "scale", "residual", "depthwise", "project"}) {
       block.defer_parameter({name});
     }
     return block;
@@ -96,6 +101,12 @@ class Model {
         y = call("add", {y, parameter(step.c_str(), step == "bias" ? channels : y.shape(), 1)});
       } else if (step == "scale") {
         y = call("multiply", {y, parameter("scale", channels, 1)});
+      } else if (step == "depthwise" || step == "project") {
+        if (y.rank() != 4) continue;
+        const int64_t count = y.extent(1);
+        y = step == "project" ? call("conv", {y, parameter("project", {count, count, 1, 1}, 0.125)})
+                              : call("conv", {y, parameter("depthwise", {count, 1, 3, 3}, 0.25)},
+                                     {{"padding", 1}, {"groups", count}});
       } else if (step == "clip") {
         y = call("minimum", {call("maximum", {y, scalar(0, y)}), scalar(1, y)});
       } else if (step == "gate") {

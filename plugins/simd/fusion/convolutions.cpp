@@ -1,107 +1,129 @@
-// Finds each convolution, with the scale, shift and relu before it and the residual and relu after.
-#include "simd/ops/conv/fused.hpp"
+// Finds each convolution with its prologue and its epilogue, and the rows of separable layers.
+#include "simd/fusion/epilogues.hpp"
+#include "simd/fusion/fusers.hpp"
+#include "simd/ops/conv/layer.hpp"
 
-namespace opdock::simd::layers {
+namespace opdock::simd {
 namespace {
 
-bool is(const GraphNode& node, std::string_view op) {
-  for (int i = 0; i < node.input_count(); ++i) {
-    if (node.input(i).dtype() != DType::kFloat32) return false;
-  }
-  return node.op() == op;
-}
-
-bool has_one_value_per_channel(const DescView& factor, const DescView& x) {
-  const int axis = factor.rank() - x.rank() + 1;
-  return axis >= 0 && axis <= 1 && factor.extent(axis) == x.extent(1) &&
-         factor.elements() == x.extent(1);
-}
-
-class Finder {
+class ConvolutionFinder : common::Matcher {
  public:
-  explicit Finder(Fusion& fusion) : fusion_(fusion), users_(fusion.edge_count(), -1) {
-    for (int32_t index = 0; index < fusion.node_count(); ++index) {
-      for (const int32_t edge : fusion.node(index).input_edges()) users_[edge] = index;
-    }
-  }
+  using Matcher::Matcher;
 
-  void claim_around(int32_t index) {
-    const GraphNode conv = fusion_.node(index);
-    if (!is(conv, "conv")) return;
-    Claim claim{{index}, "simd.conv", {conv.input_edges().begin(), conv.input_edges().end()}};
-    for (const char* name : {"stride", "padding", "dilation"}) {
-      claim.attributes.push_back(named(name, conv.ints(name)));
-    }
-    claim.attributes.push_back(named("groups", conv.integer("groups")));
-    claim_with_tails(claim);
-    if (take_head(claim, conv.input(0))) claim_with_tails(claim);
+  void claim_around(int32_t index) const {
+    if (!is(index, "conv")) return;
+    Claim claim = claim_of(index, "simd.conv");
+    if (node(index).input_count() > 2) claim.attributes.push_back(named("bias", true));
+    claim_with_epilogues(claim);
+    if (take_prologue(claim, node(index).input(0))) claim_with_epilogues(claim);
+    if (is_pointwise(index) || is_depthwise(index))
+      extend_separable({.claim = {{}, "", {input(index, 0)}}}, index);
   }
 
  private:
-  // The claim, and each longer one too, since a tail may go to another convolution.
-  void claim_with_tails(Claim claim) {
-    fusion_.add(claim);
-    const GraphNode conv = fusion_.node(claim.nodes.back());
-    int32_t result = conv.output_edge();
-    if (const std::optional<GraphNode> add = sole_user(result, "add")) {
-      const int other = add->input_edges()[0] == result ? 1 : 0;
-      if (!std::ranges::equal(add->input(other).shape(), conv.output().shape())) return;
-      claim.op += "_add";
-      claim.inputs.insert(claim.inputs.begin(), add->input_edges()[other]);
-      claim.nodes.push_back(users_[std::exchange(result, add->output_edge())]);
-      fusion_.add(claim);
-    }
-    if (sole_user(result, "relu")) {
-      claim.attributes.push_back(named("relu", true));
-      claim.nodes.push_back(users_[result]);
-      fusion_.add(claim);
-    } else if (const std::optional<GraphNode> prelu = sole_user(result, "prelu")) {
-      const DescView slope = prelu->input(1);
-      if (prelu->input_edges()[1] == result || slope.rank() > conv.output().rank() ||
-          (slope.elements() != 1 && !has_one_value_per_channel(slope, conv.output()))) {
-        return;
-      }
-      claim.attributes.push_back(named("prelu", true));
-      claim.inputs.push_back(prelu->input_edges()[1]);
-      claim.nodes.push_back(users_[result]);
-      fusion_.add(claim);
-    }
+  // The layers of simd.separable or simd.bottleneck that have been found so far.
+  struct Separable {
+    Claim claim;
+    Shape biases{};
+    Shape operands{};
+    bool has_depthwise = false;
+  };
+
+  bool is_depthwise(int32_t index) const {
+    const DescView weight = node(index).input(1);
+    return weight.rank() == 4 && weight.extent(3) > 1 && weight.extent(1) == 1 &&
+           weight.extent(0) == node(index).integer("groups");
+  }
+  bool is_pointwise(int32_t index) const {
+    const GraphNode conv = node(index);
+    return conv.input(1).rank() == 4 && element_count(conv.input(1).shape().last(2)) == 1 &&
+           conv.integer("groups") == 1 && std::ranges::max(conv.ints("stride")) == 1 &&
+           std::ranges::max(conv.ints("padding")) == 0;
   }
 
-  // Takes in relu(x * scale + shift), if that is what the convolution reads.
-  bool take_head(Claim& claim, const DescView& x) const {
-    for (const std::string_view op : {"relu", "add", "multiply"}) {
-      const od_edge& edge = fusion_.edge(claim.inputs[0]);
-      if (edge.uses != 1 || edge.producer < 0 || !is(fusion_.node(edge.producer), op)) return false;
-      const GraphNode node = fusion_.node(edge.producer);
-      const int main = std::ranges::equal(node.input(0).shape(), x.shape()) ? 0 : 1;
-      claim.nodes.insert(claim.nodes.begin(), edge.producer);
-      claim.inputs[0] = node.input_edges()[main];
-      if (op == "relu") continue;
-      if (!std::ranges::equal(node.input(main).shape(), x.shape()) ||
-          !has_one_value_per_channel(node.input(1 - main), x)) {
+  // Adds a layer with each of its epilogues, and goes on to the next.
+  void extend_separable(Separable row, int32_t index) const {
+    const size_t place = row.biases.size();
+    const bool is_last = row.has_depthwise;
+    const GraphNode conv = node(index);
+    Claim& head = row.claim;
+    head.nodes.push_back(index);
+    head.inputs.insert(head.inputs.begin() + 1 + static_cast<int64_t>(place), input(index, 1));
+    if (conv.input_count() > 2) head.inputs.push_back(input(index, 2));
+    row.biases.push_back(conv.input_count() - 2);
+    if (is_depthwise(index)) {
+      std::ranges::copy(claim_of(index, "").attributes, std::back_inserter(head.attributes));
+      row.has_depthwise = true;
+    }
+    const auto takes = is_last ? Epilogue::takes_by_channel : Epilogue::is_small;
+    for_each_epilogue(
+        *this, head, index,
+        [&](const DescView& operand) { return takes(operand, conv.output().shape()); },
+        [&](Claim whole, int32_t last) {
+          Separable longer{whole, row.biases, row.operands, row.has_depthwise};
+          longer.operands.push_back(std::ssize(whole.inputs) - std::ssize(head.inputs));
+          if (place > 0) {
+            whole.op = kSeparableConvolutions[place - 1];
+            whole.attributes.push_back(named("biases", longer.biases));
+            whole.attributes.push_back(named("operands", longer.operands));
+            add(whole);
+          }
+          const int32_t next = is_last ? kNone : sole_user(last, "conv");
+          if (next != kNone && input(next, 0) == node(last).output_edge() &&
+              (row.has_depthwise ? is_pointwise(next) : is_depthwise(next)))
+            extend_separable(std::move(longer), next);
+        },
+        kSeparableSteps[place]);
+  }
+
+  // The claim, and each longer one too, since its end may go to another convolution.
+  void claim_with_epilogues(Claim claim) const {
+    const GraphNode conv = node(claim.nodes.back());
+    const Ints shape = conv.output().shape();
+    // A depthwise kernel cannot overwrite a residual, so there it is an operand like any other.
+    const bool is_channelwise = conv.integer("groups") > 1 && conv.input(1).extent(1) == 1;
+    if (Claim longer = claim; !is_channelwise && take_residual(longer)) {
+      add(claim);
+      claim = std::move(longer);
+    }
+    for_each_epilogue(
+        *this, claim, claim.nodes.back(),
+        [&](const DescView& operand) { return Epilogue::takes_by_channel(operand, shape); },
+        [&](const Claim& whole, int32_t /*last*/) { add(whole); });
+  }
+
+  // Takes in x * scale, where the convolution reads that, perhaps with a shift and a relu after it.
+  bool take_prologue(Claim& claim, const DescView& x) const {
+    if (const int32_t relu = sole_maker(claim.inputs[0], "relu"); relu != kNone) {
+      claim.nodes.insert(claim.nodes.begin(), relu);
+      claim.inputs[0] = input(relu, 0);
+      claim.attributes.push_back(named("relu_input", true));
+    }
+    const auto place = std::ssize(claim.inputs);
+    const auto take = [&](std::string_view op, const char* flag) {
+      const int32_t index = sole_maker(claim.inputs[0], op);
+      if (index == kNone) return false;
+      const int main = std::ranges::equal(node(index).input(0).shape(), x.shape()) ? 0 : 1;
+      if (!std::ranges::equal(node(index).input(main).shape(), x.shape()) ||
+          !is_per_channel(node(index).input(1 - main), x.shape())) {
         return false;
       }
-      claim.inputs.insert(claim.inputs.end() - (op == "add" ? 0 : 1), node.input_edges()[1 - main]);
-    }
-    return true;
+      claim.nodes.insert(claim.nodes.begin(), index);
+      claim.inputs[0] = input(index, main);
+      claim.inputs.insert(claim.inputs.begin() + place, input(index, 1 - main));
+      claim.attributes.push_back(named(flag, true));
+      return true;
+    };
+    take("add", "shift");
+    return take("multiply", "scale");
   }
-
-  std::optional<GraphNode> sole_user(int32_t edge, std::string_view op) const {
-    if (fusion_.edge(edge).uses != 1 || users_[edge] < 0) return std::nullopt;
-    const GraphNode user = fusion_.node(users_[edge]);
-    return is(user, op) ? std::optional(user) : std::nullopt;
-  }
-
-  Fusion& fusion_;
-  std::vector<int32_t> users_;
 };
 
 }  // namespace
 
-void claim_layers(Fusion& fusion) {
-  Finder finder(fusion);
+void claim_convolutions(Fusion& fusion) {
+  const ConvolutionFinder finder(fusion);
   for (int32_t index = 0; index < fusion.node_count(); ++index) finder.claim_around(index);
 }
 
-}  // namespace opdock::simd::layers
+}  // namespace opdock::simd

@@ -1,13 +1,9 @@
-// Finds products with weights, attention, and norms that are spelled out, each with its tail.
-#include <set>
+// Finds products with weights, attention, and norms that are spelled out, each with its epilogue.
+#include "simd/fusion/epilogues.hpp"
+#include "simd/fusion/fusers.hpp"
 
-#include "simd/gemm/epilogue.hpp"
-#include "simd/transformers/transformers.hpp"
-
-namespace opdock::simd::transformers {
+namespace opdock::simd {
 namespace {
-
-constexpr int32_t kNone = -1;
 
 // A norm is found from its end, and each of its parts adds to this.
 struct SpelledNorm {
@@ -16,13 +12,9 @@ struct SpelledNorm {
   int64_t first_axis = 0;
 };
 
-class Finder {
+class TransformerFinder : common::Matcher {
  public:
-  explicit Finder(Fusion& fusion) : fusion_(fusion), users_(fusion.edge_count()) {
-    for (int32_t index = 0; index < fusion.node_count(); ++index) {
-      for (const int32_t edge : fusion.node(index).input_edges()) users_[edge].push_back(index);
-    }
-  }
+  using Matcher::Matcher;
 
   void claim_from(int32_t index) {
     if (is(index, "matmul")) {
@@ -38,103 +30,25 @@ class Finder {
   }
 
  private:
-  GraphNode node(int32_t index) const { return fusion_.node(index); }
-  int32_t input(int32_t index, int operand) const { return node(index).input_edges()[operand]; }
-
-  bool is(int32_t index, std::string_view op) const {
-    return index != kNone && node(index).op() == op && takes_floats(node(index));
-  }
-  static bool takes_floats(const GraphNode& call) {
-    for (int i = 0; i < call.input_count(); ++i) {
-      const bool is_condition = i == 0 && call.op() == "where";
-      if (call.input(i).dtype() != (is_condition ? DType::kBool : DType::kFloat32)) return false;
-    }
-    return true;
-  }
   bool is_scalar(int32_t index, int operand) const {
     return node(index).input(operand).elements() == 1 &&
            node(index).input(operand).rank() <= node(index).input(1 - operand).rank();
   }
-  int32_t maker(int32_t edge, std::string_view op) const {
-    return is(fusion_.edge(edge).producer, op) ? fusion_.edge(edge).producer : kNone;
-  }
-  int32_t sole_user(int32_t index, std::string_view op) const {
-    const std::vector<int32_t>& users = users_[node(index).output_edge()];
-    return users.size() == 1 && is(users[0], op) ? users[0] : kNone;
-  }
 
-  // Makes the claim if nothing else needs what its nodes pass to each other.
-  void add(const Claim& claim) {
-    const int32_t last = std::ranges::max(claim.nodes);
-    const auto is_inside = [&](int32_t index) {
-      return std::ranges::count(claim.nodes, index) > 0;
-    };
-    for (const int32_t index : claim.nodes) {
-      const int32_t edge = node(index).output_edge();
-      if (index != last &&
-          std::ranges::count_if(users_[edge], is_inside) != fusion_.edge(edge).uses)
-        return;
-    }
-    const auto is_made_inside = [&](int32_t edge) {
-      return is_inside(fusion_.edge(edge).producer);
-    };
-    if (std::ranges::none_of(claim.inputs, is_made_inside)) fusion_.add(claim);
-  }
-
-  // `head` with elementwise `steps` on what node `from` gives. None if those take too much.
-  std::optional<Claim> with_tail(Claim head, int32_t from, std::span<const int32_t> steps) const {
-    std::vector<int32_t> values{node(from).output_edge()};
-    for (const int32_t step : steps) {
-      for (const int32_t edge : node(step).input_edges()) {
-        if (std::ranges::count(steps, fusion_.edge(edge).producer) == 0 &&
-            std::ranges::count(values, edge) == 0) {
-          values.push_back(edge);
-        }
-      }
-    }
-    if (values.size() > Tail::kMostOperands + 1) return std::nullopt;
-    head.inputs.insert(head.inputs.end(), values.begin() + 1, values.end());
-    std::string words;
-    for (const int32_t step : steps) {
-      words += text(words.empty() ? "" : ";", step_name(node(step)));
-      for (const int32_t edge : node(step).input_edges())
-        words += text(' ', std::ranges::find(values, edge) - values.begin());
-      values.push_back(node(step).output_edge());
-      head.nodes.push_back(step);
-    }
-    head.attributes.push_back(named("steps", words));
-    return head;
-  }
-
-  // Calls visit(claim, last node) for `head` with a tail of each length, from none on.
-  template <class Visit>
-  void for_each_tail(const Claim& head, int32_t from, const Visit& visit) const {
-    std::vector<int32_t> steps;
-    std::set<int32_t> waiting;
-    for (int32_t last = from; steps.size() <= Tail::kMostSteps; steps.push_back(last)) {
-      std::optional<Claim> claim = with_tail(head, from, steps);
-      if (!claim) return;
-      visit(*claim, last);
-      const std::vector<int32_t>& users = users_[node(last).output_edge()];
-      waiting.insert(users.begin(), users.end());
-      if (waiting.empty()) return;
-      last = waiting.extract(waiting.begin()).value();
-      if (arity_of(node(last).op()) == 0 || !takes_floats(node(last)) ||
-          !std::ranges::equal(node(last).output().shape(), node(from).output().shape())) {
-        return;
-      }
-    }
+  void for_each_ending(const Claim& head, int32_t from,
+                       const std::function<void(Claim claim, int32_t last)>& visit) const {
+    for_each_epilogue(
+        *this, head, from, [](const DescView& /*operand*/) { return true; }, visit);
   }
 
   void claim_dense(int32_t index) {
     if (node(index).input(0).rank() < 2 || node(index).input(1).rank() != 2 ||
-        (fusion_.edge(input(index, 1)).flags & OD_EDGE_CONSTANT) == 0) {
+        !is_constant(input(index, 1))) {
       return;
     }
-    for_each_tail({{index}, "simd.dense", {input(index, 0), input(index, 1)}}, index,
-                  [&](const Claim& claim, int32_t last) {
-                    if (last != index) add(claim);
-                  });
+    for_each_ending(claim_of(index, "simd.dense"), index, [&](const Claim& claim, int32_t last) {
+      if (last != index) add(claim);
+    });
   }
 
   // Whether a product of matrices has the batch axes of its first operand.
@@ -148,8 +62,8 @@ class Finder {
   void claim_attention(int32_t index) {
     if (!keeps_batch(index)) return;
     const Shape last_axis{node(index).output().rank() - 1};
-    const Claim head{{index}, "simd.attention", {input(index, 0), input(index, 1)}};
-    for_each_tail(head, index, [&](Claim claim, int32_t last) {
+    const Claim head = claim_of(index, "simd.attention");
+    for_each_ending(head, index, [&](Claim claim, int32_t last) {
       const int32_t softmax = sole_user(last, "softmax");
       if (softmax == kNone || !std::ranges::equal(node(softmax).ints("axes"), last_axis)) return;
       const int32_t product = sole_user(softmax, "matmul");
@@ -181,7 +95,7 @@ class Finder {
     const std::optional<int64_t> axis = mean_axis(input(sum, side));
     if (!axis || !is_scalar(sum, 1 - side)) return std::nullopt;
     const int32_t mean = maker(input(sum, side), "mean");
-    const int32_t square = fusion_.edge(input(mean, 0)).producer;
+    const int32_t square = fusion().edge(input(mean, 0)).producer;
     const bool powers = is(square, "pow") && is_scalar(square, 1);
     const bool multiplies = is(square, "multiply") && input(square, 1) == centered;
     if (!(powers || multiplies) || input(square, 0) != centered) return std::nullopt;
@@ -209,7 +123,7 @@ class Finder {
           {named("first_axis", norm->first_axis), named("scalars", std::ssize(norm->scalars)),
            named("centers", centers), named("powers", powers)}};
       head.inputs.insert(head.inputs.begin(), x);
-      for_each_tail(head, index, [&](const Claim& claim, int32_t /*last*/) { add(claim); });
+      for_each_ending(head, index, [&](const Claim& claim, int32_t /*last*/) { add(claim); });
     };
     claim_on(centered, false);
     const int32_t difference = maker(centered, "subtract");
@@ -219,16 +133,13 @@ class Finder {
     norm->nodes.insert(norm->nodes.end(), {mean, difference});
     claim_on(input(mean, 0), true);
   }
-
-  Fusion& fusion_;
-  std::vector<std::vector<int32_t>> users_;  // of each edge, once for each use
 };
 
 }  // namespace
 
-void claim_layers(Fusion& fusion) {
-  Finder finder(fusion);
+void claim_transformer_layers(Fusion& fusion) {
+  TransformerFinder finder(fusion);
   for (int32_t index = 0; index < fusion.node_count(); ++index) finder.claim_from(index);
 }
 
-}  // namespace opdock::simd::transformers
+}  // namespace opdock::simd

@@ -1,14 +1,15 @@
-// A product, prepared to run: its tables of offsets, and the loops around the tiles.
+// Runs a product on operands of any strides, all read where they lie, in float32 or float64.
 #pragma once
 
-#include "simd/gemm/product.hpp"
-#include "simd/ops/conv/roles.hpp"
+#include "simd/gemm/epilogue.hpp"
+#include "simd/gemm/strategy.hpp"
 
-namespace opdock::simd::linear {
+namespace opdock::simd {
 
-class Multiplier {
+class DirectGemm {
  public:
-  Multiplier(const Product& product, const Signature& call);
+  // The input and the weights are the call's inputs `x` and the next.
+  DirectGemm(const Signature& call, int x, const Product& product, Epilogue epilogue);
 
   int64_t scratch_bytes() const { return strategy_.tasks() * task_scratch_bytes_; }
   int64_t prepared_bytes() const;
@@ -17,39 +18,35 @@ class Multiplier {
  private:
   // The filters that one vector of weights serves.
   struct Column {
-    int64_t w;
     int64_t first_filter;  // within the group
-    int64_t first_run;
+    int64_t first_segment;
   };
 
   struct Group {
     int64_t first_filter = 0;
-    // One line of taps. The rows are the input, its gathered copy and the weights, in that order.
-    std::vector<Term> down, gathered, across;
+    // The rows are the input, its gathered copy and the weights, in that order.
+    Runs down, gathered, across;
     std::vector<Column> columns;  // and one more, which marks the end
-    std::vector<Run> runs;
-    std::vector<Offsets> filters;
+    std::vector<int64_t> w_columns;
+    std::vector<Segment> segments;
+    std::vector<int64_t> w_filters, y_filters;
   };
 
   template <class T>
   class Task;
 
-  void list_terms(const Product& product, int64_t index, Group& group) const;
-  void list_columns(const Product& product, int lanes, Group& group) const;
-  template <class T>
-  void run_as(const Frame& frame) const;
+  static void list_columns(const Product& product, int lanes, Group& group);
 
-  Roles roles_;
+  const GemmTarget& target_ = gemm_target();
+  int x_;
   DType dtype_;
+  Epilogue epilogue_;
   Strategy strategy_;
   Grid batch_;
-  Windows windows_;
+  std::vector<Region> regions_;
   std::vector<Grid> vectors_;  // of each region that is taken across
   std::vector<Group> groups_;
-  int64_t channels_;
   int64_t task_scratch_bytes_;
-  const void* down_tiles_ = nullptr;  // both are Tiles of the dtype
-  const void* across_tiles_ = nullptr;
 };
 
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

@@ -1,4 +1,4 @@
-// A matrix product or a convolution, as one problem, and the strategy for it:
+// A matrix product or a convolution, as one problem:
 //
 //   y[position, filter] = bias[filter] + sum over taps and channels of
 //                         x[position, tap, channel] * w[filter, tap, channel]
@@ -6,10 +6,10 @@
 // A matrix product has one tap. Its rows are positions, and its columns filters.
 #pragma once
 
+#include "simd/gemm/tiles.hpp"
 #include "simd/gemm/windows.hpp"
-#include "simd/micro/gemm.hpp"
 
-namespace opdock::simd::linear {
+namespace opdock::simd {
 
 // It borrows the descriptors of its operands.
 struct Product {
@@ -26,40 +26,49 @@ struct Product {
   // Of one group.
   int64_t channels() const { return w_channel.extent() / (is_transposed ? groups : 1); }
   int64_t filters() const { return y_filter.extent() / groups; }
+  int64_t positions() const;
+  const Region& largest_region() const;
+  // Whether neither neighbouring channels nor neighbouring positions fill the cache lines read.
+  bool is_scattered() const;
+  // One core's time to fetch such an input.
+  double scattered_cycles() const;
 };
 
-// The most rows whose sums are held at once.
-inline constexpr int64_t kBlockRows = 48;
+// The terms of one line of a product's taps, as runs.
+class Runs {
+ public:
+  Runs() = default;
+  // The rows are the input, and the columns the weights.
+  // If it `splits`, runs of a few channels become single terms, which large tiles prefer.
+  Runs(const Product& product, int64_t group, bool splits = false);
 
-struct Strategy {
-  // Of the tiles in which positions are rows and filters columns.
-  TileKind kind = TileKind::kOuter;
-  // For each region: whether filters are the rows instead, and adjacent positions the lanes.
-  std::vector<bool> across;
-  // As in Terms.
-  int64_t adjacent = 0;
-  // If not 0, the taps of a block of rows are first copied to scratch, this many elements apart.
-  int64_t gather_pitch = 0;
-  int64_t gather_run = 1;  // how many taps share a cache line
-  int64_t block_rows = kBlockRows;
-  int64_t block_filters = kBlockRows;  // the same, across
-  // A longer line of terms is summed in parts.
-  int64_t longest_line = INT64_MAX;
-  bool prefetch_results = false;
-  // How many columns of weights stay in the cache while all positions pass by.
-  int64_t cached_columns = 1;
-  // Into how many shares threads cut the batch with its groups, the positions and the filters.
-  int product_parts = 1;
-  int position_parts = 1;
-  int filter_parts = 1;
-  double cost_ns = 0;
+  // With the weights as the rows.
+  Runs transposed() const;
+  // For rows whose terms have been copied side by side.
+  Runs gathered() const;
 
-  int tasks() const { return product_parts * position_parts * filter_parts; }
+  // Those of a region's windows. They refer to this.
+  Sum of(const Region& region) const;
+  int64_t bytes() const { return static_cast<int64_t>(std::span(runs_).size_bytes()); }
+
+ private:
+  static constexpr int64_t kLongestSplitRun = 4;
+
+  void add(Run run);
+  void split_runs();
+
+  std::vector<Run> runs_;
+
+  int64_t channels_ = 0;
+  Sum steps_;  // without its counts
+  bool is_gathered_ = false;
 };
 
-Strategy choose_strategy(const Product& product, const od_machine& machine);
+// Appends where `filters` lie in the result, when they are in the lanes from `lane` on.
+void list_segments(const AxisOf& y_filter, Interval filters, int64_t lane, int64_t lanes,
+                   std::vector<Segment>& segments);
 
 // The lanes of the widest vector.
 int lanes_of(DType dtype);
 
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

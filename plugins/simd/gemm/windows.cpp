@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace opdock::simd::linear {
+namespace opdock::simd {
 namespace {
 
 // Consecutive outputs of one axis whose windows have the same taps inside the input.
@@ -51,6 +51,12 @@ void add_regions(const std::vector<Region>& outer, const std::vector<Stretch>& s
 
 }  // namespace
 
+std::vector<int64_t> AxisOf::vectors(int64_t lanes) const {
+  std::vector<int64_t> offsets;
+  for (int64_t first = 0; first < extent(); first += lanes) offsets.push_back((*this)(first));
+  return offsets;
+}
+
 bool accept_dtype(Query& query) {
   const DType dtype = query.output().dtype();
   if (dtype == DType::kFloat32 || dtype == DType::kFloat64) return true;
@@ -72,15 +78,20 @@ Desc window_output(const Signature& call, const DescView& x) {
   return blocked_only_on(y, 1) ? Desc(y) : Desc::dense(y, x.layout());
 }
 
-Desc packed_filters(const DescView& weight) {
+Desc packed_filters(const DescView& weight, int64_t width) {
   Layout layout = Layout::channels_last(weight.rank());
-  layout.tiles.push_back({0, kPackedFilters});
+  if (width > 1) layout.tiles.push_back({0, static_cast<int32_t>(width)});
   return Desc::dense(weight, layout);
 }
 
-std::optional<Desc> dense_bias(const Signature& call) {
-  if (call.input_count() < 3) return std::nullopt;
-  return Desc::plain(call.input(2));
+Desc in_one_run(const DescView& desc) {
+  if (desc.elements() == 1) return desc.is_opaque() ? Desc::plain(desc) : Desc(desc);
+  const AxisOf axis{desc, static_cast<int>(std::ranges::find(desc.shape(), desc.elements()) -
+                                           desc.shape().begin())};
+  const bool fits = blocked_only_on(desc, axis.axis) && desc.tiles().size() <= 1 &&
+                    axis.run() > 1 &&
+                    (axis.extent() <= axis.run() || axis(axis.run()) == axis.run());
+  return fits ? Desc(desc) : Desc::plain(desc);
 }
 
 Windows cut_windows(std::span<const common::WindowAxis> window, const Grid& leading,
@@ -138,10 +149,11 @@ Windows cut_spread_windows(const Signature& call, const Grid& leading, const Des
   return windows;
 }
 
-ChannelPadding::ChannelPadding(const DescView& y) {
+ChannelPadding::ChannelPadding(const DescView& y, int64_t lanes) {
   if (!y.has_padding()) return;
   const int64_t size = size_of(y.dtype());
-  for (int64_t lane = y.extent(1); lane < y.outer_extent(1) * y.block(1); ++lane) {
+  for (int64_t lane = ceil_div(y.extent(1), lanes) * lanes; lane < y.outer_extent(1) * y.block(1);
+       ++lane) {
     const int64_t at = y.offset(1, lane) * size;
     if (lanes_.empty() || lanes_.back().end != at) lanes_.push_back({at, at});
     lanes_.back().end += size;
@@ -163,4 +175,4 @@ void ChannelPadding::clear(std::byte* y) const {
   }
 }
 
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

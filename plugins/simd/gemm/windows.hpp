@@ -1,4 +1,4 @@
-// What the linear kernels ask of their operands, and how they find their way in them.
+// What products and windows ask of their operands, and how they find their way in them.
 #pragma once
 
 #include "common/window.hpp"
@@ -6,16 +6,13 @@
 #include "simd/cache_line.hpp"
 #include "simd/grid.hpp"
 
-namespace opdock::simd::linear {
+namespace opdock::simd {
 
 // Packed weights hold this many filters together, whatever the width of the CPU's vectors.
 inline constexpr int kPackedFilters = 16;
 inline constexpr int kNoAxis = -1;
 
-// Costs are counted in the cycles of a core that multiplies and adds 16 float32 pairs in each.
-inline double cycles_ns(const od_machine& machine, double cycles) {
-  return cycles * 32 / machine.flops_per_ns;
-}
+bool blocked_only_on(const DescView& desc, int axis);
 
 // One axis of an operand, which may be blocked.
 struct AxisOf {
@@ -25,6 +22,12 @@ struct AxisOf {
   int64_t extent() const { return desc.extent(axis); }
   int64_t operator()(int64_t index) const { return desc.offset(axis, index); }
   bool is_blocked() const { return desc.block(axis) > 1; }
+  // The offset of every `lanes`th index.
+  std::vector<int64_t> vectors(int64_t lanes) const;
+  // Whether the indices from each of those on lie side by side.
+  bool has_vectors(int64_t lanes) const {
+    return blocked_only_on(desc, axis) && (is_blocked() ? run() % lanes == 0 : run() == extent());
+  }
   // From any multiple of this, that many indices lie side by side.
   int64_t run() const {
     if (desc.is_blocked() && desc.tiles().back().axis == axis) return desc.tiles().back().size;
@@ -35,15 +38,14 @@ struct AxisOf {
 // Declines, and returns false, unless the call is in float32 or float64.
 bool accept_dtype(Query& query);
 
-bool blocked_only_on(const DescView& desc, int axis);
 // `desc` itself if it is blocked on no axis but `axis`, and otherwise plain.
 Desc or_plain(const DescView& desc, int axis);
 // The output of a window operator: as required if that can be written, or else laid out like `x`.
 Desc window_output(const Signature& call, const DescView& x);
-// The filters of a convolution in blocks, each of them ordered by tap and then by channel.
-Desc packed_filters(const DescView& weight);
-// The bias of a convolution, if it has one, without gaps.
-std::optional<Desc> dense_bias(const Signature& call);
+// The filters of a convolution in panels of `width`, each ordered by tap and then by channel.
+Desc packed_filters(const DescView& weight, int64_t width);
+// For an operand with one axis that is longer than 1: as it is if that has no gaps, or else plain.
+Desc in_one_run(const DescView& desc);
 
 struct Windows {
   std::vector<Region> regions;
@@ -64,7 +66,8 @@ Windows cut_spread_windows(const Signature& call, const Grid& leading, const Des
 // Zeroes the lanes past the last channel of an output that is blocked on no other axis.
 class ChannelPadding {
  public:
-  explicit ChannelPadding(const DescView& y);
+  // The kernel itself pads the vector of `lanes` that the last channel is in.
+  explicit ChannelPadding(const DescView& y, int64_t lanes = 1);
   void clear(std::byte* y) const;
 
  private:
@@ -72,10 +75,4 @@ class ChannelPadding {
   std::vector<Interval> lanes_;  // in bytes, as are the positions
 };
 
-template <class T>
-Operands<T> operands_of(const Frame& frame) {
-  const auto input = [&](int i) { return i < frame.input_count() ? frame.input<T>(i) : nullptr; };
-  return {input(0), input(1), frame.output<T>(), input(2)};
-}
-
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

@@ -17,7 +17,7 @@ void Assembly::repeat_last(int input, int64_t shift) {
 void Assembly::finish(const Signature& call, int64_t run_bytes) {
   for (Part& part : parts_) part.work_end = footprint_ += copies_[part.copy].footprint();
   threads_ = common::threads_for(call.machine(), common::traffic_ns(call.machine(), footprint_));
-  // Parts of less than a few tiles each cannot be cut into bands.
+  // Parts of less than a few rectangles each cannot be cut into bands.
   constexpr int64_t kLongRun = 1024;
   constexpr int64_t kSmallPart = 64 << 10;
   interleaved_ = parts_.size() > 1 && run_bytes < kLongRun &&

@@ -3,7 +3,7 @@
 namespace opdock::simd {
 namespace {
 
-constexpr int64_t kTileBytes = 16 << 10;
+constexpr int64_t kRectangleBytes = 16 << 10;
 constexpr int64_t kShortestStream = 4 * kCacheLine;
 constexpr int64_t kPage = 4 << 10;
 
@@ -18,7 +18,7 @@ struct Lanes {
 
   int64_t bytes() const { return run.count * run.strides[0]; }
 
-  Offsets base;
+  OperandOffsets base;
   Loop run;
   std::span<const Loop> loops;
 };
@@ -26,12 +26,12 @@ struct Lanes {
 // A block of the target may be filled from two others, where a cut is out of step with them, and
 // may end in padding. This joins the nests of those pieces into the first, which then writes whole
 // blocks. `second` or `padding` may be null.
-bool join(Nest& first, const Nest* second, const Nest* padding, TileCopy::Geometry& geometry) {
+bool join(Nest& first, const Nest* second, const Nest* padding, RectangleCopy::Geometry& geometry) {
   const int64_t size = geometry.size;
   const Lanes early(first, size);
   if (early.loops.empty()) return false;
-  const Offsets row = early.loops[0].strides;
-  TileCopy::Geometry joined{size, {row[0], size}, {row[1], early.run.strides[1]}};
+  const OperandOffsets row = early.loops[0].strides;
+  RectangleCopy::Geometry joined{size, {row[0], size}, {row[1], early.run.strides[1]}};
   int64_t filled = early.bytes();
   if (second != nullptr) {
     const Lanes late(*second, size);
@@ -52,7 +52,7 @@ bool join(Nest& first, const Nest* second, const Nest* padding, TileCopy::Geomet
     }
     joined.padding = zeros.bytes();
   }
-  if (filled + joined.padding != row[0] || !TileCopy::can_join(joined)) return false;
+  if (filled + joined.padding != row[0] || !RectangleCopy::can_join(joined)) return false;
   geometry = joined;
   if (early.run.count > 1) first.loops.erase(first.loops.begin());
   first.loops.insert(first.loops.begin(), {row[0] / size, early.run.strides});
@@ -67,7 +67,7 @@ Copy::Copy(Ints shape, const View& to, const View& from, Options options) {
   std::vector<Nest> padding = options.zeroes_padding ? cover_padding(to.desc) : std::vector<Nest>();
   for (size_t i = 0; i < nests.size(); ++i) {
     Nest& nest = nests[i];
-    TileCopy::Geometry geometry{size, {}, {}};
+    RectangleCopy::Geometry geometry{size, {}, {}};
     const Nest* next = i + 1 < nests.size() ? &nests[i + 1] : nullptr;
     if (next != nullptr && join(nest, next, nullptr, geometry)) {
       ++i;
@@ -86,37 +86,40 @@ void Copy::zero_padding(DescView target) {
   }
 }
 
-void Copy::add(const Nest& nest, TileCopy::Geometry geometry, bool zeroes, bool streaming) {
+void Copy::add(const Nest& nest, RectangleCopy::Geometry geometry, bool zeroes, bool streaming) {
   const int64_t size = geometry.size;
-  Tiling tiling = choose_tiling(nest, std::array{size, size}, kTileBytes / size);
-  if (geometry.splice != 0 || geometry.padding != 0) tiling.row_loop = 1;
-  // A transpose that reads many streams needs a few lines of each, even if that outgrows the tile.
-  const Offsets row = nest.loop(tiling.row_loop).strides;
+  RectangleSize rectangle_size =
+      choose_tiling(nest, std::array{size, size}, kRectangleBytes / size);
+  if (geometry.splice != 0 || geometry.padding != 0) rectangle_size.row_loop = 1;
+  // A transpose that reads many streams needs a few lines of each, even if that outgrows the
+  // rectangle.
+  const OperandOffsets row = nest.loop(rectangle_size.row_loop).strides;
   if (row[1] == size && nest.loop(0).strides[1] > row[0]) {
-    tiling.rows = std::max(tiling.rows, kShortestStream / size);
+    rectangle_size.rows = std::max(rectangle_size.rows, kShortestStream / size);
   }
-  Walk walk(nest, tiling);
+  Walk walk(nest, rectangle_size);
   geometry.to = {walk.row_strides()[0], walk.column_strides()[0]};
   geometry.from = {walk.row_strides()[1], walk.column_strides()[1]};
   // What is in the last cache comes sooner without our prefetches, unless it is scattered.
   if (streaming) {
-    geometry.next_to = walk.next_tile()[0];
-    geometry.next_from = walk.next_tile()[1];
+    geometry.next_to = walk.next_rectangle()[0];
+    geometry.next_from = walk.next_rectangle()[1];
   }
   geometry.prefetch_rows = streaming || std::max(geometry.to.row, geometry.from.row) > kPage;
-  const Tile& tile = walk.first_tile();
-  const int64_t run = tile.columns * size * (geometry.splice != 0 ? tile.rows : 1);
+  const Rectangle& rectangle = walk.first_rectangle();
+  const int64_t run = rectangle.columns * size * (geometry.splice != 0 ? rectangle.rows : 1);
   const bool whole_lines = (run | geometry.to.row | nest.base[0]) % kCacheLine == 0;
   footprint_ += walk.footprint(0, size) + walk.footprint(1, size);
-  sweeps_.push_back({std::move(walk),
-                     TileCopy(geometry, streaming && (whole_lines || run >= kShortestStreamedRow)),
-                     zeroes});
+  sweeps_.push_back(
+      {std::move(walk),
+       RectangleCopy(geometry, streaming && (whole_lines || run >= kShortestStreamedRow)), zeroes});
 }
 
-void Copy::run_tiles(std::byte* to, const std::byte* from, Share share) const {
+void Copy::run_rectangles(std::byte* to, const std::byte* from, Share share) const {
   share.for_each_band(sweeps_.size() > 1 ? footprint_ : 0, [&](Share band) {
     for (const Sweep& sweep : sweeps_) {
-      sweep.walk.for_each_tile(band, [&](const Tile& tile) { sweep.run(to, from, tile); });
+      sweep.walk.for_each_rectangle(
+          band, [&](const Rectangle& rectangle) { sweep.run(to, from, rectangle); });
     }
   });
 }

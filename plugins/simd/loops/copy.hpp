@@ -2,7 +2,7 @@
 #pragma once
 
 #include "simd/loops/walk.hpp"
-#include "simd/micro/tile_copy.hpp"
+#include "simd/micro/rectangle_copy.hpp"
 
 namespace opdock::simd {
 
@@ -33,27 +33,29 @@ class Copy {
   int64_t footprint() const { return footprint_; }
 
   void run(std::byte* to, const std::byte* from, Share share = {}) const {
-    if (sweeps_.size() == 1 && sweeps_[0].walk.tile_count() == 1) {
-      if (share.begin < 1 && share.end == 1) sweeps_[0].run(to, from, sweeps_[0].walk.first_tile());
+    if (sweeps_.size() == 1 && sweeps_[0].walk.rectangle_count() == 1) {
+      if (share.begin < 1 && share.end == 1)
+        sweeps_[0].run(to, from, sweeps_[0].walk.first_rectangle());
     } else if (!empty()) {
-      run_tiles(to, from, share);
+      run_rectangles(to, from, share);
     }
   }
 
  private:
   struct Sweep {
-    void run(std::byte* to, const std::byte* from, const Tile& tile) const {
+    void run(std::byte* to, const std::byte* from, const Rectangle& rectangle) const {
       static constexpr std::array<std::byte, 8> kZero{};
-      copy(to + tile.at[0], zeroes ? kZero.data() : from + tile.at[1], tile.rows, tile.columns);
+      copy(to + rectangle.at[0], zeroes ? kZero.data() : from + rectangle.at[1], rectangle.rows,
+           rectangle.columns);
     }
 
     Walk walk;
-    TileCopy copy;
+    RectangleCopy copy;
     bool zeroes;
   };
 
-  void add(const Nest& nest, TileCopy::Geometry geometry, bool zeroes, bool streaming);
-  void run_tiles(std::byte* to, const std::byte* from, Share share) const;
+  void add(const Nest& nest, RectangleCopy::Geometry geometry, bool zeroes, bool streaming);
+  void run_rectangles(std::byte* to, const std::byte* from, Share share) const;
 
   std::vector<Sweep> sweeps_;
   int64_t footprint_ = 0;

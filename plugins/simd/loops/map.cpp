@@ -6,14 +6,14 @@ namespace opdock::simd {
 namespace {
 
 constexpr int64_t kShortRow = 64;
-// Where nothing needs a buffer, tiles need only be small enough to share among threads.
-constexpr int64_t kDirectTileElements = 4 * kBufferElements;
-// Small enough that reading one tile overlaps with writing the last.
-constexpr int64_t kStreamedTileElements = kBufferElements / 2;
+// Where nothing needs a buffer, rectangles need only be small enough to share among threads.
+constexpr int64_t kDirectRectangleElements = 4 * kBufferElements;
+// Small enough that reading one rectangle overlaps with writing the last.
+constexpr int64_t kStreamedRectangleElements = kBufferElements / 2;
 
 }  // namespace
 
-Map::Map(const Signature& call, Program program, double compute_ns)
+Map::Map(const Signature& call, RowProgram program, double compute_ns)
     : program_(std::move(program)),
       function_(program_.sole_function()),
       streaming_(should_stream(call.machine(), call.output())) {
@@ -27,10 +27,10 @@ Map::Map(const Signature& call, Program program, double compute_ns)
   const std::vector<Nest> nests = cover(output.shape(), views);
   bool buffered = function_ == nullptr;
   for (const Nest& nest : nests) {
-    Sweep sweep = plan(nest, kDirectTileElements);
+    Sweep sweep = plan(nest, kDirectRectangleElements);
     const auto needs_buffer = [](const Access& access) { return access.kind != Access::kDirect; };
     if (function_ == nullptr || std::ranges::any_of(sweep.operands, needs_buffer)) {
-      sweep = plan(nest, streaming_ ? kStreamedTileElements : kBufferElements);
+      sweep = plan(nest, streaming_ ? kStreamedRectangleElements : kBufferElements);
       buffered = true;
     }
     for (int i = 0; i < std::ssize(sizes_); ++i) footprint_ += sweep.walk.footprint(i, sizes_[i]);
@@ -47,37 +47,38 @@ Map::Map(const Signature& call, Program program, double compute_ns)
   }
 }
 
-Map::Sweep Map::plan(const Nest& nest, int64_t tile_elements) const {
-  Sweep sweep{Walk(nest, choose_tiling(nest, sizes_, tile_elements)), false};
-  const Tile& tile = sweep.walk.first_tile();
-  sweep.joined = tile.rows > 1 && tile.columns < kShortRow && tile.columns == nest.loop(0).count;
+Map::Sweep Map::plan(const Nest& nest, int64_t rectangle_elements) const {
+  Sweep sweep{Walk(nest, choose_tiling(nest, sizes_, rectangle_elements)), false};
+  const Rectangle& rectangle = sweep.walk.first_rectangle();
+  sweep.joined = rectangle.rows > 1 && rectangle.columns < kShortRow &&
+                 rectangle.columns == nest.loop(0).count;
   for (int i = 0; i < std::ssize(sizes_); ++i) sweep.operands[i] = plan_access(sweep, i);
   return sweep;
 }
 
 Map::Access Map::plan_access(const Sweep& sweep, int operand) const {
   const int64_t size = sizes_[operand];
-  const int64_t columns = sweep.walk.first_tile().columns;
+  const int64_t columns = sweep.walk.first_rectangle().columns;
   const Steps steps{sweep.walk.row_strides()[operand], sweep.walk.column_strides()[operand]};
   const Steps dense{columns * size, size};
   if ((steps.column == size || columns == 1) && (!sweep.joined || steps.row == dense.row)) {
     if (operand > 0 || !streaming_) return {Access::kDirect, steps.row};
-    const int64_t run = columns * size * (sweep.joined ? sweep.walk.first_tile().rows : 1);
+    const int64_t run = columns * size * (sweep.joined ? sweep.walk.first_rectangle().rows : 1);
     if (run < kShortestStreamedRow) return {Access::kDirect, steps.row};
     return {Access::kStreamed, steps.row};
   }
-  if (operand == 0) return {Access::kStaged, dense.row, TileCopy({size, steps, dense})};
+  if (operand == 0) return {Access::kStaged, dense.row, RectangleCopy({size, steps, dense})};
   if (sweep.joined && steps.row == 0 && kMaxLanes % columns == 0) {
-    return {Access::kRepeating, 0, TileCopy({size, dense, steps})};
+    return {Access::kRepeating, 0, RectangleCopy({size, dense, steps})};
   }
   if (!sweep.joined && steps.column == 0 && columns >= kMaxLanes) {
     return {Access::kRepeating, kMaxLanes * size,
-            TileCopy({size, {kMaxLanes * size, size}, steps})};
+            RectangleCopy({size, {kMaxLanes * size, size}, steps})};
   }
-  return {Access::kStaged, dense.row, TileCopy({size, dense, steps})};
+  return {Access::kStaged, dense.row, RectangleCopy({size, dense, steps})};
 }
 
-void Map::run_tiles(const Frame& frame) const {
+void Map::run_rectangles(const Frame& frame) const {
   const bool banded = sweeps_.size() > 1 || !padding_.empty();
   share_out(frame, threads_, [&](Share share, int thread) {
     std::byte* scratch = frame.scratch() + thread * thread_scratch_;
@@ -103,7 +104,7 @@ void Map::stream_out(const Sweep& sweep, std::byte* target, const std::byte* res
 
 void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::byte* scratch) const {
   const int input_count = frame.input_count();
-  // What each input's buffer holds. A broadcast operand is staged once for many tiles.
+  // What each input's buffer holds. A broadcast operand is staged once for many rectangles.
   struct Held {
     const std::byte* from;
     int64_t rows;
@@ -117,16 +118,16 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
                       (output.kind == Access::kStreamed && frame.output() == frame.input(0));
   const bool streamed = !direct && output.kind == Access::kStreamed;
 
-  sweep.walk.for_each_tile(share, [&](const Tile& tile) {
+  sweep.walk.for_each_rectangle(share, [&](const Rectangle& rectangle) {
     std::array<Source, kMaxOperands - 1> inputs;
     for (int i = 0; i < input_count; ++i) {
       const Access& access = sweep.operands[i + 1];
-      Held wanted{frame.input(i) + tile.at[i + 1], tile.rows, tile.columns};
+      Held wanted{frame.input(i) + rectangle.at[i + 1], rectangle.rows, rectangle.columns};
       inputs[i] = {wanted.from, Source::kWhole};
       if (access.kind == Access::kDirect) continue;
       if (access.kind == Access::kRepeating) {
         inputs[i].index_mask = Source::kRepeating;
-        if (sweep.joined) wanted.rows = kMaxLanes / tile.columns;
+        if (sweep.joined) wanted.rows = kMaxLanes / rectangle.columns;
         if (!sweep.joined) wanted.columns = kMaxLanes;
       }
       std::byte* buffer = scratch + (i + 1) * kBufferBytes;
@@ -135,10 +136,10 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
       held[i] = wanted;
     }
 
-    std::byte* target = frame.output() + tile.at[0];
+    std::byte* target = frame.output() + rectangle.at[0];
     std::byte* results = direct ? target : scratch;
-    const int64_t rows = sweep.joined ? 1 : tile.rows;
-    const int64_t count = sweep.joined ? tile.rows * tile.columns : tile.columns;
+    const int64_t rows = sweep.joined ? 1 : rectangle.rows;
+    const int64_t count = sweep.joined ? rectangle.rows * rectangle.columns : rectangle.columns;
     for (int64_t row = 0; row < rows; ++row) {
       if (function_ != nullptr) {
         function_(results, inputs.data(), count);
@@ -152,7 +153,8 @@ void Map::run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::by
       }
       for (int i = 0; i < input_count; ++i) inputs[i].data += sweep.operands[i + 1].pitch;
     }
-    if (output.kind == Access::kStaged) output.copy(target, scratch, tile.rows, tile.columns);
+    if (output.kind == Access::kStaged)
+      output.copy(target, scratch, rectangle.rows, rectangle.columns);
   });
 }
 

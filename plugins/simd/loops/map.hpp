@@ -9,19 +9,19 @@ namespace opdock::simd {
 class Map {
  public:
   // `compute_ns` is one thread's time for the program's arithmetic.
-  Map(const Signature& call, Program program, double compute_ns);
+  Map(const Signature& call, RowProgram program, double compute_ns);
 
   int64_t scratch_bytes() const { return threads_ * thread_scratch_; }
 
   void run(const Frame& frame) const {
-    if (single_row_ == 0) return run_tiles(frame);
+    if (single_row_ == 0) return run_rectangles(frame);
     std::array<Source, kMaxOperands - 1> inputs;
     for (int i = 0; i < frame.input_count(); ++i) inputs[i] = {frame.input(i), Source::kWhole};
     function_(frame.output(), inputs.data(), single_row_);
   }
 
  private:
-  // How an operand's tile becomes contiguous rows.
+  // How an operand's rectangle becomes contiguous rows.
   struct Access {
     enum Kind {
       kDirect,     // it is already
@@ -31,23 +31,23 @@ class Map {
     };
     Kind kind = kDirect;
     int64_t pitch = 0;  // between the rows that the program sees, or that are streamed
-    TileCopy copy{};
+    RectangleCopy copy{};
   };
 
   struct Sweep {
     Walk walk;
-    bool joined;  // the rows are short, so the program takes a whole tile as one
+    bool joined;  // the rows are short, so the program takes a whole rectangle as one
     std::array<Access, kMaxOperands> operands{};
   };
 
-  Sweep plan(const Nest& nest, int64_t tile_elements) const;
+  Sweep plan(const Nest& nest, int64_t rectangle_elements) const;
   Access plan_access(const Sweep& sweep, int operand) const;
-  void run_tiles(const Frame& frame) const;
+  void run_rectangles(const Frame& frame) const;
   void stream_out(const Sweep& sweep, std::byte* target, const std::byte* results, int64_t count,
                   const Source* inputs) const;
   void run_sweep(const Frame& frame, const Sweep& sweep, Share share, std::byte* scratch) const;
 
-  Program program_;
+  RowProgram program_;
   RowFunction function_;
   Shape sizes_;  // of each operand's elements
   std::vector<Sweep> sweeps_;

@@ -3,12 +3,12 @@
 namespace opdock::simd {
 namespace {
 
-Offsets difference(Offsets to, const Offsets& from) {
+OperandOffsets difference(OperandOffsets to, const OperandOffsets& from) {
   to.add(from, -1);
   return to;
 }
 
-int64_t length(const Offsets& step) {
+int64_t length(const OperandOffsets& step) {
   int64_t sum = 0;
   for (const int64_t stride : step) sum += std::abs(stride);
   return sum;
@@ -19,8 +19,8 @@ class SharedAxis {
  public:
   SharedAxis(std::span<const View> views, size_t axis) : views_(views), axis_(axis) {}
 
-  Offsets at(int64_t index) const {
-    Offsets offsets{};
+  OperandOffsets at(int64_t index) const {
+    OperandOffsets offsets{};
     for (size_t i = 0; i < views_.size(); ++i) {
       const DescView desc = views_[i].desc;
       const View::Axis& map = views_[i].axes[axis_];
@@ -77,7 +77,7 @@ class SharedAxis {
       const bool starts_run =
           follows(end) && !(follows(end + 1) && length(gap(end + 1)) < length(gap(end)));
       if (starts_run) {
-        const Offsets step = gap(end);
+        const OperandOffsets step = gap(end);
         while (follows(end) && gap(end) == step) ++end;
         pieces[first].loops.push_back({static_cast<int64_t>(end - first), step});
       }

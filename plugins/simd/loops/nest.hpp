@@ -12,12 +12,12 @@ namespace opdock::simd {
 inline constexpr int kMaxOperands = 4;
 
 // Bytes, for each operand.
-struct Offsets : std::array<int64_t, kMaxOperands> {
-  void add(const Offsets& step, int64_t times = 1) {
+struct OperandOffsets : std::array<int64_t, kMaxOperands> {
+  void add(const OperandOffsets& step, int64_t times = 1) {
     for (int i = 0; i < kMaxOperands; ++i) (*this)[i] += step[i] * times;
   }
-  Offsets times(int64_t factor) const {
-    Offsets product{};
+  OperandOffsets times(int64_t factor) const {
+    OperandOffsets product{};
     product.add(*this, factor);
     return product;
   }
@@ -25,12 +25,12 @@ struct Offsets : std::array<int64_t, kMaxOperands> {
 
 struct Loop {
   int64_t count = 1;
-  Offsets strides{};
+  OperandOffsets strides{};
   bool operator==(const Loop&) const = default;
 };
 
 struct Nest {
-  Offsets base{};
+  OperandOffsets base{};
   std::vector<Loop> loops;  // innermost first; each takes at least two steps
 
   // Past the last loop, one that takes a single step.

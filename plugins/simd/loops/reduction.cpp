@@ -5,7 +5,7 @@
 namespace opdock::simd {
 namespace {
 
-// What a tile of totals, or one slab, should read at a time: enough to hide the walking.
+// What a rectangle of totals, or one slab, should read at a time: enough to hide the walking.
 constexpr int64_t kBlockElements = 8192;
 // Fewer reduced elements than this do not pay for a sum across a vector's lanes.
 constexpr int64_t kShortFold = 6;
@@ -46,13 +46,13 @@ Reduction::Reduction(DescView input, Ints axes, const Options& options)
 }
 
 bool Reduction::Region::has_lone_slabs() const {
-  if (passes.size() != 1 || passes[0].staged || passes[0].walk.tile_count() != 1) return false;
-  return across || passes[0].walk.first_tile().columns <= kMaxPlainDepth;
+  if (passes.size() != 1 || passes[0].staged || passes[0].walk.rectangle_count() != 1) return false;
+  return across || passes[0].walk.first_rectangle().columns <= kMaxPlainDepth;
 }
 
-int64_t Reduction::tile_count() const {
+int64_t Reduction::rectangle_count() const {
   int64_t count = 0;
-  for (const Region& region : regions_) count += region.walk.tile_count();
+  for (const Region& region : regions_) count += region.walk.rectangle_count();
   return count;
 }
 
@@ -64,7 +64,7 @@ Reduction::Region Reduction::plan_region(const Nest& kept, const std::vector<Nes
   const int64_t shortest = widen_.step_count() > 0 ? 4 * kMaxLanes : kShortFold;
   const bool short_fold = reduced_count_ < shortest && kept.loop(0).count >= kMaxLanes;
   if (!short_fold && (kept.loops.empty() || distance(inner) < distance(kept.loop(0)))) {
-    // Where the totals lie inside a reduced loop, a tile takes all that share its stretch.
+    // Where the totals lie inside a reduced loop, a rectangle takes all that share its stretch.
     const bool inside = !reduced.empty() && reduced[0].loops.size() > 1 &&
                         distance(kept.loop(0)) < distance(reduced[0].loop(1));
     const int64_t each = inside && !options.rewrites ? inner.count : reduced_count_;
@@ -96,12 +96,12 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
   const Slab::Strides input = strides(1);
   const Slab::Strides output = strides(0);
   int64_t columns = region.across ? std::min(reduced.loop(0).count, options.max_across)
-                                  : kept.first_tile().columns;
+                                  : kept.first_rectangle().columns;
   const auto is_strided = [&](Slab::Strides of) { return columns > 1 && of.column != input_size_; };
   const bool staged =
       widen_.step_count() > 0 || is_strided(input) || (options.rewrites && is_strided(output));
 
-  const int64_t rows = region.across ? kept.first_tile().columns : kept.first_tile().rows;
+  const int64_t rows = region.across ? kept.first_rectangle().columns : kept.first_rectangle().rows;
   // A long row is cut less finely if it can be, since the loads stall between slabs.
   const bool long_row = region.across && !staged && rows == 1 &&
                         reduced.loop(0).count >= kFewestSlabs * options.max_across;
@@ -111,12 +111,12 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
   if (!staged && rows == 1) {
     depth = std::max(depth, fit(reduced.loop(0).count, kFewestSlabs, kMaxDepthDown));
   }
-  const Tiling tiling = region.across
-                            ? Tiling{1, fit(options.max_across, columns, kMaxPlainDepth), columns}
-                            : Tiling{1, 1, depth};
-  Pass pass{Walk(reduced, tiling), input, output, staged};
-  const Tile& tile = pass.walk.first_tile();
-  const int64_t steps = region.across ? tile.rows : tile.columns;
+  const RectangleSize rectangle_size =
+      region.across ? RectangleSize{1, fit(options.max_across, columns, kMaxPlainDepth), columns}
+                    : RectangleSize{1, 1, depth};
+  Pass pass{Walk(reduced, rectangle_size), input, output, staged};
+  const Rectangle& rectangle = pass.walk.first_rectangle();
+  const int64_t steps = region.across ? rectangle.rows : rectangle.columns;
   const int64_t span = (rows - 1) * input.row + (steps - 1) * input.depth +
                        (columns - 1) * input.column + input_size_;
   // The hardware's prefetcher follows long streams, and ours would only disturb it.
@@ -128,8 +128,8 @@ Reduction::Pass Reduction::plan_pass(const Region& region, const Nest& reduced,
     // The buffer's rows are as far apart as in the widest slab.
     const Steps buffer{columns * input_size_, input_size_};
     pass.pitch = columns;
-    pass.load = TileCopy({input_size_, buffer, {input.depth, input.column}, 0, pass.ahead});
-    pass.store = TileCopy({input_size_, {output.depth, output.column}, buffer});
+    pass.load = RectangleCopy({input_size_, buffer, {input.depth, input.column}, 0, pass.ahead});
+    pass.store = RectangleCopy({input_size_, {output.depth, output.column}, buffer});
   }
   return pass;
 }

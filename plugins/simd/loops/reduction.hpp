@@ -1,4 +1,4 @@
-// Walks the input of a reduction: for each tile of totals, the slabs that fold into it.
+// Walks the input of a reduction: for each rectangle of totals, the slabs that fold into it.
 #pragma once
 
 #include "simd/loops/copy.hpp"
@@ -26,14 +26,17 @@ class Reduction {
     bool staged;  // slabs are single rows, in a buffer
     int64_t ahead = 0;
     int64_t pitch = 0;  // of that buffer, in elements
-    TileCopy load{};
-    TileCopy store{};
+    RectangleCopy load{};
+    RectangleCopy store{};
   };
 
-  // One nest of kept indices. The total of a tile's row and column is at `row * pitch + column`.
+  // One nest of kept indices. The total of a rectangle's row and column is at `row * pitch +
+  // column`.
   struct Region {
-    int64_t slots(const Tile& tile) const { return (tile.rows - 1) * pitch + tile.columns; }
-    // Whether each tile of totals has just one slab, which is shallow and not staged.
+    int64_t slots(const Rectangle& rectangle) const {
+      return (rectangle.rows - 1) * pitch + rectangle.columns;
+    }
+    // Whether each rectangle of totals has just one slab, which is shallow and not staged.
     bool has_lone_slabs() const;
 
     Walk walk;
@@ -49,31 +52,31 @@ class Reduction {
     int64_t output;  // the offset in operand 0, along both kinds of axis
   };
 
-  // A tile has at most kBufferElements slots.
+  // A rectangle has at most kBufferElements slots.
   Reduction(DescView input, Ints axes, const Options& options);
 
   const std::vector<Region>& regions() const { return regions_; }
-  int64_t tile_count() const;
+  int64_t rectangle_count() const;
   int64_t reduced_count() const { return reduced_count_; }
   static constexpr int64_t kScratchBytes = 3 * kBufferBytes;
 
   // Calls visit(slab, place). A staged slab lies in `scratch`, and may be overwritten.
   template <class Visit>
-  void for_each_slab(const Region& region, const Tile& kept, Share share, const std::byte* input,
-                     std::byte* scratch, const Visit& visit) const {
+  void for_each_slab(const Region& region, const Rectangle& kept, Share share,
+                     const std::byte* input, std::byte* scratch, const Visit& visit) const {
     for (const Pass& pass : region.passes) {
-      pass.walk.for_each_tile(share, [&](const Tile& tile) {
-        Slab slab{input + kept.at[1] + tile.at[1],
+      pass.walk.for_each_rectangle(share, [&](const Rectangle& rectangle) {
+        Slab slab{input + kept.at[1] + rectangle.at[1],
                   region.across ? kept.columns : kept.rows,
-                  region.across ? tile.rows : tile.columns,
-                  region.across ? tile.columns : kept.columns,
+                  region.across ? rectangle.rows : rectangle.columns,
+                  region.across ? rectangle.columns : kept.columns,
                   pass.input,
                   region.pitch,
-                  tile.at[0],
+                  rectangle.at[0],
                   pass.output.depth,
                   pass.output.column,
                   pass.ahead};
-        Place place{pass, 0, kept.at[0] + tile.at[0]};
+        Place place{pass, 0, kept.at[0] + rectangle.at[0]};
         if (!pass.staged) return visit(slab, place);
         for (int64_t row = 0; row < slab.rows; ++row) {
           visit(stage(pass, slab, row, scratch), place);
@@ -93,7 +96,7 @@ class Reduction {
   int64_t input_size_;
   int64_t working_size_;
   int64_t reduced_count_ = 1;
-  Program widen_;
+  RowProgram widen_;
   std::vector<Region> regions_;
 };
 

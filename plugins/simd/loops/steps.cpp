@@ -1,58 +1,79 @@
 #include "simd/loops/steps.hpp"
 
-#include <array>
-#include <sstream>
-
-#include "simd/ops/elementwise.hpp"
-
 namespace opdock::simd {
+namespace {
 
-std::string_view step_name(const Signature& call) {
+// `first` is the value that the first step makes.
+void join_silus(std::vector<Step>& steps, int first) {
+  for (int i = 0; i + 1 < std::ssize(steps); ++i) {
+    const int gate = first + i;
+    const std::array factors{steps[i].values[0], gate};
+    if (!steps[i].is("sigmoid") || !steps[i + 1].is("multiply") ||
+        !std::ranges::is_permutation(steps[i + 1].arguments(), factors) ||
+        any_uses(std::span(steps).subspan(i + 2), gate)) {
+      continue;
+    }
+    steps[i].kind = find_step("silu");
+    steps.erase(steps.begin() + i + 1);
+    for (Step& later : steps) {
+      for (int& value : later.values) value -= value > gate ? 1 : 0;
+    }
+  }
+}
+
+}  // namespace
+
+bool any_uses(std::span<const Step> steps, int value) {
+  return std::ranges::any_of(
+      steps, [&](const Step& step) { return std::ranges::count(step.arguments(), value) > 0; });
+}
+
+RowFunction Step::function(DType dtype) const {
+  const RowFunction arithmetic = find_arithmetic(kind->name, dtype);
+  return arithmetic != nullptr ? arithmetic : find_transcendental(kind->name, dtype);
+}
+
+void Step::append_to(Shape& attribute) const {
+  attribute.push_back(kind - kStepKinds.data());
+  attribute.insert(attribute.end(), values.begin(), values.end());
+}
+
+std::string_view function_name(const Signature& call) {
   return call.op() == "gelu" && call.string("approximate") == "tanh" ? "gelu_tanh" : call.op();
 }
 
-size_t arity_of(std::string_view step) {
-  constexpr std::array kUnary{"negative", "abs", "sign",  "relu", "floor",    "ceil", "round",
-                              "sqrt",     "exp", "expm1", "log",  "log1p",    "tanh", "sigmoid",
-                              "erf",      "sin", "cos",   "gelu", "gelu_tanh"};
-  constexpr std::array kBinary{"add",     "subtract", "multiply", "divide", "maximum",
-                               "minimum", "prelu",    "pow",      "gate"};
-  if (step == "where") return 3;
-  return std::ranges::count(kUnary, step) + 2 * std::ranges::count(kBinary, step);
+const StepKind* find_step(std::string_view name) {
+  const auto* found = std::ranges::find(kStepKinds, name, &StepKind::name);
+  return found != kStepKinds.end() ? found : nullptr;
 }
 
-RowFunction find_step(std::string_view step, DType dtype) {
-  const RowFunction arithmetic = find_arithmetic(step, dtype);
-  return arithmetic != nullptr ? arithmetic : find_transcendental(step, dtype);
-}
-
-std::vector<Step> parse_steps(std::string_view steps, std::vector<DType> operands) {
-  std::vector<Step> parsed;
-  std::istringstream all{std::string(steps)};
-  for (std::string line; std::getline(all, line, ';');) {
-    Step& step = parsed.emplace_back();
-    std::istringstream words(line);
-    words >> step.op;
-    bool fits = true;
-    for (int value = 0; fits && words >> value;) {
-      const bool is_condition = step.op == "where" && step.arguments.empty();
-      fits = value >= 0 && value < std::ssize(operands) &&
-             is_condition == (operands[value] == DType::kBool);
-      step.arguments.push_back(value);
+std::vector<Step> read_steps(Ints attribute, std::vector<DType> operands) {
+  std::vector<Step> steps;
+  for (; !attribute.empty(); attribute = attribute.subspan(Step::kIntegers)) {
+    const Ints words = attribute.first(std::min(attribute.size(), Step::kIntegers));
+    const auto demand = [&](bool holds) {
+      if (!holds)
+        fail(OD_INVALID_ARGUMENT, "step ", words, " is not an operator on earlier values");
+    };
+    demand(words.size() == Step::kIntegers && words[0] >= 0 && words[0] < std::ssize(kStepKinds));
+    Step& step = steps.emplace_back(Step{&kStepKinds[words[0]]});
+    for (int i = 0; i < std::ssize(step.values); ++i) {
+      const int64_t value = words[1 + i];
+      const bool is_condition = i == 0 && step.is("where");
+      demand(i >= step.kind->arity ? value == 0
+                                   : value >= 0 && value < std::ssize(operands) &&
+                                         is_condition == (operands[value] == DType::kBool));
+      step.values[i] = static_cast<int>(value);
     }
-    if (!fits || !words.eof() || step.arguments.empty() ||
-        step.arguments.size() != arity_of(step.op)) {
-      fail(OD_INVALID_ARGUMENT, '"', line, "\" is not an operator on earlier values");
-    }
-    operands.push_back(operands[step.arguments.back()]);
+    operands.push_back(operands[step.arguments().back()]);
   }
-  return parsed;
+  join_silus(steps, static_cast<int>(operands.size() - steps.size()));
+  return steps;
 }
 
 double instructions_of(std::span<const Step> steps) {
   double total = 0;
-  for (const Step& step : steps)
-    total += instructions_of(step.op == "gelu_tanh" ? "gelu" : step.op);
+  for (const Step& step : steps) total += step.kind->instructions;
   return total;
 }
 

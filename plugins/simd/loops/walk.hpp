@@ -1,4 +1,4 @@
-// Walks a nest one two-dimensional tile at a time, and divides that among threads.
+// Walks a nest one two-dimensional rectangle at a time, and divides that among threads.
 #pragma once
 
 #include "opdock/cpp/kernel.hpp"
@@ -37,76 +37,78 @@ void share_out(const Frame& frame, int threads, const Task& task) {
   frame.parallel_for(threads, [&](int thread) { task(Share{}.part(thread, threads), thread); });
 }
 
-struct Tile {
-  Offsets at;
+struct Rectangle {
+  OperandOffsets at;
   int64_t rows;
   int64_t columns;
 };
 
-// A tile's columns are steps of the innermost loop, and its rows steps of `row_loop`.
-struct Tiling {
+// A rectangle's columns are steps of the innermost loop, and its rows steps of `row_loop`.
+struct RectangleSize {
   size_t row_loop = 1;
   int64_t rows = 1;
   int64_t columns = 1;
 };
 
-// Tiles of at most `elements` for moving data between operands with these element sizes: square
-// where one is transposed, and otherwise with enough rows to make up for short ones.
-Tiling choose_tiling(const Nest& nest, Ints sizes, int64_t elements);
+// Rectangles of at most `elements` for moving data between operands with these element sizes:
+// square where one is transposed, and otherwise with enough rows to make up for short ones.
+RectangleSize choose_tiling(const Nest& nest, Ints sizes, int64_t elements);
 
 class Walk {
  public:
-  Walk(const Nest& nest, const Tiling& tiling);
+  Walk(const Nest& nest, const RectangleSize& rectangle_size);
 
-  const Offsets& row_strides() const { return rows_.strides; }
-  const Offsets& column_strides() const { return columns_.strides; }
-  // From one tile to the next, more often than not.
-  Offsets next_tile() const { return loops_[0].count > 1 ? loops_[0].strides : Offsets{}; }
+  const OperandOffsets& row_strides() const { return rows_.strides; }
+  const OperandOffsets& column_strides() const { return columns_.strides; }
+  // From one rectangle to the next, more often than not.
+  OperandOffsets next_rectangle() const {
+    return loops_[0].count > 1 ? loops_[0].strides : OperandOffsets{};
+  }
   // No other is larger.
-  const Tile& first_tile() const { return first_; }
-  int64_t tile_count() const { return tile_count_; }
+  const Rectangle& first_rectangle() const { return first_; }
+  int64_t rectangle_count() const { return rectangle_count_; }
   // The cache that an operand's elements take up, whole lines counted where they are scattered.
   int64_t footprint(int operand, int64_t size) const;
 
   template <class Visit>
-  void for_each_tile(Share share, const Visit& visit) const {
-    const auto begin = static_cast<int64_t>(share.begin * tile_count_);
-    const auto end = static_cast<int64_t>(share.end * tile_count_);
+  void for_each_rectangle(Share share, const Visit& visit) const {
+    const auto begin = static_cast<int64_t>(share.begin * rectangle_count_);
+    const auto end = static_cast<int64_t>(share.end * rectangle_count_);
     if (begin == end) return;
-    Tile tile = first_;
+    Rectangle rectangle = first_;
     std::array<int64_t, kMaxLoops> index;
     int64_t rest = begin;
     for (size_t i = 0; i < loops_.size(); ++i) {
       index[i] = rest == 0 ? 0 : rest % loops_[i].count;
       if (rest == 0) continue;
       rest /= loops_[i].count;
-      tile.at.add(loops_[i].strides, index[i]);
+      rectangle.at.add(loops_[i].strides, index[i]);
     }
     for (int64_t left = end - begin;;) {
-      tile.rows = std::min(first_.rows, rows_.count - index[row_loop_] * first_.rows);
-      tile.columns =
+      rectangle.rows = std::min(first_.rows, rows_.count - index[row_loop_] * first_.rows);
+      rectangle.columns =
           std::min(first_.columns, columns_.count - index[column_loop_] * first_.columns);
-      visit(tile);
+      visit(rectangle);
       if (--left == 0) return;
       size_t i = 0;
       for (; ++index[i] == loops_[i].count; index[i++] = 0) {
-        tile.at.add(loops_[i].strides, 1 - loops_[i].count);
+        rectangle.at.add(loops_[i].strides, 1 - loops_[i].count);
       }
-      tile.at.add(loops_[i].strides);
+      rectangle.at.add(loops_[i].strides);
     }
   }
 
  private:
-  // Every loop but the tile's two at least doubles a 64-bit count.
+  // Every loop but the rectangle's two at least doubles a 64-bit count.
   static constexpr size_t kMaxLoops = 66;
 
   Loop rows_;
   Loop columns_;
-  Tile first_;
-  std::vector<Loop> loops_;  // from tile to tile, innermost first
+  Rectangle first_;
+  std::vector<Loop> loops_;  // from rectangle to rectangle, innermost first
   size_t row_loop_ = 0;
   size_t column_loop_ = 0;
-  int64_t tile_count_ = 1;
+  int64_t rectangle_count_ = 1;
 };
 
 }  // namespace opdock::simd

@@ -6,16 +6,11 @@
 #define HWY_TARGET_INCLUDE "simd/micro/batch_norm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/micro/lanes-inl.hpp"
+#include "simd/micro/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opdock::simd::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using linear::HWY_NAMESPACE::kLanesOf;
-using linear::HWY_NAMESPACE::Single;
-using linear::HWY_NAMESPACE::Whole;
 
 // So many periods are taken at a time, with the tables' entries in registers.
 constexpr int64_t kPeriods = 8;
@@ -43,20 +38,19 @@ HWY_INLINE hn::Vec<D> load_widened(D d, const float* source) {
 
 template <bool kIsGradient>
 HWY_INLINE void accumulate_as(const PeriodicRun run, double* plain, double* weighted) {
-  for_each_column<Whole<double>>(
-      run, [&](auto d, int64_t at, int64_t rows, int64_t entry) HWY_ATTR {
-        const auto center = load_widened(d, run.center + entry);
-        auto sum = hn::LoadU(d, plain + entry);
-        auto products = hn::LoadU(d, weighted + entry);
-        for (; rows > 0; --rows, at += run.period) {
-          const auto centered = hn::Sub(load_widened(d, run.x + at), center);
-          const auto term = kIsGradient ? load_widened(d, run.dy + at) : centered;
-          sum = hn::Add(sum, term);
-          products = hn::MulAdd(term, centered, products);
-        }
-        hn::StoreU(sum, d, plain + entry);
-        hn::StoreU(products, d, weighted + entry);
-      });
+  for_each_column<Tag<double>>(run, [&](auto d, int64_t at, int64_t rows, int64_t entry) HWY_ATTR {
+    const auto center = load_widened(d, run.center + entry);
+    auto sum = hn::LoadU(d, plain + entry);
+    auto products = hn::LoadU(d, weighted + entry);
+    for (; rows > 0; --rows, at += run.period) {
+      const auto centered = hn::Sub(load_widened(d, run.x + at), center);
+      const auto term = kIsGradient ? load_widened(d, run.dy + at) : centered;
+      sum = hn::Add(sum, term);
+      products = hn::MulAdd(term, centered, products);
+    }
+    hn::StoreU(sum, d, plain + entry);
+    hn::StoreU(products, d, weighted + entry);
+  });
 }
 
 HWY_FLATTEN void accumulate(const PeriodicRun& run, double* plain, double* weighted) {
@@ -67,7 +61,7 @@ HWY_FLATTEN void accumulate(const PeriodicRun& run, double* plain, double* weigh
 HWY_FLATTEN void transform(const PeriodicRun& shared, const float* scales, const float* shifts,
                            const float* dy_scales, float* y) {
   const PeriodicRun run = shared;  // a copy, which no store can alias
-  for_each_column<Whole<float>>(run, [&](auto d, int64_t at, int64_t rows, int64_t entry) HWY_ATTR {
+  for_each_column<Tag<float>>(run, [&](auto d, int64_t at, int64_t rows, int64_t entry) HWY_ATTR {
     const auto center = hn::LoadU(d, run.center + entry);
     const auto scale = hn::LoadU(d, scales + entry);
     const auto shift = hn::LoadU(d, shifts + entry);
@@ -80,7 +74,7 @@ HWY_FLATTEN void transform(const PeriodicRun& shared, const float* scales, const
   });
 }
 
-NormRoutines norm_routines() { return {accumulate, transform}; }
+BatchNormKernels batch_norm_kernels() { return {accumulate, transform}; }
 
 }  // namespace
 }  // namespace opdock::simd::HWY_NAMESPACE
@@ -89,9 +83,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opdock::simd {
 
-HWY_EXPORT(norm_routines);
+HWY_EXPORT(batch_norm_kernels);
 
-NormRoutines find_norm_routines() { return HWY_DYNAMIC_DISPATCH(norm_routines)(); }
+BatchNormKernels find_batch_norm_kernels() { return HWY_DYNAMIC_DISPATCH(batch_norm_kernels)(); }
 
 }  // namespace opdock::simd
 #endif

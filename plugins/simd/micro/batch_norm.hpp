@@ -15,7 +15,7 @@ struct PeriodicRun {
   const float* center;
 };
 
-struct NormRoutines {
+struct BatchNormKernels {
   // With t for dy, or without one for x - center: adds t to `plain`, and t * (x - center) to
   // `weighted`.
   void (*accumulate)(const PeriodicRun& run, double* plain, double* weighted);
@@ -24,6 +24,6 @@ struct NormRoutines {
                     const float* dy_scale, float* y);
 };
 
-NormRoutines find_norm_routines();
+BatchNormKernels find_batch_norm_kernels();
 
 }  // namespace opdock::simd

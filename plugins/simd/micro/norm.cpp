@@ -52,34 +52,14 @@ void standardize(const float* x, float center, float factor, float* y, int64_t c
   if (i < count) store_first(of(load_first(D(), x + i, count - i)), y + i, count - i);
 }
 
-// A NaN may be lost to the maximum, but reaches every element through the sum.
 void softmax(float* x, int64_t count) {
-  const int64_t whole = count - count % kStep;
-  V last = splat(-std::numeric_limits<float>::infinity());
-  if (whole < count) {
-    const V rest = load_first(D(), x + whole, count - whole);
-    last = hn::IfThenElse(hn::FirstN(D(), count - whole), rest, last);
-  }
-  V greatest = last;
-  for (int64_t i = 0; i < whole; i += kStep) greatest = hn::Max(greatest, hn::LoadU(D(), x + i));
-  greatest = hn::MaxOfLanes(D(), greatest);
-
-  V sum = hn::Zero(D());
-  if (whole < count) {
-    sum = exp<float>(hn::Sub(last, greatest));
-    store_first(sum, x + whole, count - whole);
-  }
-  for (int64_t i = 0; i < whole; i += kStep) {
-    const V power = exp<float>(hn::Sub(hn::LoadU(D(), x + i), greatest));
-    hn::StoreU(power, D(), x + i);
-    sum = hn::Add(sum, power);
-  }
-  standardize(x, 0, 1 / total(sum), x, count);
+  auto* row = reinterpret_cast<std::byte*>(x);
+  standardize(x, 0, static_cast<float>(1 / spread_of<float>(row, count, row).total), x, count);
 }
 
-constexpr transformers::Routines kRoutines{mean, mean_of<true>, standardize, softmax};
+constexpr RowKernels kRowKernels{mean, mean_of<true>, standardize, softmax};
 
-const transformers::Routines* find_row_routines() { return &kRoutines; }
+const RowKernels* find_row_kernels() { return &kRowKernels; }
 
 }  // namespace
 }  // namespace opdock::simd::HWY_NAMESPACE
@@ -88,11 +68,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opdock::simd {
 
-HWY_EXPORT(find_row_routines);
+HWY_EXPORT(find_row_kernels);
 
-const transformers::Routines& transformers::routines() {
-  return *HWY_DYNAMIC_DISPATCH(find_row_routines)();
-}
+const RowKernels& row_kernels() { return *HWY_DYNAMIC_DISPATCH(find_row_kernels)(); }
 
 }  // namespace opdock::simd
 #endif

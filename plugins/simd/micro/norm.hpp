@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-namespace opdock::simd::transformers {
+namespace opdock::simd {
 
-struct Routines {
+struct RowKernels {
   float (*mean)(const float* x, int64_t count);
   // Of x - center.
   float (*mean_square)(const float* x, float center, int64_t count);
@@ -15,6 +15,6 @@ struct Routines {
 };
 
 // For the best instruction set that this CPU has.
-const Routines& routines();
+const RowKernels& row_kernels();
 
-}  // namespace opdock::simd::transformers
+}  // namespace opdock::simd

@@ -4,14 +4,11 @@
 #define HWY_TARGET_INCLUDE "simd/micro/pool_gradient.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/micro/lanes-inl.hpp"
+#include "simd/micro/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace opdock::simd::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-namespace lanes = linear::HWY_NAMESPACE;
 
 // Calls visit(tap, offset) for each tap of a window, in plain order.
 template <class Visit>
@@ -57,18 +54,18 @@ HWY_INLINE void route(const WindowLine line, const Lanes& used) {
   }
 }
 
-using Whole = lanes::Whole<float>;
-using Half = lanes::Half<float>;
-using Single = lanes::Single<float>;
+using Whole = Tag<float>;
+using Half = Half<float>;
+using Single = Single<float>;
 
 HWY_FLATTEN void route_to_maxima(const WindowLine& line) {
-  if (line.channels == 1) return route<Single>(line, lanes::All<Single>());
-  if (line.channels == lanes::kLanesOf<Whole>) return route<Whole>(line, lanes::All<Whole>());
-  if (line.channels == lanes::kLanesOf<Half>) return route<Half>(line, lanes::All<Half>());
-  route<Whole>(line, lanes::Part<Whole>(0, line.channels));
+  if (line.channels == 1) return route<Single>(line, All<Single>());
+  if (line.channels == kLanesOf<Whole>) return route<Whole>(line, All<Whole>());
+  if (line.channels == kLanesOf<Half>) return route<Half>(line, All<Half>());
+  route<Whole>(line, Part<Whole>(0, line.channels));
 }
 
-PoolRoutines pool_routines() { return {lanes::kLanesOf<Whole>, route_to_maxima}; }
+PoolRoutines pool_routines() { return {kLanesOf<Whole>, route_to_maxima}; }
 
 }  // namespace
 }  // namespace opdock::simd::HWY_NAMESPACE

@@ -99,24 +99,25 @@ class Reader {
 enum class Load { kWhole, kLast, kOverlapping };
 
 // Sums, products and extremes.
-template <class T, FoldKind kKind>
+template <class T, ReduceKind kKind>
 struct Folder {
-  static constexpr bool kCompensated = kKind == FoldKind::kSum && std::is_floating_point_v<T>;
+  static constexpr bool kCompensated = kKind == ReduceKind::kSum && std::is_floating_point_v<T>;
 
   static constexpr int64_t kMaxAcross = 64 * kLanes<T>;
 
   static constexpr T identity() {
     using Limits = std::numeric_limits<T>;
-    if (kKind == FoldKind::kMax) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
-    if (kKind == FoldKind::kMin) return Limits::has_infinity ? Limits::infinity() : Limits::max();
-    return kKind == FoldKind::kProd ? 1 : 0;
+    if (kKind == ReduceKind::kMax)
+      return Limits::has_infinity ? -Limits::infinity() : Limits::min();
+    if (kKind == ReduceKind::kMin) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+    return kKind == ReduceKind::kProd ? 1 : 0;
   }
 
   template <class V>
   static HWY_INLINE V combine(V a, V b) {
-    if constexpr (kKind == FoldKind::kSum) return hn::Add(a, b);
-    if constexpr (kKind == FoldKind::kProd) return hn::Mul(a, b);
-    const auto beats = kKind == FoldKind::kMax ? hn::Lt(b, a) : hn::Lt(a, b);
+    if constexpr (kKind == ReduceKind::kSum) return hn::Add(a, b);
+    if constexpr (kKind == ReduceKind::kProd) return hn::Mul(a, b);
+    const auto beats = kKind == ReduceKind::kMax ? hn::Lt(b, a) : hn::Lt(a, b);
     return hn::IfThenElse(hn::Or(beats, hn::Not(hn::Eq(a, a))), a, b);
   }
 
@@ -391,12 +392,12 @@ struct Folder {
 };
 
 // The places of extremes. Slabs come in the order of memory, so ties are settled by index.
-template <class T, FoldKind kExtreme>
+template <class T, ReduceKind kExtreme>
 struct Finder {
   using Extreme = Folder<T, kExtreme>;
 
   static HWY_INLINE bool beats(T a, T b) {
-    return (kExtreme == FoldKind::kMax ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
+    return (kExtreme == ReduceKind::kMax ? a > b : a < b) || (std::isnan(a) && !std::isnan(b));
   }
 
   static HWY_INLINE void offer(T value, int64_t index, Totals totals, int64_t slot) {
@@ -462,21 +463,21 @@ struct Finder {
 };
 
 template <class T>
-Fold fold_for(FoldKind kind) {
+Reducer fold_for(ReduceKind kind) {
   const auto table = []<class F>(F) {
-    return Fold{F::start, F::down, F::across, F::merge, Folder<T, FoldKind::kMax>::kMaxAcross};
+    return Reducer{F::start, F::down, F::across, F::merge, Folder<T, ReduceKind::kMax>::kMaxAcross};
   };
-  if (kind == FoldKind::kMax) return table(Folder<T, FoldKind::kMax>());
-  if (kind == FoldKind::kMin) return table(Folder<T, FoldKind::kMin>());
-  if (kind == FoldKind::kArgMax) return table(Finder<T, FoldKind::kMax>());
-  if (kind == FoldKind::kArgMin) return table(Finder<T, FoldKind::kMin>());
+  if (kind == ReduceKind::kMax) return table(Folder<T, ReduceKind::kMax>());
+  if (kind == ReduceKind::kMin) return table(Folder<T, ReduceKind::kMin>());
+  if (kind == ReduceKind::kArgMax) return table(Finder<T, ReduceKind::kMax>());
+  if (kind == ReduceKind::kArgMin) return table(Finder<T, ReduceKind::kMin>());
   // Integers are summed and multiplied in 64 bits, where their sign makes no difference.
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  if (kind == FoldKind::kSum) return table(Folder<Wide, FoldKind::kSum>());
-  return table(Folder<Wide, FoldKind::kProd>());
+  if (kind == ReduceKind::kSum) return table(Folder<Wide, ReduceKind::kSum>());
+  return table(Folder<Wide, ReduceKind::kProd>());
 }
 
-Fold fold(FoldKind kind, DType dtype) {
+Reducer reducer(ReduceKind kind, DType dtype) {
   return with_working_type(dtype, [&]<class T>(T) { return fold_for<T>(kind); });
 }
 
@@ -487,9 +488,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opdock::simd {
 
-HWY_EXPORT(fold);
+HWY_EXPORT(reducer);
 
-Fold find_fold(FoldKind kind, DType dtype) { return HWY_DYNAMIC_DISPATCH(fold)(kind, dtype); }
+Reducer find_reducer(ReduceKind kind, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(reducer)(kind, dtype);
+}
 
 }  // namespace opdock::simd
 #endif

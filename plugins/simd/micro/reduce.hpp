@@ -5,7 +5,7 @@
 
 namespace opdock::simd {
 
-enum class FoldKind { kSum, kProd, kMax, kMin, kArgMax, kArgMin };
+enum class ReduceKind { kSum, kProd, kMax, kMin, kArgMax, kArgMin };
 
 // Elements of a working dtype, whose columns are contiguous. Rows are kept and depth is reduced.
 // Folding *down* keeps the columns too; folding *across* reduces them.
@@ -41,7 +41,7 @@ struct Totals {
   std::byte* extras;  // the int64 indices of extremes, or the rounding errors of sums
 };
 
-struct Fold {
+struct Reducer {
   // The slab's totals begin at `slot`.
   using Function = void (*)(const Slab& slab, Totals totals, int64_t slot);
 
@@ -59,7 +59,7 @@ inline constexpr int64_t kMaxPlainDepth = 16;
 // Any working dtype can count this far.
 inline constexpr int64_t kMaxDepthDown = 1 << 16;
 
-Fold find_fold(FoldKind kind, DType dtype);
+Reducer find_reducer(ReduceKind kind, DType dtype);
 
 // Softmax's steps. Each writes a function of every element and its total to `target`, which may be
 // the slab's own memory.

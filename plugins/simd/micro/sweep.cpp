@@ -6,32 +6,28 @@
 #define HWY_TARGET_INCLUDE "simd/micro/sweep.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/micro/lanes-inl.hpp"
+#include "simd/micro/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
-namespace opdock::simd::linear::HWY_NAMESPACE {
+namespace opdock::simd::HWY_NAMESPACE {
 namespace {
 
 // Enough independent windows to hide the latency of their arithmetic.
 constexpr int kRows = 4;
 
-// The windows of several positions, folded side by side.
-template <Fold kFold, class D, int Rows>
+// The windows of several positions, combined side by side.
+template <Pooling kPooling, class D, int Rows>
 struct Windows {
   using T = hn::TFromD<D>;
   using V = hn::Vec<D>;
 
   static HWY_INLINE V identity() {
-    return hn::Set(D(), kFold == Fold::kMax ? -std::numeric_limits<T>::infinity() : T{0});
+    return hn::Set(D(), kPooling == Pooling::kMax ? -std::numeric_limits<T>::infinity() : T{0});
   }
 
-  // NaN if either is. With a NaN, x86's maximum gives its second operand.
+  // NaN if either is.
   static HWY_INLINE V greater(V so_far, V next) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    return hn::IfThenElse(hn::Eq(next, next), hn::Max(next, so_far), next);
-#else
-    return hn::IfThenElse(hn::Or(hn::Lt(so_far, next), hn::Not(hn::Eq(next, next))), next, so_far);
-#endif
+    return hn::IfThenElse(hn::Eq(next, next), raised(so_far, next), next);
   }
 
   HWY_INLINE Windows(const Operands<T>& data, const Offsets* rows) {
@@ -43,7 +39,7 @@ struct Windows {
     }
   }
 
-  // Folds in `taps`, moved `shift` along the input. `source` reads them.
+  // Takes in `taps`, moved `shift` along the input. `source` reads them.
   template <class Source>
   HWY_INLINE void add(std::span<const Sweep::Tap> taps, int64_t shift, const Source& source) {
     for (const Sweep::Tap& tap : taps) add_tap({tap.x + shift, tap.w}, source);
@@ -54,23 +50,22 @@ struct Windows {
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) {
       const V input = source.input(x[r] + at.x, identity());
-      if constexpr (kFold == Fold::kWeightedSum) {
+      if constexpr (kPooling == Pooling::kWeightedSum) {
         const V weight = source.weight(w[Source::kSharedWeights ? 0 : r] + at.w);
         value[r] = hn::MulAdd(input, weight, value[r]);
       } else {
-        value[r] = kFold == Fold::kMax ? greater(value[r], input) : hn::Add(value[r], input);
+        value[r] = kPooling == Pooling::kMax ? greater(value[r], input) : hn::Add(value[r], input);
       }
     }
   }
 
-  // Every result of a depthwise convolution or a pooling leaves through here.
   template <class Source, class Lanes>
   HWY_INLINE void store(const Operands<T>& data, const Offsets* rows, int64_t y, V divisor,
                         const Source& source, const Lanes& lanes) {
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) {
-      V result = kFold == Fold::kMean ? hn::Div(value[r], divisor) : value[r];
-      if (kFold == Fold::kWeightedSum && data.bias != nullptr) {
+      V result = kPooling == Pooling::kMean ? hn::Div(value[r], divisor) : value[r];
+      if (kPooling == Pooling::kWeightedSum && data.bias != nullptr) {
         result = hn::Add(result, source.weight(data.bias + rows[r].bias));
       }
       lanes.store(result, data.y + y + rows[r].y);
@@ -114,7 +109,7 @@ struct WidthSource {
   Lanes high;
 };
 
-template <Fold kFold, class T>
+template <Pooling kPooling, class T>
 class Sweeper {
  public:
   Sweeper(const Sweep& sweep, const Region& region)
@@ -133,12 +128,12 @@ class Sweeper {
       // NOLINTNEXTLINE(bugprone-branch-clone): the widths coincide on narrow targets
       if (channels.count == 1) {
         along_channels<Single<T>>(moved, rows, count, All<Single<T>>());
-      } else if (channels.count == kLanesOf<Whole<T>>) {
-        along_channels<Whole<T>>(moved, rows, count, All<Whole<T>>());
+      } else if (channels.count == kLanesOf<Tag<T>>) {
+        along_channels<Tag<T>>(moved, rows, count, All<Tag<T>>());
       } else if (channels.count == kLanesOf<Half<T>>) {
         along_channels<Half<T>>(moved, rows, count, All<Half<T>>());
       } else {
-        along_channels<Whole<T>>(moved, rows, count, Part<Whole<T>>(0, channels.count));
+        along_channels<Tag<T>>(moved, rows, count, Part<Tag<T>>(0, channels.count));
       }
     }
   }
@@ -149,14 +144,14 @@ class Sweeper {
                                    const Lanes& lanes) const {
     const ChannelSource<D, Lanes> source{lanes};
     int64_t r = 0;
-    for (; r + kRows <= count; r += kRows) fold_channels<D, kRows>(data, rows + r, source);
-    for (; r < count; ++r) fold_channels<D, 1>(data, rows + r, source);
+    for (; r + kRows <= count; r += kRows) sweep_channels<D, kRows>(data, rows + r, source);
+    for (; r < count; ++r) sweep_channels<D, 1>(data, rows + r, source);
   }
 
   template <class D, int Rows, class Source>
-  HWY_INLINE void fold_channels(const Operands<T>& data, const Offsets* rows,
-                                const Source& source) const {
-    Windows<kFold, D, Rows> windows(data, rows);
+  HWY_INLINE void sweep_channels(const Operands<T>& data, const Offsets* rows,
+                                 const Source& source) const {
+    Windows<kPooling, D, Rows> windows(data, rows);
     windows.add(taps_, 0, source);
     windows.store(data, rows, 0, hn::Set(D(), static_cast<T>(region_.divisor)), source,
                   source.lanes);
@@ -165,18 +160,18 @@ class Sweeper {
   template <int kStride>
   HWY_NOINLINE void along_width(Operands<T> data, const Offsets* rows, int64_t count) const {
     int64_t r = 0;
-    for (; r + kRows <= count; r += kRows) fold_lines<kStride, kRows>(data, rows + r);
-    for (; r < count; ++r) fold_lines<kStride, 1>(data, rows + r);
+    for (; r + kRows <= count; r += kRows) sweep_lines<kStride, kRows>(data, rows + r);
+    for (; r < count; ++r) sweep_lines<kStride, 1>(data, rows + r);
   }
 
   template <int kStride, int Rows>
-  HWY_INLINE void fold_lines(const Operands<T>& data, const Offsets* rows) const {
-    using D = Whole<T>;
+  HWY_INLINE void sweep_lines(const Operands<T>& data, const Offsets* rows) const {
+    using D = Tag<T>;
     const Sweep::Width& width = sweep_.width;
     const int64_t dilation = sweep_.tap_step[2].x;
     const int64_t lines = region_.taps[0] * region_.taps[1];
     for (int64_t column = 0; column < width.output; column += kLanesOf<D>) {
-      Windows<kFold, D, Rows> windows(data, rows);
+      Windows<kPooling, D, Rows> windows(data, rows);
       const WidthSource<D, kStride, All<D>> inside{};
       const int64_t taps = region_.taps[2];
       const int64_t start = column * kStride - width.before;
@@ -192,7 +187,7 @@ class Sweeper {
         }
       }
       T divisors[kLanesOf<D>] = {};
-      for (int lane = 0; kFold == Fold::kMean && lane < kLanesOf<D>; ++lane) {
+      for (int lane = 0; kPooling == Pooling::kMean && lane < kLanesOf<D>; ++lane) {
         divisors[lane] = static_cast<T>(width.divisors[column + lane]);
       }
       const auto divisor =
@@ -207,21 +202,14 @@ class Sweeper {
 };
 
 template <class T>
-void run_sweep(const Sweep& sweep, const Operands<T>& data, int part, int parts) {
-  Offsets rows[kSweepBlock];
-  for (const Region& region : sweep.regions) {
-    const Interval mine = Interval{0, region.positions.size()}.share(part, parts);
-    for (int64_t first = mine.begin; first < mine.end; first += sweep.block) {
-      const int64_t count = std::min(sweep.block, mine.end - first);
-      region.positions.list(region.origin, {first, first + count}, rows);
-      if (sweep.fold == Fold::kWeightedSum) {
-        Sweeper<Fold::kWeightedSum, T>(sweep, region).run(data, rows, count);
-      } else if (sweep.fold == Fold::kMax) {
-        Sweeper<Fold::kMax, T>(sweep, region).run(data, rows, count);
-      } else {
-        Sweeper<Fold::kMean, T>(sweep, region).run(data, rows, count);
-      }
-    }
+void run_sweep(const Sweep& sweep, const Region& region, const Operands<T>& data,
+               const Offsets* rows, int64_t count) {
+  if (sweep.pooling == Pooling::kWeightedSum) {
+    Sweeper<Pooling::kWeightedSum, T>(sweep, region).run(data, rows, count);
+  } else if (sweep.pooling == Pooling::kMax) {
+    Sweeper<Pooling::kMax, T>(sweep, region).run(data, rows, count);
+  } else {
+    Sweeper<Pooling::kMean, T>(sweep, region).run(data, rows, count);
   }
 }
 
@@ -229,11 +217,11 @@ SweepLoop<float> float_sweep() { return run_sweep<float>; }
 SweepLoop<double> double_sweep() { return run_sweep<double>; }
 
 }  // namespace
-}  // namespace opdock::simd::linear::HWY_NAMESPACE
+}  // namespace opdock::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace opdock::simd::linear {
+namespace opdock::simd {
 
 HWY_EXPORT(float_sweep);
 HWY_EXPORT(double_sweep);
@@ -248,5 +236,5 @@ SweepLoop<double> sweep_loop() {
   return HWY_DYNAMIC_DISPATCH(double_sweep)();
 }
 
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd
 #endif

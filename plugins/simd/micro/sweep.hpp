@@ -5,9 +5,9 @@
 
 #include "simd/grid.hpp"
 
-namespace opdock::simd::linear {
+namespace opdock::simd {
 
-enum class Fold { kWeightedSum, kMax, kMean };
+enum class Pooling { kWeightedSum, kMax, kMean };
 
 // What the lanes of a vector hold.
 enum class Along {
@@ -40,7 +40,7 @@ struct Sweep {
     std::vector<int32_t> divisors{};
   };
 
-  Fold fold = Fold::kMax;
+  Pooling pooling = Pooling::kMax;
   Along along = Along::kNothing;
   std::vector<Region> regions;
   std::array<Offsets, 3> tap_step{};
@@ -57,12 +57,13 @@ struct Sweep {
   }
 };
 
-// Does one of `parts` even shares of the work.
+// Does some positions of a region.
 template <class T>
-using SweepLoop = void (*)(const Sweep& sweep, const Operands<T>& data, int part, int parts);
+using SweepLoop = void (*)(const Sweep& sweep, const Region& region, const Operands<T>& data,
+                           const Offsets* rows, int64_t count);
 
 // For the best instruction set that this CPU has.
 template <class T>
 SweepLoop<T> sweep_loop();
 
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

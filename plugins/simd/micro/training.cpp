@@ -12,35 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace opdock::simd::HWY_NAMESPACE {
 namespace {
 
-// The elements of one vector: all of its lanes, or the first `count`.
-template <class T, bool kIsWhole>
-struct Place {
-  HWY_INLINE Vec<T> load(const std::byte* array) const {
-    const T* from = reinterpret_cast<const T*>(array) + index;
-    if constexpr (kIsWhole) return hn::LoadU(Tag<T>(), from);
-    return load_first(Tag<T>(), from, count);
-  }
-  // With `rest` in the other lanes.
-  HWY_INLINE Vec<T> load(const std::byte* array, Vec<T> rest) const {
-    if constexpr (kIsWhole) return load(array);
-    return hn::IfThenElse(hn::FirstN(Tag<T>(), count), load(array), rest);
-  }
-  HWY_INLINE void store(Vec<T> value, std::byte* array) const {
-    T* to = reinterpret_cast<T*>(array) + index;
-    kIsWhole ? hn::StoreU(value, Tag<T>(), to) : store_first(value, to, count);
-  }
-
-  int64_t index;
-  int64_t count;
-};
-
-template <class T, class Visit>
-HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Visit& visit) {
-  int64_t i = begin;
-  for (; i + kLanes<T> <= end; i += kLanes<T>) visit(Place<T, true>{i, kLanes<T>});
-  if (i < end) visit(Place<T, false>{i, end - i});
-}
-
 template <class T>
 HWY_INLINE Vec<T> rounded(double value) {
   return splat(static_cast<T>(value));
@@ -93,35 +64,6 @@ void adamw(const UpdateOperands& operands, int64_t begin, int64_t end) {
   });
 }
 
-struct Spread {
-  double largest;
-  double total;  // of exp(logit - largest)
-};
-
-// Keeps those exponentials in `kept`, unless that is null.
-template <class T>
-HWY_INLINE Spread spread_of(const std::byte* logits, int64_t classes, std::byte* kept) {
-  const Vec<T> lowest = splat(-std::numeric_limits<T>::infinity());
-  Vec<T> largest = lowest;
-  for_each_vector<T>(0, classes, [&](auto place) HWY_ATTR {
-    largest = hn::Max(largest, place.load(logits, lowest));
-  });
-  largest = hn::MaxOfLanes(Tag<T>(), largest);
-  // Summing in parts keeps the error small over a large vocabulary.
-  constexpr int64_t kPart = 1024;
-  double total = 0;
-  for (int64_t first = 0; first < classes; first += kPart) {
-    Vec<T> part = splat<T>(0);
-    for_each_vector<T>(first, std::min(first + kPart, classes), [&](auto place) HWY_ATTR {
-      const Vec<T> weight = exp<T>(hn::Sub(place.load(logits, lowest), largest));
-      if (kept != nullptr) place.store(weight, kept);
-      part = hn::Add(part, weight);
-    });
-    total += hn::GetLane(hn::SumOfLanes(Tag<T>(), part));
-  }
-  return {hn::GetLane(largest), total};
-}
-
 template <class T>
 double cross_entropy(const std::byte* logits, int64_t classes, int64_t label) {
   const Spread spread = spread_of<T>(logits, classes, nullptr);
@@ -142,12 +84,12 @@ void cross_entropy_gradient(const std::byte* logits, int64_t classes, int64_t la
 }
 
 template <class T>
-TrainingRoutines routines_of() {
+TrainingKernels kernels_of() {
   return {{sgd<T, false>, sgd<T, true>, adamw<T>}, cross_entropy<T>, cross_entropy_gradient<T>};
 }
 
-TrainingRoutines training_routines(DType dtype) {
-  return dtype == DType::kFloat32 ? routines_of<float>() : routines_of<double>();
+TrainingKernels training_kernels(DType dtype) {
+  return dtype == DType::kFloat32 ? kernels_of<float>() : kernels_of<double>();
 }
 
 }  // namespace
@@ -157,10 +99,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opdock::simd {
 
-HWY_EXPORT(training_routines);
+HWY_EXPORT(training_kernels);
 
-TrainingRoutines find_training_routines(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(training_routines)(dtype);
+TrainingKernels find_training_kernels(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(training_kernels)(dtype);
 }
 
 }  // namespace opdock::simd

@@ -15,7 +15,7 @@ struct UpdateOperands {
   const double* settings = nullptr;
 };
 
-struct TrainingRoutines {
+struct TrainingKernels {
   // Updates the elements from `begin` up to `end`.
   using Update = void (*)(const UpdateOperands& operands, int64_t begin, int64_t end);
 
@@ -27,6 +27,6 @@ struct TrainingRoutines {
                                  double weight, std::byte* gradient);
 };
 
-TrainingRoutines find_training_routines(DType dtype);
+TrainingKernels find_training_kernels(DType dtype);
 
 }  // namespace opdock::simd

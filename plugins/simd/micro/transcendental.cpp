@@ -16,8 +16,22 @@ namespace {
 
 template <class T>
 HWY_INLINE Vec<T> gelu(Vec<T> x) {
-  const Vec<T> half = hn::Mul(x, splat<T>(0.5));
-  return hn::MulAdd(half, erf<T>(hn::Mul(x, splat<T>(std::numbers::sqrt2 / 2))), half);
+  if constexpr (sizeof(T) == 8) {
+    const Vec<T> half = hn::Mul(x, splat<T>(0.5));
+    return hn::MulAdd(half, erf<T>(hn::Mul(x, splat<T>(std::numbers::sqrt2 / 2))), half);
+  } else {
+    // A minimax fit of the logarithm of the normal distribution's tail, which leaves the result
+    // within 1.2e-7 up to `far`. Beyond that, the tail is less than a rounding of 1.
+    constexpr float kLogTail[] = {1.95145549e-06F, -1.44080093e-06F, -0.000416228228F,
+                                  0.0053256005F,   -0.0366856195F,   -0.318202257F,
+                                  -0.797896624F,   -0.693146944F};
+    const Vec<T> far = splat(5.75F);
+    const Vec<T> size = hn::Abs(x);
+    const Vec<T> tail = hn::IfThenElseZero(
+        hn::Lt(size, far),
+        Exponential<Vec<T>>(polynomial(lowered(size, far), kLogTail)).moderate());
+    return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0.0F)), tail, hn::Sub(splat(1.0F), tail)));
+  }
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
@@ -36,6 +50,8 @@ RowFunction find(std::string_view op) {
   if (op == "log1p") return Mapped<log1p<T>, T>::run;
   if (op == "tanh") return Mapped<tanh<T>, T>::run;
   if (op == "sigmoid") return Mapped<sigmoid<T>, T>::run;
+
+  if (op == "silu") return Mapped<silu<T>, T>::run;
   if (op == "erf") return Mapped<erf<T>, T>::run;
   if (op == "gelu") return Mapped<gelu<T>, T>::run;
   if (op == "gelu_tanh") return Mapped<gelu_tanh<T>, T>::run;
@@ -51,7 +67,7 @@ RowFunction transcendental(std::string_view op, DType dtype) {
 
 template <class T>
 HWY_INLINE Vec<T> shifted_exp(Vec<T> x, Vec<T> shift) {
-  return exp<T>(hn::Sub(x, shift));
+  return bounded_exp<T>(hn::Sub(x, shift));
 }
 
 template <class T>

@@ -1,4 +1,5 @@
-// Transposes one tile in blocks of vectors. It is compiled once for each target that has vectors.
+// Transposes one rectangle in blocks of vectors. It is compiled once for each target that has
+// vectors.
 #if defined(OPDOCK_SIMD_TRANSPOSE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPDOCK_SIMD_TRANSPOSE_INL
 #undef OPDOCK_SIMD_TRANSPOSE_INL
@@ -8,7 +9,7 @@
 
 #include <array>
 
-#include "simd/micro/tile_copy.hpp"
+#include "simd/micro/rectangle_copy.hpp"
 #include "simd/micro/vectors-inl.hpp"
 
 #if HWY_TARGET != HWY_SCALAR
@@ -93,7 +94,7 @@ HWY_INLINE void prefetch_runs(const std::byte* from, int64_t count, int64_t step
 // The last blocks overlap their neighbours.
 template <class T, int kRows, int kColumns, bool kDown>
 void transpose_blocks(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
-                      const TileCopy::Geometry& geometry) {
+                      const RectangleCopy::Geometry& geometry) {
   constexpr int64_t kSize = sizeof(T);
   const int64_t to_row = geometry.to.row;
   const int64_t from_column = geometry.from.column;
@@ -109,7 +110,7 @@ void transpose_blocks(std::byte* to, const std::byte* from, int64_t rows, int64_
   constexpr int64_t kWidth = kSides[kDown ? 1 : 0];
   const int64_t length = kDown ? rows : columns;
   const int64_t width = kDown ? columns : rows;
-  // Each strip asks for its part of the next tile.
+  // Each strip asks for its part of the next rectangle.
   const int64_t strips = (width + kWidth - 1) / kWidth;
   const auto prefetch_part = [&](const std::byte* next, int64_t i, int64_t runs, int64_t step,
                                  int64_t bytes) {
@@ -132,10 +133,10 @@ void transpose_blocks(std::byte* to, const std::byte* from, int64_t rows, int64_
 }
 
 // For a target that is contiguous along rows and a source that is so along columns. Returns false,
-// and does nothing, if the tile is smaller than any block.
+// and does nothing, if the rectangle is smaller than any block.
 template <class T, int kSide = kLanes<T>>
 bool transpose_in_blocks(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
-                         const TileCopy::Geometry& geometry) {
+                         const RectangleCopy::Geometry& geometry) {
   // Strips run along the side whose rows are farther apart, as a few long streams. Those that move
   // a whole line at a step must be no more than a cache set holds, and written ones fewer still.
   constexpr int kWays = 8;
@@ -158,7 +159,7 @@ bool transpose_in_blocks(std::byte* to, const std::byte* from, int64_t rows, int
 // Likewise, into rows of whole vectors that end in padding. There it reads the last column again.
 template <class D>
 HWY_FLATTEN bool transpose_into_padding(D d, std::byte* to, const std::byte* from, int64_t rows,
-                                        int64_t columns, const TileCopy::Geometry& geometry) {
+                                        int64_t columns, const RectangleCopy::Geometry& geometry) {
   using T = hn::TFromD<D>;
   constexpr int64_t kSize = sizeof(T);
   constexpr int kRows = 16 / kSize;

@@ -1,21 +1,20 @@
-// Attention, one head at a time. Its keys and values are packed from views of any strides, and the
+// simd.attention(q, k, v, ...) is softmax(steps(q @ k)) @ v.
+//
+// It takes one head at a time. Its keys and values are packed from views of any strides, and the
 // scores exist only for a strip of queries, in the cache.
-#include "common/cost.hpp"
-#include "common/long_sums.hpp"
-#include "simd/micro/tile_copy.hpp"
-#include "simd/gemm/panels.hpp"
-#include "simd/micro/norm.hpp"
 #include "simd/gemm/epilogue.hpp"
-#include "simd/transformers/transformers.hpp"
+#include "simd/gemm/panels.hpp"
+#include "simd/gemm/windows.hpp"
+#include "simd/micro/norm.hpp"
+#include "simd/ops/ops.hpp"
 
-namespace opdock::simd::transformers {
+namespace opdock::simd {
 namespace {
 
 constexpr int kQueries = 0;
 constexpr int kKeys = 1;
 constexpr int kValues = 2;
-constexpr int64_t kStripRows = 4 * PanelTiles::kRows;
-constexpr int64_t kSize = sizeof(float);
+constexpr int64_t kStripQueries = 24;
 
 int64_t height_of(const DescView& matrices) { return matrices.extent(matrices.rank() - 2); }
 int64_t width_of(const DescView& matrices) { return matrices.shape().back(); }
@@ -27,8 +26,9 @@ Shape with_width_of(const Signature& call, int operand) {
   return shape;
 }
 
-Tail tail_of(const Signature& call) {
-  return {call.string("steps"), call, kValues + 1, Rows(with_width_of(call, kKeys))};
+Epilogue score_steps(const Signature& call) {
+  return {
+      call, call.ints("steps"), {.first_operand = kValues + 1}, Rows(with_width_of(call, kKeys))};
 }
 
 // Each matrix as one row.
@@ -46,22 +46,28 @@ void infer_attention(Inference& call) {
            call.input(kValues).shape(), " are not those of queries, transposed keys and values");
     }
   }
-  tail_of(call);
+  for (const int i : {kQueries, kKeys, kValues}) {
+    if (call.input(i).dtype() != DType::kFloat32)
+      fail(OD_WRONG_TYPE, "operand ", i, " is ", name_of(call.input(i).dtype()), ", not float32");
+  }
+  score_steps(call);
   call.add_output(DType::kFloat32, with_width_of(call, kValues));
 }
 
-double serial_ns(const Signature& call, const Tail& tail) {
-  constexpr double kSoftmaxFlops = 56;
+double attention_ns(const Signature& call, const Epilogue& epilogue) {
+  const TileShapes& shapes = gemm_target().panels;
   const od_machine& machine = call.machine();
   const int64_t queries = height_of(call.input(kQueries));
   double head_ns = 0;
   for (const DescView matrices : {call.input(kKeys), call.input(kValues)}) {
-    const double bytes = 2.0 * kSize * height_of(matrices) * width_of(matrices);
-    head_ns += product_ns(machine, queries, height_of(matrices), width_of(matrices)) +
-               common::traffic_ns(machine, bytes);
+    const double bytes = 2.0 * kFloatBytes * height_of(matrices) * width_of(matrices);
+    head_ns +=
+        cycles_ns(machine, tile_cycles(shapes, queries, shapes.vectors_of(width_of(matrices)),
+                                       height_of(matrices))) +
+        common::traffic_ns(machine, bytes);
   }
-  return head_ns * heads_of(call).count() + tail.serial_ns(call) +
-         common::compute_ns(machine, kSoftmaxFlops * element_count(tail.rows().shape), 1);
+  return head_ns * heads_of(call).count() + epilogue.serial_ns(call) +
+         instructions_ns(machine, cost::kSoftmax, element_count(epilogue.rows().shape));
 }
 
 // The keys or the values: the right side of a product.
@@ -70,68 +76,46 @@ class Factor {
   Factor(const Signature& call, int operand)
       : operand_(operand),
         heads_(call.input(operand), heads_of(call)),
-        terms_(height_of(call.input(operand))),
         columns_(width_of(call.input(operand))),
-        column_step_(call.input(operand).strides().back()),
-        copy_({kSize,
-               {tiles_.width * kSize, kSize},
-               {call.input(operand).strides().last(2)[0] * kSize, column_step_ * kSize}}) {}
+        panels_{panel_width(kernels_, columns_), height_of(call.input(operand))},
+        packer_(panels_.width,
+                {call.input(operand).strides().last(2)[0], call.input(operand).strides().back()}) {}
 
   int64_t columns() const { return columns_; }
-  int64_t padded_columns() const { return ceil_div(columns_, tiles_.width) * tiles_.width; }
-  int64_t packed_floats() const { return terms_ * padded_columns(); }
+  int64_t padded_columns() const { return padded_pitch(columns_); }
+  int64_t packed_floats() const { return panels_.floats_of(columns_); }
 
-  void pack(const Frame& frame, int64_t head, float* panels) const {
-    const float* matrix = frame.input<float>(operand_) + heads_(head);
-    for (int64_t column = 0; column < columns_; column += tiles_.width) {
-      float* panel = panels + column * terms_;
-      const int64_t count = std::min(tiles_.width, columns_ - column);
-      // The spare lanes are never stored, but what is left in them might be slow to multiply.
-      if (count % tiles_.lanes != 0) std::fill_n(panel, terms_ * tiles_.width, 0.0F);
-      copy_(reinterpret_cast<std::byte*>(panel),
-            reinterpret_cast<const std::byte*>(matrix + column * column_step_), terms_, count);
-    }
+  void pack(const Frame& frame, int64_t head, float* packed) const {
+    packer_.pack(frame.input<float>(operand_) + heads_(head), panels_.terms, columns_, packed);
   }
 
-  // `left` has row steps and term steps.
-  void multiply(const float* left, Steps steps, int64_t rows, const float* panels, float* y,
-                int64_t y_step) const {
-    for (int64_t column = 0; column < columns_; column += tiles_.width) {
-      in_pieces({0, terms_}, common::kLongestPlainSum / 4, [&](Interval part) {
-        const PanelJob job{.a = left + part.begin * steps.column,
-                           .a_row_step = steps.row,
-                           .a_term_step = steps.column,
-                           .panel = panels + column * terms_ + part.begin * tiles_.width,
-                           .terms = part.size(),
-                           .y = y + column,
-                           .y_row_step = y_step,
-                           .columns = std::min(tiles_.width, columns_ - column),
-                           .continues = part.begin > 0};
-        multiply_rows(tiles_, job, rows, [] {});
-      });
-    }
+  // The left side has these steps between its rows and its terms.
+  void multiply(const TileData<float>& data, Steps steps, int64_t rows, int64_t y_step) const {
+    Tile tile{.terms = {.a_step = steps.column},
+              .a_rows = {.step = steps.row},
+              .y_rows = {.step = y_step}};
+    panels_.multiply(kernels_, tile, data, {0, rows}, {0, columns_});
   }
 
  private:
-  const PanelTiles& tiles_ = linear::panel_tiles();
+  const MicroKernels<float>& kernels_ = gemm_target().panels;
   int operand_;
   RowStarts heads_;
-  int64_t terms_;
   int64_t columns_;
-  int64_t column_step_;
-  TileCopy copy_;
+  Panels panels_;
+  PanelPacker packer_;
 };
 
 class Attention {
  public:
   static void query(Query& query) {
     if (query.input(kKeys).elements() == 0) return query.decline("there are no keys");
-    const Tail tail = tail_of(query);
-    Offer offer{.cost_ns = common::threaded_ns(query.machine(), serial_ns(query, tail)),
+    const Epilogue epilogue = score_steps(query);
+    Offer offer{.cost_ns = common::threaded_ns(query.machine(), attention_ns(query, epilogue)),
                 .flags = OD_OFFER_REAL_TIME};
     for (const int i : {kQueries, kKeys, kValues})
-      offer.inputs.emplace_back(linear::or_plain(query.input(i), linear::kNoAxis));
-    tail.add_layouts(query, offer);
+      offer.inputs.emplace_back(or_plain(query.input(i), kNoAxis));
+    epilogue.set_layouts(query, offer);
     const DescView y = query.output();
     offer.outputs = {Rows(y.shape()).contiguous(y)};
     query.offer(offer);
@@ -144,7 +128,7 @@ class Attention {
   }
 
   explicit Attention(const Signature& call)
-      : tail_(tail_of(call)),
+      : epilogue_(score_steps(call)),
         keys_(call, kKeys),
         values_(call, kValues),
         queries_(height_of(call.output())),
@@ -152,15 +136,15 @@ class Attention {
         y_heads_(call.output(), heads_of(call)),
         q_steps_{call.input(kQueries).strides().last(2)[0], call.input(kQueries).strides().back()},
         y_step_(call.output().strides().last(2)[0]),
-        threads_(common::threads_for(call.machine(), serial_ns(call, tail_))) {
-    tail_.prepare(call);
+        threads_(common::threads_for(call.machine(), attention_ns(call, epilogue_))) {
+    epilogue_.prepare(call, Epilogue::Registers::kWithoutResidual);
   }
 
-  int64_t scratch_bytes() const { return threads_ * thread_floats() * kSize; }
+  int64_t scratch_bytes() const { return threads_ * thread_floats() * kFloatBytes; }
 
   // A thread takes the next head, or part of one, as soon as it is free.
   void run(const Frame& frame) const {
-    const int64_t heads = tail_.rows().count() / queries_;
+    const int64_t heads = epilogue_.rows().count() / queries_;
     const int64_t parts = heads >= 4 * threads_ ? 1 : threads_ / std::gcd(heads, threads_);
     std::atomic<int64_t> taken = 0;
     frame.parallel_for(threads_, [&](int thread) {
@@ -173,7 +157,7 @@ class Attention {
 
  private:
   int64_t thread_floats() const {
-    return keys_.packed_floats() + values_.packed_floats() + kStripRows * keys_.padded_columns();
+    return keys_.packed_floats() + values_.packed_floats() + kStripQueries * keys_.padded_columns();
   }
 
   void attend(const Frame& frame, int64_t head, Interval queries, float* keys) const {
@@ -182,21 +166,23 @@ class Attention {
     const int64_t pitch = keys_.padded_columns();
     keys_.pack(frame, head, keys);
     values_.pack(frame, head, values);
-    in_pieces(queries, kStripRows, [&](Interval strip) {
+    in_pieces(queries, kStripQueries, [&](Interval strip) {
       const float* q = frame.input<float>(kQueries) + q_heads_(head) + strip.begin * q_steps_.row;
-      keys_.multiply(q, q_steps_, strip.size(), keys, scores, pitch);
+      keys_.multiply({q, keys, scores, epilogue_.finish<float>(frame)}, q_steps_, strip.size(),
+                     pitch);
       const int64_t first = head * queries_;
-      tail_.apply(frame, scores, pitch, {first + strip.begin, first + strip.end},
-                  {0, keys_.columns()});
+      epilogue_.apply(
+          frame,
+          {scores, {.step = pitch}, {0, strip.size()}, {0, keys_.columns()}, first + strip.begin});
       for (int64_t i = 0; i < strip.size(); ++i)
-        routines_.softmax(scores + i * pitch, keys_.columns());
+        row_kernels_.softmax(scores + i * pitch, keys_.columns());
       float* y = frame.output<float>() + y_heads_(head) + strip.begin * y_step_;
-      values_.multiply(scores, {pitch, 1}, strip.size(), values, y, y_step_);
+      values_.multiply({scores, values, y}, {pitch, 1}, strip.size(), y_step_);
     });
   }
 
-  const Routines& routines_ = routines();
-  Tail tail_;
+  const RowKernels& row_kernels_ = row_kernels();
+  Epilogue epilogue_;
   Factor keys_;
   Factor values_;
   int64_t queries_;  // of one head
@@ -213,10 +199,10 @@ void add_attention(Registrar& registrar) {
   add_operator(registrar, {.name = "simd.attention",
                            .summary = "softmax(q @ k) @ v, with elementwise steps on the scores",
                            .min_inputs = 3,
-                           .max_inputs = 3 + Tail::kMostOperands,
-                           .attributes = {{"steps", OD_STRING, ""}},
+                           .max_inputs = 3 + static_cast<int>(Epilogue::kMostOperands),
+                           .attributes = {{"steps", OD_INTS, Shape()}},
                            .infer = infer_attention});
   registrar.add_kernel<Attention>("simd.attention", "strips");
 }
 
-}  // namespace opdock::simd::transformers
+}  // namespace opdock::simd

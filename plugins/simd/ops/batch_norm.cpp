@@ -1,18 +1,16 @@
 // batch_norm and its gradient. One pass sums each channel in float64, so that neither its length
 // nor its mean costs precision, and a second pass writes the result.
-#include "common/cost.hpp"
-#include "simd/grid.hpp"
 #include "simd/micro/batch_norm.hpp"
-#include "simd/training/training.hpp"
+#include "simd/costs.hpp"
+#include "simd/grid.hpp"
+#include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
 
-using linear::Interval;
-
 bool is_gradient(const Signature& call) { return call.op() == "batch_norm_gradient"; }
 
-double serial_ns(const Signature& call) {
+double batch_norm_ns(const Signature& call) {
   const double passes = is_gradient(call) ? 5 : 3;
   return common::traffic_ns(call.machine(), passes * static_cast<double>(call.output().bytes()));
 }
@@ -36,7 +34,7 @@ class BatchNorm {
     Desc x = Desc::dense(given, given.layout());
     if (!adjacent_channels(x)) x = Desc::plain(given);
     const Desc vector = Desc::plain(query.output(1));
-    Offer offer{.cost_ns = common::threaded_ns(query.machine(), serial_ns(query)),
+    Offer offer{.cost_ns = common::threaded_ns(query.machine(), batch_norm_ns(query)),
                 .flags = OD_OFFER_REAL_TIME,
                 .inputs = {x},
                 .outputs = {x, vector, vector}};
@@ -54,7 +52,7 @@ class BatchNorm {
         groups_(ceil_div(channels_, width_)),
         rows_(groups_ == 1 ? count_ : count_ / call.input(0).extent(0)),
         period_(width_ * std::clamp<int64_t>(kShortestPeriod / width_, 1, rows_)),
-        threads_(common::threads_for(call.machine(), serial_ns(call))),
+        threads_(common::threads_for(call.machine(), batch_norm_ns(call))),
         pitch_(ceil_div(groups_ * width_ + period_, 16) * 16) {}
 
   // Each of the threads has tables of its own, and one more set is shared.
@@ -136,7 +134,7 @@ class BatchNorm {
     for (double* sums : own.sums) std::fill_n(sums, places + period_, 0.0);
     for_each_run(frame, shared, thread, kCenter + 1,
                  [&](const PeriodicRun& run, int64_t /*offset*/, int64_t channel) {
-                   routines_.accumulate(run, own.sums[0] + places, own.sums[1] + places);
+                   kernels_.accumulate(run, own.sums[0] + places, own.sums[1] + places);
                    for (double* sums : own.sums) {
                      for (int64_t row = places; row < places + period_; row += width_) {
                        for (int64_t i = 0; i < width_; ++i) {
@@ -151,8 +149,8 @@ class BatchNorm {
     const Tables own = tables_of(frame, thread);
     for_each_run(frame, shared, thread, kFloatTables,
                  [&](const PeriodicRun& run, int64_t offset, int64_t /*channel*/) {
-                   routines_.transform(run, own.floats[kScale], own.floats[kShift],
-                                       own.floats[kDyScale], frame.output<float>() + offset);
+                   kernels_.transform(run, own.floats[kScale], own.floats[kShift],
+                                      own.floats[kDyScale], frame.output<float>() + offset);
                  });
   }
 
@@ -183,7 +181,7 @@ class BatchNorm {
     shared.floats[kDyScale][c] = static_cast<float>(gain);
   }
 
-  NormRoutines routines_ = find_norm_routines();
+  BatchNormKernels kernels_ = find_batch_norm_kernels();
   bool is_gradient_;
   double epsilon_;
   int64_t channels_;

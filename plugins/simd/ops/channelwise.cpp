@@ -1,10 +1,9 @@
-#include "simd/ops/channelwise.hpp"
+// Depthwise convolution, max_pool and avg_pool: each channel on its own, in any layout.
+#include "simd/micro/sweep.hpp"
+#include "simd/ops/conv/layer.hpp"
+#include "simd/ops/conv/sliding.hpp"
 
-#include "common/cost.hpp"
-#include "common/long_sums.hpp"
-#include "simd/gemm/product.hpp"
-
-namespace opdock::simd::linear {
+namespace opdock::simd {
 namespace {
 
 using Weights = std::optional<DescView>;
@@ -33,10 +32,10 @@ std::vector<Sweep::Channels> list_channels(const DescView& x, const Weights& w, 
   return runs;
 }
 
-Sweep::Width width_of(const common::WindowAxis& axis, Fold fold, bool count_padding) {
+Sweep::Width width_of(const common::WindowAxis& axis, Pooling pooling, bool count_padding) {
   Sweep::Width width{axis.input, axis.output, axis.stride, axis.before};
-  if (fold != Fold::kMean) return width;
-  width.divisors.assign(axis.output + kMaxVectorBytes, 1);
+  if (pooling != Pooling::kMean) return width;
+  width.divisors.assign(axis.output + kMostVectorBytes, 1);
   for (int64_t i = 0; i < axis.output; ++i) {
     width.divisors[i] = count_padding ? axis.taps_before(i, axis.input + axis.after)
                                       : axis.taps_before(i, axis.input) - axis.taps_before(i, 0);
@@ -46,7 +45,9 @@ Sweep::Width width_of(const common::WindowAxis& axis, Fold fold, bool count_padd
 
 Sweep sweep_of(const Signature& call, const DescView& x, const Weights& w, const DescView& y) {
   Sweep sweep;
-  sweep.fold = w ? Fold::kWeightedSum : call.op() == "max_pool" ? Fold::kMax : Fold::kMean;
+  sweep.pooling = w                         ? Pooling::kWeightedSum
+                  : call.op() == "max_pool" ? Pooling::kMax
+                                            : Pooling::kMean;
   sweep.along = choose_lanes(call, x, y);
   Grid leading;
   leading.add(y.extent(0), {.x = x.stride(0), .y = y.stride(0)});
@@ -59,21 +60,22 @@ Sweep sweep_of(const Signature& call, const DescView& x, const Weights& w, const
     sweep.channels.push_back({{}, 1});
   }
 
-  const bool count_padding = sweep.fold == Fold::kMean && call.flag("count_padding");
+  const bool count_padding = sweep.pooling == Pooling::kMean && call.flag("count_padding");
   if (call.op() == "conv_transpose") {
     Windows windows = cut_spread_windows(call, leading, x, *w, y);
     sweep.regions = std::move(windows.regions);
     sweep.tap_step = windows.tap_step;
     return sweep;
   }
-  std::vector<common::WindowAxis> window = common::window_of(call);
+  std::vector<common::WindowAxis> window =
+      common::window_of(call, x, w ? w->shape().subspan(2) : call.ints("window"));
   const common::WindowAxis last = window.back();
   if (sweep.along == Along::kWidth) window.pop_back();
   Windows windows = cut_windows(window, leading, x, w, y, count_padding);
   sweep.regions = std::move(windows.regions);
   sweep.tap_step = windows.tap_step;
   if (sweep.along == Along::kWidth) {
-    sweep.width = width_of(last, sweep.fold, count_padding);
+    sweep.width = width_of(last, sweep.pooling, count_padding);
     sweep.tap_step[2] = {.x = last.dilation, .w = w ? w->strides().back() : 0};
     for (Region& region : sweep.regions) region.taps[2] = last.taps;
   }
@@ -94,22 +96,18 @@ void list_taps(Sweep& sweep) {
   }
 }
 
-double serial_ns(const Signature& call, const Sweep& sweep) {
+double sweep_ns(const Signature& call, const Sweep& sweep) {
   const bool wide = sweep.along == Along::kWidth;
   const int64_t vectors = wide ? ceil_div(sweep.width.output, lanes_of(call.output().dtype()))
                                : std::ssize(sweep.channels);
-  const bool narrow =
-      sweep.channels.front().count * size_of(call.output().dtype()) < kMaxVectorBytes;
-  const double tap_cycles = wide     ? 2.0 + 2 * static_cast<double>(sweep.width.stride)
-                            : narrow ? 1.2
-                                     : 2;
-  constexpr double kWindowCycles = 10;
+  const double tap_cycles = cost::kSweptTapCycles * (wide ? 1 + sweep.width.stride : 1);
   double cycles = 0;
   for (const Region& region : sweep.regions) {
     // A window on its own waits for each of its taps in turn.
-    const double each = std::max(tap_cycles, region.positions.size() < 4 ? 4.0 : 0);
+    const double each =
+        std::max(tap_cycles, region.positions.size() < 4 ? cost::kMultiplyLatency : 0);
     cycles += static_cast<double>(region.positions.size() * vectors) *
-              (static_cast<double>(region.tap_count()) * each + kWindowCycles);
+              (static_cast<double>(region.tap_count()) * each + cost::kWindowCycles);
   }
   return std::max(cycles_ns(call.machine(), cycles),
                   common::traffic_ns(call.machine(), 2.0 * call.output().bytes()));
@@ -118,78 +116,150 @@ double serial_ns(const Signature& call, const Sweep& sweep) {
 // A pool writes whole vectors of channels, so it can turn channels-last into blocks for nothing. A
 // plan may want that, since concats onto blocks need no copy. Alone, a call keeps its layout.
 void offer_blocks(Query& query, const DescView& x, Offer offer) {
-  constexpr double kReluctance = 1.01;
   const DescView y = query.output();
   const int lanes = lanes_of(y.dtype());
   if (y.has_layout() || x.is_blocked() || x.stride(1) != 1 || y.extent(1) % lanes != 0) return;
   const Desc blocked = Desc::dense(y, Layout::channel_blocked(y.rank(), lanes));
   if (blocked.is_dense(x.layout())) return;
   offer.outputs = {blocked};
-  offer.cost_ns *= kReluctance;
+  offer.cost_ns *= cost::kReluctance;
   query.offer(offer);
 }
+
+Epilogue channelwise_epilogue(const Signature& call) {
+  if (call.input_count() == 1) return {call, {}, {.first_operand = 1}, call.output().shape()};
+  return Layer(call).make_epilogue();
+}
+
+class Channelwise {
+ public:
+  static void query(Query& query) {
+    if (!accept_dtype(query)) return;
+    const Ints taps =
+        query.input_count() > 1 ? query.input(1).shape().subspan(2) : query.ints("window");
+    if (query.op() != "max_pool" && element_count(taps) > common::kLongestPlainSum)
+      return query.decline("it sums at most ", common::kLongestPlainSum, " taps");
+    const Desc x = or_plain(query.input(0), 1);
+    const Desc y = window_output(query, x);
+    if (query.input_count() > 1) return offer_convolution(query, x, y);
+    const Offer offer{.cost_ns = common::threaded_ns(
+                          query.machine(), sweep_ns(query, sweep_of(query, x, std::nullopt, y))),
+                      .flags = OD_OFFER_REAL_TIME,
+                      .inputs = {x},
+                      .outputs = {y}};
+    query.offer(offer);
+    offer_blocks(query, x, offer);
+  }
+
+  explicit Channelwise(const Signature& call)
+      : epilogue_(channelwise_epilogue(call)), padding_(call.output()) {
+    const Weights weights = call.input_count() > 1 ? Weights(call.input(1)) : std::nullopt;
+    if (weights && SlidingDepthwise::takes(call, call.input(0), call.output())) {
+      sliding_.emplace(call, std::move(epilogue_));
+      return;
+    }
+    bias_ = weights ? Roles(call).epilogue.bias : -1;
+    epilogue_.prepare(call, Epilogue::Registers::kNone);
+    sweep_ = sweep_of(call, call.input(0), weights, call.output());
+    list_taps(sweep_);
+    tasks_ =
+        common::threads_for(call.machine(), sweep_ns(call, sweep_) + epilogue_.serial_ns(call));
+    if (call.output().dtype() == DType::kFloat32) {
+      float_loop_ = sweep_loop<float>();
+    } else {
+      double_loop_ = sweep_loop<double>();
+    }
+  }
+
+  int64_t prepared_bytes() const {
+    size_t bytes = std::span(sweep_.regions).size_bytes() +
+                   std::span(sweep_.channels).size_bytes() +
+                   std::span(sweep_.width.divisors).size_bytes();
+    for (const auto& tables : sweep_.tap_tables) {
+      for (const auto& table : tables) bytes += std::span(table).size_bytes();
+    }
+    return static_cast<int64_t>(bytes);
+  }
+
+  void run(const Frame& frame) const {
+    if (sliding_) return sliding_->run(frame);
+    frame.parallel_for(tasks_, [&](int task) {
+      float_loop_ != nullptr ? run_share(frame, float_loop_, task)
+                             : run_share(frame, double_loop_, task);
+    });
+    padding_.clear(frame.output());
+  }
+
+ private:
+  static void offer_convolution(Query& query, const Desc& x, const Desc& y) {
+    const Layer layer(query);
+    const DescView w = query.input(1);
+    if (w.extent(1) != 1 || w.extent(0) != layer.channels || layer.filters != layer.channels ||
+        layer.groups != layer.channels)
+      return query.decline("it needs one group and one filter for each channel");
+    if (layer.prologue.exists()) return query.decline("it does not scale its input");
+    const Epilogue epilogue = layer.make_epilogue();
+    const Desc weights = choose_lanes(query, x, y) == Along::kChannels
+                             ? packed_filters(w, kPackedFilters)
+                             : or_plain(w, kNoAxis);
+    const double serial_ns = SlidingDepthwise::takes(query, x, y)
+                                 ? SlidingDepthwise::serial_ns(query)
+                                 : sweep_ns(query, sweep_of(query, x, Weights(weights.get()), y));
+    Offer offer = layer.offer(epilogue, x, weights, y);
+    offer.cost_ns = cost::kLayerCallNs +
+                    common::threaded_ns(query.machine(), serial_ns + epilogue.serial_ns(query));
+    query.offer(offer);
+  }
+
+  template <class T>
+  void run_share(const Frame& frame, SweepLoop<T> loop, int task) const {
+    const Operands<T> data{frame.input<T>(0), frame.input_count() > 1 ? frame.input<T>(1) : nullptr,
+                           frame.output<T>(), bias_ >= 0 ? frame.input<T>(bias_) : nullptr};
+    Offsets rows[kSweepBlock];
+    for (const Region& region : sweep_.regions) {
+      const Interval mine = Interval{0, region.positions.size()}.share(task, tasks_);
+      for (int64_t first = mine.begin; first < mine.end; first += sweep_.block) {
+        const int64_t count = std::min(sweep_.block, mine.end - first);
+        region.positions.list(region.origin, {first, first + count}, rows);
+        loop(sweep_, region, data, rows, count);
+        if (epilogue_.has_program()) run_program(frame, {rows, rows + count});
+      }
+    }
+  }
+
+  void run_program(const Frame& frame, std::span<const Offsets> rows) const {
+    const DescView desc = frame.output_desc();
+    auto* y = frame.output<float>();
+    std::array<int64_t, kSweepBlock> starts;
+    if (sweep_.along == Along::kChannels) {
+      std::ranges::transform(rows, starts.begin(), &Offsets::y);
+      return epilogue_.apply(frame,
+                             {y, {starts.data()}, {0, std::ssize(rows)}, {0, desc.extent(1)}});
+    }
+    // Each row is then some results of one channel, side by side.
+    const int64_t length = sweep_.along == Along::kWidth ? sweep_.width.output : 1;
+    for (const Offsets& row : rows) {
+      const int64_t start = row.y - desc.offset(1, row.bias);
+      epilogue_.apply(frame, {y, {.step = 1}, {start, start + length}, {row.bias, row.bias + 1}});
+    }
+  }
+
+  Epilogue epilogue_;
+  ChannelPadding padding_;
+  std::optional<SlidingDepthwise> sliding_;  // which then does all the work
+  Sweep sweep_;
+  int bias_ = -1;
+  int tasks_ = 1;
+  SweepLoop<float> float_loop_ = nullptr;  // one of the two is set
+  SweepLoop<double> double_loop_ = nullptr;
+};
 
 }  // namespace
 
-void Channelwise::query(Query& query) {
-  if (!accept_dtype(query)) return;
-  const Ints taps =
-      query.input_count() > 1 ? query.input(1).shape().subspan(2) : query.ints("window");
-  if (query.op() != "max_pool" && element_count(taps) > common::kLongestPlainSum) {
-    return query.decline("it sums at most ", common::kLongestPlainSum, " taps");
-  }
-  const Desc x = or_plain(query.input(0), 1);
-  const Desc y = window_output(query, x);
-  Offer offer{.flags = OD_OFFER_REAL_TIME, .inputs = {x}, .outputs = {y}};
-  std::optional<Desc> weights;
-  if (query.input_count() > 1) {
-    const DescView w = query.input(1);
-    if (w.extent(1) != 1 || w.extent(0) != x.extent(1) || y.extent(1) != x.extent(1) ||
-        query.integer("groups") != x.extent(1)) {
-      return query.decline("it needs one group and one filter for each channel");
-    }
-    weights =
-        choose_lanes(query, x, y) == Along::kChannels ? packed_filters(w) : or_plain(w, kNoAxis);
-    offer.inputs = {x, weights, dense_bias(query)};
-  }
-  const Sweep sweep = sweep_of(query, x, weights ? Weights(weights->get()) : std::nullopt, y);
-  offer.cost_ns = common::threaded_ns(query.machine(), serial_ns(query, sweep));
-  query.offer(offer);
-  if (!weights) offer_blocks(query, x, std::move(offer));
+void add_channelwise_kernels(Registrar& registrar) {
+  for (const char* op : {"conv", "conv_transpose", "simd.conv"})
+    registrar.add_kernel<Channelwise>(op, "depthwise");
+  for (const char* op : {"max_pool", "avg_pool"}) registrar.add_kernel<Channelwise>(op, "direct");
 }
 
-Channelwise::Channelwise(const Signature& call)
-    : sweep_(sweep_of(call, call.input(0),
-                      call.input_count() > 1 ? Weights(call.input(1)) : std::nullopt,
-                      call.output())),
-      padding_(call.output()),
-      tasks_(common::threads_for(call.machine(), serial_ns(call, sweep_))) {
-  list_taps(sweep_);
-  if (call.output().dtype() == DType::kFloat32) {
-    float_loop_ = sweep_loop<float>();
-  } else {
-    double_loop_ = sweep_loop<double>();
-  }
-}
-
-int64_t Channelwise::prepared_bytes() const {
-  size_t bytes = std::span(sweep_.regions).size_bytes() + std::span(sweep_.channels).size_bytes() +
-                 std::span(sweep_.width.divisors).size_bytes();
-  for (const auto& tables : sweep_.tap_tables) {
-    for (const auto& table : tables) bytes += std::span(table).size_bytes();
-  }
-  return static_cast<int64_t>(bytes);
-}
-
-void Channelwise::run(const Frame& frame) const {
-  frame.parallel_for(tasks_, [&](int task) {
-    if (float_loop_ != nullptr) {
-      float_loop_(sweep_, operands_of<float>(frame), task, tasks_);
-    } else {
-      double_loop_(sweep_, operands_of<double>(frame), task, tasks_);
-    }
-  });
-  padding_.clear(frame.output());
-}
-
-}  // namespace opdock::simd::linear
+}  // namespace opdock::simd

@@ -1,16 +1,14 @@
 // cross_entropy and its gradient, a sample at a time while its logits are in the cache.
-#include "common/cost.hpp"
+#include "simd/costs.hpp"
 #include "simd/micro/training.hpp"
-#include "simd/training/training.hpp"
+#include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
 
-double serial_ns(const Signature& call) {
-  constexpr double kFlopsPerLogit = 64;
-  constexpr double kSampleNs = 20;
-  return common::compute_ns(call.machine(), kFlopsPerLogit * call.input(0).elements(), 1) +
-         kSampleNs * call.input(1).elements();
+double cross_entropy_ns(const Signature& call) {
+  return instructions_ns(call.machine(), cost::kSoftmax, call.input(0).elements()) +
+         cost::kLossSampleNs * call.input(1).elements();
 }
 
 class CrossEntropy {
@@ -21,7 +19,7 @@ class CrossEntropy {
     Layout by_sample = Layout::plain(logits.rank());
     const auto classes = by_sample.order.begin() + query.integer("axis");
     std::rotate(classes, classes + 1, by_sample.order.end());
-    Offer offer{common::threaded_ns(query.machine(), serial_ns(query)), OD_OFFER_REAL_TIME};
+    Offer offer{common::threaded_ns(query.machine(), cross_entropy_ns(query)), OD_OFFER_REAL_TIME};
     offer.inputs = {Desc::dense(logits, by_sample), Desc::plain(query.input(1))};
     const bool is_gradient = query.input_count() > 2;
     if (is_gradient) offer.inputs.emplace_back(Desc::plain(query.input(2)));
@@ -36,8 +34,8 @@ class CrossEntropy {
         is_gradient_(call.input_count() > 2),
         reduces_(call.string("reduction") != "none"),
         divisor_(call.string("reduction") == "mean" ? static_cast<double>(samples_) : 1),
-        threads_(common::threads_for(call.machine(), serial_ns(call))),
-        routines_(find_training_routines(call.output().dtype())) {}
+        threads_(common::threads_for(call.machine(), cross_entropy_ns(call))),
+        kernels_(find_training_kernels(call.output().dtype())) {}
 
   int64_t scratch_bytes() const { return is_gradient_ ? 0 : samples_ * int64_t{sizeof(double)}; }
 
@@ -66,10 +64,10 @@ class CrossEntropy {
         const int64_t start = i * classes_ * int64_t{sizeof(T)};
         if (is_gradient_) {
           const double weight = frame.input<T>(2)[reduces_ ? 0 : i] / divisor_;
-          routines_.cross_entropy_gradient(frame.input(0) + start, classes_, labels[i], weight,
-                                           frame.output() + start);
+          kernels_.cross_entropy_gradient(frame.input(0) + start, classes_, labels[i], weight,
+                                          frame.output() + start);
         } else {
-          losses[i] = routines_.cross_entropy(frame.input(0) + start, classes_, labels[i]);
+          losses[i] = kernels_.cross_entropy(frame.input(0) + start, classes_, labels[i]);
         }
       }
     });
@@ -90,7 +88,7 @@ class CrossEntropy {
   bool reduces_;
   double divisor_;
   int threads_;
-  TrainingRoutines routines_;
+  TrainingKernels kernels_;
 };
 
 }  // namespace

@@ -1,31 +1,12 @@
 #include "simd/ops/elementwise.hpp"
 
 #include "simd/loops/map.hpp"
-#include "simd/ops/pass.hpp"
 #include "simd/loops/steps.hpp"
 #include "simd/micro/plain.hpp"
+#include "simd/ops/pass.hpp"
 
 namespace opdock::simd {
 namespace {
-
-// Roughly the vector instructions that one element takes.
-constexpr double kCheap = 1;
-constexpr double kPolynomial = 24;
-constexpr double kScalar = 200;
-
-template <class Visit>
-void for_each_function(const Visit& visit) {
-  const auto add = [&](double instructions, std::initializer_list<const char*> ops) {
-    for (const char* op : ops) visit(op, instructions);
-  };
-  add(kCheap, {"negative", "abs", "sign", "relu", "floor", "ceil", "round", "sqrt", "isnan"});
-  add(kCheap, {"add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "gate"});
-  add(kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
-  add(kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "where", "cast"});
-  add(kPolynomial,
-      {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "gelu"});
-  add(kScalar, {"floor_divide", "remainder", "pow"});
-}
 
 // The layout of the input with the most distinct elements; among equals, the first blocked one.
 Layout dominant_layout(const Signature& call) {
@@ -47,17 +28,17 @@ Layout dominant_layout(const Signature& call) {
 }
 
 // Widens the inputs, applies the operator and narrows its result.
-Program compile(const Signature& call) {
-  const std::string_view op = step_name(call);
+RowProgram compile(const Signature& call) {
+  const std::string_view op = function_name(call);
   std::vector<DType> dtypes(call.input_count());
-  std::vector<Program::Value> arguments(dtypes.size());
+  std::vector<RowProgram::Value> arguments(dtypes.size());
   for (int i = 0; i < call.input_count(); ++i) {
     dtypes[i] = call.input(i).dtype();
     arguments[i] = i;
   }
   const DType dtype = dtypes.back();
   const DType result = call.output().dtype();
-  Program program(std::move(dtypes));
+  RowProgram program(std::move(dtypes));
 
   if (op == "cast" && dtype != result) {
     program.convert(0, result);
@@ -71,7 +52,7 @@ Program compile(const Signature& call) {
     if (function == nullptr) function = find_transcendental(op, working);
     if (function == nullptr) function = find_plain(op, working);
     if (function == nullptr) fail(OD_UNSUPPORTED, op, " is not defined for ", name_of(dtype));
-    for (Program::Value& argument : arguments) argument = program.convert(argument, working);
+    for (RowProgram::Value& argument : arguments) argument = program.convert(argument, working);
     program.convert(program.apply(function, arguments, result == DType::kBool ? result : working),
                     result);
   }
@@ -88,15 +69,8 @@ class Elementwise : public Map {
 
 }  // namespace
 
-double instructions_of(std::string_view op) {
-  double found = 0;
-  for_each_function(
-      [&](const char* name, double instructions) { found = name == op ? instructions : found; });
-  return found;
-}
-
 double compute_ns(const Signature& call, double instructions) {
-  return common::compute_ns(call.machine(), 2 * instructions * call.output().elements(), 1);
+  return instructions_ns(call.machine(), instructions, call.output().elements());
 }
 
 void offer_map(Query& query, double instructions) {
@@ -107,17 +81,18 @@ void offer_map(Query& query, double instructions) {
 }
 
 void add_elementwise_kernels(Registrar& registrar) {
-  for_each_function([&](const char* op, double instructions) {
-    registrar.add_kernel<Elementwise>(op, "map", instructions);
-  });
-  // These join no chain.
-  for (const char* op : {"bitwise_invert", "bitwise_and", "bitwise_or", "bitwise_xor",
-                         "bitwise_left_shift", "bitwise_right_shift"}) {
-    registrar.add_kernel<Elementwise>(op, "map", kCheap);
+  const auto add = [&](double instructions, std::initializer_list<const char*> ops) {
+    for (const char* op : ops) registrar.add_kernel<Elementwise>(op, "map", instructions);
+  };
+  for (const StepKind& step : kStepKinds) {
+    if (step.name != "gelu_tanh") add(step.instructions, {step.name.data()});
   }
-  for (const char* op : {"log2", "log10", "atan2"}) {
-    registrar.add_kernel<Elementwise>(op, "map", kScalar);
-  }
+  // These are no steps, so they join no chain.
+  add(cost::kCheap, {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"});
+  add(cost::kCheap, {"logical_not", "logical_and", "logical_or", "logical_xor", "isnan", "cast"});
+  add(cost::kCheap, {"bitwise_invert", "bitwise_and", "bitwise_or", "bitwise_xor",
+                     "bitwise_left_shift", "bitwise_right_shift"});
+  add(cost::kScalar, {"floor_divide", "remainder", "log2", "log10", "atan2"});
 }
 
 }  // namespace opdock::simd

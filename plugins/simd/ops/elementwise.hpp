@@ -5,9 +5,7 @@
 
 namespace opdock::simd {
 
-// Roughly the vector instructions that one element takes; 0 if `op` is not elementwise.
-double instructions_of(std::string_view op);
-// One thread's time for that many on each element of the result.
+// One thread's time for so many vector instructions on each element of the result.
 double compute_ns(const Signature& call, double instructions);
 
 // Offers one pass, in the layout of the largest input.

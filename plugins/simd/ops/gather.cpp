@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "simd/loops/copy.hpp"
-#include "simd/ops/indexing.hpp"
 #include "simd/micro/rows.hpp"
+#include "simd/ops/indexing.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -42,7 +42,7 @@ class Gather {
     const std::array views{output.select(index_axes), View::whole(indices)};
     for (const Nest& nest : cover(indices.shape(), views)) {
       const int64_t columns = std::min(nest.loop(0).count, batch_for(call));
-      walks_.emplace_back(nest, Tiling{1, batch_for(call) / columns, columns});
+      walks_.emplace_back(nest, RectangleSize{1, batch_for(call) / columns, columns});
     }
 
     Shape shape;
@@ -58,10 +58,9 @@ class Gather {
     single_elements_ = element_count(shape) == 1;
     padding_.zero_padding(call.output());
 
-    constexpr double kIndexNs = 2;
     const double bytes = static_cast<double>(slab_.footprint()) * indices.elements();
-    threads_ = common::threads_for(
-        call.machine(), common::traffic_ns(call.machine(), bytes) + kIndexNs * indices.elements());
+    threads_ = common::threads_for(call.machine(), common::traffic_ns(call.machine(), bytes) +
+                                                       cost::kIndexNs * indices.elements());
     // Slabs that are strided across the output share its cache lines, as do their sources.
     slabs_interleave_ = slab_.footprint() > 4 * size_ * element_count(shape);
     shares_slabs_ = slab_.footprint() >= threads_ * kLargeSlab;
@@ -70,7 +69,7 @@ class Gather {
   void run(const Frame& frame) const {
     share_out(frame, threads_, [&](Share share, int /*thread*/) {
       for (const Walk& walk : walks_) {
-        walk.for_each_tile(shares_slabs_ ? Share{} : share, [&](const Tile& tile) {
+        walk.for_each_rectangle(shares_slabs_ ? Share{} : share, [&](const Rectangle& tile) {
           std::array<Pick, kBatch> picks;
           resolve(frame.input(1), walk, tile, picks.data());
           copy(frame, std::span(picks).first(tile.rows * tile.columns),
@@ -90,9 +89,10 @@ class Gather {
     return std::clamp<int64_t>(call.input(1).elements() / batches, 1, kBatch);
   }
 
-  void resolve(const std::byte* indices, const Walk& walk, const Tile& tile, Pick* picks) const {
+  void resolve(const std::byte* indices, const Walk& walk, const Rectangle& tile,
+               Pick* picks) const {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      Offsets at = tile.at;
+      OperandOffsets at = tile.at;
       at.add(walk.row_strides(), row);
       for (int64_t column = 0; column < tile.columns; ++column, at.add(walk.column_strides())) {
         const int64_t position =

@@ -5,9 +5,6 @@
 
 namespace opdock::simd {
 
-void add_nonzero_kernel(Registrar& registrar);
-void add_scatter_kernel(Registrar& registrar);
-
 // The int64 or int32 index at `address`, counted from the start of `axis` of `shape`.
 inline int64_t read_position(const std::byte* address, bool wide, int axis, Ints shape) {
   const int64_t index = wide ? *reinterpret_cast<const int64_t*>(address)

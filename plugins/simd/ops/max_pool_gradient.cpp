@@ -2,15 +2,13 @@
 // pooling, and nothing but its input is kept meanwhile.
 #include <cstring>
 
-#include "common/cost.hpp"
+#include "simd/costs.hpp"
 #include "simd/gemm/windows.hpp"
 #include "simd/micro/pool_gradient.hpp"
-#include "simd/training/training.hpp"
+#include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
-
-using linear::Interval;
 
 // The runs of up to a vector of channels that are adjacent in all three operands.
 std::vector<Interval> channel_runs(const std::array<DescView, 3>& operands) {
@@ -28,12 +26,11 @@ std::vector<Interval> channel_runs(const std::array<DescView, 3>& operands) {
   return runs;
 }
 
-double serial_ns(const Signature& call, size_t runs) {
-  constexpr double kTapCycles = 4;
+double pool_gradient_ns(const Signature& call, size_t runs) {
   const DescView dy = call.input(1);
   const double taps = static_cast<double>(element_count(call.ints("window"))) *
                       static_cast<double>(dy.elements()) / static_cast<double>(dy.extent(1));
-  return linear::cycles_ns(call.machine(), kTapCycles * taps * static_cast<double>(runs)) +
+  return cycles_ns(call.machine(), cost::kGradientTapCycles * taps * static_cast<double>(runs)) +
          common::traffic_ns(call.machine(), 3.0 * static_cast<double>(call.output().bytes()));
 }
 
@@ -44,12 +41,12 @@ class MaxPoolGradient {
         element_count(query.ints("window")) > INT32_MAX) {
       return query.decline("it takes float32, and windows of fewer than 2^31 taps");
     }
-    const Desc x = linear::or_plain(query.input(0), 1);
+    const Desc x = or_plain(query.input(0), 1);
     const Desc dx = Desc::dense(x, x.layout());
-    const Desc dy = linear::or_plain(query.input(1), 1);
+    const Desc dy = or_plain(query.input(1), 1);
     // Where the two lie otherwise, a reorder may cost less than going a channel at a time.
     for (const Desc& upstream : {dy, Desc::dense(dy, x.layout())}) {
-      const double ns = serial_ns(query, channel_runs({x, upstream, dx}).size());
+      const double ns = pool_gradient_ns(query, channel_runs({x, upstream, dx}).size());
       query.offer({.cost_ns = common::threaded_ns(query.machine(), ns),
                    .flags = OD_OFFER_REAL_TIME,
                    .inputs = {x, upstream},
@@ -60,7 +57,7 @@ class MaxPoolGradient {
 
   explicit MaxPoolGradient(const Signature& call)
       : runs_(channel_runs({call.input(0), call.input(1), call.output()})),
-        threads_(common::threads_for(call.machine(), serial_ns(call, runs_.size()))) {
+        threads_(common::threads_for(call.machine(), pool_gradient_ns(call, runs_.size()))) {
     const std::vector<common::WindowAxis> window =
         common::window_of(call, call.input(0), call.ints("window"));
     const size_t absent = axes_.size() - window.size();
@@ -127,12 +124,12 @@ class MaxPoolGradient {
         line.dx = frame.output<float>() + start(1);
         line.dy = frame.input<float>(1) + start(2);
         line.channels = run.size();
-        routines_.route_to_maxima(line);
+        kernels_.route_to_maxima(line);
       }
     }
   }
 
-  PoolRoutines routines_ = find_pool_routines();
+  PoolRoutines kernels_ = find_pool_routines();
   std::vector<Interval> runs_;
   int threads_;
   std::array<common::WindowAxis, 3> axes_{};

@@ -3,13 +3,14 @@
 //   centered * numerator / sqrt(mean(pow(centered, exponent)) + epsilon)
 //
 // A fuser cannot read values, so those three are operands. `scalars` says how many follow x, in the
-// order epsilon, exponent, numerator; `powers` whether the exponent is among them.
-#include "common/cost.hpp"
+// order epsilon, exponent, numerator; `powers` whether the exponent is among them. The operands of
+// its `steps` come last.
 #include "simd/micro/norm.hpp"
-#include "simd/gemm/epilogue.hpp"
-#include "simd/transformers/transformers.hpp"
 
-namespace opdock::simd::transformers {
+#include "simd/gemm/epilogue.hpp"
+#include "simd/ops/ops.hpp"
+
+namespace opdock::simd {
 namespace {
 
 bool is_spelled_out(const Signature& call) { return call.op() == "simd.norm"; }
@@ -18,12 +19,17 @@ int first_operand_of(const Signature& call) {
   return 1 + (is_spelled_out(call) ? static_cast<int>(call.integer("scalars")) : 0);
 }
 
-Tail tail_of(const Signature& call) {
-  constexpr std::array kAffine{"", "multiply 0 1", "multiply 0 1;add 3 2"};
-  const bool spelled = is_spelled_out(call);
-  const int64_t first_axis = spelled ? call.integer("first_axis") : call.ints("axes")[0];
-  return {spelled ? call.string("steps") : kAffine[call.input_count() - 1], call,
-          first_operand_of(call), Rows(call.input(0).shape(), static_cast<int>(first_axis))};
+Epilogue norm_epilogue(const Signature& call) {
+  if (is_spelled_out(call)) {
+    return {call,
+            call.ints("steps"),
+            {first_operand_of(call)},
+            Rows(call.input(0).shape(), static_cast<int>(call.integer("first_axis")))};
+  }
+  Shape affine;
+  if (call.input_count() > 1) Step{find_step("multiply"), {0, 1}}.append_to(affine);
+  if (call.input_count() > 2) Step{find_step("add"), {3, 2}}.append_to(affine);
+  return {call, affine, {1}, Rows(call.input(0).shape(), static_cast<int>(call.ints("axes")[0]))};
 }
 
 void infer_norm(Inference& call) {
@@ -33,14 +39,15 @@ void infer_norm(Inference& call) {
               call.integer("first_axis") < call.input(0).rank() && scalars >= least &&
               scalars <= least + 1 && scalars < call.input_count();
   for (int i = 1; fits && i <= scalars; ++i) fits = call.input(i).elements() == 1;
+  for (int i = 0; fits && i <= scalars; ++i) fits = call.input(i).dtype() == DType::kFloat32;
   if (!fits) fail(OD_INVALID_ARGUMENT, "the operands and attributes do not describe a norm");
-  call.add_output(DType::kFloat32, tail_of(call).rows().shape);
+  call.add_output(DType::kFloat32, norm_epilogue(call).rows().shape);
 }
 
-double serial_ns(const Signature& call, const Tail& tail) {
-  constexpr double kFlopsPerElement = 4;
-  return common::traffic_ns(call.machine(), 2.0 * call.output().bytes()) + tail.serial_ns(call) +
-         common::compute_ns(call.machine(), kFlopsPerElement * call.output().elements(), 1);
+double norm_ns(const Signature& call, const Epilogue& epilogue) {
+  return common::traffic_ns(call.machine(), 2.0 * call.output().bytes()) +
+         epilogue.serial_ns(call) +
+         instructions_ns(call.machine(), cost::kNorm, call.output().elements());
 }
 
 class Norm {
@@ -53,30 +60,30 @@ class Norm {
         return query.decline("it takes float32, over the last axes");
       }
     }
-    const Tail tail = tail_of(query);
-    Offer offer{.cost_ns = common::threaded_ns(query.machine(), serial_ns(query, tail)),
+    const Epilogue epilogue = norm_epilogue(query);
+    Offer offer{.cost_ns = common::threaded_ns(query.machine(), norm_ns(query, epilogue)),
                 .flags = OD_OFFER_REAL_TIME,
-                .inputs = {tail.rows().contiguous(query.input(0))},
-                .outputs = {tail.rows().contiguous(query.output())}};
-    offer.inputs.resize(first_operand_of(query));
-    if (!tail.add_layouts(query, offer)) {
+                .inputs = {epilogue.rows().contiguous(query.input(0))},
+                .outputs = {epilogue.rows().contiguous(query.output())}};
+    if (!epilogue.set_layouts(query, offer)) {
       return query.decline("an operand varies along only some of the normalized axes");
     }
     query.offer(offer);
   }
 
   explicit Norm(const Signature& call)
-      : tail_(tail_of(call)),
-        x_(call.input(0), tail_.rows()),
-        y_(call.output(), tail_.rows()),
-        length_(tail_.rows().length()),
+      : epilogue_(norm_epilogue(call)),
+        x_(call.input(0), epilogue_.rows()),
+        y_(call.output(), epilogue_.rows()),
+        length_(epilogue_.rows().length()),
         scalars_(first_operand_of(call) - 1),
         centers_(!is_spelled_out(call) || call.flag("centers")),
         powers_(is_spelled_out(call) && call.flag("powers")),
         epsilon_(is_spelled_out(call) ? 0 : static_cast<float>(call.real("epsilon"))),
-        threads_(static_cast<int>(std::min<int64_t>(
-            common::threads_for(call.machine(), serial_ns(call, tail_)), tail_.rows().count()))) {
-    tail_.prepare(call);
+        threads_(static_cast<int>(
+            std::min<int64_t>(common::threads_for(call.machine(), norm_ns(call, epilogue_)),
+                              epilogue_.rows().count()))) {
+    epilogue_.prepare(call, Epilogue::Registers::kNone);
   }
 
   void run(const Frame& frame) const {
@@ -84,20 +91,20 @@ class Norm {
     const float exponent = powers_ ? *frame.input<float>(2) : 2;
     const float numerator = scalars_ > (powers_ ? 2 : 1) ? *frame.input<float>(scalars_) : 1;
     frame.parallel_for(threads_, [&](int thread) {
-      const auto rows = Interval{0, tail_.rows().count()}.share(thread, threads_);
+      const auto rows = Interval{0, epilogue_.rows().count()}.share(thread, threads_);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const float* x = frame.input<float>(0) + x_(row);
         float* y = frame.output<float>() + y_(row);
-        float center = centers_ ? routines_.mean(x, length_) : 0;
+        float center = centers_ ? row_kernels_.mean(x, length_) : 0;
         float spread = moment(x, center, exponent) + epsilon;
         // So far from zero, what rounding the mean has left would show.
         if (center * center > kFarFromZero * kFarFromZero * spread) {
-          routines_.standardize(std::exchange(x, y), center, 1, y, length_);
-          center = routines_.mean(x, length_);
+          row_kernels_.standardize(std::exchange(x, y), center, 1, y, length_);
+          center = row_kernels_.mean(x, length_);
           spread = moment(x, center, exponent) + epsilon;
         }
-        routines_.standardize(x, center, numerator / std::sqrt(spread), y, length_);
-        tail_.apply(frame, y, 0, {row, row + 1}, {0, length_});
+        row_kernels_.standardize(x, center, numerator / std::sqrt(spread), y, length_);
+        epilogue_.apply(frame, {y, {}, {0, 1}, {0, length_}, row});
       }
     });
   }
@@ -106,14 +113,14 @@ class Norm {
   static constexpr float kFarFromZero = 32;  // deviations
 
   float moment(const float* x, float center, float exponent) const {
-    if (exponent == 2) return routines_.mean_square(x, center, length_);
+    if (exponent == 2) return row_kernels_.mean_square(x, center, length_);
     double sum = 0;
     for (int64_t i = 0; i < length_; ++i) sum += std::pow(x[i] - center, exponent);
     return static_cast<float>(sum / static_cast<double>(length_));
   }
 
-  const Routines& routines_ = routines();
-  Tail tail_;
+  const RowKernels& row_kernels_ = row_kernels();
+  Epilogue epilogue_;
   RowStarts x_;
   RowStarts y_;
   int64_t length_;
@@ -126,19 +133,19 @@ class Norm {
 
 }  // namespace
 
-void add_norm(Registrar& registrar) {
+void add_norms(Registrar& registrar) {
   add_operator(registrar, {.name = "simd.norm",
                            .summary = "A layer or RMS norm, and the elementwise steps after it",
                            .min_inputs = 2,
-                           .max_inputs = 4 + Tail::kMostOperands,
+                           .max_inputs = 4 + static_cast<int>(Epilogue::kMostOperands),
                            .attributes = {AttributeDef::required("first_axis", OD_INT),
                                           {"scalars", OD_INT, 1},
                                           {"centers", OD_FLAG, true},
                                           {"powers", OD_FLAG, false},
-                                          {"steps", OD_STRING, ""}},
+                                          {"steps", OD_INTS, Shape()}},
                            .infer = infer_norm});
   registrar.add_kernel<Norm>("simd.norm", "rows");
   registrar.add_kernel<Norm>("layer_norm", "rows");
 }
 
-}  // namespace opdock::simd::transformers
+}  // namespace opdock::simd

@@ -1,13 +1,13 @@
 // sgd_update and adamw_update: one pass over operands that all have the parameter's layout.
-#include "common/cost.hpp"
+#include "simd/costs.hpp"
 #include "simd/loops/copy.hpp"
 #include "simd/micro/training.hpp"
-#include "simd/training/training.hpp"
+#include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
 
-double serial_ns(const Signature& call) {
+double update_ns(const Signature& call) {
   const int arrays = call.input_count() - 1 + call.output_count();
   return common::traffic_ns(call.machine(), static_cast<double>(arrays * call.output().bytes()));
 }
@@ -24,7 +24,7 @@ class Update {
     const DescView parameter = query.input(0);
     if (size_of(parameter.dtype()) == 2) return query.decline("it takes float32 and float64");
     const Desc dense = Desc::dense(parameter, parameter.layout());
-    Offer offer{common::threaded_ns(query.machine(), serial_ns(query)),
+    Offer offer{common::threaded_ns(query.machine(), update_ns(query)),
                 OD_OFFER_REAL_TIME | OD_OFFER_IN_PLACE | OD_OFFER_ALL_IN_PLACE};
     const int settings = query.input_count() - 1;
     offer.inputs.assign(settings, dense);
@@ -36,8 +36,8 @@ class Update {
   explicit Update(const Signature& call)
       : targets_(call.output_count()),
         elements_(elements_with_padding(call.output())),
-        threads_(common::threads_for(call.machine(), serial_ns(call))),
-        update_(find_training_routines(call.output().dtype()).update[targets_ - 1]) {
+        threads_(common::threads_for(call.machine(), update_ns(call))),
+        update_(find_training_kernels(call.output().dtype()).update[targets_ - 1]) {
     padding_.zero_padding(call.output());
   }
 
@@ -62,7 +62,7 @@ class Update {
   int targets_;
   int64_t elements_;
   int threads_;
-  TrainingRoutines::Update update_;
+  TrainingKernels::Update update_;
   Copy padding_;
 };
 

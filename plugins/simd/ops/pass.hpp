@@ -1,27 +1,18 @@
-// The kernels that run on the loop engine, and what their queries share.
+// What the queries of the kernels that run on the loop engine share.
 #pragma once
 
-#include "common/cost.hpp"
-#include "opdock/cpp/registrar.hpp"
+#include "simd/costs.hpp"
+#include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
-
-void add_elementwise_kernels(Registrar& registrar);
-void add_chains(Registrar& registrar);
-void add_movement_kernels(Registrar& registrar);
-void add_gather_kernel(Registrar& registrar);
-void add_random_kernel(Registrar& registrar);
-void add_reduction_kernels(Registrar& registrar);
-void add_softmax_kernel(Registrar& registrar);
 
 // Offers a pass over `bytes` of memory that takes its inputs as they are. An output that is not
 // required in some layout gets the one that free_layout() gives.
 template <class FreeLayout>
 void offer_pass(Query& query, double bytes, double compute_ns, uint32_t flags,
                 const FreeLayout& free_layout) {
-  constexpr double kCallNs = 10;
   const double serial_ns = common::traffic_ns(query.machine(), bytes) + compute_ns;
-  Offer offer{kCallNs + common::threaded_ns(query.machine(), serial_ns),
+  Offer offer{cost::kCallNs + common::threaded_ns(query.machine(), serial_ns),
               flags | OD_OFFER_REAL_TIME};
   if (!query.output().has_layout()) {
     offer.outputs.emplace_back(Desc::dense(query.output(), free_layout()));

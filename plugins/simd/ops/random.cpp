@@ -3,18 +3,17 @@
 #include <cstring>
 
 #include "simd/loops/walk.hpp"
-#include "simd/ops/elementwise.hpp"
-#include "simd/ops/pass.hpp"
 #include "simd/micro/philox.hpp"
 #include "simd/micro/rows.hpp"
+#include "simd/ops/elementwise.hpp"
+#include "simd/ops/pass.hpp"
 
 namespace opdock::simd {
 namespace {
 
-double serial_ns(const Signature& call) {
-  constexpr double kInstructionsPerWord = 40;
+double random_ns(const Signature& call) {
   const double words = call.output().dtype() == DType::kFloat64 ? 2 : 1;
-  return compute_ns(call, kInstructionsPerWord * words) +
+  return instructions_ns(call.machine(), cost::kRandomWord * words, call.output().elements()) +
          common::traffic_ns(call.machine(), call.output().bytes());
 }
 
@@ -27,7 +26,7 @@ int bits_of(DType dtype) {
 class RandomLike {
  public:
   static void query(Query& query) {
-    query.offer({.cost_ns = common::threaded_ns(query.machine(), serial_ns(query)),
+    query.offer({.cost_ns = common::threaded_ns(query.machine(), random_ns(query)),
                  .flags = OD_OFFER_REAL_TIME,
                  .outputs = {Desc::plain(query.output())}});
   }
@@ -36,7 +35,7 @@ class RandomLike {
       : elements_(call.output().elements()),
         size_(size_of(call.output().dtype())),
         bits_(bits_of(call.output().dtype())),
-        threads_(common::threads_for(call.machine(), serial_ns(call))),
+        threads_(common::threads_for(call.machine(), random_ns(call))),
         narrow_(size_ == 2 ? find_conversion(DType::kFloat32, call.output().dtype()) : nullptr) {}
 
   void run(const Frame& frame) const {

@@ -1,9 +1,9 @@
 // Resizes the last one or two axes. Each line of the input is resampled across once, into a small
 // ring, and each line of the result blends some of those. Very long lines are done in strips.
-#include "simd/ops/resize.hpp"
+#include "simd/ops/ops.hpp"
 
-#include "common/cost.hpp"
 #include "opdock/cpp/resize_taps.hpp"
+#include "simd/costs.hpp"
 #include "simd/grid.hpp"
 #include "simd/micro/resample.hpp"
 
@@ -18,23 +18,23 @@ constexpr int64_t kMostTaps = 256;
 // A table of taps may have this many entries, or one for every few elements of the result.
 constexpr int64_t kSmallTable = 1 << 15;
 constexpr int64_t kElementsPerEntry = 8;
-// Of an entry that is computed on each call: timed on a cubic resize of one long line.
-constexpr double kEntryNs = 8;
 
 bool fits_table(const ResizeAxis& axis, const Signature& call) {
   return axis.taps() * axis.size() <=
          std::max(kSmallTable, call.output().elements() / kElementsPerEntry);
 }
 
-double serial_ns(const Signature& call) {
-  const double flops = (call.string("mode") == "nearest" ? 4.0 : 12.0) * call.output().elements();
+double resize_ns(const Signature& call) {
+  const double instructions =
+      call.string("mode") == "nearest" ? cost::kNearestResize : cost::kWeightedResize;
   double entries = 0;
   for (const int64_t axis : call.ints("axes")) {
     const ResizeAxis taps(call, static_cast<int>(axis));
     if (!fits_table(taps, call)) entries += static_cast<double>(taps.taps()) * taps.size();
   }
   return common::traffic_ns(call.machine(), call.input(0).bytes() + call.output().bytes()) +
-         common::compute_ns(call.machine(), flops, 1) + entries * kEntryNs;
+         instructions_ns(call.machine(), instructions, call.output().elements()) +
+         entries * cost::kResizeEntryNs;
 }
 
 // The taps of one axis. A small table of them is kept; otherwise they are computed as they are
@@ -59,7 +59,7 @@ class AxisTable {
 
   LineTaps kept() const { return {offsets_.data(), weights_.data(), taps(), size(), channels_}; }
 
-  LineTaps compute(linear::Interval part, int32_t* offsets, float* weights) const {
+  LineTaps compute(Interval part, int32_t* offsets, float* weights) const {
     const int64_t count = part.end - part.begin;
     for (int64_t i = 0; i < count; ++i) {
       const ResizeAxis::Sample sample = axis_.sample(part.begin + i);
@@ -100,7 +100,7 @@ class Resize {
         ResizeAxis(query, x.rank() - 1).taps() > kSmallTable) {
       return query.decline("its lines or its windows would be too long");
     }
-    query.offer({.cost_ns = common::threaded_ns(query.machine(), serial_ns(query)),
+    query.offer({.cost_ns = common::threaded_ns(query.machine(), resize_ns(query)),
                  .flags = OD_OFFER_REAL_TIME,
                  .variant = channels_last ? kChannelsLast : kChannelsFirst,
                  .inputs = {dense},
@@ -108,7 +108,7 @@ class Resize {
   }
 
   explicit Resize(const Signature& call)
-      : threads_(common::threads_for(call.machine(), serial_ns(call))) {
+      : threads_(common::threads_for(call.machine(), resize_ns(call))) {
     const DescView x = call.input(0);
     const int first = static_cast<int>(call.ints("axes")[0]);
     const int last = x.rank() - 1;
@@ -129,9 +129,9 @@ class Resize {
 
   void run(const Frame& frame) const {
     const int64_t lines = planes_ * down_.size();
-    const linear::Interval all{0, ceil_div(across_.size(), strip_) * lines};
+    const Interval all{0, ceil_div(across_.size(), strip_) * lines};
     frame.parallel_for(threads_, [&](int thread) {
-      const linear::Interval own = all.share(thread, threads_);
+      const Interval own = all.share(thread, threads_);
       for (int64_t strip = own.begin / lines; strip * lines < own.end; ++strip) {
         const int64_t start = strip * lines;
         run_strip(frame, frame.scratch<float>() + thread * thread_floats(), strip * strip_,
@@ -147,7 +147,7 @@ class Resize {
     return ring_floats() + (across_.is_kept() ? 0 : 2 * kSmallTable);
   }
 
-  void run_strip(const Frame& frame, float* ring, int64_t first, linear::Interval lines) const {
+  void run_strip(const Frame& frame, float* ring, int64_t first, Interval lines) const {
     LineTaps across = across_.kept();
     if (!across_.is_kept()) {
       float* weights = ring + ring_floats();

@@ -2,23 +2,23 @@
 // written by one thread, in the order of the indices, so the thread count does not change a bit.
 #include "opdock/cpp/half.hpp"
 #include "simd/loops/assembly.hpp"
-#include "simd/ops/indexing.hpp"
 #include "simd/micro/rows.hpp"
+#include "simd/ops/indexing.hpp"
 
 namespace opdock::simd {
 namespace {
 
 // Where a slab lies in the output and in the updates, in bytes.
-struct Pick {
+struct Placement {
   int64_t to;
   int64_t from;
 };
 
-using Picks = std::span<const Pick>;
+using Picks = std::span<const Placement>;
 
-// Applies one tile of each slab. Without a walk, a slab is one element.
+// Applies one rectangle of each slab. Without a walk, a slab is one element.
 using Apply = void (*)(std::byte* to, const std::byte* from, Picks picks, const Walk* walk,
-                       const Tile& tile);
+                       const Rectangle& rectangle);
 
 template <class T, class Combine>
 void combine_line(T* __restrict target, const T* __restrict update) {
@@ -26,24 +26,25 @@ void combine_line(T* __restrict target, const T* __restrict update) {
 }
 
 template <class T, class Combine>
-void apply(std::byte* to, const std::byte* from, Picks picks, const Walk* walk, const Tile& tile) {
+void apply(std::byte* to, const std::byte* from, Picks picks, const Walk* walk,
+           const Rectangle& rectangle) {
   const auto combine = [](std::byte* target, const std::byte* update) {
     T& element = *reinterpret_cast<T*>(target);
     element = Combine()(element, *reinterpret_cast<const T*>(update));
   };
   if (walk == nullptr) {
-    for (const Pick& pick : picks) combine(to + pick.to, from + pick.from);
+    for (const Placement& pick : picks) combine(to + pick.to, from + pick.from);
     return;
   }
   constexpr int64_t kSize = sizeof(T);
-  const Offsets across = walk->column_strides();
-  const Offsets down = walk->row_strides();
+  const OperandOffsets across = walk->column_strides();
+  const OperandOffsets down = walk->row_strides();
   const bool is_contiguous = across[0] == kSize && across[1] == kSize;
-  const int64_t columns = tile.columns;
-  for (const Pick& pick : picks) {
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      std::byte* target = to + pick.to + tile.at[0] + row * down[0];
-      const std::byte* update = from + pick.from + tile.at[1] + row * down[1];
+  const int64_t columns = rectangle.columns;
+  for (const Placement& pick : picks) {
+    for (int64_t row = 0; row < rectangle.rows; ++row) {
+      std::byte* target = to + pick.to + rectangle.at[0] + row * down[0];
+      const std::byte* update = from + pick.from + rectangle.at[1] + row * down[1];
       int64_t i = 0;
       // Lines of a fixed length, which the compiler vectorizes.
       for (; is_contiguous && i + kMaxLanes <= columns; i += kMaxLanes) {
@@ -115,7 +116,7 @@ class Scatter {
  public:
   static void query(Query& query) {
     const double bytes = 2.0 * query.output().bytes() + query.input(2).bytes();
-    offer_pass(query, bytes, kIndexNs * query.input(1).elements(), OD_OFFER_IN_PLACE,
+    offer_pass(query, bytes, cost::kIndexNs * query.input(1).elements(), OD_OFFER_IN_PLACE,
                [&] { return query.input(0).layout(); });
   }
 
@@ -140,7 +141,7 @@ class Scatter {
     const Desc order = Desc::dense(DType::kInt8, indices.shape(), Layout::plain(indices.rank()));
     const std::array views{View::whole(order), View::whole(indices), updates.select(index_axes)};
     for (const Nest& nest : cover(indices.shape(), views)) {
-      index_walks_.emplace_back(nest, Tiling{1, 1, nest.loop(0).count});
+      index_walks_.emplace_back(nest, RectangleSize{1, 1, nest.loop(0).count});
     }
 
     Shape shape;
@@ -156,35 +157,37 @@ class Scatter {
     const std::array slabs{View::whole(output_).select(output_axes), updates.select(update_axes)};
     const int64_t size = size_of(output_.dtype());
     for (const Nest& nest : cover(shape, slabs)) {
-      // A tile is applied for every index before the next, so where slabs interleave it must be
-      // few enough cache lines to stay there meanwhile.
-      const int64_t elements = std::abs(nest.loop(0).strides[0]) > size ? 8 : kTileBytes / size;
+      // A rectangle is applied for every index before the next, so where slabs interleave it must
+      // be few enough cache lines to stay there meanwhile.
+      const int64_t elements =
+          std::abs(nest.loop(0).strides[0]) > size ? 8 : kRectangleBytes / size;
       const int64_t columns = std::min(nest.loop(0).count, elements);
       const int64_t rows = std::clamp<int64_t>(
           std::min(elements / columns, columns * size < kCacheLine ? 8 : elements), 1,
           nest.loop(1).count);
-      tiles_ += slab_walks_.emplace_back(nest, Tiling{1, rows, columns}).tile_count();
+      rectangles_ +=
+          slab_walks_.emplace_back(nest, RectangleSize{1, rows, columns}).rectangle_count();
     }
     const double bytes = 3.0 * size * element_count(selected);
     threads_ = common::threads_for(call.machine(), common::traffic_ns(call.machine(), bytes));
   }
 
-  int64_t scratch_bytes() const { return checked_product(count_, sizeof(Pick)); }
+  int64_t scratch_bytes() const { return checked_product(count_, sizeof(Placement)); }
 
   void run(const Frame& frame) const {
     // All indices are checked before anything is written, since the input may be the output.
-    const Picks picks = resolve(frame.input(1), frame.scratch<Pick>());
+    const Picks picks = resolve(frame.input(1), frame.scratch<Placement>());
     if (frame.output() != frame.input(0)) rest_.run(frame);
     if (slab_walks_.empty()) return apply_(frame.output(), frame.input(2), picks, nullptr, {});
-    if (threads_ == 1 || tiles_ >= 2 * threads_) {
+    if (threads_ == 1 || rectangles_ >= 2 * threads_) {
       return share_out(frame, threads_,
                        [&](Share share, int /*thread*/) { write(frame, picks, share); });
     }
     // Slabs too small to divide go to the thread that their place hashes to.
     frame.parallel_for(threads_, [&](int thread) {
-      std::array<Pick, 256> own;
+      std::array<Placement, 256> own;
       size_t count = 0;
-      for (const Pick& pick : picks) {
+      for (const Placement& pick : picks) {
         const uint64_t hash = static_cast<uint64_t>(pick.to >> 12) * 0x9e3779b97f4a7c15U >> 32U;
         own[count] = pick;
         count += static_cast<int>(hash * threads_ >> 32U) == thread ? 1 : 0;
@@ -195,16 +198,16 @@ class Scatter {
   }
 
  private:
-  static constexpr double kIndexNs = 2;
-  static constexpr int64_t kTileBytes = 16 << 10;
+  static constexpr int64_t kRectangleBytes = 16 << 10;
 
   // In the plain order of the indices.
-  Picks resolve(const std::byte* indices, Pick* picks) const {
+  Picks resolve(const std::byte* indices, Placement* picks) const {
     const int64_t size = size_of(output_.dtype());
     for (const Walk& walk : index_walks_) {
-      walk.for_each_tile({}, [&](const Tile& tile) {
-        Offsets at = tile.at;
-        for (int64_t column = 0; column < tile.columns; ++column, at.add(walk.column_strides())) {
+      walk.for_each_rectangle({}, [&](const Rectangle& rectangle) {
+        OperandOffsets at = rectangle.at;
+        for (int64_t column = 0; column < rectangle.columns;
+             ++column, at.add(walk.column_strides())) {
           const int64_t position =
               read_position(indices + at[1], wide_indices_, axis_, output_.shape());
           picks[at[0]] = {output_.offset(axis_, position) * size, at[2]};
@@ -216,8 +219,8 @@ class Scatter {
 
   void write(const Frame& frame, Picks picks, Share share) const {
     for (const Walk& walk : slab_walks_) {
-      walk.for_each_tile(share, [&](const Tile& tile) {
-        apply_(frame.output(), frame.input(2), picks, &walk, tile);
+      walk.for_each_rectangle(share, [&](const Rectangle& rectangle) {
+        apply_(frame.output(), frame.input(2), picks, &walk, rectangle);
       });
     }
   }
@@ -230,7 +233,7 @@ class Scatter {
   Assembly rest_;                  // copies the input, unless the call is in place
   std::vector<Walk> index_walks_;  // over the picks, the indices and the updates
   std::vector<Walk> slab_walks_;   // over the output and the updates
-  int64_t tiles_ = 0;
+  int64_t rectangles_ = 0;
   int threads_ = 1;
 };
 

@@ -1,35 +1,34 @@
-// softmax takes three passes over each tile's slabs while they are in the cache: for the maxima,
-// for the exponentials and their sums, and to divide.
+// softmax takes three passes over each rectangle's slabs while they are in the cache: for the
+// maxima, for the exponentials and their sums, and to divide.
 #include "simd/loops/reduction.hpp"
 #include "simd/ops/pass.hpp"
 
 namespace opdock::simd {
 namespace {
 
-double compute_ns(const Signature& call) {
-  constexpr double kFlopsPerElement = 64;
-  return common::compute_ns(call.machine(), kFlopsPerElement * call.output().elements(), 1);
+double softmax_ns(const Signature& call) {
+  return instructions_ns(call.machine(), cost::kSoftmax, call.output().elements());
 }
 
 class Softmax {
  public:
   static void query(Query& query) {
-    offer_pass(query, 2.0 * query.output().bytes(), compute_ns(query), 0,
+    offer_pass(query, 2.0 * query.output().bytes(), softmax_ns(query), 0,
                [&] { return query.input(0).layout(); });
   }
 
   explicit Softmax(const Signature& call)
       : dtype_(working_dtype(call.output().dtype())),
-        max_(find_fold(FoldKind::kMax, dtype_)),
-        sum_(find_fold(FoldKind::kSum, dtype_)),
+        max_(find_reducer(ReduceKind::kMax, dtype_)),
+        sum_(find_reducer(ReduceKind::kSum, dtype_)),
         normalizer_(find_normalizer(dtype_)),
         reduction_(call.input(0), call.ints("axes"),
                    {View::whole(call.output()), View::whole(call.output()), dtype_, sum_.max_across,
                     true}) {
     if (dtype_ != call.output().dtype()) narrow_ = find_conversion(dtype_, call.output().dtype());
     padding_.zero_padding(call.output());
-    threads_ = std::min<int64_t>(common::threads_for(call.machine(), compute_ns(call)),
-                                 reduction_.tile_count());
+    threads_ = std::min<int64_t>(common::threads_for(call.machine(), softmax_ns(call)),
+                                 reduction_.rectangle_count());
   }
 
   int64_t scratch_bytes() const { return threads_ * kThreadScratch; }
@@ -37,8 +36,8 @@ class Softmax {
   void run(const Frame& frame) const {
     share_out(frame, threads_, [&](Share share, int thread) {
       for (const Reduction::Region& region : reduction_.regions()) {
-        region.walk.for_each_tile(share, [&](const Tile& tile) {
-          normalize(frame, region, tile, frame.scratch() + thread * kThreadScratch);
+        region.walk.for_each_rectangle(share, [&](const Rectangle& rectangle) {
+          normalize(frame, region, rectangle, frame.scratch() + thread * kThreadScratch);
         });
       }
       padding_.run(frame.output(), nullptr, share);
@@ -49,13 +48,13 @@ class Softmax {
   using Place = Reduction::Place;
   static constexpr int64_t kThreadScratch = 3 * kBufferBytes + Reduction::kScratchBytes;
 
-  void normalize(const Frame& frame, const Reduction::Region& region, const Tile& tile,
+  void normalize(const Frame& frame, const Reduction::Region& region, const Rectangle& rectangle,
                  std::byte* scratch) const {
     const Totals maxima{scratch, nullptr};
     const Totals sums{scratch + kBufferBytes, scratch + 2 * kBufferBytes};
     std::byte* buffer = scratch + 3 * kBufferBytes;
     const auto for_each_slab = [&](const auto& visit) {
-      reduction_.for_each_slab(region, tile, {}, frame.input(0), buffer, visit);
+      reduction_.for_each_slab(region, rectangle, {}, frame.input(0), buffer, visit);
     };
     // Where a slab's results go: straight to the output, or over the slab in its buffer.
     const auto target = [&](const Place& place) {
@@ -72,8 +71,8 @@ class Softmax {
            results(slab, place).strides);
     };
 
-    max_.start(maxima, region.slots(tile));
-    sum_.start(sums, region.slots(tile));
+    max_.start(maxima, region.slots(rectangle));
+    sum_.start(sums, region.slots(rectangle));
     for_each_slab([&](const Slab& slab, const Place& place) {
       (region.across ? max_.across : max_.down)(slab, maxima, place.slot);
     });
@@ -98,8 +97,8 @@ class Softmax {
   }
 
   DType dtype_;
-  Fold max_;
-  Fold sum_;
+  Reducer max_;
+  Reducer sum_;
   Normalizer normalizer_;
   Reduction reduction_;
   RowFunction narrow_ = nullptr;

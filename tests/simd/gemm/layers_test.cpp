@@ -6,6 +6,10 @@
 namespace opdock::test {
 namespace {
 
+// The attribute `steps` for a relu, which is done in registers, and for an abs, which is not.
+const Shape kRelu{6, 0, 0, 0};
+const Shape kAbs{12, 0, 0, 0};
+
 std::vector<int64_t> vector_targets() {
   std::vector<int64_t> all = simd_targets();
   std::erase(all, HWY_SCALAR);
@@ -54,11 +58,14 @@ Window draw_sole_window(Draw& draw, Shape& shape) {
 void check_a_layer(Draw& draw, std::string_view kernel) {
   const bool is_winograd = kernel == "winograd";
   const bool is_slabs = kernel == "slabs";
-  const int64_t channels = is_slabs ? draw.among({192, 203}) : draw.among({16, 19, 32, 45, 150});
-  const int64_t filters = is_slabs ? draw.among({229, 240}) : draw.among({16, 21, 32, 40, 70});
+  const int64_t groups = kernel == "panels" ? draw.among({1, 1, 3}) : 1;
+  const int64_t channels =
+      groups * (is_slabs ? draw.among({192, 203}) : draw.among({16, 19, 32, 45, 150}));
+  const int64_t filters =
+      groups * (is_slabs ? draw.among({229, 240}) : draw.among({16, 21, 32, 40, 70}));
   Shape shape{is_slabs ? draw.between(8, 27) : draw.between(1, 2), channels};
   Window window = is_slabs ? draw_sole_window(draw, shape) : draw_window(draw, shape, is_winograd);
-  if (kernel == "direct" && draw.one_in(2)) window.groups = std::gcd(channels, filters);
+  window.groups = kernel == "direct" && draw.one_in(2) ? std::gcd(channels, filters) : groups;
   Shape weight_shape{filters, channels / window.groups};
   weight_shape.insert(weight_shape.end(), window.taps.begin(), window.taps.end());
   std::vector<Tensor> inputs;
@@ -74,7 +81,8 @@ void check_a_layer(Draw& draw, std::string_view kernel) {
   const Array weight = add_input(weight_shape);
   const std::optional<Array> bias =
       draw.one_in(2) ? std::optional(add_input({filters})) : std::nullopt;
-  if (kernel == "panels" && draw.one_in(2)) {
+  const bool has_prologue = kernel == "panels" && groups == 1 && draw.one_in(2);
+  if (has_prologue) {
     const Array scale = add_input({channels});
     const Array shift = add_input({channels});
     transform(x, [&](double value, int64_t channel, size_t /*index*/) {
@@ -83,20 +91,19 @@ void check_a_layer(Draw& draw, std::string_view kernel) {
   }
   Array expected = model_conv(x, weight, bias ? &*bias : nullptr, window);
   const bool adds = draw.one_in(2);
-  const bool rectifies = draw.one_in(2);
+  const Ints steps = std::array{Ints(), Ints(kRelu), Ints(kAbs)}[draw.between(0, 2)];
   const Array residual = adds ? add_input(expected.shape) : Array();
   if (adds) std::rotate(inputs.begin(), inputs.end() - 1, inputs.end());
   transform(expected, [&](double value, int64_t /*channel*/, size_t index) {
     value += adds ? residual.values[index] : 0;
-    return rectifies ? std::max(value, 0.0) : value;
+    return steps.empty() ? value : steps[0] == kRelu[0] ? std::max(value, 0.0) : std::abs(value);
   });
 
   const char* op = adds ? "simd.conv_add" : "simd.conv";
-  const Attributes attributes{{"stride", window.stride},
-                              {"padding", window.padding},
-                              {"dilation", window.dilation},
-                              {"groups", window.groups},
-                              {"relu", rectifies}};
+  const Attributes attributes{
+      {"stride", window.stride}, {"padding", window.padding},  {"dilation", window.dilation},
+      {"groups", window.groups}, {"bias", bias.has_value()},   {"scale", has_prologue},
+      {"shift", has_prologue},   {"relu_input", has_prologue}, {"steps", steps}};
   const double tolerance = is_winograd ? 1e-5 : 0;
   const Tensor result = call(op, inputs, attributes);
   EXPECT_TRUE(close(result, from_values(expected.values, expected.shape), tolerance));
@@ -124,7 +131,7 @@ class Layers : public ::testing::TestWithParam<int64_t> {
 };
 
 TEST_P(Layers, DirectMatchesTheModel) { check_kernel("direct"); }
-TEST_P(Layers, PanelsMatchTheModel) { check_kernel("panels"); }
+TEST_P(Layers, PanelsMatchTheModel) { check_kernel("panels", 90); }
 TEST_P(Layers, SlabsMatchTheModel) { check_kernel("slabs", 24); }
 TEST_P(Layers, WinogradMatchesTheModel) { check_kernel("winograd"); }
 
@@ -132,8 +139,9 @@ TEST_P(Layers, PanelsKeepNaNWhereItBelongsAndOutOfThePadding) {
   const Session session(pinned("simd.conv", "simd", "panels"));
   std::vector<double> x(20 * 2, 1);
   x[0] = NAN;
-  const Tensor y = call("simd.conv", {from_values(x, {1, 20, 2}), ones({19, 20, 1})},
-                        {{"stride", 1}, {"padding", Shape{0, 0}}, {"dilation", 1}, {"relu", true}});
+  const Tensor y =
+      call("simd.conv", {from_values(x, {1, 20, 2}), ones({19, 20, 1})},
+           {{"stride", 1}, {"padding", Shape{0, 0}}, {"dilation", 1}, {"steps", kRelu}});
   EXPECT_TRUE(close(y, broadcast_to(from_values({NAN, 20}, 2), {1, 19, 2})));
   EXPECT_TRUE(padding_is_zero(y));
 }
@@ -175,14 +183,16 @@ TEST(LayerRule, RefusesOperandsThatDoNotAgree) {
   const Tensor x = ones({1, 16, 4});
   const Tensor weight = ones({16, 16, 3});
   const Shape no_padding{0, 0};
-  const Attributes attributes{{"stride", 1}, {"padding", no_padding}, {"dilation", 1}};
-  const auto refuses = [&](const char* op, const std::vector<Tensor>& inputs) {
+  const auto refuses = [&](const char* op, const std::vector<Tensor>& inputs, bool bias = false) {
+    const Attributes attributes{
+        {"stride", 1}, {"padding", no_padding}, {"dilation", 1}, {"bias", bias}};
     return fails([&] { call(op, inputs, attributes); }, OD_INVALID_ARGUMENT, {op});
   };
   EXPECT_TRUE(refuses("simd.conv", {x, ones({16, 17, 3})}));
   EXPECT_TRUE(refuses("simd.conv", {x, ones({16, 16, 5})}));
-  EXPECT_TRUE(refuses("simd.conv", {x, weight, ones(15)}));
-  EXPECT_TRUE(refuses("simd.conv", {x, weight, ones(16), ones(15)}));
+  EXPECT_TRUE(refuses("simd.conv", {x, weight}, true));
+  EXPECT_TRUE(refuses("simd.conv", {x, weight, ones(15)}, true));
+  EXPECT_TRUE(refuses("simd.conv", {x, weight, ones(16), ones(15)}, true));
   EXPECT_TRUE(refuses("simd.conv_add", {x, x, weight}));
 }
 

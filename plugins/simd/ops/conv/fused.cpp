@@ -1,9 +1,6 @@
-#include "simd/ops/conv/fused.hpp"
-
+// The operators that stand for a convolution with what comes before and after it.
 #include "common/conv_shape.hpp"
 #include "simd/ops/conv/layer.hpp"
-#include "simd/ops/conv/winograd_weights.hpp"
-#include "simd/ops/conv/direct.hpp"
 
 namespace opdock::simd {
 namespace {
@@ -12,51 +9,47 @@ void infer_layer(Inference& call) {
   const auto demand = [](bool holds) {
     if (!holds) fail(OD_INVALID_ARGUMENT, "the operands and attributes do not describe a layer");
   };
-  const layers::Roles roles(call);
-  // Otherwise a role may name an input that the call lacks.
-  demand(roles.end > roles.weight && roles.end - roles.weight <= 4);
-  for (int i = 0; i < call.input_count(); ++i) demand(call.input(i).dtype() == DType::kFloat32);
+  const Roles roles(call);
+  const auto& [first_operand, bias, residual, end] = roles.epilogue;
+  const auto& [scale, shift, rectifies] = roles.prologue;
+  demand(first_operand <= call.input_count() && (scale >= 0 || (shift < 0 && !rectifies)));
+  for (int i = 0; i < first_operand; ++i) demand(call.input(i).dtype() == DType::kFloat32);
   const DescView x = call.input(roles.x);
   const DescView weight = call.input(roles.weight);
   const Shape shape = common::conv_shape(call, x, weight).value_or(Shape());
   demand(!shape.empty());
-  demand(roles.residual < 0 || std::ranges::equal(call.input(roles.residual).shape(), shape));
-  demand(roles.bias < 0 || call.input(roles.bias).elements() == weight.extent(0));
-  demand(roles.scale < 0 || (call.input(roles.scale).elements() == x.extent(1) &&
-                             call.input(roles.scale + 1).elements() == x.extent(1)));
-  const int64_t slopes = roles.slope >= 0 ? call.input(roles.slope).elements() : 1;
-  demand((slopes == 1 || slopes == weight.extent(0)) && (roles.slope < 0 || !roles.rectifies));
+  demand(residual < 0 || std::ranges::equal(call.input(residual).shape(), shape));
+  const auto is_vector_of = [&](int input, int64_t count) {
+    return input < 0 || (call.input(input).elements() == count &&
+                         std::ranges::count(call.input(input).shape(), count) > 0);
+  };
+  demand(is_vector_of(bias, weight.extent(0)) && is_vector_of(scale, x.extent(1)) &&
+         is_vector_of(shift, x.extent(1)));
+  epilogue_of(call, roles, shape);
   call.add_output(DType::kFloat32, shape);
 }
 
 }  // namespace
 
-void add_layers(Registrar& registrar) {
-  layers::add_panel_conv(registrar, "conv");
-  layers::add_slab_conv(registrar, "conv");
-  layers::add_weight_gradient(registrar);
-  layers::add_winograd_packing(registrar);
+void add_fused_convolutions(Registrar& registrar) {
   for (const int residuals : {0, 1}) {
-    const char* name = residuals == 0 ? "simd.conv" : "simd.conv_add";
-    add_operator(registrar, {.name = name,
-                             .summary = "A convolution with what comes before and after it",
-                             .min_inputs = residuals + 2,
-                             .max_inputs = residuals + 6,
-                             .attributes = {AttributeDef::required("stride", OD_INTS),
-                                            AttributeDef::required("padding", OD_INTS),
-                                            AttributeDef::required("dilation", OD_INTS),
-                                            {"groups", OD_INT, 1},
-                                            {"relu", OD_FLAG, false},
-                                            {"prelu", OD_FLAG, false}},
-                             .weights = uint64_t{0b111110} << residuals,
-                             .infer = infer_layer});
-    registrar.add_kernel<linear::DirectConv>(name, "direct");
-    layers::add_panel_conv(registrar, name);
-    layers::add_slab_conv(registrar, name);
-    // It rounds otherwise than conv, so only plans get it.
-    layers::add_winograd(registrar, name);
+    add_operator(registrar,
+                 {.name = kFusedConvolutions[residuals],
+                  .summary = "A convolution with what comes before and after it",
+                  .min_inputs = residuals + 2,
+                  .max_inputs = residuals + 5 + static_cast<int>(Epilogue::kMostOperands),
+                  .attributes = {AttributeDef::required("stride", OD_INTS),
+                                 AttributeDef::required("padding", OD_INTS),
+                                 AttributeDef::required("dilation", OD_INTS),
+                                 {"groups", OD_INT, 1},
+                                 {"bias", OD_FLAG, false},
+                                 {"scale", OD_FLAG, false},
+                                 {"shift", OD_FLAG, false},
+                                 {"relu_input", OD_FLAG, false},
+                                 {"steps", OD_INTS, Shape()}},
+                  .weights = uint64_t{0b10} << residuals,
+                  .infer = infer_layer});
   }
-  add_fuser(registrar, "layers", layers::claim_layers);
 }
 
 }  // namespace opdock::simd

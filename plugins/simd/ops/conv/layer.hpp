@@ -1,60 +1,78 @@
-// One call of a layer: its geometry, the layouts that it takes, and the way to its operands.
+// One call of conv, conv_transpose or their fused forms: which input is which, and its geometry.
+//
+// simd.conv takes x and the weights; then a bias, a scale and a shift, each if its flag says so;
+// then the operands of its `steps`. simd.conv_add takes a residual before all of those. They
+// compute steps(conv(prologue(x)) + bias + residual).
 #pragma once
 
-#include "common/window.hpp"
-#include "opdock/cpp/kernel.hpp"
-#include "simd/micro/winograd.hpp"
-#include "simd/ops/conv/roles.hpp"
+#include "simd/gemm/packed.hpp"
+#include "simd/ops/ops.hpp"
 
-namespace opdock::simd::layers {
+namespace opdock::simd {
 
-using linear::Roles;
+inline constexpr std::array kFusedConvolutions{"simd.conv", "simd.conv_add"};
+// Of two and of three layers, and the attributes that hold each layer's steps.
+inline constexpr std::array kSeparableConvolutions{"simd.separable", "simd.bottleneck"};
+inline constexpr std::array kSeparableSteps{"first_steps", "second_steps", "third_steps"};
 
-// Declines, and returns false, unless the call is one for these kernels.
-bool accept_layer(Query& query);
-bool accept_layer(Query& query, const DescView& x, const DescView& y);
+// An absent input is negative.
+struct Roles {
+  explicit Roles(const Signature& call);
 
-// Whether each vector of channels is whole and contiguous.
-bool has_channel_vectors(const DescView& desc, int lanes);
-// As it is if its channels lie in vectors, and otherwise blocked.
-Desc in_channel_vectors(const DescView& desc);
+  bool is_fused;
+  int x = 0;
+  int weight = 1;
+  Prologue prologue;
+  Epilogue::Inputs epilogue{};
+};
 
-// Weights as [column][tap][channel][filter], with whole blocks of channels.
-Desc in_columns(const DescView& weight);
+// Throws if the steps do not fit a result of that shape.
+Epilogue epilogue_of(const Signature& call, const Roles& roles, Ints shape);
 
-// With these weights. The activations keep their layouts if their channels lie in vectors.
-Offer offer_layer(const Signature& call, const Desc& weights);
-
-// A 1-D layer is an image of one line.
-class Layer {
+// It borrows the call.
+class Layer : public Roles {
  public:
-  struct Strides {
-    int64_t image, line, column;
-  };
-
   explicit Layer(const Signature& call);
 
-  // The next two need the layouts of the winning offer.
-  void locate(const Signature& call);
-  Epilogue epilogue(const Frame& frame, int64_t column) const;
+  Epilogue make_epilogue() const { return epilogue_of(call_, *this, call_.output().shape()); }
+  // With the operands in these layouts.
+  Product product(const DescView& input, const DescView& weights, const DescView& y) const;
+  // With those of the call.
+  Product product() const { return product(call_.input(x), call_.input(weight), call_.output()); }
+  // Of all the operands, given those three. It has no cost yet.
+  Offer offer(const Epilogue& steps, const Desc& input, const Desc& weights, const Desc& y) const;
 
-  int64_t blocks() const { return ceil_div(channels, routines.lanes); }
-  int64_t columns() const { return ceil_div(filters, routines.column_width()); }
+  // Declines, and returns false, unless it is float32, has at most two spatial axes, and fills a
+  // vector with the filters of each group.
+  bool accept_for_panels(Query& query, bool takes_groups = false) const;
+  // A 1-D layer is an image of one line.
+  common::WindowAxis down() const { return window.size() == 2 ? window[0] : common::WindowAxis(); }
+  common::WindowAxis across() const { return window.back(); }
 
-  const Routines& routines = layers::routines();
-  Roles roles;
   int64_t images;
   int64_t channels;
   int64_t filters;
-  common::WindowAxis down, across;
+  int64_t groups;
+  std::vector<common::WindowAxis> window;
 
-  Strides x{}, y{};
-  std::vector<int64_t> x_blocks;  // the offset of each vector of channels
-  std::vector<int64_t> y_blocks;  // those of padding too
+ private:
+  const Signature& call_;
 };
 
-Layer::Strides strides_of(const DescView& desc);
-// The offset of each vector of channels, those of padding too.
-std::vector<int64_t> blocks_of(const DescView& desc, int lanes);
+// As it is if its channels lie in vectors, and otherwise blocked.
+Desc in_channel_vectors(const DescView& desc);
+// Whether each vector of channels is contiguous and can be read whole.
+bool has_whole_vectors(const DescView& desc);
+// The same as in_channel_vectors, for a kernel that needs that.
+Desc in_whole_vectors(const DescView& desc);
 
-}  // namespace opdock::simd::layers
+struct ImageStrides {
+  explicit ImageStrides(const DescView& desc)
+      : image(desc.stride(0)),
+        line(desc.rank() == 4 ? desc.stride(2) : 0),
+        column(desc.strides().back()) {}
+
+  int64_t image, line, column;
+};
+
+}  // namespace opdock::simd

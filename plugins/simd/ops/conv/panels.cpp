@@ -1,151 +1,85 @@
-// A convolution as one matrix product, whose rows are staged a panel at a time. Staging takes care
-// of strides, padding and any scaling of the input, so the tiles read nothing but dense streams.
-#include <hwy/cache_control.h>
-
+// A convolution as one matrix product with packed weights, whose rows are its windows.
 #include "simd/ops/conv/layer.hpp"
-#include "simd/ops/conv/fused.hpp"
-#include "simd/layers/schedule.hpp"
 
-namespace opdock::simd::layers {
+namespace opdock::simd {
 namespace {
 
-class PanelConv {
+class PanelConv : public PackedGemm {
  public:
   static void query(Query& query) {
-    if (!accept_layer(query)) return;
     const Layer layer(query);
-    Offer offer = offer_layer(query, in_columns(query.input(layer.roles.weight)));
-    offer.cost_ns = schedule_of(layer, query.machine()).cost_ns();
-    query.offer(offer);
+    if (!layer.accept_for_panels(query, !layer.prologue.exists())) return;
+    const Epilogue epilogue = layer.make_epilogue();
+    const Desc weights = packed_filters(query.input(layer.weight), width_of(layer, query));
+    const auto offer = [&](const Desc& x, const Desc& y, double reluctance) {
+      Offer made = layer.offer(epilogue, x, weights, y);
+      made.cost_ns = reluctance * Blocking(layer.product(x, weights, y), layer.prologue,
+                                           query.machine(), epilogue.serial_ns(query))
+                                      .cost_ns;
+      query.offer(made);
+    };
+    const DescView given = query.input(layer.x);
+    const DescView y = query.output();
+    if (layer.groups > 1) {
+      const auto with_channels_last = [](const DescView& desc) {
+        return desc.has_layout() && blocked_only_on(desc, kNoAxis) && desc.stride(1) == 1
+                   ? Desc(desc)
+                   : Desc::dense(desc, Layout::channels_last(desc.rank()));
+      };
+      return offer(with_channels_last(given), with_channels_last(y), 1);
+    }
+    const auto result_for = [&](const Desc& x) {
+      return in_channel_vectors(y.has_layout() ? Desc(y) : Desc::dense(y, x.layout()));
+    };
+    const Desc in_vectors = in_channel_vectors(given);
+    const bool is_narrow = layer.channels < gemm_target().panels.lanes;
+    if (layer.prologue.exists() || !is_narrow || in_vectors == Desc(given))
+      offer(in_vectors, result_for(in_vectors), 1);
+    if (layer.prologue.exists() || in_vectors == Desc(given)) return;
+
+    // The first layer of a network reads its picture as it is, and may give either layout.
+    const Desc x = or_plain(given, 1);
+    offer(x, result_for(x), 1);
+    if (!y.has_layout())
+      offer(x, Desc::dense(y, Layout::channels_last(y.rank())), cost::kReluctance);
   }
 
-  explicit PanelConv(const Signature& call)
-      : layer_(call),
-        schedule_(schedule_of(layer_, call.machine())),
-        row_floats_(blocks_of_row(layer_) * layer_.routines.lanes) {
-    layer_.locate(call);
-  }
-
-  int64_t scratch_bytes() const {
-    return schedule_.panels_at_once() * panel_floats() * size_of(DType::kFloat32);
-  }
+  explicit PanelConv(const Signature& call) : PanelConv(call, Layer(call)) {}
 
   void run(const Frame& frame) const {
-    const auto panel_at = [&](int index) {
-      return frame.scratch<float>() + index * panel_floats();
-    };
-    schedule_.run(
-        frame, layer_.blocks(),
-        [&](Interval rows, Interval blocks, int panel) {
-          stage(frame, rows, blocks, panel_at(panel));
-        },
-        [&](Interval rows, Interval columns, int panel, int /*thread*/) {
-          multiply(frame, rows, columns, panel_at(panel));
-        });
+    PackedGemm::run(frame);
+    padding_.clear(frame.output());
   }
 
  private:
-  static int64_t blocks_of_row(const Layer& layer) {
-    return layer.down.taps * layer.across.taps * layer.blocks();
-  }
+  PanelConv(const Signature& call, const Layer& layer)
+      : PackedGemm(call, layer.x, layer.product(), layer.prologue, layer.make_epilogue()),
+        padding_(call.output(), gemm_target().panels.lanes) {}
 
-  static Schedule schedule_of(const Layer& layer, const od_machine& machine) {
-    return {layer.routines,
-            {.rows = layer.images * layer.down.output * layer.across.output,
-             .blocks = blocks_of_row(layer),
-             .columns = layer.columns(),
-             .products = 1,
-             .staging_cycles = 3,
-             .finishing_cycles = 4},
-            machine};
-  }
-
-  int64_t panel_floats() const { return schedule_.panel_rows() * row_floats_; }
-
-  // Calls visit(r, image, line, column) for each position of the output in `rows`.
-  template <class Visit>
-  void for_each_position(Interval rows, const Visit& visit) const {
-    int64_t column = rows.begin % layer_.across.output;
-    int64_t line = rows.begin / layer_.across.output % layer_.down.output;
-    int64_t image = rows.begin / layer_.across.output / layer_.down.output;
-    for (int64_t r = 0; r < rows.size(); ++r) {
-      visit(r, image, line, column);
-      if (++column < layer_.across.output) continue;
-      column = 0;
-      if (++line < layer_.down.output) continue;
-      line = 0;
-      ++image;
+  // The windows at the edges pass by a panel after the others, so it must stay in the cache.
+  static int64_t width_of(const Layer& layer, const Signature& call) {
+    const TileShapes& shapes = gemm_target().panels;
+    const int64_t width = panel_width(shapes, layer.filters / layer.groups);
+    // If groups do not fill their panels, all share one, with room to read past the last.
+    if (layer.groups > 1) {
+      return layer.filters / layer.groups % width == 0 ? width
+                                                       : padded_pitch(layer.filters + shapes.lanes);
     }
+    const int64_t filter_bytes = call.input(layer.weight).elements() / layer.filters * kFloatBytes;
+    const bool has_edges = std::ranges::max(call.ints("padding")) > 0;
+    return has_edges && width * filter_bytes > call.machine().l2_bytes / 2
+               ? std::min<int64_t>(width, 2 * shapes.lanes)
+               : width;
   }
 
-  void stage(const Frame& frame, Interval rows, Interval blocks, float* panel) const {
-    const int64_t taps_across = layer_.across.taps;
-    std::array<Seat, kMostPanelRows> seats;
-    std::array<int64_t, kMostPanelRows> sources;
-    schedule_.seat(rows.size(), seats.data());
-    const float* x = frame.input<float>(layer_.roles.x);
-    Staging staging{sources.data(), seats.data(), rows.size(), panel};
-    for (int64_t tap = 0; tap < layer_.down.taps * taps_across; ++tap) {
-      locate_tap(rows, tap / taps_across, tap % taps_across, sources.data());
-      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-        staging.x = x + layer_.x_blocks[block];
-        staging.x_ahead = x + layer_.x_blocks[std::min(block + 2, blocks.end - 1)];
-        staging.block = tap * layer_.blocks() + block;
-        if (const int64_t first = block * layer_.routines.lanes; layer_.roles.scale >= 0) {
-          staging.scale = frame.input<float>(layer_.roles.scale) + first;
-          staging.shift = frame.input<float>(layer_.roles.scale + 1) + first;
-          staging.channels = layer_.channels - first;
-        }
-        layer_.routines.stage(staging);
-      }
-    }
-  }
-
-  void locate_tap(Interval rows, int64_t tap_line, int64_t tap_column, int64_t* sources) const {
-    for_each_position(rows, [&](int64_t r, int64_t image, int64_t line, int64_t column) {
-      line = layer_.down.start(line) + tap_line * layer_.down.dilation;
-      column = layer_.across.start(column) + tap_column * layer_.across.dilation;
-      const bool inside =
-          line >= 0 && line < layer_.down.input && column >= 0 && column < layer_.across.input;
-      sources[r] = inside ? image * layer_.x.image + line * layer_.x.line + column * layer_.x.column
-                          : kOutside;
-    });
-  }
-
-  void multiply(const Frame& frame, Interval rows, Interval columns, const float* panel) const {
-    const int64_t width = layer_.routines.column_width();
-    alignas(64) std::array<float, kMostPanelRows * 2 * kMostLanes> sums;
-    std::array<int64_t, kMostPanelRows> targets;
-    for_each_position(rows, [&](int64_t r, int64_t image, int64_t line, int64_t column) {
-      targets[r] = image * layer_.y.image + line * layer_.y.line + column * layer_.y.column;
-    });
-    for (int64_t column = columns.begin; column < columns.end; ++column) {
-      const Epilogue epilogue = layer_.epilogue(frame, column);
-      // The output's cache misses pass while the tile computes.
-      const auto prefetch = [&](Interval tile) {
-        for (const Epilogue::Half& half : epilogue.halves) {
-          if (half.y == nullptr) continue;
-          for (int64_t r = tile.begin; r < tile.end; ++r) hwy::Prefetch(half.y + targets[r]);
-        }
-      };
-      const auto finish = [&](Interval tile) {
-        layer_.routines.finish(epilogue, &sums[tile.begin * width], &targets[tile.begin],
-                               tile.size());
-      };
-      const float* weights = frame.input<float>(layer_.roles.weight) + column * row_floats_ * width;
-      schedule_.multiply(panel, rows.size(), weights, sums.data(), prefetch, finish);
-    }
-  }
-
-  Layer layer_;
-  Schedule schedule_;
-  int64_t row_floats_;
+  ChannelPadding padding_;
 };
 
 }  // namespace
 
-void add_panel_conv(Registrar& registrar, const char* op) {
-  registrar.add_kernel<PanelConv>(op, "panels");
+void add_panel_convolutions(Registrar& registrar) {
+  for (const char* op : {"conv", "simd.conv", "simd.conv_add"})
+    registrar.add_kernel<PanelConv>(op, "panels");
 }
 
-}  // namespace opdock::simd::layers
+}  // namespace opdock::simd

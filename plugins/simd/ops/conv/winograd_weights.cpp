@@ -2,21 +2,21 @@
 
 #include <cstring>
 
-#include "common/cost.hpp"
+#include "simd/costs.hpp"
 #include "simd/micro/winograd.hpp"
-#include "simd/grid.hpp"
+#include "simd/ops/ops.hpp"
 
-namespace opdock::simd::layers {
+namespace opdock::simd {
 namespace {
 
 constexpr int kTaps = kPatchTaps;
 // Filters are taken so many at a time, as the vector that every instruction set has.
-constexpr int kBatch = 4;
+constexpr int kBatchFilters = 4;
 struct Batch {
-  float __attribute__((vector_size(kBatch * sizeof(float)))) lanes;
+  float __attribute__((vector_size(kBatchFilters * sizeof(float)))) lanes;
 };
 // The points lie in the same cache sets, so each is written in runs of so many floats.
-constexpr int64_t kRun = 144;
+constexpr int64_t kPackingRun = 144;
 
 template <size_t kRows, size_t kColumns>
 using Matrix = std::array<std::array<float, kColumns>, kRows>;
@@ -61,12 +61,12 @@ bool is_3x3(const DescView& weight) {
          weight.extent(3) == kTaps;
 }
 
-class Packing {
+class WinogradPacking {
  public:
   static void query(Query& query) {
     const bool packs = query.output().is_opaque();
     const DescView packed = packs ? query.output() : query.input(0);
-    if (!packed.is_opaque() || !is_3x3(packed) || routines().lanes < kBatch ||
+    if (!packed.is_opaque() || !is_3x3(packed) || gemm_target().panels.lanes < kBatchFilters ||
         packed.opaque() != winograd_layout(packed).opaque()) {
       return query.decline("it converts only weights for Winograd");
     }
@@ -77,17 +77,17 @@ class Packing {
                  .outputs = {packs ? Desc(packed) : plain}});
   }
 
-  explicit Packing(const Signature& call)
+  explicit WinogradPacking(const Signature& call)
       : packs_(call.output().is_opaque()),
         filters_(call.output().extent(0)),
         channels_(call.output().extent(1)),
-        width_(routines().column_width()),
-        point_floats_(ceil_div(channels_, routines().lanes) * routines().lanes * width_),
+        width_(winograd_width(filters_)),
+        point_floats_(channels_ * width_),
         threads_(common::threads_for(call.machine(), serial_ns(call.output()))) {}
 
   void run(const Frame& frame) const {
     frame.parallel_for(threads_, [&](int thread) {
-      const auto mine = linear::Interval{0, columns()}.share(thread, threads_);
+      const auto mine = Interval{0, columns()}.share(thread, threads_);
       for (int64_t column = mine.begin; column < mine.end; ++column) {
         packs_ ? pack(frame.input<float>(0), column, frame.output<float>())
                : unpack(frame.input<float>(0), column, frame.output<float>());
@@ -97,13 +97,13 @@ class Packing {
 
  private:
   static double serial_ns(const DescView& weight) {
-    return 2.0 * static_cast<double>(weight.elements());
+    return cost::kWinogradWeightNs * static_cast<double>(weight.elements());
   }
 
   // Calls visit(line, column, f, offset) for each tap of the batch that the plain weights have.
   template <class Visit>
   void for_each_tap(int64_t first, int64_t channel, const Visit& visit) const {
-    for (int f = 0; channel < channels_ && f < kBatch && first + f < filters_; ++f) {
+    for (int f = 0; channel < channels_ && f < kBatchFilters && first + f < filters_; ++f) {
       const int64_t start = ((first + f) * channels_ + channel) * kTaps * kTaps;
 #pragma GCC unroll 9
       for (int tap = 0; tap < kTaps * kTaps; ++tap) visit(tap / kTaps, tap % kTaps, f, start + tap);
@@ -118,37 +118,37 @@ class Packing {
 
   void pack(const float* plain, int64_t column, float* packed) const {
     constexpr int kPlanes = kPatchPoints + kTaps * kTaps;
-    std::array<float, kPlanes * kRun> run;
-    for (int64_t at = 0; at < point_floats_; at += kRun) {
-      const int64_t count = std::min(kRun, point_floats_ - at);
-      for (int64_t i = 0; i < count; i += kBatch) {
+    std::array<float, kPlanes * kPackingRun> run;
+    for (int64_t at = 0; at < point_floats_; at += kPackingRun) {
+      const int64_t count = std::min(kPackingRun, point_floats_ - at);
+      for (int64_t i = 0; i < count; i += kBatchFilters) {
         transform(plain, column * width_ + (at + i) % width_, (at + i) / width_, &run[i]);
       }
       for (int plane = 0; plane < kPlanes; ++plane) {
         const int64_t start = plane < kPatchPoints ? (column * kPatchPoints + plane) * point_floats_
                                                    : tap_start(column, plane - kPatchPoints);
-        std::copy_n(&run[plane * kRun], count, packed + start + at);
+        std::copy_n(&run[plane * kPackingRun], count, packed + start + at);
       }
     }
   }
 
-  // Writes the points of a batch and then its taps, kRun apart.
+  // Writes the points of a batch and then its taps, kPackingRun apart.
   void transform(const float* plain, int64_t filter, int64_t channel, float* target) const {
     Square<kTaps> taps{};
     for_each_tap(filter, channel,
                  [&](int i, int j, int f, int64_t at) { taps[i][j].lanes[f] = plain[at]; });
     const Square<kPatch> points = sandwich<kToPoints>(taps);
 #pragma GCC unroll 36
-    for (int point = 0; point < kPatchPoints; ++point, target += kRun) {
+    for (int point = 0; point < kPatchPoints; ++point, target += kPackingRun) {
       std::memcpy(target, &points[point / kPatch][point % kPatch], sizeof(Batch));
     }
-    for (int tap = 0; tap < kTaps * kTaps; ++tap, target += kRun) {
+    for (int tap = 0; tap < kTaps * kTaps; ++tap, target += kPackingRun) {
       std::memcpy(target, &taps[tap / kTaps][tap % kTaps], sizeof(Batch));
     }
   }
 
   void unpack(const float* packed, int64_t column, float* plain) const {
-    for (int64_t first = 0; first < point_floats_; first += kBatch) {
+    for (int64_t first = 0; first < point_floats_; first += kBatchFilters) {
       for_each_tap(column * width_ + first % width_, first / width_,
                    [&](int i, int j, int f, int64_t at) {
                      plain[at] = packed[tap_start(column, i * kTaps + j) + first + f];
@@ -167,17 +167,16 @@ class Packing {
 }  // namespace
 
 Desc winograd_layout(const DescView& weight) {
-  const int64_t lanes = routines().lanes;
-  const int64_t width = routines().column_width();
-  const int64_t pairs = checked_product(ceil_div(weight.extent(0), width) * width,
-                                        ceil_div(weight.extent(1), lanes) * lanes);
+  const int64_t width = winograd_width(weight.extent(0));
+  const int64_t pairs =
+      checked_product(ceil_div(weight.extent(0), width) * width, weight.extent(1));
   return Desc::opaque_like(
-      weight, text("simd.winograd", lanes),
+      weight, text("simd.winograd", width),
       checked_product(pairs, (kPatchPoints + kTaps * kTaps) * size_of(DType::kFloat32)));
 }
 
 void add_winograd_packing(Registrar& registrar) {
-  registrar.add_kernel<Packing>("copy", "winograd");
+  registrar.add_kernel<WinogradPacking>("copy", "winograd");
 }
 
-}  // namespace opdock::simd::layers
+}  // namespace opdock::simd

@@ -1,27 +1,14 @@
-// Many rows times a weight that is packed into panels once. The rows stay in the second-level
-// cache while the panels pass by, each fetched during the arithmetic on the one before.
-//
-// Cores seldom run at one speed, so threads work in pairs, from the two ends of a range of panels
-// until they meet. Which of them computes an element changes no bit of it.
-#include "common/cost.hpp"
-#include "simd/gemm/panels.hpp"
-#include "simd/gemm/epilogue.hpp"
-#include "simd/transformers/transformers.hpp"
+// Rows times a matrix of weights, which is packed into panels once.
+#include "simd/gemm/packed.hpp"
 
-namespace opdock::simd::transformers {
+#include "simd/gemm/script.hpp"
+#include "simd/ops/matmul/matmul.hpp"
+
+namespace opdock::simd {
 namespace {
 
-constexpr int64_t kBlockTerms = 512;
-// The tail runs after so many columns.
-constexpr int64_t kBlockColumns = 384;
-// With fewer, a pair would wait too long for the last.
-constexpr int64_t kLeastPanelsOfPair = 12;
-constexpr int kMostTeams = 256;
-constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
-
-Tail tail_of(const Signature& call, Ints shape) {
-  return {call.op() == "matmul" ? "" : call.string("steps"), call, 2, Rows(shape)};
-}
+// With fewer, the weights are read no more than twice.
+constexpr int64_t kFewestPackedRows = 12;
 
 void infer_dense(Inference& call) {
   const DescView x = call.input(0);
@@ -30,160 +17,100 @@ void infer_dense(Inference& call) {
     fail(OD_INVALID_ARGUMENT, "shapes ", x.shape(), " and ", weight.shape(),
          " are not those of rows and a matrix to multiply them by");
   }
+  if (x.dtype() != DType::kFloat32 || weight.dtype() != DType::kFloat32)
+    fail(OD_WRONG_TYPE, "the operands must be float32");
   Shape shape(x.shape().begin(), x.shape().end());
   shape.back() = weight.extent(1);
-  call.add_output(DType::kFloat32, tail_of(call, shape).rows().shape);
+  call.add_output(DType::kFloat32, matmul_epilogue(call, shape).rows().shape);
 }
 
-// As it is if its rows are contiguous and evenly spaced, and otherwise plain.
-Desc as_matrix(const DescView& desc) {
-  const Rows rows(desc.shape());
-  const bool fits = rows.has_step(desc, 1) && RowStarts(desc, rows).is_even();
-  return fits ? Desc(desc) : Desc::plain(desc);
+// As it is if its rows are contiguous, and otherwise plain.
+Desc in_contiguous_rows(const DescView& desc) {
+  return AxisOf{desc, desc.rank() - 1}.has_vectors(1) && !desc.is_blocked() ? Desc(desc)
+                                                                            : Desc::plain(desc);
 }
 
-double serial_ns(const Signature& call, const Tail& tail) {
+bool is_rows_by_matrix(const Signature& call) {
   const DescView weight = call.input(1);
-  return product_ns(call.machine(), tail.rows().count(), weight.extent(0), weight.extent(1)) +
-         common::traffic_ns(call.machine(), weight.bytes() + call.output().bytes()) +
-         tail.serial_ns(call);
+  return call.input(0).rank() >= 2 && weight.rank() == 2 && weight.dtype() == DType::kFloat32 &&
+         weight.extent(0) > 0;
 }
 
-class Dense {
+int64_t row_count(const Signature& call) {
+  return call.output().elements() / call.input(1).extent(1);
+}
+
+// `estimate` takes the product and the epilogue's time.
+template <class Estimate>
+void offer_panels(Query& query, int64_t width, const Estimate& estimate) {
+  const Epilogue epilogue = matmul_epilogue(query, query.output().shape());
+  const Desc x = in_contiguous_rows(query.input(0));
+  const Desc weight = by_columns(query.input(1), width);
+  const Desc y = in_contiguous_rows(query.output());
+  Offer offer{.cost_ns = estimate(matrix_product(x, weight, y), epilogue.serial_ns(query)),
+              .flags = OD_OFFER_REAL_TIME,
+              .inputs = {x, weight},
+              .outputs = {y}};
+  epilogue.set_layouts(query, offer);
+  query.offer(offer);
+}
+
+class PackedMatmul : public PackedGemm {
  public:
   static void query(Query& query) {
-    const DescView weight = query.input(1);
-    if (weight.dtype() != DType::kFloat32 || weight.rank() != 2 || weight.extent(0) == 0) {
-      return query.decline("it takes one float32 matrix as the weight");
-    }
-    const auto width = static_cast<int32_t>(linear::panel_tiles().width);
-    const Tail tail = tail_of(query, query.output().shape());
-    if (tail.rows().count() < 2 * PanelTiles::kRows || weight.extent(1) < width) {
+    if (!is_rows_by_matrix(query)) return query.decline("it takes rows and one float32 matrix");
+    const TileShapes& shapes = gemm_target().panels;
+    const int64_t columns = query.input(1).extent(1);
+    if (columns < std::max(shapes.lanes, 2) ||
+        (row_count(query) < kFewestPackedRows && query.op() == "matmul"))
       return query.decline("the result is too narrow for its tiles");
-    }
-    Offer offer{.cost_ns = common::threaded_ns(query.machine(), serial_ns(query, tail)),
-                .flags = OD_OFFER_REAL_TIME,
-                .inputs = {as_matrix(query.input(0)), Desc::dense(weight, {{1, 0}, {{1, width}}})},
-                .outputs = {as_matrix(query.output())}};
-    tail.add_layouts(query, offer);
-    query.offer(offer);
+    offer_panels(query, panel_width(shapes, columns),
+                 [&](const Product& product, double epilogue_ns) {
+                   return Blocking(product, {}, query.machine(), epilogue_ns).cost_ns;
+                 });
   }
 
-  explicit Dense(const Signature& call)
-      : tail_(tail_of(call, call.output().shape())),
-        rows_(tail_.rows().count()),
-        terms_(call.input(1).extent(0)),
-        columns_(call.input(1).extent(1)),
-        x_step_(RowStarts(call.input(0), tail_.rows())(1)),
-        y_step_(RowStarts(call.output(), tail_.rows())(1)),
-        block_terms_(ceil_div(terms_, ceil_div(terms_, kBlockTerms))),
-        block_rows_(std::max<int64_t>(call.machine().l2_bytes / 2 / (block_terms_ * sizeof(float)),
-                                      PanelTiles::kRows)) {
-    tail_.prepare(call);
-    const int threads =
-        std::min(common::threads_for(call.machine(), serial_ns(call, tail_)), kMostTeams);
-    if (threads % 2 == 0 && panels() >= kLeastPanelsOfPair) team_size_ = 2;
-    // Each team reads all of what is not cut, so the larger side is.
-    const int teams = threads / team_size_;
-    const int64_t most = team_size_ == 1 ? panels() : panels() / kLeastPanelsOfPair;
-    if (columns_ >= rows_) column_parts_ = static_cast<int>(std::min<int64_t>(teams, most));
-    while (teams % column_parts_ != 0) --column_parts_;
-    row_parts_ = teams / column_parts_;
-  }
+  explicit PackedMatmul(const Signature& call)
+      : PackedGemm(call, 0, matrix_product(call), {},
+                   matmul_epilogue(call, call.output().shape())) {}
+};
 
-  void run(const Frame& frame) const {
-    in_pieces({0, rows_}, block_rows_ * row_parts_, [&](Interval rows) {
-      in_pieces({0, terms_}, block_terms_, [&](Interval terms) {
-        std::array<std::atomic<int32_t>, kMostTeams> taken{};
-        frame.parallel_for(row_parts_ * column_parts_ * team_size_, [&](int task) {
-          const int team = task / team_size_;
-          sweep(frame, rows.share(team % row_parts_, row_parts_), terms,
-                Interval{0, panels()}.share(team / row_parts_, column_parts_),
-                task % team_size_ == 0 ? 1 : -1, taken[team]);
-        });
-      });
+class ThinMatmul : public Script {
+ public:
+  static void query(Query& query) {
+    const std::optional<Cut> cut = is_rows_by_matrix(query) ? cut_of(query) : std::nullopt;
+    if (!cut || (row_count(query) >= kFewestPackedRows && query.op() == "matmul"))
+      return query.decline("it takes a few rows and one small float32 matrix");
+    offer_panels(query, cut->width, [&](const Product& product, double epilogue_ns) {
+      return cut->serial_ns(product, query.machine()) + epilogue_ns;
     });
   }
+
+  explicit ThinMatmul(const Signature& call)
+      : Script(call, 0, matrix_product(call), cut_of(call).value(),
+               matmul_epilogue(call, call.output().shape())) {}
 
  private:
-  int64_t panels() const { return ceil_div(columns_, tiles_.width); }
-  int64_t offset_of(int64_t panel, int64_t term) const {
-    return (panel * terms_ + term) * tiles_.width;
+  static std::optional<Cut> cut_of(const Signature& call) {
+    const DescView weight = call.input(1);
+    return Cut::of(weight, call.output(), row_count(call), 1, weight.extent(0), weight.extent(1));
   }
-
-  // Takes panels from one end of `range` for as long as there are some.
-  void sweep(const Frame& frame, Interval rows, Interval terms, Interval range, int64_t step,
-             std::atomic<int32_t>& taken) const {
-    if (rows.size() == 0) return;
-    int64_t panel = step > 0 ? range.begin : range.end - 1;
-    int64_t unfinished = 0;
-    const auto finish = [&] {
-      const int64_t first = step > 0 ? panel - unfinished : panel + 1;
-      const Interval columns{first * tiles_.width,
-                             std::min((first + unfinished) * tiles_.width, columns_)};
-      if (std::exchange(unfinished, 0) == 0 || terms.end < terms_) return;
-      tail_.apply(frame, frame.output<float>() + rows.begin * y_step_ + columns.begin, y_step_,
-                  rows, columns);
-    };
-    while (taken.fetch_add(1, std::memory_order_relaxed) < range.size()) {
-      const int64_t next = std::clamp(panel + step, range.begin, range.end - 1);
-      multiply(frame, rows, terms, std::exchange(panel, panel + step),
-               offset_of(next, terms.begin));
-      if (++unfinished * tiles_.width >= kBlockColumns) finish();
-    }
-    finish();
-  }
-
-  // Prefetches the weights from offset `next` on.
-  void multiply(const Frame& frame, Interval rows, Interval terms, int64_t panel,
-                int64_t next) const {
-    const auto* weights = frame.input<float>(1);
-    const PanelJob job{.a = frame.input<float>(0) + rows.begin * x_step_ + terms.begin,
-                       .a_row_step = x_step_,
-                       .a_term_step = 1,
-                       .panel = weights + offset_of(panel, terms.begin),
-                       .terms = terms.size(),
-                       .y = frame.output<float>() + rows.begin * y_step_ + panel * tiles_.width,
-                       .y_row_step = y_step_,
-                       .columns = std::min(tiles_.width, columns_ - panel * tiles_.width),
-                       .continues = terms.begin > 0};
-    // A longer burst would stall the arithmetic.
-    constexpr int64_t kMostFloatsAtOnce = 32 * kLineFloats;
-    const int64_t share =
-        std::min(ceil_div(terms.size() * tiles_.width, ceil_div(rows.size(), PanelTiles::kRows)),
-                 kMostFloatsAtOnce);
-    multiply_rows(tiles_, job, rows.size(), [&] {
-      const int64_t end = std::min(next + share, offset_of(panels(), 0));
-      for (; next < end; next += kLineFloats) __builtin_prefetch(weights + next, 0, 2);
-    });
-  }
-
-  const PanelTiles& tiles_ = linear::panel_tiles();
-  Tail tail_;
-  int64_t rows_;
-  int64_t terms_;
-  int64_t columns_;
-  int64_t x_step_;
-  int64_t y_step_;
-  int64_t block_terms_;
-  int64_t block_rows_;
-  int team_size_ = 1;
-  int row_parts_ = 1;
-  int column_parts_ = 1;
 };
 
 }  // namespace
 
-void add_dense(Registrar& registrar) {
+void add_packed_matmul(Registrar& registrar) {
   add_operator(registrar, {.name = "simd.dense",
                            .summary = "A product with a weight, and the elementwise steps after it",
                            .min_inputs = 2,
-                           .max_inputs = 2 + Tail::kMostOperands,
-                           .attributes = {{"steps", OD_STRING, ""}},
+                           .max_inputs = 2 + static_cast<int>(Epilogue::kMostOperands),
+                           .attributes = {{"steps", OD_INTS, Shape()}},
                            .weights = 0b10,
                            .infer = infer_dense});
-  registrar.add_kernel<Dense>("simd.dense", "packed");
-  registrar.add_kernel<Dense>("matmul", "packed");
+  for (const char* op : {"matmul", "simd.dense"}) {
+    registrar.add_kernel<PackedMatmul>(op, "packed");
+    registrar.add_kernel<ThinMatmul>(op, "thin");
+  }
 }
 
-}  // namespace opdock::simd::transformers
+}  // namespace opdock::simd

@@ -1,4 +1,4 @@
-// Copies one tile between any strides, with the loop that suits them.
+// Copies one rectangle between any strides, with the loop that suits them.
 #pragma once
 
 #include <cstddef>
@@ -15,13 +15,13 @@ struct Steps {
   int64_t column;
 };
 
-class TileCopy {
+class RectangleCopy {
  public:
   struct Geometry {
     int64_t size;  // of an element
     Steps to;
     Steps from;
-    // Where the tile after this one usually lies, if it is worth prefetching.
+    // Where the rectangle after this one usually lies, if it is worth prefetching.
     int64_t next_to = 0;
     int64_t next_from = 0;
     bool prefetch_rows = false;  // if they are short
@@ -33,12 +33,12 @@ class TileCopy {
   using Function = void (*)(std::byte* to, const std::byte* from, int64_t rows, int64_t columns,
                             const Geometry& geometry);
 
-  TileCopy() = default;
+  RectangleCopy() = default;
   // With `streaming`, long rows bypass the cache; the thread must then call finish_streaming.
-  explicit TileCopy(const Geometry& geometry, bool streaming = false);
+  explicit RectangleCopy(const Geometry& geometry, bool streaming = false);
 
-  // Whether this target has a loop for that splice and padding. Tiles then hold whole rows, which
-  // lie end to end in the result, as the blocks of a layout do.
+  // Whether this target has a loop for that splice and padding. Rectangles then hold whole rows,
+  // which lie end to end in the result, as the blocks of a layout do.
   static bool can_join(const Geometry& geometry);
 
   // The two must not overlap.

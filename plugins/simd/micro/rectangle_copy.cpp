@@ -1,4 +1,4 @@
-#include "simd/micro/tile_copy.hpp"
+#include "simd/micro/rectangle_copy.hpp"
 
 #include <hwy/cache_control.h>
 
@@ -7,7 +7,7 @@
 #include "simd/micro/rows.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "simd/micro/tile_copy.cpp"
+#define HWY_TARGET_INCLUDE "simd/micro/rectangle_copy.cpp"
 #include <hwy/foreach_target.h>
 
 #include "simd/micro/transpose-inl.hpp"
@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opdock::simd::HWY_NAMESPACE {
 namespace {
 
-using Geometry = TileCopy::Geometry;
+using Geometry = RectangleCopy::Geometry;
 
 constexpr int64_t kVectorBytes = hn::MaxLanes(hn::ScalableTag<uint8_t>());
 
@@ -170,7 +170,7 @@ void stream_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t col
   }
 }
 
-// The tile is one run of memory on both sides, so it is a blend of two streams.
+// The rectangle is one run of memory on both sides, so it is a blend of two streams.
 template <bool kStreaming>
 void splice_rows(std::byte* to, const std::byte* from, int64_t rows, int64_t /*columns*/,
                  const Geometry& geometry) {
@@ -273,7 +273,7 @@ void transpose_back(std::byte* to, const std::byte* from, int64_t height, int64_
 #endif
 
 template <class T>
-TileCopy::Function choose_for(const Geometry& geometry, [[maybe_unused]] bool streaming) {
+RectangleCopy::Function choose_for(const Geometry& geometry, [[maybe_unused]] bool streaming) {
   const int64_t size = geometry.size;
   const Steps to = geometry.to;
   const Steps from = geometry.from;
@@ -312,7 +312,7 @@ bool joins(const Geometry& geometry) {
   return row >= kShortestPadded && (in_rows || (transposed && geometry.splice == 0));
 }
 
-TileCopy::Function choose(const Geometry& geometry, bool streaming) {
+RectangleCopy::Function choose(const Geometry& geometry, bool streaming) {
   return with_bits(geometry.size, [&]<class T>(T) { return choose_for<T>(geometry, streaming); });
 }
 
@@ -327,9 +327,11 @@ HWY_EXPORT(choose);
 HWY_EXPORT(joins);
 HWY_EXPORT(stream_one_row);
 
-bool TileCopy::can_join(const Geometry& geometry) { return HWY_DYNAMIC_DISPATCH(joins)(geometry); }
+bool RectangleCopy::can_join(const Geometry& geometry) {
+  return HWY_DYNAMIC_DISPATCH(joins)(geometry);
+}
 
-TileCopy::TileCopy(const Geometry& geometry, bool streaming)
+RectangleCopy::RectangleCopy(const Geometry& geometry, bool streaming)
     : geometry_(geometry), function_(HWY_DYNAMIC_DISPATCH(choose)(geometry, streaming)) {}
 
 void stream_row(std::byte* to, const std::byte* from, int64_t bytes,

@@ -1,1 +1,0 @@
-target_sources(opdock_simd PRIVATE recurrent.cpp routines.cpp)
