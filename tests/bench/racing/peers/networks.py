@@ -2,7 +2,8 @@
 """Fills a folder with model.onnx, random input0.npy, ..., and ONNX Runtime's result, expected.npy.
 
 Usage: FOLDER SOURCE. The source is an ONNX file; or a text encoder on the Hugging Face hub, as
-OWNER/NAME; or one of the onnx package's light networks, which have an architecture but no weights.
+OWNER/NAME; or one of architectures.py; or one of the onnx package's light networks, which
+have an architecture but no weights.
 """
 
 import math
@@ -16,6 +17,7 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
+from racing.peers.architectures import ARCHITECTURES, built_network
 from racing.peers.work import Array, noise
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -95,7 +97,8 @@ def light_network(name: str) -> Any:
 def main(folder: Path, source: str) -> None:
     if "/" in source and not source.endswith(".onnx"):
         source = huggingface_hub.hf_hub_download(source, "onnx/model.onnx")
-    model = onnx.load(source) if source.endswith(".onnx") else light_network(source)
+    make = built_network if source in ARCHITECTURES else light_network
+    model = onnx.load(source) if source.endswith(".onnx") else make(source)
     inputs, expected = evaluate(model)
     if not np.isfinite(expected).all() or expected.std() == 0:
         sys.exit(f"{source} gives a result that is constant or not finite")

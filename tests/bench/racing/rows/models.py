@@ -12,7 +12,9 @@ from racing.row import FASTEST_PEER, THREADS, WORK, Case, Folders, Goal, Row, Ta
 ORT = "ONNX Runtime"
 ORT_FIRST_RESULT = f"{ORT}/first result"
 MOVED = "bytes copied by operators"
-GENERATOR = Path(__file__).parents[1] / "peers/networks.py"
+GENERATORS = [
+    Path(__file__).parents[1] / f"peers/{name}.py" for name in ("networks", "architectures")
+]
 
 
 def with_ort(folders: Folders, module: str, *arguments: str, **variables: str) -> str:
@@ -23,7 +25,8 @@ def with_ort(folders: Folders, module: str, *arguments: str, **variables: str) -
 
 def generate(folder: Path, source: str, folders: Folders) -> None:
     last_written = folder / "expected.npy"
-    if not last_written.exists() or last_written.stat().st_mtime < GENERATOR.stat().st_mtime:
+    changed = max(generator.stat().st_mtime for generator in GENERATORS)
+    if not last_written.exists() or last_written.stat().st_mtime < changed:
         with_ort(folders, "networks", str(folder), source)
 
 
@@ -72,12 +75,18 @@ def case(title: str, name: str, limit: float = 1, threads: int = THREADS) -> Cas
 ROW = Row(
     "models",
     [
-        case("ResNet-50", "resnet50"),
+        case("ResNet-50", "resnet50", 1 / 1.3),
         case("DenseNet-121", "densenet121", 1 / 1.2),
-        case("SqueezeNet", "squeezenet"),
-        case("ShuffleNet", "shufflenet"),
+        case("SqueezeNet", "squeezenet", 1 / 1.3),
+        case("ShuffleNet", "shufflenet", 1 / 1.3),
+        case("MobileNetV3", "mobilenet_v3", 1 / 1.4),
+        case("EfficientNet-B0", "efficientnet_b0", 1 / 1.4),
+        case("YOLOv8n, 640x640", "yolo_v8n", 1 / 1.4),
+        case("a depthwise detector, 480x640", "depthwise_detector", 1 / 1.4),
+        case("ConvNeXt-T", "convnext_tiny", 1 / 1.2),
+        case("whisper-tiny's encoder", "whisper_tiny_encoder", 1 / 1.2),
         case("Inception v2", "inception_v2"),
         case("mnist, one thread", "mnist", 1 / 1.3, threads=1),
-        case("all-MiniLM-L6-v2, 128 tokens", "Xenova/all-MiniLM-L6-v2"),
+        case("all-MiniLM-L6-v2, 128 tokens", "Xenova/all-MiniLM-L6-v2", 1 / 1.2),
     ],
 )

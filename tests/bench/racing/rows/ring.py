@@ -1,21 +1,22 @@
 from itertools import product
 
-from racing.row import FASTEST_PEER, Case, Goal, Row, Shape, Target, with_nearby
+from racing.row import Case, Goal, Row, Shape, Target, with_nearby
 
-LIMITS = {"nChw8c": 1 / 30, "nchw": 1 / 20}
+LAYOUTS = ("nChw8c", "nchw")
+FLOOR = "peak FMA"
+LIMIT = 1.4
 BOUNDS = {"reorders": 0, "peak storage in results": 4}
 
 
 def case(sizes: Shape, nearby: bool) -> Case:
     batch, channels, dilation = sizes
     goals = []
-    for (layout, limit), mode in product(LIMITS.items(), ("", " hybridized")):
+    for layout, mode in product(LAYOUTS, ("", " hybridized")):
         name = layout + mode
-        target = Target(FASTEST_PEER, limit)
-        goals.append(Goal(name, [target], f"opdock{mode}/{layout}", name, BOUNDS))
-    for (layout, limit), mode in () if nearby else product(LIMITS.items(), ("", " hybridized")):
+        goals.append(Goal(name, [Target(FLOOR, LIMIT)], f"opdock{mode}/{layout}", name, BOUNDS))
+    for layout, mode in () if nearby else product(LAYOUTS, ("", " hybridized")):
         group = "10 times the history"
-        target = Target(FASTEST_PEER, 1.5 * limit)
+        target = Target(FLOOR, 1.5 * LIMIT)
         detail = f"{layout}{mode}, {group}"
         goals.append(Goal(group, [target], f"long{mode}/{layout}", detail, BOUNDS, once=True))
     return Case(
@@ -23,7 +24,6 @@ def case(sizes: Shape, nearby: bool) -> Case:
         {"batch": (batch,), "channels": (channels,), "dilation": (dilation,)},
         goals,
         peers=("PyTorch", "ONNX Runtime", "OpenVINO", "NumPy", "JAX", "MXNet"),
-        beside=("peak FMA",),
         nearby=nearby,
     )
 
