@@ -333,7 +333,13 @@ TEST_P(Faults, AnOnnxModel) {
 }
 
 TEST_P(Faults, Exporting) {
-  const Block net = nn::sequential({nn::conv2d(2, 3, {.in_channels = 8}), nn::flatten()});
+  const Block layers = nn::sequential({nn::conv2d(2, 3, {.in_channels = 8}), nn::flatten()});
+  // The branch ends the search for an open batch after a few traces, rather than hundreds.
+  const Block net = Block::define("Net", [](const Block& self, const Value& arguments) -> Value {
+    const Tensor y = self.child("layers")(arguments[0].tensor()).tensor();
+    return y.extent(0) > 4 ? relu(y) : y;
+  });
+  net.set_child("layers", layers);
   const std::string path = folder / "exported.onnx";
   fail_each([&](Trial& trial) {
     trial.step([&] { net.save(path, {images}); });
