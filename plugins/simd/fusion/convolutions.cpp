@@ -89,7 +89,20 @@ class ConvolutionFinder : common::Matcher {
     for_each_epilogue(
         *this, claim, claim.nodes.back(),
         [&](const DescView& operand) { return Epilogue::takes_by_channel(operand, shape); },
-        [&](const Claim& whole, int32_t /*last*/) { add(whole); });
+        [&](const Claim& whole, int32_t /*last*/) {
+          const auto operands = std::span(whole.inputs).subspan(claim.inputs.size());
+          if (std::ranges::none_of(operands, [&](int32_t edge) { return is_shortcut(edge); }))
+            add(whole);
+        });
+  }
+
+  // Whether another convolution makes it, just for an `add`, which that one does in its registers.
+  bool is_shortcut(int32_t edge) const {
+    const int32_t conv = sole_maker(edge, "conv");
+    const int32_t sum =
+        conv != kNone && node(conv).integer("groups") == 1 ? sole_user(conv, "add") : kNone;
+    return sum != kNone &&
+           std::ranges::equal(node(sum).input(0).shape(), node(sum).input(1).shape());
   }
 
   // Takes in x * scale, where the convolution reads that, perhaps with a shift and a relu after it.
