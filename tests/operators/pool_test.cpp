@@ -71,6 +71,7 @@ TEST(Pool, DoesNotWaitForAWorkerThatIsNotRunning) {
 TEST(Pool, SeveralCallersShareItsWorkers) {
   const ThreadProbe probe(5);
   std::vector<std::jthread> callers;
+  callers.reserve(4);
   for (int caller = 0; caller < 4; ++caller) {
     callers.emplace_back([&] {
       const Context context(probe.session.runtime);

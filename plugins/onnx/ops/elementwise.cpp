@@ -62,7 +62,7 @@ bool fits_float32(const NodeCall& io, size_t input) {
 // Beyond 2^53 every float64 is even, so there the sign must come from the integer.
 Tensor power_of_long_integer(const Tensor& base, const Tensor& exponent) {
   const Tensor rounded = cast(exponent, DType::kFloat64);
-  const Tensor power = pow(cast(base, DType::kFloat64), rounded);
+  Tensor power = pow(cast(base, DType::kFloat64), rounded);
   if (size_of(exponent.dtype()) < 8) return power;
   const Tensor lost_parity = not_equal(remainder(exponent, 2), remainder(rounded, 2));
   const Tensor has_minus = logical_or(base < 0, 1 / base < 0);

@@ -42,7 +42,7 @@ Step reduction_step(NodeReader& node, Body body, int64_t axes_are_input_since = 
 // Rounded toward zero. Quotients and remainders are summed apart, so nothing overflows.
 Tensor integer_mean(const Reduction& reduce, const Tensor& given, NodeCall& io) {
   const Tensor x = given.dtype() == DType::kUInt64 ? given : cast(given, DType::kInt64);
-  const Tensor total = reduce("sum", x, io);
+  Tensor total = reduce("sum", x, io);
   if (x.elements() == 0) return total;
   const int64_t count = x.elements() / total.elements();
   const Tensor rest = reduce("sum", remainder(x, count), io);

@@ -77,7 +77,10 @@ class Builder:
 
     def doubled(self, x: Edge) -> Edge:
         scales = self.constant(np.array([1, 1, 2, 2], np.float32))
-        rules: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        rules: dict[str, Any] = {
+            "coordinate_transformation_mode": "asymmetric",
+            "nearest_mode": "floor",
+        }
         return self.op("Resize", x, "", scales, mode="nearest", **rules)
 
     def pooled(self, x: Edge) -> Edge:
