@@ -19,7 +19,7 @@ endfunction()
 opdock_add_floor(base file.cpp json.cpp text_table.cpp)
 opdock_add_floor(memory allocator.cpp host_spaces.cpp leaves.cpp room.cpp storage.cpp values.cpp)
 opdock_add_floor(ops
-  binary.cpp collectives.cpp conv.cpp elementwise.cpp indexing.cpp losses.cpp matmul.cpp
+  attention.cpp binary.cpp collectives.cpp conv.cpp detection.cpp elementwise.cpp indexing.cpp losses.cpp matmul.cpp
   movement.cpp norm.cpp optimizers.cpp parts.cpp patterns.cpp pool.cpp random.cpp recurrent.cpp
   reduce.cpp resize.cpp rules.cpp slice.cpp standard.cpp unary.cpp views.cpp)
 opdock_add_floor(runtime
@@ -30,17 +30,20 @@ opdock_add_floor(eager
   update.cpp)
 opdock_add_floor(files safetensors.cpp)
 opdock_add_floor(graph
-  evaluate.cpp graph.cpp scales.cpp passes/choose_layouts.cpp passes/claims.cpp passes/drop_dead.cpp
+  appending.cpp evaluate.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
+  passes/attention_idiom.cpp passes/choose_layouts.cpp passes/claims.cpp passes/drop_dead.cpp
   passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp
   passes/rewrite_idioms.cpp)
 opdock_add_floor(plans
-  compiled.cpp folds.cpp lower.cpp place_concats.cpp placement.cpp reuse_memory.cpp run.cpp)
+  compiled.cpp decisions.cpp folds.cpp lower.cpp place_concats.cpp placement.cpp reuse_memory.cpp
+  run.cpp templates.cpp)
 opdock_add_floor(gradients
   backward.cpp call_entry.cpp host_call.cpp part.cpp propagate.cpp sum.cpp tape.cpp tape_entry.cpp)
-opdock_add_floor(tracing guard.cpp trace.cpp)
+opdock_add_floor(tracing guard.cpp open_trace.cpp segment.cpp size_tracer.cpp trace.cpp)
 opdock_add_floor(blocks
   block.cpp block_trace.cpp capture.cpp dependencies.cpp describe.cpp extras.cpp hooks.cpp
-  hybrid.cpp members.cpp parameters.cpp planned_backward.cpp ports.cpp summary.cpp)
+  hybrid.cpp hybrid_tracing.cpp members.cpp parameters.cpp planned_backward.cpp planned_segment.cpp
+  ports.cpp summary.cpp trace_cache.cpp)
 opdock_add_floor(data collate.cpp epoch.cpp loader.cpp order.cpp)
 opdock_add_floor(training checkpoint.cpp optimizer.cpp ranks.cpp trainer.cpp weights.cpp)
 opdock_add_floor(streams/push
@@ -49,8 +52,8 @@ opdock_add_floor(streams/analysis
   automatic_state.cpp build.cpp explicit_state.cpp fingerprinting.cpp idioms.cpp loops.cpp
   request.cpp running_sum.cpp splitting.cpp timeline.cpp timing.cpp)
 opdock_add_floor(api
-  blocks.cpp export.cpp files.cpp gradients.cpp loaders.cpp plugins.cpp runtimes.cpp streams.cpp
-  table.cpp tensors.cpp trainers.cpp)
+  blocks.cpp export.cpp files.cpp gradients.cpp loaders.cpp plugins.cpp runtimes.cpp sizes.cpp
+  streams.cpp table.cpp tensors.cpp trainers.cpp)
 
 target_link_libraries(opdock
   PUBLIC opdock::abi

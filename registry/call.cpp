@@ -55,6 +55,10 @@ bool same_content(const od_value& a, const od_value& b) {
   return word_of(a) == word_of(b);
 }
 
+bool same_attributes(std::span<const od_value> a, std::span<const od_value> b) {
+  return std::ranges::equal(a, b, same_value);
+}
+
 void check_attributes(const Operator& op, std::span<const od_value> attributes) {
   for (const od_value& value : attributes) {
     if (value.key == nullptr || *value.key == '\0') {
@@ -90,10 +94,6 @@ Key::Key(const od_api* api, const Call& call)
   call_.inputs = Descriptors(descriptors_).first(call.inputs.size());
   call_.outputs = Descriptors(descriptors_).last(call.outputs.size());
   call_.attributes = {attributes_.data(), values_.size()};
-}
-
-bool Key::same_attributes(const Call& other) const {
-  return std::ranges::equal(call_.attributes, other.attributes, same_value);
 }
 
 }  // namespace opdock::registry

@@ -43,6 +43,8 @@ struct Call {
 // Throws unless each has a key, a kind that attributes can have, and its data.
 void check_attributes(const Operator& op, std::span<const od_value> attributes);
 
+// Their keys too.
+bool same_attributes(std::span<const od_value> a, std::span<const od_value> b);
 // Of two attributes of the same kind.
 bool same_content(const od_value& a, const od_value& b);
 
@@ -65,7 +67,7 @@ class Key {
            call_.constant_weights == other.constant_weights && same(call_.inputs, other.inputs) &&
            same(call_.outputs, other.outputs) &&
            call_.attributes.size() == other.attributes.size() &&
-           (other.attributes.empty() || same_attributes(other));
+           (other.attributes.empty() || same_attributes(call_.attributes, other.attributes));
   }
 
  private:
@@ -76,7 +78,6 @@ class Key {
     }
     return true;
   }
-  bool same_attributes(const Call& other) const;
 
   uint64_t hash_;
   Call call_;

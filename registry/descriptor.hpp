@@ -74,4 +74,20 @@ class Descriptor : public DescView, public Counted<Descriptor> {
   std::string opaque_;
 };
 
+// Whether some layout fits both, whatever their extents and gaps.
+inline bool in_same_layout(const Descriptor& a, const Descriptor& b) {
+  if (a.is_opaque() || b.is_opaque()) return a.equals(b);
+  if (!std::ranges::equal(a.tiles(), b.tiles())) return false;
+  for (int i = 0; i < a.rank(); ++i) {
+    for (int j = 0; j < i; ++j) {
+      if (a.stride(i) != 0 && a.stride(j) != 0 && b.stride(i) != 0 && b.stride(j) != 0 &&
+          (std::abs(a.stride(i)) > std::abs(a.stride(j))) !=
+              (std::abs(b.stride(i)) > std::abs(b.stride(j)))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace opdock::registry

@@ -8,7 +8,7 @@ namespace opdock::registry {
 namespace {
 
 constexpr uint32_t kOperatorFlags = OD_OP_VIEW | OD_OP_MOVES_DATA | OD_OP_EFFECTS | OD_OP_RANDOM |
-                                    OD_OP_ELEMENTWISE | OD_OP_NO_GRADIENT;
+                                    OD_OP_ELEMENTWISE | OD_OP_NO_GRADIENT | OD_OP_TRACES_SIZES;
 
 bool is_simple_name(std::string_view name) {
   return !name.empty() &&
@@ -171,6 +171,7 @@ void Plugin::add(const od_format_def* foreign) {
 void Plugin::add(const od_fuser_def* foreign) {
   od_fuser_def& fuser = fusers.emplace_back(read_sized(foreign, "a fuser"));
   fuser.name = keep_name(fuser.name, "a fuser");
+  check_flags(fuser.flags, OD_FUSER_ANY_SIZE, fuser.name);
   demand(all_set(fuser.claim), "fuser \"", fuser.name, "\" has no claim function");
 }
 

@@ -69,6 +69,10 @@ struct Policy {
   bool runs(Pass pass) const { return !disabled_passes[static_cast<size_t>(pass)]; }
   // Whether a rule might match some call of `op`.
   bool has_rule_for(std::string_view op) const;
+  bool has_rule_on_sizes() const {
+    return std::ranges::any_of(
+        rules, [](const Rule& rule) { return rule.shape || rule.min_elements > 0; });
+  }
   // Whether `backend` may make a call part of a fused one: any rule that may come to decide the
   // call names that backend, and asks for nothing more.
   bool lets_fuse(std::string_view backend, std::string_view op, const Descriptor* first) const;

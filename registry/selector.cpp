@@ -13,8 +13,9 @@ constexpr int64_t kRunsOfFixedSizes = 100;
 
 class Selector {
  public:
-  Selector(Dispatcher& dispatcher, Selection& selection)
+  Selector(Dispatcher& dispatcher, Selection& selection, const Selection* precedent = nullptr)
       : dispatcher_(dispatcher),
+        precedent_(precedent),
         policy_(dispatcher.policy()),
         selection_(selection),
         call_(selection.key.call()),
@@ -36,6 +37,22 @@ class Selector {
     }
     if (!home_->is_host() && call_.origin == Origin::kCaller && choose_on(home_->cpu)) return;
     give_up();
+  }
+
+  // False unless the precedent's kernel takes the call, with its weights as they are packed.
+  bool follow_precedent() {
+    if (settle_if_empty()) return true;
+    if (selection_.inference.must_decompose()) return false;
+    find_rule();
+    counts_preparing_ = false;
+    std::vector<Candidate> candidates;
+    ask(*precedent_->kernel, precedent_->device, candidates);
+    std::erase_if(candidates, [&](const Candidate& candidate) { return repacks(candidate); });
+    const auto winner = std::ranges::min_element(candidates, {}, &Candidate::cost_ns);
+    if (winner == candidates.end() || !complete(*winner)) return false;
+    adopt(*winner, precedent_->device);
+    selection_.reason = "the plan has it, from another size";
+    return true;
   }
 
   std::vector<Option> options() {
@@ -229,6 +246,16 @@ class Selector {
     return true;
   }
 
+  bool repacks(const Candidate& candidate) const {
+    for (size_t i = 0; i < call_.inputs.size(); ++i) {
+      if (!op_.is_weight(i) || (call_.constant_weights >> i & 1U) == 0) continue;
+      const bool is_packed = !precedent_->before.empty() && !precedent_->before[i].empty();
+      const Descriptor& held = is_packed ? *precedent_->before[i].back().to : *call_.inputs[i];
+      if (!candidate.offer.inputs[i]->equals(held)) return true;
+    }
+    return false;
+  }
+
   bool complete(Candidate& candidate) {
     try {
       for (Route& route : candidate.before) complete_route(route, dispatcher_, call_.sizes_vary);
@@ -285,8 +312,11 @@ class Selector {
     void* prepared = kernel.state;
     if (kernel.prepare != nullptr) {
       const od_signature* signature = signature_.with(offer.inputs, offer.outputs, offer.variant);
+      int64_t* scratch_bytes = &selection_.scratch_bytes;
       if (od_error* error =
-              kernel.prepare(kernel.state, signature, &prepared, &selection_.scratch_bytes)) {
+              precedent_ != nullptr && kernel.rebind != nullptr
+                  ? kernel.rebind(precedent_->prepared.get(), signature, &prepared, scratch_bytes)
+                  : kernel.prepare(kernel.state, signature, &prepared, scratch_bytes)) {
         fail_in_prepare(kernel, error);
       }
     }
@@ -346,6 +376,7 @@ class Selector {
   }
 
   Dispatcher& dispatcher_;
+  const Selection* precedent_;
   const Policy& policy_;
   Selection& selection_;
   const Call& call_;
@@ -363,6 +394,13 @@ SelectionRef make_selection(Dispatcher& dispatcher, const Call& call) {
                                                dispatcher.machine());
   Selector(dispatcher, *selection).run();
   return selection;
+}
+
+SelectionRef reselect(Dispatcher& dispatcher, const Call& call, const Selection& precedent) {
+  if (precedent.how != Selection::How::kKernel) return nullptr;
+  auto selection = std::make_shared<Selection>(dispatcher.api(), call, dispatcher.catalog().cpu(),
+                                               dispatcher.machine());
+  return Selector(dispatcher, *selection, &precedent).follow_precedent() ? selection : nullptr;
 }
 
 std::vector<Option> list_options(Dispatcher& dispatcher, const Call& call) {

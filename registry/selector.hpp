@@ -21,4 +21,8 @@ struct Option {
 // caches nothing. There are none for a call that decomposes or falls off its device.
 std::vector<Option> list_options(Dispatcher& dispatcher, const Call& call);
 
+// For a call like that of `precedent`, but of another size: the same kernel, with the same packed
+// weights. Null if it declines. No cache keeps it, since it follows from more than the call.
+SelectionRef reselect(Dispatcher& dispatcher, const Call& call, const Selection& precedent);
+
 }  // namespace opdock::registry

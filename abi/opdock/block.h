@@ -9,8 +9,9 @@ typedef struct od_port {
   uint32_t struct_size;
   od_dtype dtype; /* 0 for any */
   const char* name;
-  int64_t rank;         /* OD_UNKNOWN for any */
-  const int64_t* shape; /* OD_UNKNOWN for an extent that may vary */
+  int64_t rank;            /* OD_UNKNOWN for any */
+  const int64_t* shape;    /* OD_UNKNOWN for an extent that may vary */
+  const char* const* axes; /* optional, since ABI 2: a name or null for each axis */
 } od_port;
 
 typedef struct od_block_def {
@@ -33,6 +34,19 @@ typedef struct od_block_def {
   const od_port* const* inputs;
   const od_port* const* outputs;
 } od_block_def;
+
+/* The part steers by the elements of tensors. So it is not traced, but runs on each call, between
+ * two segments of the plan. It must have no effect but its result. */
+#define OD_PART_STEERS 1U
+
+/* Since ABI 2. A piece of a block's forward, such as a loop or its body; see od_block_call_part. */
+typedef struct od_part_def {
+  uint32_t struct_size;
+  uint32_t flags;
+  void* state; /* it tells the part from others, and lives as long as the block's own */
+  od_error* (*forward)(void* state, od_context* context, od_block* self, const od_value* arguments,
+                       int32_t argument_count, od_value* result);
+} od_part_def;
 
 /* Runs around each call of a block, with real tensors, from as many threads as call it. An error
  * fails the call. Every callback is optional. */
@@ -77,6 +91,11 @@ typedef struct od_saving {
   /* Takes the file's bytes, in order. */
   od_error* (*write)(void* sink, const void* data, int64_t bytes);
   void* sink;
+  /* Since ABI 2. The file's name, without its folder. */
+  const char* name;
+  /* Since ABI 2. Takes the bytes, in order, of a second file beside it, whose name is that and
+   * ".data". Both are whole on the disk before either takes its place. */
+  od_error* (*write_data)(void* sink, const void* data, int64_t bytes);
 } od_saving;
 
 /* Its callbacks are thread-safe, and refuse an option that they do not know. */

@@ -117,7 +117,8 @@ OD_FUNCTION(od_error*, tensor_wrap, (od_context* context, const od_operand* memo
                                      void (*release)(void* state), void* state, od_tensor** tensor))
 OD_FUNCTION(void, tensor_retain, (od_tensor* tensor))
 OD_FUNCTION(void, tensor_release, (od_tensor* tensor))
-/* Lives as long as the tensor. */
+/* Lives as long as the tensor. For one that is being traced, this ties the trace to its extents; see
+ * od_tensor_outline. */
 OD_FUNCTION(const od_desc*, tensor_desc, (const od_tensor* tensor))
 /* Tensors that share storage have the same id. No id is used twice in one runtime. A tensor that is
  * being traced has no storage, and gives 0. */
@@ -208,7 +209,8 @@ OD_FUNCTION(od_error*, block_call, (od_context* context, od_block* block, const 
 OD_FUNCTION(od_error*, block_call_into, (od_context* context, od_block* block,
                                          const od_value* arguments, int32_t argument_count,
                                          od_tensor* const* outputs, int32_t output_count))
-/* While it is active, forward is traced once for each signature, and calls run the planned graph.
+/* While it is active, forward is traced once for each signature, and calls run the planned graph. It
+ * is traced again for a new size only if it has read an extent that has changed.
  * Either way, this forgets the block's traces. */
 OD_FUNCTION(od_error*, block_hybridize, (od_block* block, int32_t active))
 /* Says that forward has changed by some means of the host's: every block that has traced it will
@@ -264,7 +266,8 @@ OD_FUNCTION(od_error*, block_summary, (od_context* context, od_block* block,
 
 /* Traces forward with these arguments, and gives the graph as a map; docs/blocks.md has its keys.
  * Unless `operators` is null, it is a list of names, and any other operator that can be is
- * decomposed. What would make a hybridized call eager is an error here. */
+ * decomposed. If it has "integers", sizes are traced too. What would make a hybridized call eager is
+ * an error here, and so is a size that data decides. */
 OD_FUNCTION(od_error*, block_trace, (od_context* context, od_block* block, const od_value* arguments,
                                      int32_t argument_count, const od_value* operators,
                                      od_value* graph))
@@ -405,5 +408,28 @@ OD_FUNCTION(od_error*, context_abandon_trace, (od_context* context, const char* 
  * children, which can then be set apart. It has no hooks and is not hybridized. The definition's
  * destroy is called when the last of the copies goes. */
 OD_FUNCTION(od_error*, block_copy, (od_block* block, od_block** copy))
+
+/* As od_tensor_desc, but it ties no trace to a size: while the extents of the tensor may differ in
+ * another call, they are all OD_UNKNOWN here, and it has no layout. */
+OD_FUNCTION(const od_desc*, tensor_outline, (const od_tensor* tensor))
+/* The extent of an axis, from 0. */
+OD_FUNCTION(od_error*, tensor_size, (od_context* context, od_tensor* tensor, int32_t axis,
+                                     od_size* size))
+/* The `count` elements of a tensor of int64, int32 or bool. If they follow from data, a segment of the
+ * plan ends here, and the next one is bound to them. */
+OD_FUNCTION(od_error*, tensor_read_sizes, (od_context* context, od_tensor* tensor, od_size* sizes,
+                                           int64_t count))
+/* 1 unless od_tensor_read would end a trace. */
+OD_FUNCTION(int32_t, tensor_is_readable, (od_context* context, od_tensor* tensor))
+OD_FUNCTION(od_error*, size_compute, (od_context* context, od_size_op op, od_size a, od_size b,
+                                      od_size* result))
+/* The number. The trace then holds only for calls in which it is the same. */
+OD_FUNCTION(od_error*, size_value, (od_context* context, od_size size, int64_t* value))
+/* For the forward of `self`. Where that runs eagerly though the block is hybridized, as a part that
+ * steers does, a part that does not steer is traced and planned on its own. So the body of a loop is
+ * planned once. It may read the parameters of `self`. */
+OD_FUNCTION(od_error*, block_call_part, (od_context* context, od_block* self,
+                                         const od_part_def* part, const od_value* arguments,
+                                         int32_t argument_count, od_value* result))
 
 /* clang-format on */

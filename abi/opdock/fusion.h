@@ -54,6 +54,11 @@ typedef struct od_claim {
   const od_value* attributes;
 } od_claim;
 
+/* Since ABI 2. The fuser's claims hold at any extents for which their operator's shape rule gives
+ * the same shapes as the nodes do. Without this, a plan that takes one is made anew for each size.
+ */
+#define OD_FUSER_ANY_SIZE 1U
+
 typedef struct od_fuser_def {
   uint32_t struct_size;
   uint32_t reserved;
@@ -61,6 +66,8 @@ typedef struct od_fuser_def {
   void* state;
   /* Thread-safe. The graph is valid until it returns. */
   od_error* (*claim)(void* state, const od_graph* graph, od_claims* claims);
+  uint32_t flags; /* since ABI 2 */
+  uint32_t spare; /* zero */
 } od_fuser_def;
 
 #endif

@@ -100,6 +100,12 @@ typedef struct od_kernel_def {
   /* Optional, since ABI 2. About how much memory that holds; the caches of plans are bounded by it.
    */
   int64_t (*prepared_bytes)(const void* prepared);
+
+  /* Optional, since ABI 2. Stands in for prepare when a plan takes a new size. `earlier` was
+   * prepared for a call that differs only in extents, strides, sizes among the attributes, and
+   * perhaps the variant. Other threads may be running it, and it may be destroyed first. */
+  od_error* (*rebind)(const void* earlier, const od_signature* call, void** prepared,
+                      int64_t* scratch_bytes);
 } od_kernel_def;
 
 #endif

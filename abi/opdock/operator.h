@@ -69,6 +69,9 @@ typedef struct od_attribute_def {
 
 /* No gradient flows through it: its results count as constants. */
 #define OD_OP_NO_GRADIENT 32U
+/* Since ABI 2. Its decomposition takes extents from its tensors alone, and not from the signature,
+ * so a trace of it may hold for other sizes. */
+#define OD_OP_TRACES_SIZES 64U
 
 #define OD_VARIADIC INT32_MAX
 

@@ -122,6 +122,28 @@ typedef uint32_t od_grad_mode;
 /* For od_backward and od_gradients: keep what the record saved, for another pass. */
 #define OD_KEEP_RECORD 1U
 
+/* Since ABI 2. An integer that may follow from the extents of tensors that are being traced. A
+ * trace repeats what was done with it for each new size, so forward need not run again. Outside
+ * that trace, and with an `id` of 0, it is a plain number.
+ *
+ * Anything but a message gets the number from od_size_value, which tells the trace. */
+typedef struct od_size {
+  int64_t example; /* what it is in this call */
+  uint64_t id;
+} od_size;
+
+/* For od_size_compute. Results wrap around, division rounds toward zero, and a comparison gives 0
+ * or 1. */
+typedef uint32_t od_size_op;
+#define OD_SIZE_ADD 0U
+#define OD_SIZE_SUBTRACT 1U
+#define OD_SIZE_MULTIPLY 2U
+#define OD_SIZE_DIVIDE 3U
+#define OD_SIZE_MINIMUM 4U
+#define OD_SIZE_MAXIMUM 5U
+#define OD_SIZE_EQUAL 6U
+#define OD_SIZE_LESS 7U
+
 typedef uint32_t od_kind;
 #define OD_NONE 0U
 #define OD_FLAG 1U   /* as.integer, 0 or 1 */
@@ -138,6 +160,9 @@ typedef uint32_t od_kind;
  * The host keeps it alive until its outermost call returns. A call that takes or gives one is
  * eager. */
 #define OD_OBJECT 11U
+/* Since ABI 2, and only as an attribute of a call. The operator gets OD_INT and OD_INTS. */
+#define OD_SIZE 12U  /* *as.sizes */
+#define OD_SIZES 13U /* as.sizes[count] */
 
 /* An attribute, an argument or result of a block, or a report.
  *
@@ -156,6 +181,7 @@ typedef struct od_value {
     od_tensor* tensor;
     const struct od_value* items;
     void* object;
+    const od_size* sizes;
   } as;
 } od_value;
 

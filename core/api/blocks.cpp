@@ -83,6 +83,20 @@ od_error* od_block_call(od_context* context, od_block* block, const od_value* ar
   });
 }
 
+od_error* od_block_call_part(od_context* context, od_block* self, const od_part_def* part,
+                             const od_value* arguments, int32_t argument_count, od_value* result) {
+  return entering(context, [&](Context& own) {
+    od_value& slot = result_slot(result);
+    Block& block = unwrap(self);
+    const od_part_def definition = opdock::registry::read_sized(part, "the part");
+    opdock::registry::check_flags(definition.flags, OD_PART_STEERS, "the part");
+    given(definition.forward, "the part's forward");
+    if (own.block_frame == nullptr || &own.runtime() != &block.runtime())
+      opdock::fail(OD_INVALID_ARGUMENT, "only the forward of a block can call a part of it");
+    slot = block.call_part(own, definition, given(arguments, argument_count, "the arguments"));
+  });
+}
+
 od_error* od_block_call_into(od_context* context, od_block* block, const od_value* arguments,
                              int32_t argument_count, od_tensor* const* outputs,
                              int32_t output_count) {

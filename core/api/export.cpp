@@ -1,4 +1,5 @@
 // The C functions by which a block's computation leaves the runtime.
+#include <filesystem>
 #include <set>
 
 #include "core/api/boundary.hpp"
@@ -10,18 +11,28 @@ using namespace opdock::core;
 
 namespace {
 
-Trace::Keeps keeping(const od_value* operators) {
-  if (operators == nullptr) return [](const Operator& /*op*/) { return true; };
+Capture::Options options_for(const od_value* operators) {
+  if (operators == nullptr) return {.keeps = [](const Operator& /*op*/) { return true; }};
   const opdock::Value list = checked_value(operators, "the operators");
   std::set<std::string> names;
   for (const opdock::Value& name : list.items()) names.insert(name.string());
-  return [names = std::move(names)](const Operator& op) { return names.contains(op.name); };
+  return {.keeps = [names](const Operator& op) { return names.contains(op.name); },
+          .follows_sizes = names.contains("integers")};
 }
 
-od_error* write_to_file(void* file, const void* data, int64_t bytes) {
+struct Sink {
+  std::string path;
+  AtomicFile file{path};
+  std::optional<AtomicFile> data{};
+};
+
+template <bool kIsData>
+od_error* write_to(void* raw, const void* bytes, int64_t count) {
   return guarded([&] {
-    static_cast<AtomicFile*>(given(file, "the sink"))
-        ->write(given(static_cast<const std::byte*>(data), bytes, "the bytes"));
+    Sink& sink = *static_cast<Sink*>(given(raw, "the sink"));
+    if (kIsData && !sink.data) sink.data.emplace(sink.path + ".data");
+    (kIsData ? *sink.data : sink.file)
+        .write(given(static_cast<const std::byte*>(bytes), count, "the bytes"));
   });
 }
 
@@ -32,8 +43,9 @@ od_error* od_block_trace(od_context* context, od_block* block, const od_value* a
   return entering(context, [&](Context& own) {
     od_value& slot = result_slot(graph);
     own.announce_long_work();
-    slot = to_owned(describe_trace(
-        own, unwrap(block), given(arguments, argument_count, "the arguments"), keeping(operators)));
+    slot = to_owned(describe_trace(own, unwrap(block),
+                                   given(arguments, argument_count, "the arguments"),
+                                   options_for(operators)));
   });
 }
 
@@ -51,10 +63,22 @@ od_error* od_block_save(od_context* context, od_block* block, const char* path,
     own.announce_long_work();
     const Override inferring(own.training, false);
     const Override paused(own.recording, false);
-    AtomicFile file(path);
-    const od_saving saving{sizeof saving, 0,       &unwrap(block), argument_count, option_count,
-                           arguments,     options, write_to_file,  &file};
+    Sink sink{path};
+    const std::string name = std::filesystem::path(path).filename();
+    const od_saving saving{.struct_size = sizeof saving,
+                           .reserved = 0,
+                           .block = &unwrap(block),
+                           .argument_count = argument_count,
+                           .option_count = option_count,
+                           .arguments = arguments,
+                           .options = options,
+                           .write = write_to<false>,
+                           .sink = &sink,
+                           .name = name.c_str(),
+                           .write_data = write_to<true>};
     opdock::check(od_get_api(), format.save(format.state, context, &saving));
-    file.commit();
+    sink.file.finish();
+    if (sink.data) sink.data->commit();
+    sink.file.commit();
   });
 }

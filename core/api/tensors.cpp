@@ -1,5 +1,6 @@
 // The C functions of tensors and operator calls.
 #include "core/api/boundary.hpp"
+#include "core/api/sized_attributes.hpp"
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/eager/quick_call.hpp"
@@ -14,7 +15,7 @@ namespace {
 // The checked arguments of an operator call.
 class Arguments {
  public:
-  Arguments(const od_operator* called, od_tensor* const* inputs, int32_t count,
+  Arguments(Context& context, const od_operator* called, od_tensor* const* inputs, int32_t count,
             const od_value* values, int32_t value_count, int32_t first_index = 0)
       : op(unwrap(called)),
         attributes(given(values, value_count, "the attributes")),
@@ -24,7 +25,10 @@ class Arguments {
         opdock::fail(OD_INVALID_ARGUMENT, op.name, ": operand ", first_index + i, " is null");
       tensors_[i] = static_cast<Tensor*>(inputs[i]);
     }
-    if (!attributes.empty()) check_attributes(op, attributes);
+    if (attributes.empty()) return;
+    if (std::ranges::any_of(attributes, is_sized)) [[unlikely]]
+      attributes = sized_.emplace(context, attributes).plain();
+    check_attributes(op, attributes);
   }
 
   Inputs inputs() const { return tensors_.span(); }
@@ -38,6 +42,7 @@ class Arguments {
 
  private:
   StackArray<Tensor*> tensors_;
+  std::optional<SizedAttributes> sized_;
 };
 
 // The caller's references, which go back to it whatever happens.
@@ -76,7 +81,7 @@ const Tensor& expose(Context& context, const Tensor& tensor) {
   if (!tensor.device().is_host()) context.announce_long_work();
   wait_for(tensor.storage());
   tensor.storage().expose();
-  context.runtime().raise_block_epoch();
+  if (tensor.storage().is_planned_on()) context.runtime().raise_block_epoch();
   return tensor;
 }
 
@@ -84,7 +89,7 @@ const Tensor& expose(Context& context, const Tensor& tensor) {
                                 int32_t input_count, const od_value* attributes,
                                 int32_t attribute_count, od_tensor** outputs,
                                 int32_t output_count) {
-  const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
+  const Arguments arguments(own, op, inputs, input_count, attributes, attribute_count);
   const StackArray<TensorRef, 1> results(given(outputs, output_count, "the outputs").size());
   call_or_record(own, arguments.op, arguments.inputs(), arguments.attributes, results.span());
   for (TensorRef& result : results.span()) *outputs++ = result.detach();
@@ -123,7 +128,19 @@ void od_tensor_release(od_tensor* tensor) {
 }
 
 const od_desc* od_tensor_desc(const od_tensor* tensor) {
-  return tensor != nullptr ? static_cast<const Tensor*>(tensor)->operand().desc : nullptr;
+  const auto* own = static_cast<const Tensor*>(tensor);
+  if (own == nullptr) return nullptr;
+  if (Placeholder* state = own->placeholder())
+    state->was_described.store(true, std::memory_order_relaxed);
+  return own->operand().desc;
+}
+
+const od_desc* od_tensor_outline(const od_tensor* tensor) {
+  const auto* own = static_cast<const Tensor*>(tensor);
+  if (own == nullptr) return nullptr;
+  const Placeholder* state = own->placeholder();
+  return state != nullptr && state->varies && state->trace != nullptr ? &state->outline
+                                                                      : own->operand().desc;
 }
 
 uint64_t od_tensor_storage_id(const od_tensor* tensor) {
@@ -196,7 +213,7 @@ od_error* od_call_result_count(od_context* context, const od_operator* op, od_te
                                int32_t attribute_count, int32_t* count) {
   return entering(context, [&](Context& own) {
     int32_t& slot = result_slot(count);
-    const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
+    const Arguments arguments(own, op, inputs, input_count, attributes, attribute_count);
     Few<const Descriptor*> descs;  // not a Request, which reads storage that placeholders lack
     for (const Tensor* input : arguments.inputs()) descs.push_back(&input->desc());
     const Call call{&arguments.op, span_of(descs), arguments.attributes};
@@ -210,7 +227,7 @@ od_error* od_call_into(od_context* context, const od_operator* op, od_tensor* co
                        int32_t input_count, const od_value* attributes, int32_t attribute_count,
                        od_tensor* const* outputs, int32_t output_count) {
   return entering(context, [&](Context& own) {
-    const Arguments arguments(op, inputs, input_count, attributes, attribute_count);
+    const Arguments arguments(own, op, inputs, input_count, attributes, attribute_count);
     const StackArray<TensorRef, 1> targets(given(outputs, output_count, "the outputs").size());
     if (own.recording && std::ranges::any_of(arguments.inputs(), &Tensor::is_tracked)) {
       opdock::fail(OD_INVALID_ARGUMENT, arguments.op.name,
@@ -226,7 +243,8 @@ od_error* od_call_update(od_context* context, const od_operator* op, od_tensor**
                          int32_t target_count, od_tensor* const* others, int32_t other_count,
                          const od_value* attributes, int32_t attribute_count) {
   return entering(context, [&](Context& own) {
-    const Arguments arguments(op, others, other_count, attributes, attribute_count, target_count);
+    const Arguments arguments(own, op, others, other_count, attributes, attribute_count,
+                              target_count);
     const Targets taken(targets, target_count);
     update_or_record(own, arguments.op, taken.span(), arguments.inputs(), arguments.attributes);
   });

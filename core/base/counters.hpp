@@ -22,6 +22,8 @@ struct Counters {
   Counter fallbacks{0};
   Counter dispatches{0};
   Counter traces{0};
+  Counter templates{0};
+  Counter bindings{0};
   Counter replays{0};
   Counter allocations{0};
   Counter bytes_in_use{0};

@@ -117,12 +117,15 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
-void AtomicFile::commit() {
-  const fs::path parent = fs::path(target_).parent_path();  // nothing may throw after the rename
-  if (fsync(handle_.get()) != 0 || close(handle_.release()) != 0 ||
-      rename(temporary_.c_str(), target_.c_str()) != 0) {
+void AtomicFile::finish() {
+  if (handle_ && (fsync(handle_.get()) != 0 || close(handle_.release()) != 0))
     refuse(system_error_text());
-  }
+}
+
+void AtomicFile::commit() {
+  finish();
+  const fs::path parent = fs::path(target_).parent_path();  // nothing may throw after the rename
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) refuse(system_error_text());
   temporary_.clear();
   // Either file is whole after a power cut; this makes it the new one.
   const FileHandle folder(open(parent.c_str(), O_RDONLY | O_CLOEXEC));

@@ -65,6 +65,8 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view string) { write(std::as_bytes(std::span(string))); }
+  // After this, only the rename can fail.
+  void finish();
   void commit();
 
  private:

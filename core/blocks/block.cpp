@@ -133,9 +133,40 @@ void Block::hybridize(bool active) {
 }
 
 od_value Block::forward(Context& context, std::span<const od_value> arguments) {
+  return forward(context, {sizeof(od_part_def), 0, definition_.state, definition_.forward},
+                 arguments);
+}
+
+od_value Block::call_part(Context& context, const od_part_def& part,
+                          std::span<const od_value> arguments) {
+  const Leaves leaves(arguments);
+  const bool steers = (part.flags & OD_PART_STEERS) != 0;
+  if (BlockTrace* trace = BlockTrace::of(context)) trace->watch(*this);
+  if (BlockTrace* trace = BlockTrace::of(context);
+      trace != nullptr && steers && trace->may_cut() && !holds_object(arguments)) {
+    std::vector<TensorRef> none(leaves.tensors().size());
+    const auto pattern = std::make_shared<OwnedValue>(copy_value(tuple_of(arguments), none));
+    // The trace's dependencies keep this block alive.
+    const auto run = [this, part, pattern](Context& own, Inputs operands) {
+      std::vector<TensorRef> tensors(operands.begin(), operands.end());
+      const OwnedValue tuple(copy_value(pattern->get(), tensors));
+      return OwnedValue(forward(own, part, items_of(tuple.get())));
+    };
+    return trace->cut(leaves.tensors(), run).release();
+  }
+  if (steers || context.trace != nullptr || context.summary != nullptr || !hybridized_)
+    return forward(context, part, arguments);
+  Hybrid& hybrid = hybrid_->part(part);
+  od_value result;
+  if (hybrid.run_if_planned(context, arguments, nullptr, result)) return result;
+  return hybrid.call({context, arguments, leaves.tensors(), nullptr});
+}
+
+od_value Block::forward(Context& context, const od_part_def& part,
+                        std::span<const od_value> arguments) {
   od_value result{};
-  if (od_error* error = definition_.forward(definition_.state, &context, this, arguments.data(),
-                                            static_cast<int32_t>(arguments.size()), &result)) {
+  if (od_error* error = part.forward(part.state, &context, this, arguments.data(),
+                                     static_cast<int32_t>(arguments.size()), &result)) {
     clear_value(result);
     check(od_get_api(), error);
   }

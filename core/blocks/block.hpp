@@ -39,9 +39,14 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
                        const Outputs* outputs = nullptr);
   // Just the callback.
   od_value forward(Context& context, std::span<const od_value> arguments);
+  od_value forward(Context& context, const od_part_def& part, std::span<const od_value> arguments);
+  // See od_block_call_part.
+  od_value call_part(Context& context, const od_part_def& part,
+                     std::span<const od_value> arguments);
   // That, with the result delivered.
   od_value run_eagerly(const Invocation& call);
   void hybridize(bool active);
+  Hybrid& hybrid() const { return *hybrid_; }
   int64_t add_hook(const od_hook_def& hook);
   void remove_hook(int64_t id);
 

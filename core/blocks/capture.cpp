@@ -43,10 +43,23 @@ void make_literals_constant(Context& context, Graph& graph) {
   graph.find_constants();
 }
 
+// Adds to the results the tensors whose extents are needed, even if their elements are not.
+void add_measured_edges(Graph& graph, const SizeTracer& sizes) {
+  std::set<EdgeId> needed(graph.results.begin(), graph.results.end());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto is_needed = [&](EdgeId output) { return needed.contains(output); };
+    if (node->is_pure() && std::ranges::none_of(node->outputs, is_needed)) continue;
+    const int64_t known = std::ssize(graph.results);
+    sizes.add_sources(node->sizes, graph.results);
+    needed.insert(graph.results.begin() + known, graph.results.end());
+    needed.insert(node->inputs.begin(), node->inputs.end());
+  }
+}
+
 }  // namespace
 
 Capture capture(Context& context, Block& block, std::span<const od_value> arguments,
-                std::span<const DescriptorRef> stand_ins, const Trace::Keeps& keeps) {
+                std::span<const DescriptorRef> stand_ins, const Capture::Options& options) {
   stop_tracing(context, "it traces a block itself");
   const Leaves given(arguments);
   std::vector<TensorRef> tensors;
@@ -67,7 +80,8 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
 
   Capture capture;
   std::optional<BlockTrace> trace(std::in_place, context, leaves, guard, dependencies);
-  trace->make_strict(keeps);
+  trace->make_strict(options.keeps);
+  if (options.follows_sizes) trace->follow_sizes(block.inputs().shapes());
   try {
     std::vector<TensorRef> operands = trace->arguments();
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -87,11 +101,16 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
   if (trace->is_abandoned()) trace->abandon(trace->cause());
   if (trace->has_effects())
     trace->abandon("it sets a parameter, or keeps a tensor beyond the call");
+  capture.holds_at_any_size = trace->holds_at_any_size();
+  capture.sizes = trace->sizes().segment().terms;
+  const size_t result_count = trace->graph().results.size();
+  add_measured_edges(trace->graph(), trace->sizes());
   capture.graph = std::move(trace->graph());
   turn_parameters_into_literals(context, block, *trace, capture);
   trace.reset();
   make_literals_constant(context, capture.graph);
   drop_dead(capture.graph);
+  capture.graph.results.resize(result_count);
   return capture;
 }
 

@@ -70,6 +70,7 @@ class Description {
   }
 
   Value take_tensors() { return std::move(tensors_); }
+  Value take_sizes() { return std::move(sizes_); }
 
  private:
   Value describe(const Node& node) {
@@ -81,11 +82,48 @@ class Description {
     Value dtypes = Value::list();
     for (size_t i = 0; i < node.inputs.size(); ++i)
       dtypes.push_back(name_of(inference.input_dtype(i)));
-    return Value::map({named("op", node.op->name), named("inputs", ids_of(node.inputs)),
-                       named("outputs", ids_of(node.outputs)),
-                       named("input_dtypes", std::move(dtypes)),
-                       named("attributes", std::move(attributes)), named("block", node.site->block),
-                       named("label", node.site->label)});
+    Value entry = Value::map({named("op", node.op->name), named("inputs", ids_of(node.inputs)),
+                              named("outputs", ids_of(node.outputs)),
+                              named("input_dtypes", std::move(dtypes)),
+                              named("attributes", std::move(attributes)),
+                              named("block", node.site->block), named("label", node.site->label)});
+    if (node.is_open()) add_sizes(node, entry);
+    return entry;
+  }
+
+  // A traced size has its place among the attributes as they were given.
+  void add_sizes(const Node& node, Value& entry) {
+    Value uses = Value::list();
+    for (const auto& [attribute, element, size] : node.sizes) {
+      uses.push_back(Value::map({named("attribute", node.attributes[attribute].key()),
+                                 named("element", element), named("size", id_of_size(size))}));
+    }
+    entry.push_back(named("given", Value::map(node.attributes)));
+    entry.push_back(named("sizes", std::move(uses)));
+  }
+
+  // Without recursion, since a loop in forward may make a long chain.
+  int64_t id_of_size(SizeId wanted) {
+    std::set<SizeId> missing;
+    for (std::vector<SizeId> open{wanted}; !open.empty();) {
+      const SizeId size = open.back();
+      open.pop_back();
+      if (size == kNone || size_ids_.contains(size) || !missing.insert(size).second) continue;
+      open.insert(open.end(), {capture_.sizes[size].a.id, capture_.sizes[size].b.id});
+    }
+    const auto operand = [&](const SizeRef& size) {
+      return size.id == kNone ? Value(size.value) : Value::map({named("size", size_ids_[size.id])});
+    };
+    for (const SizeId size : missing) {
+      const SizeTerm& term = capture_.sizes[size];
+      size_ids_[size] = std::ssize(sizes_.items());
+      sizes_.push_back(
+          term.kind == SizeTerm::Kind::kExtent
+              ? Value::map({named("tensor", id_of(term.edge)), named("axis", term.index)})
+              : Value::map({named("op", int64_t{term.op}), named("a", operand(term.a)),
+                            named("b", operand(term.b))}));
+    }
+    return size_ids_[wanted];
   }
 
   Shape ids_of(const EdgeIds& edges) {
@@ -120,12 +158,14 @@ class Description {
   std::vector<int64_t> ids_;
   std::map<std::string, int64_t> parameters_;
   Value tensors_ = Value::list();
+  std::map<SizeId, int64_t> size_ids_;
+  Value sizes_ = Value::list();
 };
 
 }  // namespace
 
 Value describe_trace(Context& context, Block& block, std::span<const od_value> arguments,
-                     const Trace::Keeps& keeps) {
+                     const Capture::Options& options) {
   Few<od_value> bound;
   if (!block.inputs().empty()) {
     bound = block.inputs().bind(arguments);
@@ -134,7 +174,7 @@ Value describe_trace(Context& context, Block& block, std::span<const od_value> a
   const Leaves leaves(arguments);
   std::vector<DescriptorRef> stand_ins;
   for (const Tensor* tensor : leaves.tensors()) stand_ins.push_back(plain(tensor->desc()));
-  Capture captured = capture(context, block, arguments, stand_ins, keeps);
+  Capture captured = capture(context, block, arguments, stand_ins, options);
 
   EdgeIds inputs(stand_ins.size());
   for (EdgeId id = 0; id < std::ssize(captured.graph.edges); ++id) {
@@ -149,6 +189,10 @@ Value describe_trace(Context& context, Block& block, std::span<const od_value> a
   graph.push_back(named("outputs", description.ports(output_names(block, captured.result.get()),
                                                      captured.graph.results)));
   graph.push_back(named("tensors", description.take_tensors()));
+  if (options.follows_sizes) {
+    graph.push_back(named("sizes", description.take_sizes()));
+    graph.push_back(named("holds_at_any_size", captured.holds_at_any_size));
+  }
   return graph;
 }
 

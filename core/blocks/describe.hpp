@@ -7,6 +7,6 @@ namespace opdock::core {
 
 // See od_block_trace. The graph is that for plain tensors of the arguments' shapes and dtypes.
 Value describe_trace(Context& context, Block& block, std::span<const od_value> arguments,
-                     const Trace::Keeps& keeps);
+                     const Capture::Options& options);
 
 }  // namespace opdock::core

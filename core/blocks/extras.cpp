@@ -2,7 +2,6 @@
 
 #include "core/blocks/block_trace.hpp"
 #include "core/blocks/planned_backward.hpp"
-#include "core/plans/compiled.hpp"
 
 namespace opdock::core {
 
@@ -40,18 +39,15 @@ Extras::Extras(Block& block, BlockTrace& trace, std::vector<TensorRef>& paramete
   std::vector<PlannedBackward::Entrance> entrances;
   for (const auto& [edge, gate] : trace.gates_) {
     const auto operand = static_cast<size_t>(graph.edges[edge].index);
-    entrances.push_back({gate, operand, operand >= trace.leaves_.size()});
+    entrances.push_back({gate, edge, operand, operand >= trace.leaves_.size()});
   }
   backward_ =
       std::make_shared<PlannedBackward>(block, graph, std::move(links), std::move(entrances));
 }
 
-void Extras::adopt_plan(const Compiled& compiled) {
-  if (backward_) backward_->adopt_layouts(compiled.layouts());
-}
-
-Outputs Extras::apply(Context& context, Inputs operands, Outputs results) const {
-  if (backward_) backward_->record(context, operands, results);
+Outputs Extras::apply(Context& context, const PlannedBackward* backward, Inputs operands,
+                      Outputs results) const {
+  if (backward != nullptr) backward->record(context, operands, results);
   for (size_t i = 0; i < stores_.size(); ++i) stores_[i](std::move(results[given_count_ + i]));
   return results.first(given_count_);
 }

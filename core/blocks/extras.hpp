@@ -7,7 +7,7 @@
 namespace opdock::core {
 
 class BlockTrace;
-class Compiled;
+
 class PlannedBackward;
 
 class Extras {
@@ -18,16 +18,18 @@ class Extras {
          std::vector<TensorRef>& live);
 
   bool is_empty() const { return !has_live_ && stores_.empty() && !backward_; }
-  void adopt_plan(const Compiled& compiled);
+  // The pattern; null if no result is tracked.
+  const std::shared_ptr<const PlannedBackward>& backward() const { return backward_; }
 
   // After the plan has run. Gives the results that are the caller's.
-  Outputs apply(Context& context, Inputs operands, Outputs results) const;
+  Outputs apply(Context& context, const PlannedBackward* backward, Inputs operands,
+                Outputs results) const;
 
  private:
   size_t given_count_;
   bool has_live_ = false;
   std::vector<std::function<void(TensorRef)>> stores_;  // each sets a parameter
-  std::shared_ptr<PlannedBackward> backward_;
+  std::shared_ptr<const PlannedBackward> backward_;
 };
 
 }  // namespace opdock::core

@@ -1,6 +1,5 @@
 #include "core/blocks/hybrid.hpp"
 
-#include "core/blocks/block_trace.hpp"
 #include "core/eager/outputs.hpp"
 #include "core/memory/leaves.hpp"
 #include "registry/limits.hpp"
@@ -8,28 +7,13 @@
 namespace opdock::core {
 namespace {
 
-// With the cache full, a new trace must be earned: quickly by calls that find theirs, and slowly by
-// those that run eagerly, so that a block whose calls settle on a new signature gets there.
-constexpr int64_t kHitCredit = 16;
-constexpr int64_t kEvictionCost = 256;
-constexpr int64_t kMostCredit = kEvictionCost * registry::kMaxCachedTraces;
+// Each has cost the segments before its guard twice.
+constexpr int64_t kMostTracesThatDataDecides = 16;
 
-std::span<const od_value> items_of(const OwnedValue& tuple) {
-  return {tuple.get().as.items, static_cast<size_t>(tuple.get().count)};
-}
-
-std::vector<TensorRef> real_tensors(Context& context, Inputs tensors) {
-  std::vector<TensorRef> reals;
-  for (Tensor* tensor : tensors) reals.emplace_back(&real(context, *tensor));
-  return reals;
-}
-
-using Operands = Few<Tensor*, 16>;
-
-Operands operands_of(Inputs leaves, std::span<const TensorRef> live) {
-  Operands operands(leaves.begin(), leaves.end());
-  for (const TensorRef& parameter : live) operands.push_back(parameter.get());
-  return operands;
+bool has_same_structure(const od_value& a, const od_value& b) {
+  if (a.kind != b.kind || registry::or_empty(a.key) != registry::or_empty(b.key)) return false;
+  if (!is_container(a.kind)) return a.kind == OD_TENSOR || registry::same_content(a, b);
+  return std::ranges::equal(items_of(a), items_of(b), has_same_structure);
 }
 
 }  // namespace
@@ -39,41 +23,132 @@ od_value Hybrid::call(const Invocation& call) {
   if (std::ranges::any_of(call.leaves, &Tensor::placeholder)) return call_with_real_leaves(call);
   if (holds_object(call.arguments)) {
     warn(context, "an argument is of a type that a trace cannot hold");
-    return block_.run_eagerly(call);
+    return run_eagerly(call);
   }
-  EntryRef entry = find(call);
-  if (entry && entry->checked_at != context.runtime().block_epoch())
-    entry = refresh(context, entry);
-  if (entry && entry->traced->is_plain) return run(context, *entry, call.leaves, call.outputs);
-  if (entry && entry->traced->extras) {
-    if (const auto live = entry->traced->dependencies.live_parameters(context))
-      return run_with_extras(call, *entry, *live);
-    replace(context, std::exchange(entry, nullptr), nullptr);
-  }
-  if (!entry && may_trace(context)) return trace(call);
-  if (!entry) {
-    warn(context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
-  }
-  return block_.run_eagerly(call);
-}
 
-Hybrid::EntryRef Hybrid::find(const Invocation& call) {
-  const Ref<const Entries> entries = entries_.get();
-  for (const EntryRef& entry : entries->list) {
-    const StackArray<Tensor*> leaves(entry->traced->guard.leaf_count());
-    if (entry->traced->guard.admits(call.context, call.arguments, &leaves[0])) {
-      count_hit(*entry);
-      return entry;
+  // Those that were made at this very size are tried first, and then the latest used.
+  Few<EntryRef> relatives;
+  Few<std::pair<int64_t, EntryRef>> candidates;
+  for (const Ref<const TraceCache::Entries> all = cache_.entries();
+       const EntryRef& entry : all->list) {
+    const Guard& guard = entry->traced->guard;
+    const StackArray<Tensor*> leaves(guard.leaf_count());
+    if (!guard.admits_at_any_size(context, call.arguments, leaves.span().data())) continue;
+    relatives.push_back(entry);
+    const bool is_exact = guard.admits(context, call.arguments, leaves.span().data());
+    if (is_exact || entry->traced->is_open)
+      candidates.emplace_back(is_exact ? INT64_MIN : -entry->used_at.load(), entry);
+  }
+  if (candidates.size() > 1)
+    std::ranges::stable_sort(candidates, {}, [](const auto& one) { return one.first; });
+
+  Attempt attempt(*this, call);
+  for (const auto& [rank, known] : candidates) {
+    const bool is_current = known->checked_at == context.runtime().block_epoch();
+    const EntryRef entry = is_current ? known : refresh(context, known);
+    if (!entry) continue;
+    const Traced& traced = *entry->traced;
+    if (traced.segments.empty()) {
+      cache_.count_hit(*entry);
+      attempt.undo();
+      return run_eagerly(call);
+    }
+    if (rank == INT64_MIN && entry->first.source) {
+      cache_.count_hit(*entry);
+      return run(context, traced, entry->first, call.leaves, call.outputs);
+    }
+    std::optional<std::vector<TensorRef>> live(std::in_place);
+    if (traced.extras) live = traced.dependencies.live_parameters(context);
+    if (!live) {
+      cache_.replace(context, {&entry, 1}, nullptr);
+    } else if (const std::optional<od_value> result = attempt.run(*entry, *live)) {
+      cache_.count_hit(*entry);
+      return *result;
     }
   }
-  return nullptr;
+
+  std::vector<PlannedSegmentRef> prefix = attempt.undo();
+  if (!prefix.empty() && std::ssize(relatives) >= kMostTracesThatDataDecides) {
+    return Tracing(*this, call, span_of(relatives), {})
+        .give_up("it reads extents after data has decided a size");
+  }
+  if (cache_.may_trace(context, span_of(relatives)))
+    return Tracing(*this, call, span_of(relatives), std::move(prefix)).run();
+  if (relatives.empty())
+    warn(context, text("its calls have more than ", registry::kMaxCachedTraces, " signatures"));
+  return run_eagerly(call);
+}
+
+std::optional<od_value> Hybrid::Attempt::run(const Entry& entry, std::span<const TensorRef> live) {
+  Context& context = call_.context;
+  const Traced& traced = *entry.traced;
+  const std::span<const PlannedSegmentRef> segments = traced.segments;
+  if (segments.size() <= done_.size() || !std::ranges::equal(segments.first(done_.size()), done_))
+    return std::nullopt;
+  Few<Tensor*, 16> arguments;
+  Shape no_sizes;
+  if (segments.size() == 1) {
+    arguments.assign(call_.leaves.begin(), call_.leaves.end());
+    for (const TensorRef& parameter : live) arguments.push_back(parameter.get());
+  } else if (!carried_) {
+    carried_.emplace(call_.leaves);
+  }
+  for (size_t next = done_.size(); segments.size() > 1; ++next) {
+    const Segment& segment = segments[next]->segment();
+    if (next > 0 && !has_same_structure(last_cut_.get(), segment.given.get())) return std::nullopt;
+    if (!segment.cut) {
+      for (const int slot : segment.arguments) arguments.push_back(carried_->tensors[slot].get());
+      break;
+    }
+    auto given = segments[next]->run(context, *carried_, entry.parameters, *hybrid_.folds_);
+    if (!given) return std::nullopt;
+    last_cut_ = std::move(*given);
+    done_.push_back(segments[next]);
+  }
+  Shape& sizes = carried_ ? carried_->sizes : no_sizes;
+  const std::shared_ptr<const Bound> bound =
+      segments.back()->bind(context, span_of(arguments), sizes, entry.parameters, *hybrid_.folds_);
+  if (!bound) return std::nullopt;
+  return finish(call_, traced, *bound, span_of(arguments));
+}
+
+std::vector<PlannedSegmentRef> Hybrid::Attempt::undo() {
+  call_.context.random_counter = random_counter_;
+  carried_.reset();
+  last_cut_ = OwnedValue();
+  return std::move(done_);
+}
+
+od_value Hybrid::finish(const Invocation& call, const Traced& traced, const Bound& bound,
+                        Inputs arguments) {
+  if (!traced.extras) return run(call.context, traced, bound.binding, arguments, call.outputs);
+  const StackArray<TensorRef, 16> results(bound.binding.source->compiled().result_count());
+  bound.binding.run(call.context, arguments, results.span());
+  const Outputs given =
+      traced.extras->apply(call.context, bound.backward.get(), arguments, results.span());
+  OwnedValue result(copy_value(traced.result.get(), given));
+  return call.outputs ? deliver(call.context, result, *call.outputs) : result.release();
+}
+
+od_value Hybrid::run_to_structure(Context& context, const Traced& traced, const Binding& binding,
+                                  Inputs arguments, const Outputs* outputs) {
+  const size_t count = binding.source->compiled().result_count();
+  if (outputs != nullptr) {
+    if (outputs->empty() && count > 0)
+      fail(OD_INVALID_ARGUMENT, "the result has ", count, " tensors, not 0");
+    binding.run(context, arguments, *outputs);
+    return {};
+  }
+  const StackArray<TensorRef> results(count);
+  binding.run(context, arguments, results.span());
+  return copy_value(traced.result.get(), results.span());
 }
 
 od_value Hybrid::call_with_real_leaves(const Invocation& old) {
   std::vector<TensorRef> reals = real_tensors(old.context, old.leaves);
-  const OwnedValue arguments(copy_value(tuple_of(old.arguments), reals));
-  return call(
-      {old.context, items_of(arguments), Leaves(items_of(arguments)).tensors(), old.outputs});
+  const OwnedValue tuple(copy_value(tuple_of(old.arguments), reals));
+  const std::span<const od_value> arguments = items_of(tuple.get());
+  return call({old.context, arguments, Leaves(arguments).tensors(), old.outputs});
 }
 
 // Null if the block has changed too much for the trace.
@@ -82,145 +157,61 @@ Hybrid::EntryRef Hybrid::refresh(Context& context, const EntryRef& entry) {
   const Traced& traced = *entry->traced;
   std::optional<std::vector<TensorRef>> parameters =
       traced.dependencies.current_parameters(context);
-  if (traced.compiled && !traced.compiled->is_intact(entry->constants)) parameters.reset();
-  if (parameters && (!traced.compiled || *parameters == entry->parameters)) {
+  for (const PlannedSegmentRef& segment : traced.segments) {
+    if (has_exposed_literal(segment->segment().traced->graph)) parameters.reset();
+  }
+  if (!parameters) {
+    cache_.replace(context, {&entry, 1}, nullptr);
+    return nullptr;
+  }
+  const bool has_changed = !traced.segments.empty() && *parameters != entry->parameters;
+  for (size_t i = 0; has_changed && i < traced.segments.size(); ++i)
+    traced.segments[i]->follow(*parameters);
+  Binding first = entry->first;
+  if (first.source) first.constants = first.source->constants(context, *parameters, *folds_);
+  if (!has_changed && first.constants == entry->first.constants) {
     entry->checked_at.store(epoch, std::memory_order_relaxed);
     return entry;
   }
   EntryRef fresh;
-  if (parameters && traced.compiled->suits(context, *parameters)) {
+  if (!first.source || first.constants) {
     fresh = make_ref<Entry>();
     fresh->traced = entry->traced;
-    fresh->constants = traced.compiled->constants_for(context, *parameters, folds_);
     fresh->parameters = std::move(*parameters);
+    fresh->first = std::move(first);
     fresh->checked_at = epoch;
   }
-  replace(context, entry, fresh);
+  cache_.replace(context, {&entry, 1}, fresh);
   return fresh;
 }
 
-void Hybrid::replace(const Context& context, const EntryRef& old, EntryRef fresh) {
-  Ref<const Entries> previous;  // it goes after the lock, since that may call the host
-  const Ref<Entries> next = make_ref<Entries>();
-  const std::lock_guard lock(mutex_);
-  for (const EntryRef& entry : (previous = entries_.get())->list) {
-    if (entry != old && entry->traced->guard.is_under_policy_of(context))
-      next->list.push_back(entry);
-  }
-  if (fresh && next->list.size() == registry::kMaxCachedTraces) {
-    next->list.erase(std::ranges::min_element(
-        next->list, {}, [](const EntryRef& entry) { return entry->used_at.load(); }));
-  }
-  if (fresh) {
-    fresh->used_at = hits_.load();
-    next->list.insert(next->list.begin(), std::move(fresh));
-  }
-  entries_.exchange(next);
+od_value Hybrid::forward(Context& context, std::span<const od_value> arguments) {
+  return part_ ? block_.forward(context, *part_, arguments) : block_.forward(context, arguments);
 }
 
-bool Hybrid::may_trace(const Context& context) {
-  const Ref<const Entries> entries = entries_.get();
-  if (entries->list.size() < registry::kMaxCachedTraces ||
-      !entries->list.back()->traced->guard.is_under_policy_of(context)) {
-    return true;
-  }
-  const std::lock_guard lock(mutex_);
-  const int64_t hits = std::max(hits_.load(), credited_hits_);
-  credit_ += 1 + kHitCredit * (hits - std::exchange(credited_hits_, hits));
-  if (credit_ < kEvictionCost) return false;
-  credit_ = std::min(credit_, kMostCredit) - kEvictionCost;
-  return true;
+od_value Hybrid::run_eagerly(const Invocation& call) {
+  return part_ ? forward(call.context, call.arguments) : block_.run_eagerly(call);
+}
+
+Hybrid& Hybrid::part(const od_part_def& part) {
+  const std::lock_guard lock(parts_mutex_);
+  const std::pair key(part.state, reinterpret_cast<uintptr_t>(part.forward));
+  std::unique_ptr<Hybrid>& known = parts_[key];
+  if (!known) known = std::make_unique<Hybrid>(*this, part);
+  return *known;
 }
 
 void Hybrid::forget() {
-  Ref<const Entries> entries = make_ref<Entries>();
-  const std::lock_guard lock(mutex_);
-  entries = entries_.exchange(entries);
+  cache_.forget();
   warned_ = false;
-}
-
-od_value Hybrid::trace(const Invocation& call) {
-  Context& context = call.context;
-  count(context.counters().traces);
-  const auto traced = std::make_shared<Traced>(
-      Traced{Guard(context, call.arguments, call.leaves), Dependencies(block_)});
-  const EntryRef entry = make_ref<Entry>();
-  entry->traced = traced;
-  entry->checked_at = context.runtime().block_epoch();
-  traced->dependencies.watch(block_);
-
-  std::optional<BlockTrace> trace(std::in_place, context, call.leaves, traced->guard,
-                                  traced->dependencies);
-  OwnedValue result;
-  try {
-    std::vector<TensorRef> placeholders = trace->arguments();
-    const OwnedValue arguments(copy_value(tuple_of(call.arguments), placeholders));
-    result = OwnedValue(block_.forward(context, items_of(arguments)));
-  } catch (const Error&) {
-    // What forward stored before it failed, such as a parameter, must have its values.
-    if (!trace->is_abandoned() && trace->has_effects()) trace->abandon("it failed");
-    throw;
-  }
-  const Leaves leaves({&result.get(), 1});
-  std::vector<TensorRef> tensors(leaves.tensors().size());
-  traced->result = OwnedValue(copy_value(result.get(), tensors));
-  if (holds_object({&result.get(), 1}))
-    stop_tracing(context, "its result is of a type that a trace cannot hold");
-  if (trace->is_abandoned()) {
-    tensors = real_tensors(context, leaves.tensors());
-  } else {
-    trace->set_results(leaves.tensors());
-    result = OwnedValue();
-    if (const char* cause = trace->obstacle()) tensors = trace->abandon(cause);
-  }
-
-  if (trace->is_abandoned()) {
-    warn(context, trace->cause());
-    replace(context, nullptr, entry);
-    result = OwnedValue(copy_value(traced->result.get(), tensors));
-    return call.outputs ? deliver(context, result, *call.outputs) : result.release();
-  }
-  context.announce_long_work();
-  entry->parameters = trace->parameters();
-  std::vector<TensorRef> live;
-  Extras extras(block_, *trace, entry->parameters, live);
-  Graph graph = std::move(trace->graph());
-  trace.reset();
-  traced->compiled.emplace(context, std::move(graph), call.leaves, entry->parameters, folds_,
-                           entry->constants);
-  for (const int leaf : traced->compiled->appendable_arguments())
-    traced->guard.require_room(leaf, *call.leaves[leaf]);
-  traced->is_plain = extras.is_empty();
-  if (!traced->is_plain) traced->extras.emplace(std::move(extras)).adopt_plan(*traced->compiled);
-  replace(context, nullptr, entry);
-  return traced->is_plain ? run(context, *entry, call.leaves, call.outputs)
-                          : run_with_extras(call, *entry, live);
-}
-
-od_value Hybrid::run_with_extras(const Invocation& call, const Entry& entry,
-                                 std::span<const TensorRef> live) {
-  const Traced& traced = *entry.traced;
-  const Operands operands = operands_of(call.leaves, live);
-  const StackArray<TensorRef, 16> results(traced.compiled->result_count());
-  traced.compiled->run(call.context, entry.constants, span_of(operands), results.span());
-  const Outputs given = traced.extras->apply(call.context, span_of(operands), results.span());
-  OwnedValue result(copy_value(traced.result.get(), given));
-  return call.outputs ? deliver(call.context, result, *call.outputs) : result.release();
-}
-
-od_value Hybrid::run_to_structure(Context& context, const Entry& entry, Inputs leaves,
-                                  const Outputs* outputs) {
-  const Compiled& compiled = *entry.traced->compiled;
-  if (outputs != nullptr) {
-    if (outputs->empty() && compiled.result_count() > 0) {
-      fail(OD_INVALID_ARGUMENT, "the result has ", compiled.result_count(), " tensors, not 0");
+  std::vector<Hybrid*> parts;
+  {
+    const std::lock_guard lock(parts_mutex_);
+    for (const auto& entry : parts_) {
+      if (entry.second) parts.push_back(entry.second.get());
     }
-    compiled.run(context, entry.constants, leaves, *outputs);
-    return {};
   }
-  const StackArray<TensorRef> results(compiled.result_count());
-  compiled.run(context, entry.constants, leaves, results.span());
-  return copy_value(entry.traced->result.get(), results.span());
+  for (Hybrid* part : parts) part->forget();
 }
 
 void Hybrid::warn(Context& context, std::string_view cause) {

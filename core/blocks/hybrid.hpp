@@ -1,34 +1,37 @@
 // The traces of one hybridized block, and the choice among them for each call. Thread-safe.
 #pragma once
 
-#include "core/base/published.hpp"
-#include "core/blocks/dependencies.hpp"
-#include "core/blocks/extras.hpp"
-#include "core/plans/compiled.hpp"
-#include "core/tracing/guard.hpp"
+#include <map>
+
+#include "core/blocks/block_trace.hpp"
+#include "core/blocks/trace_cache.hpp"
 
 namespace opdock::core {
 
 class Hybrid {
  public:
-  explicit Hybrid(Block& block) : block_(block) { forget(); }
+  explicit Hybrid(Block& block) : block_(block), folds_(std::make_shared<Folds>()) {}
+  // For a part of the forward of `whole`.
+  Hybrid(Hybrid& whole, const od_part_def& part)
+      : block_(whole.block_), part_(part), folds_(whole.folds_) {}
 
-  // Runs the call and returns true if it has a plan that is up to date, as nearly every call has.
+  // Runs the call and returns true if it is at the size that a trace was made at, and that trace's
+  // plan is up to date.
   [[gnu::always_inline]] bool run_if_planned(Context& context, std::span<const od_value> arguments,
                                              const Outputs* outputs, od_value& result) {
-    const Ref<const Entries> entries = entries_.get();
+    const Ref<const TraceCache::Entries> entries = cache_.entries();
     for (const EntryRef& entry : entries->list) {
       const Traced& traced = *entry->traced;
       const size_t count = traced.guard.leaf_count();
       std::array<Tensor*, 32> leaves;
       if (count > leaves.size() || !traced.guard.admits(context, arguments, leaves.data()))
         continue;
-      if (!traced.is_plain ||
+      if (!entry->first.source ||
           entry->checked_at.load(std::memory_order_relaxed) != context.runtime().block_epoch()) {
         break;
       }
-      count_hit(*entry);
-      result = run(context, *entry, {leaves.data(), count}, outputs);
+      cache_.count_hit(*entry);
+      result = run(context, traced, entry->first, {leaves.data(), count}, outputs);
       return true;
     }
     return false;
@@ -36,72 +39,101 @@ class Hybrid {
 
   // Any call. As Block::call.
   od_value call(const Invocation& call);
+  // It lives as long as this does.
+  Hybrid& part(const od_part_def& part);
   void forget();
 
- private:
-  // What is known about one signature. It never changes.
-  struct Traced {
-    Guard guard;
-    Dependencies dependencies;
-    std::optional<Compiled> compiled{};  // none if such calls run eagerly
-    OwnedValue result{};                 // with null tensors
-    std::optional<Extras> extras{};
-    bool is_plain = false;  // compiled, and without extras
-  };
-
-  // A trace, and the constants folded from the current parameters.
-  struct Entry : registry::Counted<Entry> {
-    std::shared_ptr<const Traced> traced;
-    std::vector<TensorRef> parameters;
-    Constants constants;
-    std::atomic<uint64_t> checked_at{0};  // the runtime's block epoch
-    std::atomic<int64_t> used_at{0};      // see hits_
-  };
-  using EntryRef = Ref<Entry>;
-
-  // Never changed once published, so that a call searches it without a lock.
-  struct Entries : registry::Counted<Entries> {
-    std::vector<EntryRef> list;
-  };
-
-  void count_hit(Entry& entry) {
-    const int64_t hits = hits_.load(std::memory_order_relaxed) + 1;
-    hits_.store(hits, std::memory_order_relaxed);
-    entry.used_at.store(hits, std::memory_order_relaxed);
+  // For the backward of one size of a forward. Only that of the first size counts as a trace.
+  void plan_one_size(bool is_first) {
+    follows_sizes_ = false;
+    counts_traces_ = is_first;
   }
 
-  [[gnu::always_inline]] static od_value run(Context& context, const Entry& entry, Inputs leaves,
+ private:
+  using Entry = TraceCache::Entry;
+  using EntryRef = Ref<Entry>;
+  class Attempt;
+  class Tracing;
+
+  [[gnu::always_inline]] static od_value run(Context& context, const Traced& traced,
+                                             const Binding& binding, Inputs arguments,
                                              const Outputs* outputs) {
-    if (outputs != nullptr || !is_bare_tensor(entry.traced->result.get())) {
-      return run_to_structure(context, entry, leaves, outputs);
-    }
+    if (outputs != nullptr || !is_bare_tensor(traced.result.get()))
+      return run_to_structure(context, traced, binding, arguments, outputs);
     TensorRef result;
-    entry.traced->compiled->run(context, entry.constants, leaves, {&result, 1});
+    binding.run(context, arguments, {&result, 1});
     return {nullptr, OD_TENSOR, 0, {.tensor = result.detach()}};
   }
-  static od_value run_to_structure(Context& context, const Entry& entry, Inputs leaves,
-                                   const Outputs* outputs);
+  static od_value run_to_structure(Context& context, const Traced& traced, const Binding& binding,
+                                   Inputs arguments, const Outputs* outputs);
+  // The last segment, whose `arguments` end with the live parameters.
+  static od_value finish(const Invocation& call, const Traced& traced, const Bound& bound,
+                         Inputs arguments);
 
-  static od_value run_with_extras(const Invocation& call, const Entry& entry,
-                                  std::span<const TensorRef> live);
-
-  EntryRef find(const Invocation& call);
-  EntryRef refresh(Context& context, const EntryRef& entry);
-  void replace(const Context& context, const EntryRef& old, EntryRef fresh);
-  bool may_trace(const Context& context);
-
+  od_value forward(Context& context, std::span<const od_value> arguments);
+  od_value run_eagerly(const Invocation& call);
   od_value call_with_real_leaves(const Invocation& old);
-  od_value trace(const Invocation& call);
+  EntryRef refresh(Context& context, const EntryRef& entry);
   void warn(Context& context, std::string_view cause);
 
   Block& block_;
-  Folds folds_;
-  Published<const Entries> entries_;
-  std::atomic<int64_t> hits_{0};  // roughly: racing calls may count as one
-  std::mutex mutex_;              // held to replace the entries, and for the two below
-  int64_t credit_ = 0;            // towards an eviction
-  int64_t credited_hits_ = 0;
+  std::optional<od_part_def> part_;
+  std::shared_ptr<Folds> folds_;
+  TraceCache cache_;
+  bool follows_sizes_ = true;
+  bool counts_traces_ = true;
   std::atomic<bool> warned_{false};
+  std::mutex parts_mutex_;
+  std::map<std::pair<void*, uintptr_t>, std::unique_ptr<Hybrid>> parts_;
+};
+
+// One call's way through the traces that may stand in for it.
+class Hybrid::Attempt {
+ public:
+  Attempt(Hybrid& hybrid, const Invocation& call)
+      : hybrid_(hybrid), call_(call), random_counter_(call.context.random_counter) {}
+
+  // None if a guard of the trace fails. The segments that have run by then do not run again for
+  // another trace that starts with the same ones.
+  std::optional<od_value> run(const Entry& entry, std::span<const TensorRef> live);
+  // The segments that have run, after which forward is to run from the start.
+  std::vector<PlannedSegmentRef> undo();
+
+ private:
+  Hybrid& hybrid_;
+  const Invocation& call_;
+  uint64_t random_counter_;
+  std::optional<Carried> carried_;
+  std::vector<PlannedSegmentRef> done_;
+  OwnedValue last_cut_;  // what it gave
+};
+
+// Runs forward for a call that has no trace yet, and leaves one.
+class Hybrid::Tracing {
+ public:
+  // `relatives` differ from the call only in sizes. `prefix` are the segments of theirs that hold.
+  Tracing(Hybrid& hybrid, const Invocation& call, std::span<const EntryRef> relatives,
+          std::vector<PlannedSegmentRef> prefix);
+
+  od_value run();
+  // Has all calls of the family run eagerly from now on.
+  od_value give_up(std::string_view cause);
+
+ private:
+  void open(BlockTrace& trace);
+  OwnedValue run_segment(const BlockTrace& trace, Segment segment);
+  std::shared_ptr<Templates> templates_for(const Segment& segment) const;
+  [[noreturn]] void rethrow(const BlockTrace& trace, const Error& error) const;
+  od_value plan(std::optional<BlockTrace>& trace);
+
+  Hybrid& hybrid_;
+  const Invocation& call_;
+  Context& context_;
+  std::span<const EntryRef> relatives_;
+  std::vector<PlannedSegmentRef> prefix_;
+  std::shared_ptr<Traced> traced_;
+  EntryRef entry_;
+  Carried carried_;
 };
 
 }  // namespace opdock::core

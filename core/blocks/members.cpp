@@ -49,6 +49,7 @@ TensorRef Block::parameter(std::string_view path) {
 TensorRef Block::parameter_on(Context& context, std::string_view path, const Device* device) {
   TensorRef tensor = parameter(path);
   if (tensor->placeholder() != nullptr) tensor = &real(context, *tensor);
+  tensor->storage().mark_planned_on();
   const Link link = context.recording ? tensor->link() : Link();
   // One that is being trained changes on each step, so packing it is not paid for just once.
   if (tensor->is_tracked()) tensor->storage().mark_constant(!context.recording);

@@ -38,7 +38,8 @@ class PlannedEntry final : public TapeEntry {
 
 PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
                                  std::vector<Entrance> entrances)
-    : name_(forward.type()),
+    : runtime_(&forward.runtime()),
+      name_(forward.type()),
       outputs_(std::move(outputs)),
       entrances_(std::move(entrances)),
       entries_(entries_behind(outputs_, is_gate)) {
@@ -54,8 +55,44 @@ PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link>
         graph.results.push_back(placeholder->edge);
     }
   }
-  find_lookups();
+}
 
+std::shared_ptr<const PlannedBackward> PlannedBackward::at_size_of(const Instance& instance,
+                                                                   const Binding& binding) const {
+  return std::make_shared<PlannedBackward>(*this, instance, binding);
+}
+
+PlannedBackward::PlannedBackward(const PlannedBackward& pattern, const Instance& instance,
+                                 const Binding& binding)
+    : runtime_(pattern.runtime_),
+      name_(pattern.name_),
+      outputs_(pattern.outputs_),
+      entrances_(pattern.entrances_),
+      slots_(pattern.slots_) {
+  const std::vector<DescriptorRef> planned = binding.source->compiled().layouts();
+  const std::vector<int> producers = instance.traced()->graph.producers();
+  std::unordered_map<const TapeEntry*, Ref<TapeEntry>> copies;
+  for (Entrance& entrance : entrances_) {
+    Ref<TapeEntry>& gate = copies[entrance.gate.get()];
+    entrance.gate = gate = make_ref<Gate>(*runtime_, instance.descs()[entrance.edge]);
+  }
+  const auto relink = [&](Link& link) {
+    if (link.entry) link.entry = copies.at(link.entry.get());
+  };
+  for (const TapeEntry* entry : pattern.entries_) {
+    if (is_gate(*entry)) continue;
+    const Ref<TapeEntry>& copy = copies[entry] = make_ref<CallEntry>(
+        *runtime_, static_cast<const CallEntry&>(*entry), instance, producers, planned);
+    copy->inputs = entry->inputs;
+    std::ranges::for_each(copy->inputs, relink);
+  }
+  std::ranges::for_each(outputs_, relink);
+  entries_ = entries_behind(outputs_, is_gate);
+  find_lookups();
+  make_block(!pattern.has_sizes_.exchange(true));
+}
+
+void PlannedBackward::make_block(bool is_first) {
   const std::string type = name_ + " (backward)";
   auto definition = sized<od_block_def>();
   definition.type = type.c_str();
@@ -67,8 +104,9 @@ PlannedBackward::PlannedBackward(Block& forward, Graph& graph, std::vector<Link>
           *static_cast<Context*>(context), {arguments, static_cast<size_t>(count)});
     });
   };
-  block_ = make_ref<Block>(forward.runtime(), definition);
+  block_ = make_ref<Block>(*runtime_, definition);
   block_->hybridize(true);
+  block_->hybrid().plan_one_size(is_first);
 }
 
 void PlannedBackward::find_lookups() {
@@ -89,12 +127,6 @@ void PlannedBackward::find_lookups() {
     });
     if (!is_table || own.size() > kMostLookups) continue;
     for (TapeEntry* gather : own) lookups_.push_back({i, gather});
-  }
-}
-
-void PlannedBackward::adopt_layouts(std::span<const DescriptorRef> planned) {
-  for (TapeEntry* entry : entries_) {
-    if (!is_gate(*entry)) static_cast<CallEntry*>(entry)->adopt_layouts(planned);
   }
 }
 

@@ -4,16 +4,17 @@
 
 #include "core/blocks/block.hpp"
 #include "core/gradients/tape_entry.hpp"
-#include "core/graph/graph.hpp"
+#include "core/plans/templates.hpp"
 
 namespace opdock::core {
 
-// Immutable once the forward is planned, and then shared by threads.
+// Immutable, and shared by threads.
 class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
  public:
   // Where a tracked operand entered the trace.
   struct Entrance {
     Ref<TapeEntry> gate;
+    EdgeId edge;
     size_t operand;
     bool is_parameter;
   };
@@ -22,8 +23,11 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   // ones.
   PlannedBackward(Block& forward, Graph& graph, std::vector<Link> outputs,
                   std::vector<Entrance> entrances);
-  // Tells the rules the layout that the forward's plan gave each edge.
-  void adopt_layouts(std::span<const DescriptorRef> planned);
+  // What that gives is only a pattern. This gives the backward of one size of the forward, whose
+  // gradient rules are shown the layouts of that size's plan.
+  std::shared_ptr<const PlannedBackward> at_size_of(const Instance& instance,
+                                                    const Binding& binding) const;
+  PlannedBackward(const PlannedBackward& pattern, const Instance& instance, const Binding& binding);
 
   // Puts one call on the tape. It takes the results that are there to be saved.
   void record(Context& context, Inputs operands, Outputs results) const;
@@ -46,6 +50,9 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   bool is_reached_through_another(std::span<const TensorRef> upstream, int32_t result) const;
   od_value forward(Context& context, std::span<const od_value> arguments) const;
 
+  void make_block(bool is_first);
+
+  RuntimeRef runtime_;
   std::string name_;
   std::vector<Link> outputs_;
   std::vector<Entrance> entrances_;
@@ -53,6 +60,7 @@ class PlannedBackward : public std::enable_shared_from_this<PlannedBackward> {
   std::vector<Lookup> lookups_;
   std::unordered_map<EdgeId, size_t> slots_;  // of each saved edge, among them
   BlockRef block_;
+  mutable std::atomic<bool> has_sizes_{false};  // of a pattern
 };
 
 }  // namespace opdock::core

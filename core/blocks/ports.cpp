@@ -22,6 +22,8 @@ Port Port::read(const od_port* foreign) {
       fail(OD_INVALID_ARGUMENT, "port \"", port.name, "\" has a negative extent in ", extents);
     }
     port.shape.emplace(extents.begin(), extents.end());
+    for (size_t axis = 0; raw.axes != nullptr && axis < extents.size(); ++axis)
+      port.axes.push_back(registry::or_empty(raw.axes[axis]));
   }
   return port;
 }
@@ -48,9 +50,24 @@ void Port::check(const char* what, const Descriptor& desc) const {
   }
 }
 
+std::string Port::open_extents(const Descriptor& desc) const {
+  std::string extents;
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    if (shape && (*shape)[axis] != OD_UNKNOWN) continue;
+    const bool is_named = !axes.empty() && !axes[axis].empty();
+    extents += text(extents.empty() ? ", whose axis " : " and axis ", axis,
+                    is_named ? text(" (\"", axes[axis], "\")") : "", " is ", desc.extent(axis));
+  }
+  return text("input \"", name, '"', extents);
+}
+
 Value Port::report() const {
+  Value names = shape ? Value::list() : Value();
+  for (size_t axis = 0; shape && axis < shape->size(); ++axis)
+    names.push_back(axes.empty() || axes[axis].empty() ? Value() : Value(axes[axis]));
   return Value::map({named("name", name), named("dtype", dtype ? Value(name_of(*dtype)) : Value()),
-                     named("shape", shape ? Value(*shape) : Value())});
+                     named("shape", shape ? Value(*shape) : Value()),
+                     named("axes", std::move(names))});
 }
 
 Ports::Ports(std::span<const od_port* const> ports) {
@@ -61,6 +78,13 @@ Ports::Ports(std::span<const od_port* const> ports) {
     }
     ports_.push_back(std::move(port));
   }
+}
+
+std::vector<std::optional<Shape>> Ports::shapes() const {
+  std::vector<std::optional<Shape>> all;
+  all.reserve(ports_.size());
+  for (const Port& port : ports_) all.push_back(port.shape);
+  return all;
 }
 
 bool Ports::sizes_vary() const {

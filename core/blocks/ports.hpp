@@ -13,11 +13,14 @@ struct Port {
   std::string expectation() const;
   // Throws unless `desc` fits. `what` is "input" or the like.
   void check(const char* what, const Descriptor& desc) const;
+  // 'input "x", whose axis 1 ("length") is 7'
+  std::string open_extents(const Descriptor& desc) const;
   Value report() const;
 
   std::string name;
   std::optional<DType> dtype{};
   std::optional<Shape> shape{};
+  std::vector<std::string> axes{};  // none, or for each a name that may be empty
 };
 
 class Ports {
@@ -28,6 +31,7 @@ class Ports {
   std::span<const Port> list() const { return ports_; }
   // Whether one has an open axis other than its batch: a length, which changes from call to call.
   bool sizes_vary() const;
+  std::vector<std::optional<Shape>> shapes() const;
 
   // The arguments by position, without keys. Throws if one is missing, extra or does not fit.
   Few<od_value> bind(std::span<const od_value> arguments) const;

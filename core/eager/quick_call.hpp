@@ -12,8 +12,8 @@ namespace opdock::core {
 template <size_t kInputs>
 [[gnu::always_inline]] inline TensorRef quick_call(Context& context, const Operator& op,
                                                    od_tensor* const* inputs) {
-  if (op.flags != OD_OP_ELEMENTWISE || op.weights != 0 || context.trace != nullptr ||
-      context.recording || context.is_observed() || context.profiler) {
+  if ((op.flags & ~OD_OP_TRACES_SIZES) != OD_OP_ELEMENTWISE || op.weights != 0 ||
+      context.trace != nullptr || context.recording || context.is_observed() || context.profiler) {
     return nullptr;
   }
   std::array<const Descriptor*, kInputs> descs;

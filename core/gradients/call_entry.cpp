@@ -55,6 +55,27 @@ CallEntry::CallEntry(Context& context, const Operator& op, Inputs operands, Attr
   if (context.trace != nullptr) site_ = context.trace->site();
 }
 
+CallEntry::CallEntry(Runtime& runtime, const CallEntry& traced, const Instance& instance,
+                     std::span<const int> producers, std::span<const DescriptorRef> planned)
+    : TapeEntry(runtime, Kind::kCall),
+      op_(traced.op_),
+      attributes_(traced.attributes_),
+      operands_(traced.operands_),
+      saves_(traced.saves_),
+      site_(traced.site_) {
+  outputs = traced.outputs;
+  saved = traced.saved;
+  for (size_t i = 0; i < traced.edges_.size(); ++i) {
+    DescriptorRef& desc = i < operands_.size() ? operands_[i] : outputs[i - operands_.size()];
+    if (traced.edges_[i] != kNone) desc = planned[traced.edges_[i]];
+  }
+  const bool has_node = traced.edges_.size() > operands_.size() && traced.edges_.back() != kNone;
+  const int index = has_node ? producers[traced.edges_.back()] : kNone;
+  if (index == kNone || instance.traced()->graph.nodes[index].op != &op_) return;
+  for (const SizeUse& use : instance.traced()->graph.nodes[index].sizes)
+    attributes_[use.attribute] = Value(od_get_api(), instance.attributes()[index][use.attribute]);
+}
+
 void CallEntry::finish(Context& context, Outputs results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const Descriptor& desc = *outputs.emplace_back(&results[i]->desc());
@@ -95,14 +116,6 @@ void CallEntry::note_edges(const Context& context, const Tensor& operand) {
   const Placeholder* placeholder = operand.placeholder();
   const bool has_edge = placeholder != nullptr && placeholder->trace == context.trace;
   edges_.push_back(has_edge ? placeholder->edge : kNone);
-}
-
-void CallEntry::adopt_layouts(std::span<const DescriptorRef> planned) {
-  for (size_t i = 0; i < edges_.size(); ++i) {
-    if (edges_[i] == kNone) continue;
-    DescriptorRef& desc = i < operands_.size() ? operands_[i] : outputs[i - operands_.size()];
-    if (std::ranges::equal(planned[edges_[i]]->shape(), desc->shape())) desc = planned[edges_[i]];
-  }
 }
 
 void CallEntry::check() const {

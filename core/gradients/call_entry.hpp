@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/gradients/tape_entry.hpp"
-#include "core/graph/graph.hpp"
+#include "core/graph/instance.hpp"
 
 namespace opdock::core {
 
@@ -10,6 +10,10 @@ class CallEntry final : public TapeEntry {
  public:
   // It is made before the call, so that an update cannot overwrite what it saves.
   CallEntry(Context& context, const Operator& op, Inputs operands, Attributes attributes);
+  // A copy of one that a trace recorded, with no links yet, at the size of `instance`. The operands
+  // have the layouts that the plan gave their edges.
+  CallEntry(Runtime& runtime, const CallEntry& traced, const Instance& instance,
+            std::span<const int> producers, std::span<const DescriptorRef> planned);
   // Links the results that are floats to this entry.
   void finish(Context& context, Outputs results);
 
@@ -26,9 +30,6 @@ class CallEntry final : public TapeEntry {
   bool is_view() const;
   // Whether it gives its first operand with some elements replaced.
   bool replaces() const;
-
-  // After a trace: the operands have the layouts that the plan gave their edges.
-  void adopt_layouts(std::span<const DescriptorRef> planned);
 
  private:
   const Value* attribute(std::string_view name) const;

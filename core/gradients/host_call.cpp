@@ -41,6 +41,7 @@ bool decomposes(Context& context, const Operator& op, Inputs inputs, Attributes 
   if (op.gradient != nullptr ? !inference.must_decompose() : !inference.may_decompose())
     return false;
   check_result_count(op, inference.results().size(), outputs.size());
+  if (context.trace != nullptr) context.trace->note_decomposition(op, inputs, attributes);
   decompose(context, call, inference, inputs, outputs);
   return true;
 }

@@ -95,6 +95,10 @@ class Leaf final : public TapeEntry {
 class Gate final : public TapeEntry {
  public:
   Gate(Runtime& runtime, const Tensor& outside);
+  // With nothing outside.
+  Gate(Runtime& runtime, DescriptorRef desc) : TapeEntry(runtime, Kind::kGate) {
+    outputs.push_back(std::move(desc));
+  }
 
   std::string name() const override { return "a block's operand"; }
   void derive(Context& /*context*/, const Demand& demand, Outputs gradients) const override {

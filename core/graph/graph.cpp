@@ -6,7 +6,7 @@ namespace opdock::core {
 namespace {
 
 bool is_constant(const Graph& graph, const Node& node) {
-  return node.is_pure() && std::ranges::all_of(node.inputs, [&](EdgeId input) {
+  return node.is_pure() && !node.is_open() && std::ranges::all_of(node.inputs, [&](EdgeId input) {
            return graph.edges[input].is_constant;
          });
 }
@@ -53,6 +53,13 @@ std::vector<int> Graph::producers() const {
     for (const EdgeId output : nodes[i].outputs) producer[output] = i;
   }
   return producer;
+}
+
+bool has_exposed_literal(const Graph& graph) {
+  return std::ranges::any_of(graph.edges, [&](const Edge& edge) {
+    return edge.source == Edge::Source::kLiteral && edge.is_constant &&
+           graph.literals[edge.index]->storage().is_exposed();
+  });
 }
 
 NodeCall::NodeCall(const Graph& graph, const Node& node) : attributes_(node.attributes) {

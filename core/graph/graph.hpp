@@ -20,6 +20,15 @@ struct Edge {
   bool is_constant = false;  // it changes only when a parameter is set
 };
 
+using SizeId = int32_t;
+
+// Where an attribute of a node holds a traced size.
+struct SizeUse {
+  int attribute;
+  int element;  // 0 unless it is a list
+  SizeId size;
+};
+
 struct Node {
   const Operator* op = nullptr;
   EdgeIds inputs{};
@@ -30,9 +39,15 @@ struct Node {
   std::optional<Layout> wanted_layout{};
   // For a concat that appends to an argument: the storage that it plans on.
   std::optional<Room> room{};
+  int appends_to = kNone;  // that argument, whether or not it has room
+  std::vector<SizeUse> sizes{};
+  // In an open template: the traced node whose attributes it takes at each size.
+  int origin = kNone;
+  bool is_tied = false;  // a fuser made it for just these extents
 
   bool is(std::string_view name) const { return name == op->name; }
   bool is_pure() const { return !op->has_flag(OD_OP_EFFECTS | OD_OP_RANDOM); }
+  bool is_open() const { return origin != kNone || !sizes.empty(); }
 };
 
 // A constant for each channel, and what is done with it.
@@ -43,12 +58,21 @@ struct Scaling {
 };
 using ScaleChain = std::vector<Scaling>;
 
+// Two extents that a pass has taken to be the same. Without `other`, the first is 1.
+struct ExtentTie {
+  EdgeId edge;
+  int axis;
+  EdgeId other = kNone;
+  int other_axis = 0;
+};
+
 // Nodes are in an order in which they can run. Edges keep their ids, used or not.
 struct Graph {
   std::vector<Edge> edges;
   std::vector<Node> nodes;
   std::vector<Node> folded;               // run when parameters change, not on each call
   std::vector<ScaleChain> folded_scales;  // the graph is right only while these are moderate
+  std::vector<ExtentTie> ties;            // and while these hold
   std::vector<TensorRef> literals;
   EdgeIds results;
   std::vector<int> appendable_arguments;  // the layouts depend on whether these have room
@@ -65,6 +89,9 @@ struct Graph {
   std::vector<int> uses() const;
   std::vector<int> producers() const;
 };
+
+// Whether the host has got the address of a literal that the graph takes for a constant.
+bool has_exposed_literal(const Graph& graph);
 
 // A node as the dispatcher sees it. It borrows the node.
 class NodeCall {

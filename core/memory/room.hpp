@@ -11,6 +11,12 @@ inline const Room* room_of(const Tensor& tensor) {
   return annex != nullptr && annex->room.whole ? &annex->room : nullptr;
 }
 
+// -1 without room.
+inline int room_axis_of(const Tensor& tensor) {
+  const Room* room = room_of(tensor);
+  return room != nullptr ? room->axis : -1;
+}
+
 // For a result of `extent`: twice that, less a little where rows would share their cache sets.
 Room room_for(const Descriptor& first, const Layout& layout, int axis, int64_t extent);
 

@@ -73,6 +73,9 @@ class Storage {
   // A parameter, or data from the host: likely to be used again, so worth packing.
   bool is_constant() const { return constant_.load(std::memory_order_relaxed) && !is_exposed(); }
   void mark_constant(bool constant = true) { constant_.store(constant, std::memory_order_relaxed); }
+  // Whether a plan may count on its elements, and so must learn of its being exposed.
+  bool is_planned_on() const { return planned_on_.load(std::memory_order_relaxed); }
+  void mark_planned_on() { planned_on_.store(true, std::memory_order_relaxed); }
 
   bool has_one_owner() const { return references_.load(std::memory_order_acquire) % kPin == 1; }
 
@@ -112,6 +115,7 @@ class Storage {
   std::atomic<Annex*> annex_{nullptr};
   std::atomic<bool> exposed_{false};
   std::atomic<bool> constant_{false};
+  std::atomic<bool> planned_on_{false};
   alignas(void*) std::array<std::byte, kSeatBytes> seat_;
 };
 

@@ -22,9 +22,12 @@ struct Link {
 
 // What a tensor has instead of storage while a block is traced.
 struct Placeholder {
-  Tracer* trace;  // null once the trace is over
-  int32_t edge;
-  TensorRef value{};  // what it stands for after that, if a handle has outlived the trace
+  Tracer* trace = nullptr;  // null once the trace is over
+  int32_t edge = 0;
+  TensorRef value{};    // what it stands for after that, if a handle has outlived the trace
+  bool varies = false;  // another call that the trace stands for may give it other extents
+  od_desc outline{};    // if so
+  std::atomic<bool> was_described{false};  // its extents have been read, on whichever thread
 };
 
 class Tensor : public od_tensor, public registry::Counted<Tensor> {

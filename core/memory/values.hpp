@@ -31,6 +31,10 @@ inline od_value tuple_of(std::span<const od_value> items) {
   return {nullptr, OD_TUPLE, static_cast<int32_t>(items.size()), {.items = items.data()}};
 }
 
+inline std::span<const od_value> items_of(const od_value& container) {
+  return {container.as.items, static_cast<size_t>(container.count)};
+}
+
 class OwnedValue {
  public:
   explicit OwnedValue(od_value value = {}) : value_(value) {}

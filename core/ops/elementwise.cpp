@@ -72,6 +72,7 @@ OperatorDef define_bitwise(const Function& function, const char* logical) {
     call.set_decomposes(dtype == DType::kBool);
     call.add_output(dtype, broadcast_inputs(call));
   };
+  op.flags |= OD_OP_TRACES_SIZES;
   op.decompose = [logical](const Signature& /*call*/, const Results& inputs) {
     return Results{call(logical, inputs)};
   };
@@ -109,6 +110,7 @@ OperatorDef define(const Function& function) {
 }
 
 void set_formula(OperatorDef& op, const Function& function, Formula formula) {
+  op.flags |= OD_OP_TRACES_SIZES;
   op.decompose = [function, formula](const Signature& call, Results inputs) {
     const DType dtype = call.output().dtype();
     for (Tensor& input : inputs) {

@@ -27,6 +27,24 @@ Results decompose_sort(const Signature& call, const Results& inputs) {
   return {take_along_axis(inputs[0], argsort(inputs[0], axis, call.flag("descending")), axis)};
 }
 
+void infer_topk(Inference& call) {
+  Shape shape = copy_of(call.input(0).shape());
+  const int axis = canonical_axis(call);
+  const int64_t k = call.integer("k");
+  if (k < 0 || k > shape[axis])
+    fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", shape, " has no top ", k);
+  shape[axis] = k;
+  call.add_output(call.input(0).dtype(), shape);
+  call.add_output(DType::kInt64, shape);
+}
+
+Results decompose_topk(const Signature& call, const Results& inputs) {
+  const int64_t axis = call.integer("axis");
+  const Tensor indices =
+      slice_axis(argsort(inputs[0], axis, call.flag("largest")), axis, 0, call.integer("k"));
+  return {take_along_axis(inputs[0], indices, axis), indices};
+}
+
 // The updates are the last operand, and go to a selection of shape `selected`.
 void add_updated(Inference& call, const Shape& selected) {
   const std::string_view reduction = call.string("reduction");
@@ -168,9 +186,12 @@ struct Indexed {
 
   // `x` with the indexed axes as one, at `place`.
   Tensor merged(const Tensor& x) const {
-    int64_t extent = 1;
-    for (const int64_t axis : axes) extent *= x.extent(axis);
-    return reshape(transpose(x, order), shape_with({extent}));
+    Tensor ordered = std::ranges::is_sorted(order) ? x : transpose(x, order);
+    if (axes.size() == 1) return ordered;
+    Sizes shape = ordered.sizes();
+    shape[place] = product_of(std::span(shape).subspan(place, axes.size()));
+    shape.erase(shape.begin() + place + 1, shape.begin() + place + std::ssize(axes));
+    return reshape(ordered, shape);
   }
 
   // Into that axis. Looking each index up in a table of its own axis is what checks its range.
@@ -178,14 +199,19 @@ struct Indexed {
     if (axes.size() == 1) return inputs[1];
     const Tensor& x = inputs[0];
     Tensor total;
-    int64_t step = 1;
-    for (size_t i = axes.size(); i-- > 0; step *= x.extent(axes[i])) {
-      const Tensor& indices = inputs[i + 1];
-      const Tensor table = along(counting(x, x.extent(axes[i]), step), axes[i], x.rank());
-      const Tensor offsets = reshape(gather(table, indices, axes[i]), indices.shape());
+    Size step = 1;
+    for (size_t i = axes.size(); i-- > 0;) {
+      const Size extent = x.size(static_cast<int>(axes[i]));
+      const Tensor offsets = table_of(counting(x, extent, step), inputs[i + 1], axes[i], x.rank());
       total = total ? total + offsets : offsets;
+      step = step * extent;
     }
     return total;
+  }
+
+  // With the axis of `x`, so that an error names it.
+  static Tensor table_of(const Tensor& entries, const Tensor& indices, int64_t axis, int rank) {
+    return reshape(gather(along(entries, axis, rank), indices, axis), indices.sizes());
   }
 
   Shape axes;
@@ -201,7 +227,9 @@ void infer_index(Inference& call) {
 }
 
 Results decompose_index(const Signature& call, const Results& inputs) {
-  if (call.output().elements() == 0) {  // still made from x, whose gradient is then zeros
+  if (product_of(inputs[0].sizes()) == 0 && call.output().elements() == 0) {
+    for (const Tensor& input : inputs) input.desc();  // a trace now holds only for these extents
+    // It is still made from x, whose gradient is then zeros.
     return {reshape(slice_axis(inputs[0], 0, 0, 0), call.output().shape())};
   }
   const Indexed selection(call, call.input_count() - 1);
@@ -216,14 +244,15 @@ void infer_index_update(Inference& call) {
 Results decompose_index_update(const Signature& call, const Results& inputs) {
   const Tensor& x = inputs[0];
   const Indexed selection(call, call.input_count() - 2);
-  if (element_count(selection.shape_with(selection.picks)) == 0) return {x};
+  const auto picks_none = [](const Tensor& indices) { return product_of(indices.sizes()) == 0; };
+  if (std::any_of(inputs.begin(), inputs.end() - 1, picks_none)) return {x};
   const Tensor updated =
       scatter(selection.merged(x), selection.merged_indices(inputs), inputs.back(), selection.place,
               std::string(call.string("reduction")).c_str());
-  Shape shape(x.rank());
+  Sizes shape(x.rank());
   Shape back(x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
-    shape[axis] = x.extent(selection.order[axis]);
+    shape[axis] = x.size(static_cast<int>(selection.order[axis]));
     back[selection.order[axis]] = axis;
   }
   return {transpose(reshape(updated, shape), back)};
@@ -250,7 +279,7 @@ Results decompose_take_along_axis(const Signature& call, const Results& inputs) 
   Results indices(x.rank(), inputs[1]);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis == call.integer("axis")) continue;
-    indices[axis] = along(counting(x, x.extent(axis)), axis, x.rank());
+    indices[axis] = along(counting(x, x.size(axis)), axis, x.rank());
   }
   return {index(x, std::move(indices))};
 }
@@ -276,8 +305,17 @@ void add_indexing(Registrar& registrar) {
                {.name = "sort",
                 .summary = "Sorts along an axis, with NaN last",
                 .attributes = {last_axis, descending},
+                .flags = OD_OP_TRACES_SIZES,
                 .infer = [](Inference& call) { infer_sorting(call, call.input(0).dtype()); },
                 .decompose = decompose_sort});
+  add_operator(
+      registrar,
+      {.name = "topk",
+       .summary = "The k greatest or least elements along an axis, and their indices",
+       .attributes = {AttributeDef::required("k", OD_INT), last_axis, {"largest", OD_FLAG, true}},
+       .flags = OD_OP_TRACES_SIZES,
+       .infer = infer_topk,
+       .decompose = decompose_topk});
   add_operator(registrar,
                {.name = "scatter",
                 .summary = "x with updates written at the given indices of an axis",
@@ -291,6 +329,7 @@ void add_indexing(Registrar& registrar) {
                            .min_inputs = 2,
                            .max_inputs = OD_VARIADIC,
                            .attributes = {axes, leading},
+                           .flags = OD_OP_TRACES_SIZES,
                            .infer = infer_index,
                            .decompose = decompose_index});
   add_operator(registrar, {.name = "index_update",
@@ -298,12 +337,14 @@ void add_indexing(Registrar& registrar) {
                            .min_inputs = 3,
                            .max_inputs = OD_VARIADIC,
                            .attributes = {axes, leading, reduction},
+                           .flags = OD_OP_TRACES_SIZES,
                            .infer = infer_index_update,
                            .decompose = decompose_index_update});
   add_operator(registrar, {.name = "take_along_axis",
                            .summary = "Takes its own indices from each line along an axis",
                            .min_inputs = 2,
                            .attributes = {last_axis},
+                           .flags = OD_OP_TRACES_SIZES,
                            .infer = infer_take_along_axis,
                            .decompose = decompose_take_along_axis});
 }

@@ -106,6 +106,7 @@ void add_matmul(Registrar& registrar) {
   add_operator(registrar, {.name = "matmul",
                            .summary = "The matrix product, over batches that broadcast",
                            .min_inputs = 2,
+                           .flags = OD_OP_TRACES_SIZES,
                            .weights = 0b10,
                            .infer = infer_matmul,
                            .decompose = decompose_matmul,

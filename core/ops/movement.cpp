@@ -126,16 +126,22 @@ Results decompose_pad(const Signature& call, const Results& inputs) {
   Tensor x = inputs[0];
   const std::string_view mode = call.string("mode");
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const int64_t extent = x.extent(axis);
     const int64_t before = call.ints("before")[axis];
-    if (call.output().extent(axis) == extent) continue;
+    const int64_t after = call.ints("after")[axis];
+    if (before == 0 && after == 0) continue;
+    // On an axis that is longer than its borders, their indices count from its ends alike at any
+    // size.
+    const int64_t least = std::max(before, after) + 1;
+    const int64_t extent = x.size(axis) / 2 >= least ? 2 * least : x.extent(axis);
     // Only the borders are gathered, so the indices are few however long the axis is.
     const auto border = [&](int64_t begin, int64_t end) {
       Shape sources = index_list(end - begin);
-      for (int64_t i = begin; i < end; ++i) sources[i - begin] = padded_source(mode, i, extent);
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t source = padded_source(mode, i, extent);
+        sources[i - begin] = source < least ? source : source - extent;
+      }
       return gather(x, array(sources).to_device(x.device()), axis);
     };
-    const int64_t after = call.ints("after")[axis];
     Results parts{x};
     if (before > 0) parts.insert(parts.begin(), border(-before, 0));
     if (after > 0) parts.push_back(border(extent, extent + after));
@@ -182,7 +188,7 @@ void add_movement(Registrar& registrar) {
                            .summary = "Joins tensors along a new axis",
                            .max_inputs = OD_VARIADIC,
                            .attributes = {axis},
-                           .flags = OD_OP_MOVES_DATA,
+                           .flags = OD_OP_MOVES_DATA | OD_OP_TRACES_SIZES,
                            .infer = infer_stack,
                            .decompose = decompose_stack,
                            .gradient = derive_stack,
@@ -201,7 +207,7 @@ void add_movement(Registrar& registrar) {
                            .attributes = {AttributeDef::required("before", OD_INTS),
                                           AttributeDef::required("after", OD_INTS),
                                           {"mode", OD_STRING, "constant"}},
-                           .flags = OD_OP_MOVES_DATA,
+                           .flags = OD_OP_MOVES_DATA | OD_OP_TRACES_SIZES,
                            .infer = infer_pad,
                            .decompose = decompose_pad,
                            .gradient = derive_pad,

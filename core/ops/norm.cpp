@@ -156,6 +156,7 @@ void add_norms(Registrar& registrar) {
                            .summary = "Standardizes over some axes, then scales and shifts",
                            .max_inputs = 3,
                            .attributes = {{"axes", OD_INTS, Shape{-1}}, epsilon},
+                           .flags = OD_OP_TRACES_SIZES,
                            .infer = infer_layer_norm,
                            .decompose = decompose_layer_norm});
   const uint64_t moments = saves_input(0) | saves_output(1) | saves_output(2);

@@ -2,6 +2,7 @@
 
 #include "core/ops/index_list.hpp"
 #include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/numeric.hpp"
 
 namespace opdock::ops {
 
@@ -10,23 +11,30 @@ Tensor widened(const Tensor& x) {
 }
 
 Tensor beside(const Tensor& x, const Tensor& constant) {
-  const bool is_host = (x.desc().device()->flags & OD_DEVICE_HOST) != 0;
-  return is_host ? constant : constant.to_device(x.device());
+  return x.is_on_host() ? constant : constant.to_device(x.device());
 }
 
-Tensor counting(const Tensor& x, int64_t count, int64_t step) {
-  Shape values = index_list(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = i * step;
+Tensor counting(const Tensor& x, const Size& count, const Size& step) {
+  if (count.is_traced() || step.is_traced())
+    return arange(scalar(0), reshape(integers({step}), {}), count);
+  Shape values = index_list(count.example);
+  for (int64_t i = 0; i < count.example; ++i) values[i] = i * step.example;
   return beside(x, array(values));
 }
 
+Tensor scalar_of(const Size& size, const Tensor& x) {
+  if (!size.is_traced()) return scalar(size.example, x);
+  return cast(reshape(integers({size}), {}), x.dtype());
+}
+
 Tensor along(const Tensor& vector, int64_t axis, int rank) {
-  Shape shape(rank, 1);
-  shape[axis] = vector.elements();
+  Sizes shape(rank, 1);
+  shape[axis] = product_of(vector.sizes());
   return reshape(vector, shape);
 }
 
 Tensor filled(const Signature& call, const Tensor& x, double value) {
+  x.desc();  // a trace now holds only for these extents
   return beside(x, full(call.output().shape(), value, call.output().dtype()));
 }
 

@@ -15,7 +15,10 @@ Tensor widened(const Tensor& x);
 Tensor beside(const Tensor& x, const Tensor& constant);
 
 // 0, step, 2 * step, ... as int64, beside `x`.
-Tensor counting(const Tensor& x, int64_t count, int64_t step = 1);
+Tensor counting(const Tensor& x, const Size& count, const Size& step = 1);
+
+// As an operand beside `x`, like `scalar`.
+Tensor scalar_of(const Size& size, const Tensor& x);
 
 // A vector as `axis` of a tensor whose other axes have extent 1.
 Tensor along(const Tensor& vector, int64_t axis, int rank);

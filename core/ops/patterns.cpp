@@ -1,4 +1,4 @@
-// Regular patterns: ranges, mirrors, rotations, repeats and triangles. All decompose.
+// Regular patterns: lists, ranges, mirrors, rotations, repeats and triangles. All decompose.
 #include "core/ops/index_list.hpp"
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
@@ -60,10 +60,10 @@ void infer_roll(Inference& call) {
 Results decompose_roll(const Signature& call, const Results& inputs) {
   Tensor x = inputs[0];
   const Ints axes = call.ints("axes");
-  for (size_t i = 0; i < axes.size() && x.elements() > 0; ++i) {
-    const int64_t cut = -(entry(call.ints("shifts"), i) % x.extent(axes[i]));
+  for (size_t i = 0; i < axes.size() && product_of(x.sizes()) > 0; ++i) {
+    const Size cut = -(entry(call.ints("shifts"), i) % x.size(static_cast<int>(axes[i])));
     if (cut == 0) continue;
-    x = concat({slice_axis(x, axes[i], cut), slice_axis(x, axes[i], 0, cut)}, axes[i]);
+    x = concat({slice_between(x, axes[i], cut), slice_between(x, axes[i], 0, cut)}, axes[i]);
   }
   return {x};
 }
@@ -89,10 +89,9 @@ Shape lengthened(Ints list, size_t rank) {
   return longer;
 }
 
-// One copy of `x` broadcast to `shape`, in the shape of the call's result.
-Tensor spread(const Tensor& x, const Shape& shape, const Signature& signature) {
-  return reshape(call("copy", {broadcast_to(x, shape)}, {{"layout", "plain"}}),
-                 signature.output().shape());
+// One copy of `x` broadcast to `shape`, in the shape `merged`.
+Tensor spread(const Tensor& x, const Sizes& shape, const Sizes& merged) {
+  return reshape(call("copy", {broadcast_to(x, shape)}, {{"layout", "plain"}}), merged);
 }
 
 void infer_tile(Inference& call) {
@@ -107,14 +106,16 @@ void infer_tile(Inference& call) {
 
 Results decompose_tile(const Signature& call, const Results& inputs) {
   const Ints repeats = call.ints("repeats");
-  const Shape extents = lengthened(call.input(0).shape(), repeats.size());
-  Shape once;
-  Shape repeated;
+  Sizes extents = inputs[0].sizes();
+  extents.insert(extents.begin(), repeats.size() - extents.size(), 1);
+  Sizes once;
+  Sizes repeated;
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     once.insert(once.end(), {1, extents[axis]});
     repeated.insert(repeated.end(), {repeats[axis], extents[axis]});
+    extents[axis] = extents[axis] * repeats[axis];
   }
-  return {spread(reshape(inputs[0], once), repeated, call)};
+  return {spread(reshape(inputs[0], once), repeated, extents)};
 }
 
 void infer_repeat(Inference& call) {
@@ -137,10 +138,13 @@ Results decompose_repeat(const Signature& call, const Results& inputs) {
   const Ints repeats = call.ints("repeats");
   const int64_t axis = call.integer("axis");
   if (repeats.size() == 1) {
-    Shape shape = x.shape();
+    Sizes shape = x.sizes();
+    Sizes merged = shape;
+    merged[axis] = merged[axis] * repeats[0];
     shape.insert(shape.begin() + axis + 1, repeats[0]);
-    return {spread(expand_dims(x, axis + 1), shape, call)};
+    return {spread(expand_dims(x, axis + 1), shape, merged)};
   }
+  x.extent(static_cast<int>(axis));  // a trace holds only while there is a repeat for each index
   Shape sources = index_list(call.output().extent(static_cast<int>(axis)));
   auto next = sources.begin();
   for (int64_t i = 0; i < std::ssize(repeats); ++i) next = std::fill_n(next, repeats[i], i);
@@ -156,9 +160,10 @@ void infer_triangle(Inference& call) {
 
 Results decompose_triangle(const Signature& call, const Results& inputs) {
   const Tensor& x = inputs[0];
-  const int64_t k = std::clamp(call.integer("k"), -x.extent(-2), x.extent(-1));
-  const Tensor columns = counting(x, x.extent(-1));
-  const Tensor diagonal = along(counting(x, x.extent(-2)), 0, 2) + k;
+  constexpr int64_t kFar = INT64_MAX / 2;
+  const Tensor columns = counting(x, x.size(-1));
+  const Tensor diagonal =
+      along(counting(x, x.size(-2)), 0, 2) + std::clamp(call.integer("k"), -kFar, kFar);
   return {where(call.op() == "tril" ? columns <= diagonal : columns >= diagonal, x, false)};
 }
 
@@ -177,11 +182,26 @@ void add_patterns(Registrar& registrar) {
                              .summary = summary,
                              .min_inputs = inputs,
                              .attributes = std::move(attributes),
+                             .flags = OD_OP_TRACES_SIZES,
                              .infer = infer,
                              .decompose = decompose,
                              .gradient = derive,
                              .saves = {kSavesNothing}});
   };
+  add_operator(registrar, {.name = "integers",
+                           .summary = "A vector of int64 that may hold traced sizes",
+                           .min_inputs = 0,
+                           .attributes = {AttributeDef::required("values", OD_INTS)},
+                           .flags = OD_OP_NO_GRADIENT,
+                           .infer =
+                               [](Inference& call) {
+                                 call.add_output(DType::kInt64,
+                                                 Shape{std::ssize(call.ints("values"))});
+                               },
+                           .decompose =
+                               [](const Signature& call, const Results& /*inputs*/) {
+                                 return Results{array(copy_of(call.ints("values")))};
+                               }});
   const AttributeDef repeats = AttributeDef::required("repeats", OD_INTS);
   const AttributeDef diagonal{"k", OD_INT, 0};
   add("arange", "start + i * step, for each i below a count",

@@ -35,7 +35,7 @@ void add_random(Registrar& registrar) {
                            .infer = infer_random_like});
   add_operator(registrar, {.name = "normal_like",
                            .summary = "Fresh standard normal numbers, in the shape and dtype of x",
-                           .flags = OD_OP_RANDOM | OD_OP_NO_GRADIENT,
+                           .flags = OD_OP_RANDOM | OD_OP_NO_GRADIENT | OD_OP_TRACES_SIZES,
                            .infer = infer_random_like,
                            .decompose = decompose_normal_like});
 }

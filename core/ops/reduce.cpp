@@ -73,9 +73,17 @@ void derive_reduced_extreme(Derivation& call) {
   call.set(0, where(chosen, cast(share, call.output().dtype()), 0));
 }
 
+// Of the elements that go into one result.
+Size count_along(const Tensor& x, Ints axes) {
+  Size count = 1;
+  for (const int64_t axis : axes) count = count * x.size(static_cast<int>(axis));
+  return count;
+}
+
 Results decompose_mean(const Signature& call, const Results& inputs) {
   const Tensor total = sum(widened(inputs[0]), call.ints("axes"), call.flag("keepdims"));
-  return {cast(total / group_size(call), call.output().dtype())};
+  const Size count = count_along(inputs[0], call.ints("axes"));
+  return {cast(total / scalar_of(count, total), call.output().dtype())};
 }
 
 void derive_mean(Derivation& call) {
@@ -92,7 +100,9 @@ Results decompose_spread(const Signature& call, const Results& inputs) {
   const Tensor x = widened(inputs[0]);
   const Ints axes = call.ints("axes");
   Tensor spread = sum(square(x - mean(x, axes, true)), axes, call.flag("keepdims"));
-  spread /= spread_divisor(call);
+  const Size count = count_along(x, axes);
+  spread /= count.is_traced() ? maximum(scalar_of(count, x) - call.real("correction"), 0)
+                              : scalar(spread_divisor(call), x);
   return {cast(call.op() == "std" ? sqrt(spread) : spread, call.output().dtype())};
 }
 
@@ -108,14 +118,15 @@ void derive_spread(Derivation& call) {
 
 Results decompose_truth(const Signature& call, const Results& inputs) {
   const bool needs_all = call.op() == "all";
-  if (group_size(call) == 0) return {filled(call, inputs[0], needs_all ? 1 : 0)};
+  if (count_along(inputs[0], call.ints("axes")) == 0)
+    return {filled(call, inputs[0], needs_all ? 1 : 0)};
   const Tensor x = cast(inputs[0], DType::kBool);
   const Ints axes = call.ints("axes");
   return {needs_all ? min(x, axes, call.flag("keepdims")) : max(x, axes, call.flag("keepdims"))};
 }
 
 Results decompose_logsumexp(const Signature& call, const Results& inputs) {
-  if (group_size(call) == 0) return {filled(call, inputs[0], -HUGE_VAL)};
+  if (count_along(inputs[0], call.ints("axes")) == 0) return {filled(call, inputs[0], -HUGE_VAL)};
   const Tensor x = widened(inputs[0]);
   const Ints axes = call.ints("axes");
   const Tensor largest = max(x, axes, true);
@@ -162,7 +173,7 @@ void derive_softmax(Derivation& call) {
 }
 
 Results decompose_log_softmax(const Signature& call, const Results& inputs) {
-  if (call.output().elements() == 0) return {filled(call, inputs[0], 0)};
+  if (product_of(inputs[0].sizes()) == 0) return {filled(call, inputs[0], 0)};
   const Tensor x = widened(inputs[0]);
   Tensor shifted = x - max(x, call.ints("axes"), true);
   shifted -= log(sum(exp(shifted), call.ints("axes"), true));
@@ -243,7 +254,7 @@ void add_reductions(Registrar& registrar) {
         .name = reduction.name,
         .summary = reduction.summary,
         .attributes = {{"axes", OD_INTS}, {"keepdims", OD_FLAG, false}},
-        .flags = reduction.derive == nullptr ? OD_OP_NO_GRADIENT : 0,
+        .flags = OD_OP_TRACES_SIZES | (reduction.derive == nullptr ? OD_OP_NO_GRADIENT : 0),
         .infer = [&reduction](Inference& call) { infer_reduction(call, reduction.kind); },
         .decompose = reduction.decompose,
         .gradient = reduction.derive,
@@ -255,6 +266,7 @@ void add_reductions(Registrar& registrar) {
   add_operator(registrar, {.name = "softmax",
                            .summary = "exp(x), scaled to sum to 1 over some axes",
                            .attributes = {{"axes", OD_INTS, Shape{-1}}},
+                           .flags = OD_OP_TRACES_SIZES,
                            .infer = infer_softmax,
                            .decompose = decompose_softmax,
                            .gradient = derive_softmax,
@@ -262,6 +274,7 @@ void add_reductions(Registrar& registrar) {
   add_operator(registrar, {.name = "log_softmax",
                            .summary = "The logarithm of softmax, without its underflow",
                            .attributes = {{"axes", OD_INTS, Shape{-1}}},
+                           .flags = OD_OP_TRACES_SIZES,
                            .infer = infer_softmax,
                            .decompose = decompose_log_softmax,
                            .gradient = derive_log_softmax,

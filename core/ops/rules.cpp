@@ -5,6 +5,8 @@ namespace {
 
 int kind_of(DType dtype) { return dtype == DType::kBool ? 0 : is_integer(dtype) ? 1 : 2; }
 
+}  // namespace
+
 DType promote(DType a, DType b) {
   if (a == b) return a;
   if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
@@ -19,8 +21,6 @@ DType promote(DType a, DType b) {
   }
   return needed == 2 ? DType::kInt16 : needed == 4 ? DType::kInt32 : DType::kInt64;
 }
-
-}  // namespace
 
 int resolve_axis(int64_t axis, int rank, Ints shape) {
   if (axis < -rank || axis >= rank) {

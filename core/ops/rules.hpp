@@ -37,6 +37,8 @@ int64_t checked_sum(int64_t a, int64_t b);
 std::optional<Shape> broadcast(Ints a, Ints b);
 bool broadcasts_to(Ints from, Ints to);
 
+DType promote(DType a, DType b);
+
 // The dtypes that an operator computes in.
 enum class Domain { kAll, kNumbers, kFloats, kBool, kIntegers, kIntegersOrBool };
 

@@ -178,9 +178,16 @@ void infer_slice_axis(Inference& call) {
   kept.add_result(call, kept.is_view_of(x));
 }
 
+// The check holds a trace to the sizes that the shape rule accepts.
 Results decompose_slice_axis(const Signature& call, const Results& inputs) {
-  return {slice(inputs[0], call.integer("axis"),
-                {call.integer("begin"), call.has("end") ? call.integer("end") : INT64_MAX})};
+  const auto axis = static_cast<int>(call.integer("axis"));
+  const int64_t begin = call.integer("begin");
+  const Size extent = inputs[0].size(axis);
+  const Size first = begin < 0 ? extent + begin : begin;
+  const int64_t end = call.has("end") ? call.integer("end") : INT64_MAX;
+  const Size last = !call.has("end") ? extent : end < 0 ? extent + end : end;
+  if (first < 0 || first > last || last > extent) fail(OD_OUT_OF_RANGE, "the range does not fit");
+  return {slice(inputs[0], axis, {begin, end})};
 }
 
 void derive_slice_axis(Derivation& call) {
@@ -211,6 +218,7 @@ void infer_split(Inference& call) {
 }
 
 Results decompose_split(const Signature& call, const Results& inputs) {
+  inputs[0].extent(static_cast<int>(call.integer("axis")));  // which the sizes add up to
   Results parts;
   int64_t begin = 0;
   for (const int64_t size : call.ints("sizes")) {
@@ -277,7 +285,7 @@ void add_slices(Registrar& registrar) {
                            .attributes = {AttributeDef::required("axis", OD_INT),
                                           AttributeDef::required("begin", OD_INT),
                                           {"end", OD_INT}},
-                           .flags = OD_OP_VIEW,
+                           .flags = OD_OP_VIEW | OD_OP_TRACES_SIZES,
                            .infer = infer_slice_axis,
                            .decompose = decompose_slice_axis,
                            .gradient = derive_slice_axis,
@@ -286,7 +294,7 @@ void add_slices(Registrar& registrar) {
                {.name = "split",
                 .summary = "Consecutive parts of an axis",
                 .attributes = {AttributeDef::required("sizes", OD_INTS), {"axis", OD_INT, 0}},
-                .flags = OD_OP_VIEW,
+                .flags = OD_OP_VIEW | OD_OP_TRACES_SIZES,
                 .infer = infer_split,
                 .decompose = decompose_split,
                 .gradient = derive_split,

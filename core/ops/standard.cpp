@@ -9,9 +9,11 @@ namespace {
 
 void add_all(Registrar& registrar) {
   core::add_host_spaces(registrar);
+  ops::add_attention(registrar);
   ops::add_binary(registrar);
   ops::add_collectives(registrar);
   ops::add_convolutions(registrar);
+  ops::add_detection(registrar);
   ops::add_elementwise(registrar);
   ops::add_indexing(registrar);
   ops::add_losses(registrar);

@@ -158,6 +158,7 @@ OperatorDef define_gelu() {
     }
     infer(call);
   };
+  op.flags |= OD_OP_TRACES_SIZES;
   op.decompose = [](const Signature& call, const Results& inputs) {
     const Tensor x = widened(inputs[0]);
     return Results{cast(times(gelu_share(call, x), x), call.output().dtype())};

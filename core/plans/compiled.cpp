@@ -36,15 +36,42 @@ const Device* sole_device(const Graph& graph, const Device& cpu) {
   return std::ranges::count(edges, first, device_of) == std::ssize(edges) ? first : nullptr;
 }
 
+std::shared_ptr<const Plan> assemble(Context& context, const Decisions& decisions,
+                                     const Device& device) {
+  const registry::Policy& policy = context.dispatcher().policy();
+  auto plan = std::make_shared<Plan>(lower(decisions, device));
+  if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *plan);
+  assign_memory(*plan, policy.runs(Pass::kReuseMemory));
+  list_launches(*plan);
+  double cost_ns = 0;
+  for (const Instruction& instruction : plan->instructions)
+    cost_ns += (instruction.append ? instruction.append : instruction.selection)->cost_ns;
+  plan->is_brief = cost_ns < Selection::kBriefNs && device.is_host();
+  // A recording would repeat the random numbers too.
+  if (policy.replay && device.has_queues() &&
+      std::ranges::all_of(decisions.graph().nodes, &Node::is_pure)) {
+    plan->replay = context.dispatcher().catalog().replay_of(device);
+  }
+  return plan;
+}
+
+bool same_constant(const PlanConstant& a, const PlanConstant& b) {
+  return a.edge == b.edge && a.offset == b.offset && a.route.size() == b.route.size() &&
+         (a.route.empty() || (a.route.front().from->equals(*b.route.front().from) &&
+                              a.route.back().to->equals(*b.route.back().to)));
+}
+
 }  // namespace
 
 Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
-                   std::span<const TensorRef> parameters, Folds& folds, Constants& constants)
-    : graph_(std::move(graph)), sizes_vary_(context.sizes_vary) {
+                   std::span<const TensorRef> parameters, Folds& folds, Constants& constants,
+                   bool is_open)
+    : graph_(std::move(graph)), sizes_vary_(context.sizes_vary || is_open) {
+  const Override varying(context.sizes_vary, sizes_vary_);
   const registry::Policy& policy = context.dispatcher().policy();
   if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
   if (policy.runs(Pass::kRewriteIdioms)) rewrite_idioms(context, graph_);
-  if (policy.runs(Pass::kPushSlices)) push_slices(context, graph_);
+  if (policy.runs(Pass::kPushSlices) && !is_open) push_slices(context, graph_);
   // It moves work onto the weights, which pays only if that is done once.
   if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))
     fold_scales(context, graph_, parameters);
@@ -60,47 +87,56 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
     graph_.edges[given[i]].desc = descs[i];
     given_.push_back({given[i]});
   }
-  Graph fused = graph_;
-  if (policy.runs(Pass::kFuse)) fuse(context, fused);
-  const bool differs = !std::ranges::equal(fused.nodes, graph_.nodes, {}, &Node::op, &Node::op);
-  plan_ = make_plan(context, fused, arguments);
+  fused_ = graph_;
+  if (policy.runs(Pass::kFuse)) fuse(context, fused_);
+  const bool differs = !std::ranges::equal(fused_.nodes, graph_.nodes, {}, &Node::op, &Node::op);
+  make_plan(context, arguments);
   // A fused kernel may turn out to need a reorder that the policy forbids.
-  if (!plan_ && differs) plan_ = make_plan(context, fused = graph_, arguments);
-  graph_.appendable_arguments = fused.appendable_arguments;
-  if (plan_ && context.recording) planned_edges_ = std::move(fused.edges);
+  if (!plan_ && differs) {
+    fused_ = graph_;
+    make_plan(context, arguments);
+  }
+  graph_.appendable_arguments = fused_.appendable_arguments;
+  if (!plan_ || !is_open) {
+    decisions_.reset();
+    Graph planned = std::exchange(fused_, {});
+    if (plan_ && context.recording) fused_.edges = std::move(planned.edges);
+  }
   constants = folding.make_all(plan_constants(), true);
 }
 
-std::shared_ptr<const Plan> Compiled::make_plan(Context& context, Graph& graph, Inputs arguments) {
-  const registry::Policy& policy = context.dispatcher().policy();
-  const Device* device = sole_device(graph, context.runtime().cpu());
+void Compiled::make_plan(Context& context, Inputs arguments) {
+  const bool looks_ahead = context.dispatcher().policy().runs(Pass::kChooseLayouts);
+  const Device* device = sole_device(fused_, context.runtime().cpu());
   try {
-    if (device == nullptr ||
-        !choose_layouts(context, graph, arguments, policy.runs(Pass::kChooseLayouts))) {
-      return nullptr;
-    }
-    auto plan = std::make_shared<Plan>(lower(context, graph, *device));
-    if (policy.runs(Pass::kPlaceConcats)) place_concats(context, *plan);
-    assign_memory(*plan, policy.runs(Pass::kReuseMemory));
-    list_launches(*plan);
-    double cost_ns = 0;
-    for (const Instruction& instruction : plan->instructions)
-      cost_ns += (instruction.append ? instruction.append : instruction.selection)->cost_ns;
-    plan->is_brief = cost_ns < Selection::kBriefNs && device->is_host();
-    // A recording would repeat the random numbers too.
-    if (policy.replay && device->has_queues() && std::ranges::all_of(graph.nodes, &Node::is_pure)) {
-      plan->replay = context.dispatcher().catalog().replay_of(*device);
-    }
-    return plan;
+    if (device != nullptr && choose_layouts(context, fused_, arguments, looks_ahead))
+      plan_ = assemble(context, decisions_.emplace(context, fused_), *device);
   } catch (const Error& error) {
     // Eager calls may find a way, and otherwise they give the error that a caller would expect.
     if (error.code() != OD_UNSUPPORTED) throw;
-    return nullptr;
   }
 }
 
+std::shared_ptr<const Plan> Compiled::plan_at(Context& context, const Instance& instance,
+                                              Inputs arguments) const {
+  const auto holds = [descs = instance.descs()](const ExtentTie& tie) {
+    return descs[tie.edge]->extent(tie.axis) ==
+           (tie.other != kNone ? descs[tie.other]->extent(tie.other_axis) : 1);
+  };
+  if (!std::ranges::all_of(graph_.ties, holds)) return nullptr;
+  const Override varying(context.sizes_vary, true);
+  try {
+    const Decisions decisions(context, *decisions_, instance, arguments);
+    std::shared_ptr<const Plan> plan = assemble(context, decisions, *plan_->device);
+    if (std::ranges::equal(plan->constants, plan_->constants, same_constant)) return plan;
+  } catch (const Error& error) {
+    if (!is_misfit(error)) throw;
+  }
+  return nullptr;
+}
+
 std::vector<DescriptorRef> Compiled::layouts() const {
-  const std::vector<Edge>& edges = planned_edges_.empty() ? graph_.edges : planned_edges_;
+  const std::vector<Edge>& edges = fused_.edges.empty() ? graph_.edges : fused_.edges;
   std::vector<DescriptorRef> descs(edges.size());
   std::ranges::transform(edges, descs.begin(), &Edge::desc);
   return descs;
@@ -111,20 +147,18 @@ bool Compiled::suits(Context& context, std::span<const TensorRef> parameters) co
 }
 
 bool Compiled::is_intact(const Constants& constants) const {
-  const auto is_exposed = [](const TensorRef& tensor) { return tensor->storage().is_exposed(); };
   for (size_t i = 0; i < constants.tensors.size(); ++i) {
-    if (graph_.edges[plan_constants()[i].edge].is_constant && is_exposed(constants.tensors[i]))
+    if (graph_.edges[plan_constants()[i].edge].is_constant &&
+        constants.tensors[i]->storage().is_exposed())
       return false;
   }
-  return std::ranges::none_of(graph_.edges, [&](const Edge& edge) {
-    return edge.source == Edge::Source::kLiteral && edge.is_constant &&
-           is_exposed(graph_.literals[edge.index]);
-  });
+  return true;
 }
 
-void Compiled::check_fit(Outputs outputs) const {
+void Compiled::check_fit(const Plan* plan, Outputs outputs) const {
   const StackArray<const Descriptor*> descs(result_count());
-  for (size_t i = 0; i < result_count(); ++i) descs[i] = &graph_.desc(graph_.results[i]);
+  for (size_t i = 0; i < result_count(); ++i)
+    descs[i] = plan != nullptr ? plan->results[i].desc.get() : &graph_.desc(graph_.results[i]);
   check_outputs(descs.span(), outputs);
 }
 

@@ -223,6 +223,7 @@ Constants Folding::make_all(std::span<const PlanConstant> wanted, bool trims) {
     whole.reset();
     if (trims && frees_much) context_.runtime().allocator().trim();
   });
+  for (const TensorRef& tensor : constants.tensors) tensor->storage().mark_planned_on();
   std::erase(folds_, nullptr);
   constants.folds = std::move(folds_);
   return constants;

@@ -1,9 +1,6 @@
 #include <map>
 
-#include "core/eager/call.hpp"
-#include "core/memory/room.hpp"
 #include "core/plans/plan.hpp"
-#include "registry/route.hpp"
 
 namespace opdock::core {
 namespace {
@@ -11,27 +8,20 @@ namespace {
 using registry::Conversion;
 using registry::Route;
 
-bool is_direct(const Selection& selection) {
-  return selection.how == Selection::How::kKernel && selection.before.empty() &&
-         selection.after.empty();
-}
-
 class Lowering {
  public:
-  Lowering(Context& context, const Graph& graph, const Device& device)
-      : context_(context), graph_(graph), places_(graph.edges.size()) {
+  Lowering(const Decisions& decisions, const Device& device)
+      : decisions_(decisions), graph_(decisions.graph()), places_(graph_.edges.size()) {
     plan_.device = &device;
-    plan_.instructions.reserve(graph.nodes.size());
+    plan_.instructions.reserve(graph_.nodes.size());
+    plan_.buffers.reserve(2 * graph_.nodes.size());
   }
 
   Plan run() {
-    for (const Node& node : graph_.nodes) {
-      const AtSite at(context_, *node.site);
-      try {
-        lower(node);
-      } catch (const Error& error) {
-        at.rethrow(error);
-      }
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Decision& decision = decisions_.of(index);
+      decision.selection ? lower_kernel(graph_.nodes[index], decision)
+                         : lower_views(graph_.nodes[index], decision);
     }
     for (const EdgeId result : graph_.results) plan_.results.push_back(place_of(result));
     drop_unused_constants();
@@ -60,10 +50,10 @@ class Lowering {
   Place place_of(EdgeId id) {
     const Edge& edge = graph_.edges[id];
     if (!places_[id]) {
-      places_[id] =
-          edge.source == Edge::Source::kArgument
-              ? Place{plan_.add_buffer({Buffer::Kind::kArgument, edge.index}), 0, edge.desc}
-              : add_constant({id}, edge.desc);
+      places_[id] = edge.source == Edge::Source::kArgument
+                        ? Place{plan_.add_buffer({Buffer::Kind::kArgument, edge.index}), 0,
+                                &decisions_.desc(id)}
+                        : add_constant({id}, edge.desc);
     }
     return *places_[id];
   }
@@ -81,7 +71,7 @@ class Lowering {
   // The constant edge that `place` is a view of, if any.
   std::optional<EdgeId> constant_behind(const Place& place) const {
     const Buffer& buffer = plan_.buffers[place.buffer];
-    if (buffer.kind != Buffer::Kind::kConstant) return std::nullopt;
+    if (buffer.kind != Buffer::Kind::kConstant || place.is_open) return std::nullopt;
     const PlanConstant& constant = plan_.constants[buffer.index];
     const bool is_constant = constant.route.empty() && graph_.edges[constant.edge].is_constant;
     return is_constant ? std::optional(constant.edge) : std::nullopt;
@@ -126,50 +116,27 @@ class Lowering {
       fail(OD_UNSUPPORTED, selection.op().name, ": it leaves its device");
   }
 
-  bool lower_as_view(const Node& node, const NodeCall& call, const Place& base) {
-    const registry::Inference inference = call.infer(context_);
-    for (size_t i = 0; inference.gives_views() && i < node.outputs.size(); ++i) {
-      const auto& [desc, offset] = inference.results()[i];
-      places_[node.outputs[i]] = Place{base.buffer, base.offset + offset, desc, base.origin};
+  void lower_views(const Node& node, const Decision& decision) {
+    Place base = place_of(node.inputs[0]);
+    if (!decision.reorder.empty()) {
+      const size_t first = plan_.instructions.size();
+      std::vector<OperandConversion> made;
+      base = convert(node, base, decision.reorder, {}, made);
+      if (first < plan_.instructions.size())
+        plan_.instructions.back().conversions = std::move(made);
     }
-    return inference.gives_views();
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      places_[node.outputs[i]] =
+          Place{base.buffer, base.offset + decision.offsets[i], decision.results[i], base.origin,
+                base.is_open || node.is_open()};
+    }
   }
 
-  void lower_view_after_reorder(const Node& node, NodeCall& call, const Place& base) {
-    context_.dispatcher().permit_reorder(*node.op, *base.desc, "to plain");
-    Route route = registry::sketch_route(
-        base.desc, Descriptor::make(Desc::plain(*base.desc), plan_.device), false);
-    registry::complete_route(route, context_.dispatcher(), context_.sizes_vary);
-    const size_t first = plan_.instructions.size();
-    std::vector<OperandConversion> made;
-    const Place plain = convert(node, base, route, {}, made);
-    if (first < plan_.instructions.size()) plan_.instructions.back().conversions = std::move(made);
-    call.set_input(0, *plain.desc);
-    if (!lower_as_view(node, call, plain))
-      fail(OD_UNSUPPORTED, node.op->name, ": it gives no view");
-  }
-
-  void lower(const Node& node) {
-    NodeCall call(graph_, node);
-    if (node.wanted_layout && graph_.desc(node.inputs[0]).is_dense(*node.wanted_layout)) {
-      places_[node.outputs[0]] = place_of(node.inputs[0]);
-      return;
-    }
-    if (node.op->has_flag(OD_OP_VIEW)) {
-      const Place base = place_of(node.inputs[0]);
-      if (lower_as_view(node, call, base)) return;
-      if (is_only_a_view(context_, *node.op)) return lower_view_after_reorder(node, call, base);
-    }
-    call.require_outputs(graph_, node);
-    lower_kernel(node, context_.dispatcher().select(context_.in_context(call.get())));
-  }
-
-  void lower_kernel(const Node& node, const SelectionRef& selection) {
-    if (selection->how == Selection::How::kDecomposition)
-      fail(OD_UNSUPPORTED, node.op->name, ": it decomposes");
+  void lower_kernel(const Node& node, const Decision& decision) {
+    const SelectionRef& selection = decision.selection;
     if (selection->how == Selection::How::kEmpty) {
-      for (const EdgeId output : node.outputs)
-        places_[output] = add_temporary(graph_.edges[output].desc);
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        places_[node.outputs[i]] = add_temporary(decision.results[i]);
       return;
     }
     check_stays(*selection);
@@ -185,7 +152,7 @@ class Lowering {
     std::ranges::transform(selection->outputs, written.begin(),
                            [&](const auto& desc) { return add_temporary(desc); });
     instruction.operands.insert(instruction.operands.end(), written.begin(), written.end());
-    if (node.op == context_.runtime().ops().concat) plan_room(node, instruction);
+    if (decision.room) plan_room(decision, instruction);
     const size_t index = plan_.instructions.size();
     plan_.instructions.push_back(std::move(instruction));
 
@@ -199,31 +166,16 @@ class Lowering {
     std::ranges::move(made, std::back_inserter(plan_.instructions[index].conversions));
   }
 
-  // A concat's result remembers its axis, as an eager one does. With room, it may append.
-  void plan_room(const Node& node, Instruction& instruction) {
-    const Selection& selection = *instruction.selection;
-    const Place& output = instruction.operands.back();
-    Buffer& buffer = plan_.buffers[output.buffer];
-    const auto axis = static_cast<int>(canonical(selection.inference, "axis").as.integer);
-    if (!node.room) {
-      if (output.desc->is_dense()) buffer.room = Room{axis, output.desc, output.desc->extent(axis)};
-      return;
-    }
-    Node rest = node;
-    rest.inputs.erase(rest.inputs.begin());
-    NodeCall call(graph_, rest);
-    const DescriptorRef added =
-        window_desc(*node.room, node.room->mark - graph_.desc(node.inputs[0]).extent(axis));
-    call.require(*added);
-    const SelectionRef append = is_direct(selection) ? context_.select_if_any(call.get()) : nullptr;
-    if (!append || !is_direct(*append)) return;
-    instruction.append = append;
-    buffer = {.kind = Buffer::Kind::kAppended,
-              .bytes = node.room->whole->span_bytes(),
-              .room = node.room};
+  void plan_room(const Decision& decision, Instruction& instruction) {
+    Buffer& buffer = plan_.buffers[instruction.operands.back().buffer];
+    buffer.room = decision.room;
+    if (!decision.append) return;
+    instruction.append = decision.append;
+    buffer.kind = Buffer::Kind::kAppended;
+    buffer.bytes = decision.room->whole->span_bytes();
   }
 
-  Context& context_;
+  const Decisions& decisions_;
   const Graph& graph_;
   Plan plan_;
   std::vector<std::optional<Place>> places_;  // of each edge
@@ -233,8 +185,8 @@ class Lowering {
 
 }  // namespace
 
-Plan lower(Context& context, const Graph& graph, const Device& device) {
-  return Lowering(context, graph, device).run();
+Plan lower(const Decisions& decisions, const Device& device) {
+  return Lowering(decisions, device).run();
 }
 
 }  // namespace opdock::core

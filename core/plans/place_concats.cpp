@@ -1,5 +1,6 @@
 #include "core/memory/room.hpp"
 #include "core/plans/plan.hpp"
+#include "registry/selector.hpp"
 
 namespace opdock::core {
 namespace {
@@ -85,8 +86,14 @@ class ConcatPlacer {
       inputs.push_back(writer.operands[i].desc.get());
     Call call = writer.selection->key.call();
     call.inputs = span_of(inputs);
-    SelectionRef selection = direct_selection(call, part.target.desc.get());
-    if (!selection || !selection->before.empty() || selection->kernel != writer.selection->kernel ||
+    const Descriptor* window = part.target.desc.get();
+    SelectionRef selection = direct_selection(call, window);
+    if (selection && selection->kernel != writer.selection->kernel && context_.sizes_vary) {
+      call.outputs = {&window, 1};  // the writer's kernel may be that of another size
+      selection = reselect(context_.dispatcher(), call, *writer.selection);
+    }
+    if (!selection || !selection->before.empty() || !selection->after.empty() ||
+        selection->kernel != writer.selection->kernel ||
         selection->cost_ns > writer.selection->cost_ns + part.copy->cost_ns) {
       return false;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/graph/evaluate.hpp"
+#include "core/plans/decisions.hpp"
 #include "core/plans/executor.hpp"
 #include "core/reports/explain.hpp"
 
@@ -28,7 +29,8 @@ struct Place {
   int buffer = kNone;
   int64_t offset = 0;
   DescriptorRef desc;
-  int origin = buffer;  // where its values were first written, before conversions and nesting
+  int origin = buffer;   // where its values were first written, before conversions and nesting
+  bool is_open = false;  // a view whose range follows from sizes
 };
 
 // How a constant buffer is made from a constant edge.
@@ -79,9 +81,9 @@ struct Plan : std::enable_shared_from_this<Plan> {
   }
 };
 
-// Turns a graph whose layouts are chosen into instructions. Views become offsets. Throws
-// OD_UNSUPPORTED if a node decomposes or leaves `device`.
-Plan lower(Context& context, const Graph& graph, const Device& device);
+// Turns decisions into instructions. Views become offsets. Throws OD_UNSUPPORTED if a node leaves
+// `device`.
+Plan lower(const Decisions& decisions, const Device& device);
 
 // Has the producers of a concat's operands write straight into its result.
 void place_concats(Context& context, Plan& plan);

@@ -107,6 +107,8 @@ Value describe_counters(Runtime& runtime, const Catalog& catalog) {
   add("fallbacks", counters.fallbacks);
   add("dispatches", counters.dispatches);
   add("traces", counters.traces);
+  add("templates", counters.templates);
+  add("bindings", counters.bindings);
   add("replays", counters.replays);
   add("allocations", counters.allocations);
   add("bytes_in_use", counters.bytes_in_use);

@@ -21,6 +21,8 @@ class Tracer {
   virtual TensorRef placeholder(int32_t edge, Link link) = 0;
   // A placeholder for the tape to keep, which does not count as an escape.
   virtual TensorRef save(Tensor& tensor) = 0;
+  // The call is about to be replaced by its decomposition, which is shown plain numbers.
+  virtual void note_decomposition(const Operator& op, Inputs inputs, Attributes attributes) = 0;
   virtual void note_recording() = 0;
   virtual std::shared_ptr<const Site> site() = 0;
 
@@ -37,6 +39,12 @@ Tensor& resolve(Context& context, Tensor& placeholder);
 // that.
 inline Tensor& real(Context& context, Tensor& tensor) {
   return tensor.placeholder() == nullptr ? tensor : resolve(context, tensor);
+}
+
+inline std::vector<TensorRef> real_tensors(Context& context, Inputs tensors) {
+  std::vector<TensorRef> reals;
+  for (Tensor* tensor : tensors) reals.emplace_back(&real(context, *tensor));
+  return reals;
 }
 
 inline void stop_tracing(Context& context, const char* cause) {

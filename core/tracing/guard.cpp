@@ -5,11 +5,6 @@
 namespace opdock::core {
 namespace {
 
-int room_axis_of(const Tensor& tensor) {
-  const Room* room = room_of(tensor);
-  return room != nullptr ? room->axis : -1;
-}
-
 // Calls visit(i, first), where leaf `first` is the first that is the same tensor, while it holds.
 template <class Visit>
 bool for_each_first_same(Inputs leaves, const Visit& visit) {
@@ -40,30 +35,53 @@ Guard::Guard(const Context& context, std::span<const od_value> arguments, Inputs
   });
 }
 
-size_t Guard::match(const od_value& known, const od_value& value, Tensor** leaves,
-                    size_t found) const {
+bool Guard::admits_at_any_size(const Context& context, std::span<const od_value> arguments,
+                               Tensor** leaves) const {
+  return is_under_policy_of(context) && training_ == context.training &&
+         recording_ == context.recording &&
+         match(arguments_.get(), tuple_of(arguments), leaves, 0, true) != kNoMatch &&
+         admits_contents({leaves, leaf_count_}, true);
+}
+
+bool Guard::resembles(const od_value& value, Tensor** leaves, size_t index) const {
+  if (admits_tensor(value, leaves, index)) return true;
+  const Tensor* tensor = leaves[index];
+  if (tensor == nullptr || tensor->placeholder() != nullptr) return false;
+  const Descriptor& known = *leaves_[index].desc;
+  const Descriptor& desc = tensor->desc();
+  return leaves_[index].elements.empty() && desc.dtype() == known.dtype() &&
+         desc.rank() == known.rank() && desc.device() == known.device() &&
+         in_same_layout(desc, known);
+}
+
+size_t Guard::match(const od_value& known, const od_value& value, Tensor** leaves, size_t found,
+                    bool at_any_size) const {
   const bool same_key = known.key == nullptr || value.key == nullptr
                             ? known.key == value.key
                             : std::strcmp(known.key, value.key) == 0;
   if (known.kind != value.kind || !same_key) return kNoMatch;
-  if (known.kind == OD_TENSOR) return admits_tensor(value, leaves, found) ? found + 1 : kNoMatch;
+  if (known.kind == OD_TENSOR) {
+    const bool fits =
+        at_any_size ? resembles(value, leaves, found) : admits_tensor(value, leaves, found);
+    return fits ? found + 1 : kNoMatch;
+  }
   if (!is_container(known.kind)) {
     checked_items(value, 0);
     return registry::same_content(known, value) ? found : kNoMatch;
   }
   if (known.count != value.count || (known.count > 0 && value.as.items == nullptr)) return kNoMatch;
   for (int32_t i = 0; i < known.count && found != kNoMatch; ++i) {
-    found = match(known.as.items[i], value.as.items[i], leaves, found);
+    found = match(known.as.items[i], value.as.items[i], leaves, found, at_any_size);
   }
   return found;
 }
 
-bool Guard::admits_contents(Inputs leaves) const {
+bool Guard::admits_contents(Inputs leaves, bool at_any_size) const {
   return for_each_first_same(leaves, [&](size_t i, size_t first) {
     const Leaf& leaf = leaves_[i];
     return leaf.first_same == first &&
            (!recording_ || leaf.is_tracked == leaves[i]->is_tracked()) &&
-           (!leaf.room_axis || leaf.room_axis == room_axis_of(*leaves[i])) &&
+           (at_any_size || !leaf.room_axis || leaf.room_axis == room_axis_of(*leaves[i])) &&
            (leaf.elements.empty() ||
             std::memcmp(leaf.elements.data(), leaves[i]->data(), leaf.elements.size()) == 0);
   });

@@ -26,13 +26,16 @@ class Guard {
     for (const od_value& argument : arguments) {
       if (is_bare_tensor(*known) && is_bare_tensor(argument)) [[likely]] {
         if (!admits_tensor(argument, leaves, found++)) return false;
-      } else if (found = match(*known, argument, leaves, found); found == kNoMatch) {
+      } else if (found = match(*known, argument, leaves, found, false); found == kNoMatch) {
         return false;
       }
       ++known;
     }
-    return !has_conditions_ || admits_contents({leaves, found});
+    return !has_conditions_ || admits_contents({leaves, found}, false);
   }
+  // The same, but for the extents and strides of tensors, and their room.
+  bool admits_at_any_size(const Context& context, std::span<const od_value> arguments,
+                          Tensor** leaves) const;
   bool is_under_policy_of(const Context& context) const {
     return dispatcher_ == context.shared_dispatcher();
   }
@@ -63,8 +66,10 @@ class Guard {
            leaves_[index].desc->equals(tensor->desc());
   }
   // Gives how many leaves have been `found` after `value`.
-  size_t match(const od_value& known, const od_value& value, Tensor** leaves, size_t found) const;
-  bool admits_contents(Inputs leaves) const;
+  size_t match(const od_value& known, const od_value& value, Tensor** leaves, size_t found,
+               bool at_any_size) const;
+  bool admits_contents(Inputs leaves, bool at_any_size) const;
+  bool resembles(const od_value& value, Tensor** leaves, size_t index) const;
 
   std::shared_ptr<Dispatcher> dispatcher_;
   size_t leaf_count_;

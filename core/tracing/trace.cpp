@@ -1,7 +1,5 @@
 #include "core/tracing/trace.hpp"
 
-#include <set>
-
 #include "core/gradients/backward.hpp"
 #include "core/gradients/tape.hpp"
 #include "registry/limits.hpp"
@@ -24,7 +22,8 @@ Trace::Trace(Context& context, Inputs leaves, Guard& guard)
       leaves_(leaves),
       began_recording_(context.recording),
       guard_(guard),
-      first_order_(context.runtime().next_id()) {
+      first_order_(context.runtime().next_id()),
+      sizes_(graph_, first_order_) {
   context.trace = this;
 }
 
@@ -52,9 +51,15 @@ std::vector<TensorRef> Trace::arguments() {
   std::vector<TensorRef> tensors;
   for (size_t i = 0; i < leaves_.size(); ++i) {
     const size_t first = guard_.first_same(i);
-    tensors.push_back(
-        first < i ? tensors[first]
-                  : source_placeholder(add_source(*leaves_[i], Edge::Source::kArgument, i, false)));
+    if (first < i) {
+      tensors.push_back(tensors[first]);
+      continue;
+    }
+    const EdgeId edge = add_source(*leaves_[i], Edge::Source::kArgument, i, false);
+    const Shape* declared = declared_shape(static_cast<int>(i));
+    const bool is_fixed = declared != nullptr && std::ranges::count(*declared, OD_UNKNOWN) == 0;
+    if (is_open() && !is_fixed) mark_varying(edge);
+    tensors.push_back(source_placeholder(edge));
   }
   return tensors;
 }
@@ -72,14 +77,26 @@ EdgeId Trace::edge_of(Tensor& tensor) {
   if (const auto known = literal_edges_.find(&literal); known != literal_edges_.end())
     return known->second;
   graph_.literals.emplace_back(&literal);
+  literal.storage().mark_planned_on();
   return literal_edges_[&literal] = graph_.add_edge({&literal.desc(), Edge::Source::kLiteral,
                                                      static_cast<int>(graph_.literals.size() - 1),
                                                      !literal.storage().is_exposed()});
 }
 
 TensorRef Trace::placeholder(EdgeId edge, Link link) {
-  TensorRef tensor = make_ref<Tensor>(graph_.edges[edge].desc,
-                                      std::make_unique<Placeholder>(Placeholder{this, edge}));
+  static constexpr auto kUnknown = [] {
+    std::array<int64_t, registry::kMaxRank> extents{};
+    extents.fill(OD_UNKNOWN);
+    return extents;
+  }();
+  const DescriptorRef& desc = graph_.edges[edge].desc;
+  auto state = std::make_unique<Placeholder>();
+  state->trace = this;
+  state->edge = edge;
+  state->varies = varies(edge);
+  state->outline = {sizeof(od_desc), raw(desc->dtype()), desc->rank(), 0, kUnknown.data(), nullptr,
+                    nullptr,         desc->device(),     nullptr,      0};
+  TensorRef tensor = make_ref<Tensor>(desc, std::move(state));
   tensor->set_link(std::move(link));
   return placeholders_.emplace_back(std::move(tensor));
 }
@@ -112,7 +129,9 @@ bool Trace::needs_decomposition(const Call& call, const registry::Inference& inf
 
 bool Trace::add_call(const Operator& op, Inputs inputs, Attributes attributes, Outputs outputs) {
   Node node{&op};
-  if (node.is_pure() &&
+  if (attributes.data() == sized_call.attributes)
+    node.sizes.assign(sized_call.uses.begin(), sized_call.uses.end());
+  if (node.is_pure() && !node.is_open() &&
       std::ranges::none_of(inputs, [&](Tensor* input) { return is_traced(*input); })) {
     return false;
   }
@@ -125,27 +144,45 @@ bool Trace::add_call(const Operator& op, Inputs inputs, Attributes attributes, O
     node.attributes.emplace_back(od_get_api(), attribute);
 
   const NodeCall call(graph_, node);
-  const registry::Inference inference = call.infer(context_);
-  check_result_count(op, inference.results().size(), outputs.size());
-  if (std::ranges::any_of(inference.results(),
+  std::optional<registry::Inference> inference;
+  try {
+    inference.emplace(od_get_api(), call.get(), context_.runtime().cpu(),
+                      context_.dispatcher().machine());
+  } catch (const Error&) {
+    note_error(node);
+    throw;
+  }
+  check_result_count(op, inference->results().size(), outputs.size());
+  if (std::ranges::any_of(inference->results(),
                           [](const auto& result) { return result.desc->is_dynamic(); })) {
-    abandon(text("the shape that ", op.name, " gives depends on data"));
-    return false;
+    if (!may_cut() || op.has_flag(OD_OP_EFFECTS)) {
+      abandon(text("the shape that ", op.name, " gives depends on data"));
+      return false;
+    }
+    cut_at_call(node, inputs, outputs);
+  } else if (needs_decomposition(call.get(), *inference)) {
+    note_decomposition(op, inputs, attributes);
+    decompose(context_, call.get(), *inference, inputs, outputs);
+  } else {
+    add_node(std::move(node), outputs);
   }
-  if (needs_decomposition(call.get(), inference)) {
-    decompose(context_, call.get(), inference, inputs, outputs);
-    return true;
-  }
+  return true;
+}
 
+void Trace::add_node(Node node, Outputs outputs) {
+  const bool is_varying =
+      (node.is_open() && !node.is("integers")) ||
+      std::ranges::any_of(node.inputs, [&](EdgeId edge) { return varies(edge); });
+  has_effect_nodes_ = has_effect_nodes_ || node.op->has_flag(OD_OP_EFFECTS);
   node.site = site();
   graph_.emit(context_, std::move(node));
   producers_.resize(graph_.edges.size(), kNone);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const EdgeId edge = graph_.nodes.back().outputs[i];
     producers_[edge] = static_cast<int>(graph_.nodes.size() - 1);
+    if (is_varying) mark_varying(edge);
     outputs[i] = placeholder(edge, {});
   }
-  return true;
 }
 
 TensorRef Trace::to(Tensor& tensor, const Device* device, const char* layout) {
@@ -166,38 +203,52 @@ TensorRef Trace::to(Tensor& tensor, const Device* device, const char* layout) {
 
 TensorRef Trace::read(Tensor& tensor) {
   if (is_traced(tensor)) {
-    if (TensorRef value = can_guard(tensor.desc()) ? guarded_value(edge_of(tensor)) : nullptr)
-      return value;
+    if (TensorRef value = guarded_value(edge_of(tensor))) return value;
     abandon(text("it reads the elements of ", name_of(tensor.desc().dtype()), ' ',
                  tensor.desc().shape()));
   }
   return &real(context_, tensor);
 }
 
-// Null unless it follows from literals and from arguments whose elements a guard can hold.
-TensorRef Trace::guarded_value(EdgeId edge) {
-  std::set<int> needed;
-  std::set<int> arguments;
+bool Trace::tensor_is_readable(Tensor& tensor) {
+  if (!is_traced(tensor)) return true;
+  const std::optional<Recipe> recipe = recipe_of(edge_of(tensor));
+  return recipe && !recipe->has_sizes && (trusts_arguments_ || recipe->arguments.empty());
+}
+
+std::optional<Trace::Recipe> Trace::recipe_of(EdgeId edge) const {
+  Recipe recipe;
   for (EdgeIds open{edge}; !open.empty();) {
     const EdgeId id = open.back();
     const Edge& next = graph_.edges[id];
     open.pop_back();
-    if (next.source == Edge::Source::kArgument && !is_strict_ && can_guard(*next.desc) &&
-        next.desc->is_dense() && next.desc->device()->is_host()) {
-      arguments.insert(next.index);
+    if (next.source == Edge::Source::kArgument && next.index < std::ssize(leaves_) && !is_strict_ &&
+        can_guard(graph_.desc(edge)) && can_guard(*next.desc) && next.desc->is_dense() &&
+        next.desc->device()->is_host()) {
+      recipe.arguments.insert(next.index);
     } else if (next.source == Edge::Source::kNode && graph_.nodes[producers_[id]].is_pure()) {
-      const EdgeIds& inputs = graph_.nodes[producers_[id]].inputs;
-      if (needed.insert(producers_[id]).second)
-        open.insert(open.end(), inputs.begin(), inputs.end());
+      const Node& node = graph_.nodes[producers_[id]];
+      recipe.has_sizes = recipe.has_sizes || node.is_open();
+      if (recipe.nodes.insert(producers_[id]).second)
+        open.insert(open.end(), node.inputs.begin(), node.inputs.end());
     } else if (next.source != Edge::Source::kLiteral || !next.is_constant) {
-      return nullptr;
+      return std::nullopt;
     }
   }
-  for (const int argument : arguments) guard_.require_elements(argument, *leaves_[argument]);
+  return recipe;
+}
+
+// Null if it has no recipe.
+TensorRef Trace::guarded_value(EdgeId edge) {
+  const std::optional<Recipe> recipe = recipe_of(edge);
+  if (!recipe) return nullptr;
+  for (const int argument : recipe->arguments)
+    guard_.require_elements(argument, *leaves_[argument]);
   std::vector<Node> nodes;
-  nodes.reserve(needed.size());
-  for (const int node : needed) nodes.push_back(graph_.nodes[node]);
-  EdgeValues values = source_values(graph_, leaves_, parameters_);
+  nodes.reserve(recipe->nodes.size());
+  for (const int node : recipe->nodes)
+    sizes_.guard_attributes(nodes.emplace_back(graph_.nodes[node]).sizes);
+  EdgeValues values = source_values(graph_, operands(), parameters_);
   const Override paused(context_.trace, nullptr);  // decompositions must not be recorded
   evaluate(context_, nodes, values, {edge});
   return values[edge];
@@ -218,6 +269,8 @@ std::vector<Link> Trace::links() const {
 
 const char* Trace::obstacle() const {
   if (has_escapes()) return kKeepsTensor;
+  if (has_failed_cut_) return "it goes on after a call that has failed";
+  if (has_cuts() && !assignments_.empty()) return "it sets a parameter, and data decides a size";
   if (!began_recording_) return has_recorded_ ? "it starts a record" : nullptr;
   if (has_closed_tape()) return nullptr;
   return "it uses a tracked tensor that is neither an argument nor a parameter";
@@ -237,6 +290,7 @@ bool Trace::has_escapes() const {
 
 std::vector<TensorRef> Trace::abandon(std::string cause) {
   cause_ = std::move(cause);
+  guard_described();
   if (is_strict_) fail(OD_UNSUPPORTED, "it cannot be traced, because ", cause_);
   context_.trace = nullptr;
   const size_t first_saved = std::ranges::count_if(placeholders_, std::not_fn(&Tensor::is_unique));
@@ -249,7 +303,13 @@ std::vector<TensorRef> Trace::abandon(std::string cause) {
     kept.push_back(tensor->placeholder()->edge);
   }
   for (const Assignment& assignment : assignments_) kept.push_back(assignment.edge);
-  EdgeValues values = source_values(graph_, leaves_, parameters_);
+  // Of the segments that have run, only the constants are still to be computed.
+  const auto has_run = [&](const Node& node) {
+    return node.outputs.empty() || !graph_.edges[node.outputs[0]].is_constant;
+  };
+  const auto first = graph_.nodes.begin() + static_cast<int64_t>(std::exchange(first_node_, 0));
+  graph_.nodes.erase(std::remove_if(graph_.nodes.begin(), first, has_run), first);
+  EdgeValues values = source_values(graph_, operands(), parameters_);
   // What forward has stored would be left without a value.
   const Override uninterrupted(context_.is_cancelled, nullptr);
   evaluate(context_, graph_.nodes, values, kept);

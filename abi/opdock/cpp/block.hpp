@@ -13,6 +13,7 @@ struct Port {
   std::string name;
   std::optional<DType> dtype{};
   std::optional<Shape> shape{};
+  std::vector<std::string> axes{};  // none, or for each a name that may be empty
 };
 
 class Block;
@@ -96,6 +97,10 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
           context.api()->block_call_into(context.get(), get(), lent.data(), lent.size(),
                                          outputs.data(), outputs.count()));
   }
+
+  // See od_part_def. It lives as long as the forward of the block that calls it.
+  class Part;
+  Value call(const Part& part, std::span<const Value> arguments) const;
 
   // See od_block_copy.
   Block copy() const {
@@ -252,16 +257,21 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
   };
 
   struct LentPorts {
-    explicit LentPorts(std::span<const Port> ports) : raw(ports.size(), sized<od_port>()) {
+    explicit LentPorts(std::span<const Port> ports)
+        : raw(ports.size(), sized<od_port>()), axes(ports.size()) {
       for (size_t i = 0; i < ports.size(); ++i) {
         raw[i].name = ports[i].name.c_str();
         raw[i].dtype = ports[i].dtype ? opdock::raw(*ports[i].dtype) : 0;
         raw[i].rank = ports[i].shape ? std::ssize(*ports[i].shape) : OD_UNKNOWN;
         raw[i].shape = ports[i].shape ? ports[i].shape->data() : nullptr;
+        for (const std::string& name : ports[i].axes) axes[i].push_back(name.c_str());
+        axes[i].resize(ports[i].shape ? ports[i].shape->size() : 0);
+        raw[i].axes = axes[i].data();
         pointers.push_back(&raw[i]);
       }
     }
     std::vector<od_port> raw;
+    std::vector<std::vector<const char*>> axes;
     std::vector<const od_port*> pointers;
   };
 
@@ -281,6 +291,9 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
       Port& port = ports.emplace_back(Port{item["name"].string()});
       if (!item["dtype"].is_none()) port.dtype = dtype_named(item["dtype"].string());
       if (!item["shape"].is_none()) port.shape = item["shape"].ints();
+      if (item.find("axes") == nullptr || item["axes"].is_none()) continue;
+      for (const Value& axis : item["axes"].items())
+        port.axes.push_back(axis.is_none() ? "" : axis.string());
     }
     return ports;
   }
@@ -318,6 +331,28 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     return State<Hook>::enter(raw, context, self, arguments, count, body);
   }
 };
+
+class Block::Part {
+ public:
+  explicit Part(Forward forward, uint32_t flags = 0)
+      : state_(std::make_shared<State<Forward>>(
+            State<Forward>{ContextScope::current().api(), std::move(forward)})),
+        definition_{sizeof(od_part_def), flags, state_.get(), run_forward} {}
+
+ private:
+  friend class Block;
+
+  std::shared_ptr<State<Forward>> state_;
+  od_part_def definition_;
+};
+
+inline Value Block::call(const Part& part, std::span<const Value> arguments) const {
+  const LentValues lent(arguments);
+  return Value::made_by(table(), [&](od_value* result) {
+    return api()->block_call_part(ContextScope::current().get(), get(), &part.definition_,
+                                  lent.data(), lent.size(), result);
+  });
+}
 
 // Reads a model with the plugin that knows its format. Each option is made by `named`.
 inline Block load(const std::string& path, const std::vector<Value>& options = {}) {

@@ -25,6 +25,12 @@ struct Attribute : od_value {
       : od_value{name, OD_FLOATS, static_cast<int32_t>(reals.size()), {}} {
     as.reals = reals.data();
   }
+  Attribute(const char* name, const Size& size) : Attribute(name, size.example) {
+    if (size.is_traced()) static_cast<od_value&>(*this) = {name, OD_SIZE, 0, {.sizes = &size}};
+  }
+  template <std::same_as<Size> Item>
+  Attribute(const char* name, const std::vector<Item>& sizes)
+      : od_value{name, OD_SIZES, static_cast<int32_t>(sizes.size()), {.sizes = sizes.data()}} {}
   Attribute(const char* name, DType dtype) : Attribute(name, raw(dtype)) {}
   // Left out when it is empty.
   template <class T>

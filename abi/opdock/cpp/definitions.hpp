@@ -110,7 +110,13 @@ inline void add_block_type(Registrar& registrar, const std::string& name,
 
 // See od_format_def. `arguments` is as for a block's forward, and `options` is a map.
 struct Format {
-  using Write = std::function<void(std::string_view bytes)>;
+  // See od_saving.
+  struct Write : std::function<void(std::string_view bytes)> {
+    using function::function;
+
+    std::string data_name;  // of the second file
+    function data;
+  };
 
   std::function<Block(const std::string& path, const Value& options)> load;
   std::function<void(const Block& block, const Value& arguments, const Value& options,
@@ -139,9 +145,16 @@ inline void add_format(Registrar& registrar, const std::string& name, const std:
       const ContextScope scope(api, context);
       api->block_retain(saving->block);
       const Block block(api, saving->block);
-      const auto write = [&](std::string_view bytes) {
-        check(api, saving->write(saving->sink, bytes.data(), std::ssize(bytes)));
+      const auto writer = [&](decltype(saving->write) take) {
+        return [=](std::string_view bytes) {
+          check(api, take(saving->sink, bytes.data(), std::ssize(bytes)));
+        };
       };
+      Format::Write write = writer(saving->write);
+      if (saving->struct_size > offsetof(od_saving, write_data)) {
+        write.data_name = text(saving->name, ".data");
+        write.data = writer(saving->write_data);
+      }
       static_cast<Bound*>(state)->payload.save(
           block, detail::container(api, OD_TUPLE, saving->arguments, saving->argument_count),
           detail::container(api, OD_MAP, saving->options, saving->option_count), write);

@@ -57,10 +57,11 @@ class Fusion {
 };
 
 inline void add_fuser(Registrar& registrar, const std::string& name,
-                      std::function<void(Fusion&)> claim) {
+                      std::function<void(Fusion&)> claim, uint32_t flags = 0) {
   using Bound = detail::Bound<decltype(claim)>;
   auto definition = sized<od_fuser_def>();
   definition.name = name.c_str();
+  definition.flags = flags;
   definition.state = detail::bind(registrar, std::move(claim));
   definition.claim = [](void* state, const od_graph* graph, od_claims* claims) {
     const auto& bound = *static_cast<Bound*>(state);

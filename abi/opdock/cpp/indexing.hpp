@@ -16,6 +16,16 @@ inline Tensor sort(const Tensor& x, int64_t axis = -1, bool descending = false) 
   return call("sort", {x}, {{"axis", axis}, {"descending", descending}});
 }
 
+// The first `k` of what sort and argsort give.
+struct TopK {
+  Tensor values;
+  Tensor indices;
+};
+inline TopK topk(const Tensor& x, const Size& k, int64_t axis = -1, bool largest = true) {
+  auto both = call_many("topk", 2, {x}, {{"k", k}, {"axis", axis}, {"largest", largest}});
+  return {std::move(both[0]), std::move(both[1])};
+}
+
 // `x` with `updates` written where gather(x, indices, axis) reads, in the order of the indices.
 // `reduction` is "none", "add", "multiply", "max" or "min". Move `x` in to have it written in
 // place.

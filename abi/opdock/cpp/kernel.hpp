@@ -4,6 +4,7 @@
 //    public:
 //     static void query(Query& query);        // decline, or make offers
 //     explicit Relu(const Signature& call);   // prepare; optional
+//     Relu(const Relu& earlier, const Signature& call);  // rebind; optional
 //     int64_t scratch_bytes() const;          // optional
 //     int64_t prepared_bytes() const;         // optional: the memory that this object holds
 //     void run(const Frame& frame) const;

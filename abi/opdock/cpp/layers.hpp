@@ -21,6 +21,20 @@ inline Tensor layer_norm(const Tensor& x, const Tensor& scale = {}, const Tensor
               {{"axes", axes.span()}, {"epsilon", epsilon}});
 }
 
+struct AttentionOptions {
+  bool causal = false;  // the queries stand at the last keys, and see none after their own
+  std::optional<double> scale{};    // one over the root of a query's length
+  std::optional<int64_t> window{};  // how many keys a causal query sees, with its own
+};
+
+// softmax(q k' * scale + mask) v, over (..., heads, steps, size). Several heads of queries may
+// share one of keys and values. A mask of bool says which keys are seen.
+inline Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask = {},
+                        const AttentionOptions& options = {}) {
+  return call("attention", mask ? Tensors{q, k, v, mask} : Tensors{q, k, v},
+              {{"causal", options.causal}, {"scale", options.scale}, {"window", options.window}});
+}
+
 // The attributes of `resize`. They mean what they do in ONNX.
 struct ResizeOptions {
   std::string mode = "nearest";
@@ -32,10 +46,12 @@ struct ResizeOptions {
   bool exclude_outside = false;
 };
 
-inline Tensor resize(const Tensor& x, const IntList& sizes, const IntList& axes,
-                     const ResizeOptions& options = {}) {
+namespace detail {
+
+inline Tensor resize(const Tensor& x, const Attribute& sizes, const IntList& axes,
+                     const ResizeOptions& options) {
   return call("resize", {x},
-              {{"sizes", sizes.span()},
+              {sizes,
                {"axes", axes.span()},
                {"mode", options.mode.c_str()},
                {"coordinates", options.coordinates.c_str()},
@@ -44,6 +60,17 @@ inline Tensor resize(const Tensor& x, const IntList& sizes, const IntList& axes,
                {"cubic_a", options.cubic_a},
                {"antialias", options.antialias},
                {"exclude_outside", options.exclude_outside}});
+}
+
+}  // namespace detail
+
+inline Tensor resize(const Tensor& x, const IntList& sizes, const IntList& axes,
+                     const ResizeOptions& options = {}) {
+  return detail::resize(x, {"sizes", sizes.span()}, axes, options);
+}
+inline Tensor resize(const Tensor& x, const std::same_as<Sizes> auto& sizes, const IntList& axes,
+                     const ResizeOptions& options = {}) {
+  return detail::resize(x, {"sizes", sizes}, axes, options);
 }
 
 }  // namespace opdock

@@ -49,6 +49,12 @@ inline Tensor slice_axis(const Tensor& x, int64_t axis, int64_t begin,
   return call("slice_axis", {x}, {{"axis", axis}, {"begin", begin}, {"end", end}});
 }
 
+// x[begin:end] along one axis, with bounds that may be traced. They are clamped.
+inline Tensor slice_between(const Tensor& x, int64_t axis, const Size& begin,
+                            const Size& end = INT64_MAX) {
+  return call("slice", {x}, {{"begin", begin}, {"end", end}, {"axes", axis}});
+}
+
 // x[ranges...] = value, which is broadcast and cast to fit.
 template <class Source>
 requires Operands<Tensor, Source>
@@ -94,8 +100,22 @@ inline Tensor reshape(const Tensor& x, const IntList& shape) {
   return call("reshape", {x}, {{"shape", shape.span()}});
 }
 
+inline Tensor reshape(const Tensor& x, const std::same_as<Sizes> auto& shape) {
+  return call("reshape", {x}, {{"shape", shape}});
+}
+
 inline Tensor broadcast_to(const Tensor& x, const IntList& shape) {
   return call("broadcast_to", {x}, {{"shape", shape.span()}});
+}
+
+inline Tensor broadcast_to(const Tensor& x, const std::same_as<Sizes> auto& shape) {
+  return call("broadcast_to", {x}, {{"shape", shape}});
+}
+
+// A vector of int64 on the CPU.
+inline Tensor integers(const Sizes& values) {
+  if (std::ranges::none_of(values, &Size::is_traced)) return array(examples_of(values));
+  return call("integers", {}, {{"values", values}});
 }
 
 // `axes` are those of the result.

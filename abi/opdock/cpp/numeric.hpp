@@ -80,11 +80,11 @@ inline Tensor cumsum(const Tensor& x, int64_t axis = 0) {
 }
 
 // start + i * step for each i below `count`. Both have rank 0.
-inline Tensor arange(const Tensor& start, const Tensor& step, int64_t count) {
+inline Tensor arange(const Tensor& start, const Tensor& step, const Size& count) {
   return call("arange", {start, step}, {{"count", count}});
 }
 // 0, 1, ..., count - 1, as int64.
-inline Tensor arange(int64_t count) { return arange(scalar(0), scalar(1), count); }
+inline Tensor arange(const Size& count) { return arange(scalar(0), scalar(1), count); }
 
 // As random_like, but from the standard normal distribution.
 inline Tensor normal_like(const Tensor& x) { return call("normal_like", {x}); }

@@ -58,6 +58,13 @@ class Registrar {
         return static_cast<const typename Glue::Prepared*>(prepared)->kernel.prepared_bytes();
       };
     }
+    if constexpr (std::is_constructible_v<Kernel, const Kernel&, const Signature&>) {
+      definition.rebind = [](const void* raw, const od_signature* call, void** result,
+                             int64_t* scratch_bytes) {
+        const auto& earlier = *static_cast<const typename Glue::Prepared*>(raw);
+        return Glue::build(earlier, call, result, scratch_bytes);
+      };
+    }
     api_->register_kernel(raw_, &definition);
   }
 
@@ -87,6 +94,8 @@ class Registrar {
                   }
                 },
                 glue.bound)) {}
+      Prepared(const Prepared& earlier, const Signature& call)
+          : api(earlier.api), kernel(earlier.kernel, call) {}
       const od_api* api;
       Kernel kernel;
     };
@@ -100,10 +109,15 @@ class Registrar {
     }
 
     static od_error* prepare(void* state, const od_signature* call, void** result,
-                             [[maybe_unused]] int64_t* scratch_bytes) {
-      const auto& glue = *static_cast<KernelGlue*>(state);
-      return guard(glue.api, [&] {
-        auto prepared = std::make_unique<Prepared>(glue, Signature(call));
+                             int64_t* scratch_bytes) {
+      return build(*static_cast<KernelGlue*>(state), call, result, scratch_bytes);
+    }
+
+    template <class Source>
+    static od_error* build(const Source& source, const od_signature* call, void** result,
+                           [[maybe_unused]] int64_t* scratch_bytes) {
+      return guard(source.api, [&] {
+        auto prepared = std::make_unique<Prepared>(source, Signature(call));
         if constexpr (requires(const Kernel& kernel) { kernel.scratch_bytes(); }) {
           *scratch_bytes = prepared->kernel.scratch_bytes();
         }

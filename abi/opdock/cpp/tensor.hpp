@@ -4,6 +4,7 @@
 #include "opdock/cpp/context.hpp"
 #include "opdock/cpp/desc.hpp"
 #include "opdock/cpp/handle.hpp"
+#include "opdock/cpp/size.hpp"
 
 namespace opdock {
 
@@ -53,22 +54,41 @@ class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api:
     return {context.api(), tensor};
   }
 
-  DescView desc() const {
-    if (!*this) fail(OD_INVALID_ARGUMENT, "the tensor is null");
-    return api()->tensor_desc(get());
+  // In a trace, this and all that gives a plain extent tie the trace to those extents.
+  DescView desc() const { return table()->tensor_desc(get()); }
+  // See od_tensor_outline.
+  DescView outline() const {
+    return table()->abi_version > 1 ? api()->tensor_outline(get()) : desc();
   }
   Shape shape() const { return {desc().shape().begin(), desc().shape().end()}; }
-  int rank() const { return desc().rank(); }
+  int rank() const { return outline().rank(); }
   // A negative axis counts from the end.
-  int64_t extent(int axis) const {
-    if (axis < -rank() || axis >= rank()) {
+  Size size(int axis) const {
+    const DescView known = outline();
+    if (axis < -known.rank() || axis >= known.rank()) {
       fail(OD_OUT_OF_RANGE, "shape ", desc().shape(), " has no axis ", axis);
     }
-    return desc().extent(axis < 0 ? axis + rank() : axis);
+    if (axis < 0) axis += known.rank();
+    Size traced = known.extent(axis);
+    if (traced.example == OD_UNKNOWN)
+      check(api(), api()->tensor_size(ContextScope::current().get(), get(), axis, &traced));
+    return traced;
+  }
+  Sizes sizes() const {
+    Sizes all(rank());
+    for (int axis = 0; axis < std::ssize(all); ++axis) all[axis] = size(axis);
+    return all;
+  }
+  int64_t extent(int axis) const {
+    // Without a context, as on another thread, only the whole descriptor can be read.
+    if (ContextScope::current_if_any() == nullptr && axis >= -rank() && axis < rank())
+      return desc().extent(axis < 0 ? axis + rank() : axis);
+    return size(axis).value();
   }
   int64_t elements() const { return desc().elements(); }
-  DType dtype() const { return desc().dtype(); }
-  std::string device() const { return desc().device()->name; }
+  DType dtype() const { return outline().dtype(); }
+  std::string device() const { return outline().device()->name; }
+  bool is_on_host() const { return (outline().device()->flags & OD_DEVICE_HOST) != 0; }
   std::string layout() const { return desc().tag(); }
   uint64_t storage_id() const { return *this ? api()->tensor_storage_id(get()) : 0; }
 
@@ -102,6 +122,18 @@ class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api:
   T item() const {
     if (elements() != 1) fail(OD_INVALID_ARGUMENT, "shape ", desc().shape(), " is not one element");
     return to_vector<T>()[0];
+  }
+
+  // See od_tensor_read_sizes.
+  Sizes to_sizes() const {
+    Sizes all(product_of(sizes()).value());
+    check(api(), api()->tensor_read_sizes(ContextScope::current().get(), get(), all.data(),
+                                          std::ssize(all)));
+    return all;
+  }
+  // See od_tensor_is_readable.
+  bool is_readable() const {
+    return table()->tensor_is_readable(ContextScope::current().get(), get()) != 0;
   }
 
   // See od_tensor_attach. Copies that are made from now on share the gradient.
@@ -155,6 +187,11 @@ class Tensor : public detail::Handle<od_tensor, &od_api::tensor_retain, &od_api:
   }
 
  private:
+  const od_api* table() const {
+    if (!*this) fail(OD_INVALID_ARGUMENT, "the tensor is null");
+    return api();
+  }
+
   Tensor to(const od_device* device, const char* tag) const {
     return made_by([&](const od_api* api, od_context* context, od_tensor** result) {
       return api->tensor_to(context, get(), device, tag, result);

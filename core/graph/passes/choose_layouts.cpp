@@ -1,6 +1,7 @@
 // A beam search along the nodes. Two partial plans whose live edges have the same layouts have the
 // same future, so only the cheaper is kept: for chains and residual blocks the search is exact.
 #include "core/eager/call.hpp"
+#include "core/graph/appending.hpp"
 #include "core/graph/passes/options.hpp"
 #include "core/graph/passes/passes.hpp"
 #include "core/memory/room.hpp"
@@ -28,25 +29,6 @@ struct Choice {
 };
 
 bool same_layout(const OpenEdge& a, const OpenEdge& b) { return a.second->equals(*b.second); }
-
-// The storage that `first` is a window of, if its strides show room for half as much again as the
-// result; otherwise fresh room. Fed back, a result then keeps its strides, and so its signature.
-Room planned_room(const Descriptor& first, int axis, int64_t extent) {
-  const Layout layout = first.layout();
-  int64_t outer_stride = 0;
-  for (auto at = layout.order.begin(); *at != axis; ++at) {
-    if (first.stride(*at) != 0) outer_stride = first.stride(*at);
-  }
-  Shape shape(first.shape().begin(), first.shape().end());
-  shape[axis] = first.stride(axis) > 0 ? outer_stride / first.stride(axis) * first.block(axis) : 0;
-  if (2 * shape[axis] >= 3 * extent && shape[axis] <= 2 * extent + first.block(axis)) {
-    return {
-        axis,
-        Descriptor::make(Desc::dense(first.dtype(), shape, layout), first.device()->processor()),
-        extent};
-  }
-  return room_for(first, layout, axis, extent);
-}
 
 class Search {
  public:
@@ -78,6 +60,7 @@ class Search {
       const Edge& first = graph_.edges[base[graph_.nodes[index].inputs[0]]];
       if (first.source != Edge::Source::kArgument || first.index >= std::ssize(arguments)) continue;
       graph_.appendable_arguments.push_back(first.index);
+      graph_.nodes[index].appends_to = first.index;
       if (const Room* room = room_of(*arguments[first.index])) appends_[index] = room->axis;
     }
   }
@@ -124,14 +107,9 @@ class Search {
 
   std::optional<Room> room_to_append(size_t index, const NodeCall& call) const {
     if (appends_[index] == kNone) return std::nullopt;
-    const Descriptor& first = *call.get().inputs[0];
-    const Descriptor& result = graph_.desc(graph_.nodes[index].outputs[0]);
-    const int axis = appends_[index];
-    if (first.is_empty() || first.is_opaque() || first.dtype() != result.dtype() ||
-        axis >= first.rank() || first.extent(axis) == result.extent(axis)) {
-      return std::nullopt;
-    }
-    return planned_room(first, axis, result.extent(axis));
+    const Node& node = graph_.nodes[index];
+    return planned_room(graph_, node, *call.get().inputs[0], graph_.desc(node.outputs[0]),
+                        appends_[index]);
   }
 
   // Whether place_concats is likely to have `edge` written straight into `window`.

@@ -60,8 +60,8 @@ Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_
   std::vector<const od_node*> pointers(nodes.size());
   for (size_t i = 0; i < nodes.size(); ++i) {
     const Node& node = graph.nodes[i];
-    nodes[i] = {sizeof(od_node), node.op->flags, signatures_->of(node).signature,
-                node.inputs.data(), node.outputs.data()};
+    nodes[i] = {sizeof(od_node), node.op->flags & ~OD_OP_TRACES_SIZES,
+                signatures_->of(node).signature, node.inputs.data(), node.outputs.data()};
     pointers[i] = &nodes[i];
   }
   const od_graph raw{sizeof raw, static_cast<int32_t>(nodes.size()), std::ssize(edges_),
@@ -69,6 +69,7 @@ Claims::Claims(Context& context, const Graph& graph) : context_(context), graph_
 
   for (const registry::Plugin* plugin : plugins) {
     for (const od_fuser_def& fuser : plugin->fusers) {
+      holds_at_any_size_ = (fuser.flags & OD_FUSER_ANY_SIZE) != 0;
       try {
         check(od_get_api(), fuser.claim(fuser.state, &raw, this));
         throw_mistake();
@@ -103,6 +104,7 @@ void Claims::add(const od_claim* foreign) {
   replacement.attributes.reserve(attributes.size());
   for (const od_value& attribute : attributes)
     replacement.attributes.emplace_back(od_get_api(), attribute);
+  replacement.is_tied = !holds_at_any_size_;
   replacement.site = graph_.nodes[claim.nodes.front()].site;
   replacement.outputs = graph_.nodes[claim.nodes.back()].outputs;
   const registry::Inference& inference = signatures_->of(replacement).inference;

@@ -33,6 +33,7 @@ class Claims : public od_claims, public registry::Collector {
   const Graph& graph_;
   std::vector<od_edge> edges_;
   std::unique_ptr<Signatures> signatures_;
+  bool holds_at_any_size_ = false;  // what the fuser that is running claims
 };
 
 }  // namespace opdock::core

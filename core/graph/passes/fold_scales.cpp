@@ -96,7 +96,8 @@ void merge_scales(Context& context, Graph& graph, const Magnitudes& magnitudes) 
 // fuses.
 void mirror(Context& context, Graph& graph, Node& node) {
   const registry::Policy& policy = context.dispatcher().policy();
-  if (policy.has_rule_for("conv_transpose") || policy.has_rule_for("conv")) return;
+  if (node.is_open() || policy.has_rule_for("conv_transpose") || policy.has_rule_for("conv"))
+    return;
   const NodeCall call(graph, node);
   const registry::Inference inference = call.infer(context);
   const auto list = [&](const char* name) { return canonical_ints(inference, name); };

@@ -27,7 +27,7 @@ class Estimates {
     for (const int index : claim.nodes) {
       const Node& node = graph_.nodes[index];
       const Descriptor* first = node.inputs.empty() ? nullptr : &graph_.desc(node.inputs[0]);
-      if (!policy_.lets_fuse(fused->backend, node.op->name, first)) return 0;
+      if (node.is_open() || !policy_.lets_fuse(fused->backend, node.op->name, first)) return 0;
       const Option* alone = quickest(node, time);
       if (alone == nullptr) return 0;
       if (alone->standing < fused->standing && alone->backend != fused->backend) return 0;

@@ -9,7 +9,8 @@ namespace opdock::core {
 // Removes the nodes that no result needs. Random ones stay, since they move the counter.
 void drop_dead(Graph& graph);
 
-// Makes one node of a GELU that is spelled out, and has a channel shuffle keep its channels last.
+// Makes one node of a GELU or an attention that is spelled out, and has a channel shuffle keep its
+// channels last.
 void rewrite_idioms(Context& context, Graph& graph);
 
 // Has elementwise operators and convolutions compute only the window that later slices keep.

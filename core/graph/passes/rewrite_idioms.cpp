@@ -1,21 +1,15 @@
 // What exporters spell out in several nodes, but kernels do better as one.
 #include <numbers>
 
-#include "core/eager/host_data.hpp"
-#include "core/graph/passes/options.hpp"
+#include "core/graph/passes/idioms.hpp"
 #include "core/graph/passes/passes.hpp"
 
 namespace opdock::core {
 namespace {
 
-class IdiomRewriter {
+class IdiomRewriter : IdiomFinder {
  public:
-  IdiomRewriter(Context& context, Graph& graph)
-      : context_(context),
-        graph_(graph),
-        options_(context),
-        producers_(graph.producers()),
-        uses_(graph.uses()) {}
+  IdiomRewriter(Context& context, Graph& graph) : IdiomFinder(context, graph) {}
 
   void run() {
     for (Node& node : graph_.nodes) join_gelu(node);
@@ -32,25 +26,6 @@ class IdiomRewriter {
   }
 
  private:
-  // Null unless a call of `op` makes the edge, for one use, and no rule of the policy may see it.
-  const Node* sole_maker(EdgeId edge, std::string_view op) const {
-    if (edge == kNone || producers_[edge] == kNone || uses_[edge] != 1) return nullptr;
-    const Node& node = graph_.nodes[producers_[edge]];
-    return node.is(op) && !context_.dispatcher().policy().has_rule_for(node.op->name) ? &node
-                                                                                      : nullptr;
-  }
-
-  bool is_number(EdgeId id, double number) const {
-    const Edge& edge = graph_.edges[id];
-    if (edge.source != Edge::Source::kLiteral || !edge.is_constant || edge.desc->elements() != 1 ||
-        edge.desc->dtype() != DType::kFloat32) {
-      return false;
-    }
-    float value = 0;
-    read(context_, *graph_.literals[edge.index], std::as_writable_bytes(std::span(&value, 1)));
-    return value == static_cast<float>(number);
-  }
-
   // The operand beside `number`, or kNone.
   EdgeId beside(const Node* node, double number) const {
     if (node == nullptr) return kNone;
@@ -79,7 +54,7 @@ class IdiomRewriter {
         if (gated_by(gate) != x || !is_number(half, 0.5)) continue;
         Node gelu{&context_.runtime().op("gelu"), {x}, {}, node.site, node.outputs};
         if (!std::ranges::equal(graph_.desc(x).shape(), graph_.desc(node.outputs[0]).shape()) ||
-            options_.of(NodeCall(graph_, gelu).get()).empty()) {
+            !has_kernel(gelu)) {
           return;
         }
         node = std::move(gelu);
@@ -110,16 +85,14 @@ class IdiomRewriter {
                                                .wanted_layout = layout});
   }
 
-  Context& context_;
-  Graph& graph_;
-  OptionCache options_;
-  std::vector<int> producers_;
-  std::vector<int> uses_;
   bool has_joined_ = false;
 };
 
 }  // namespace
 
-void rewrite_idioms(Context& context, Graph& graph) { IdiomRewriter(context, graph).run(); }
+void rewrite_idioms(Context& context, Graph& graph) {
+  if (join_attention(context, graph)) drop_dead(graph);
+  IdiomRewriter(context, graph).run();
+}
 
 }  // namespace opdock::core

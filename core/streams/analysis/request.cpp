@@ -186,7 +186,7 @@ Capture StreamRequest::trace(int64_t frames, const Trace::Keeps& keeps) const {
     stand_ins[input.leaf] = Descriptor::make(input.example->desc(), &cpu);
     places[input.leaf] = count++;
   }
-  Capture made = capture(context_, block_, arguments, stand_ins, keeps);
+  Capture made = capture(context_, block_, arguments, stand_ins, {.keeps = keeps});
   for (Edge& edge : made.graph.edges) {
     if (edge.source != Edge::Source::kArgument) continue;
     edge.index = places[edge.index];

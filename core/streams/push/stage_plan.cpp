@@ -185,8 +185,8 @@ StagePlan::StagePlan(Context& context, const Graph& graph, size_t argument_count
     if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");
   }
   const Compiled compiled(context, graph, {}, {}, folds, constants_);
-  if (compiled.plan() == nullptr) explain_missing_plan(context, graph);
-  plan_ = compiled.plan()->shared_from_this();
+  plan_ = compiled.plan();
+  if (!plan_) explain_missing_plan(context, graph);
   if (!plan_->device->is_host())
     fail(OD_UNSUPPORTED, "a stream runs on the CPU, not on ", plan_->device->name);
   for (const Instruction& instruction : plan_->instructions) {

@@ -1,0 +1,59 @@
+// What the rewriters of idioms share: ways to walk a graph backwards.
+#pragma once
+
+#include "core/eager/host_data.hpp"
+#include "core/graph/graph.hpp"
+#include "core/graph/passes/options.hpp"
+
+namespace opdock::core {
+
+// It knows the nodes that the graph has when it is made.
+class IdiomFinder {
+ protected:
+  IdiomFinder(Context& context, Graph& graph)
+      : context_(context),
+        graph_(graph),
+        options_(context),
+        producers_(graph.producers()),
+        uses_(graph.uses()) {}
+
+  // Null unless a call of `op` makes the edge, and no rule of the policy may see that.
+  const Node* maker(EdgeId edge, std::string_view op) const {
+    if (edge == kNone || producers_[edge] == kNone) return nullptr;
+    const Node& node = graph_.nodes[producers_[edge]];
+    return node.is(op) && !context_.dispatcher().policy().has_rule_for(node.op->name) ? &node
+                                                                                      : nullptr;
+  }
+  // The same, for one use.
+  const Node* sole_maker(EdgeId edge, std::string_view op) const {
+    return edge != kNone && uses_[edge] == 1 ? maker(edge, op) : nullptr;
+  }
+
+  // None unless it is a literal of one float32.
+  std::optional<float> number_in(EdgeId id) const {
+    const Edge& edge = graph_.edges[id];
+    if (edge.source != Edge::Source::kLiteral || !edge.is_constant || edge.desc->elements() != 1 ||
+        edge.desc->dtype() != DType::kFloat32) {
+      return std::nullopt;
+    }
+    float value = 0;
+    read(context_, *graph_.literals[edge.index], std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  }
+  bool is_number(EdgeId id, double number) const {
+    return number_in(id) == static_cast<float>(number);
+  }
+
+  bool has_kernel(const Node& node) { return !options_.of(NodeCall(graph_, node).get()).empty(); }
+
+  Context& context_;
+  Graph& graph_;
+  OptionCache options_;
+  std::vector<int> producers_;
+  std::vector<int> uses_;
+};
+
+// Makes one node of each attention that is spelled out. Returns whether it has found any.
+bool join_attention(Context& context, Graph& graph);
+
+}  // namespace opdock::core
