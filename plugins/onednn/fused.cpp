@@ -121,7 +121,7 @@ void add_fusion(Registrar& registrar, const dnnl::engine& engine) {
     add_form(registrar, engine, {"conv", conv_product(), adds});
     add_form(registrar, engine, {"matmul", matmul_product(), adds});
   }
-  add_fuser(registrar, "products", claim_products);
+  add_fuser(registrar, "products", claim_products, OD_FUSER_ANY_SIZE);
 }
 
 }  // namespace opdock::onednn

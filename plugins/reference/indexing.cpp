@@ -5,7 +5,6 @@
 namespace opdock::reference {
 namespace {
 
-// The one kernel that allocates its output.
 struct Nonzero {
   static void query(Query& query) {
     query.offer({.cost_ns = kNsPerElement * static_cast<double>(query.input(0).elements())});

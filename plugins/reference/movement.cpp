@@ -107,7 +107,29 @@ Loop gather(const Signature& call) {
 
 }  // namespace
 
+namespace {
+
+Loop integers(const Signature& call) {
+  return [values = list(call, "values")](Inputs /*in*/, const Operand& out) {
+    for_each_index(out.shape(), [&](Ints index) { out.set(index, values[index[0]]); });
+  };
+}
+
+void arange(Inputs in, const Operand& out) {
+  with_wide_type(out.dtype(), [&]<class T>(T) {
+    const auto start = wrapping(in[0].get<T>(Ints()));
+    const auto step = wrapping(in[1].get<T>(Ints()));
+    for_each_index(out.shape(), [&](Ints index) {
+      out.set(index, static_cast<T>(wrapping(static_cast<T>(index[0])) * step + start));
+    });
+  });
+}
+
+}  // namespace
+
 void add_movement(Registrar& registrar) {
+  add_kernel(registrar, "integers", {.follow = Follow::kNone}, integers);
+  add_loop(registrar, "arange", {.follow = Follow::kNone}, arange);
   add_loop(registrar, "copy", {}, [](Inputs in, const Operand& out) { fill(in[0], out); });
   add_kernel(registrar, "slice", {}, slice);
   add_kernel(registrar, "slice_update", {.in_place = true}, slice_update);

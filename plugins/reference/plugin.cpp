@@ -7,6 +7,7 @@ namespace opdock::reference {
 namespace {
 
 void add_all(Registrar& registrar) {
+  add_detection(registrar);
   add_elementwise(registrar);
   add_indexing(registrar);
   add_movement(registrar);

@@ -27,7 +27,9 @@ opdock_add_plugin(simd plugin.cpp
   gemm/direct.cpp gemm/epilogue.cpp gemm/packed.cpp gemm/panels.cpp gemm/product.cpp gemm/rows.cpp
   gemm/script.cpp gemm/strategy.cpp gemm/windows.cpp loops/assembly.cpp loops/copy.cpp loops/map.cpp
   loops/nest.cpp loops/program.cpp loops/reduction.cpp loops/steps.cpp loops/walk.cpp
-  ops/attention.cpp ops/batch_norm.cpp ops/chain.cpp ops/channelwise.cpp ops/cross_entropy.cpp
+  ops/attention/few_queries.cpp ops/attention/fused.cpp ops/attention/heads.cpp
+  ops/attention/strips.cpp ops/ranges.cpp ops/suppression.cpp ops/topk.cpp
+  ops/batch_norm.cpp ops/chain.cpp ops/channelwise.cpp ops/cross_entropy.cpp
   ops/elementwise.cpp ops/gather.cpp ops/max_pool_gradient.cpp ops/movement.cpp ops/nonzero.cpp
   ops/norm.cpp ops/optimizers.cpp ops/random.cpp ops/recurrent.cpp ops/reductions.cpp ops/resize.cpp
   ops/scatter.cpp ops/softmax.cpp ops/conv/direct.cpp ops/conv/fused.cpp ops/conv/layer.cpp

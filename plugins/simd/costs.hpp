@@ -25,6 +25,8 @@ inline constexpr double kRegionCycles = 150;
 inline constexpr double kStoreCycles = 1;  // of a vector, from its register
 // Weights that are not in panels: the same, pinned to `direct`.
 inline constexpr double kInPlaceSlowdown = 1.08;
+// The same where they come from memory: a language model, one token at a time.
+inline constexpr double kStripedSlowdown = 1.6;
 inline constexpr double kSpillCycles = 4;  // to finish one segment from a buffer
 inline constexpr double kSumOfLanesCycles = 5;
 // Inputs that a tile cannot stream: the newest column of a long dilated window, and a pointwise
@@ -64,6 +66,7 @@ inline constexpr double kWeightedResize = 6;
 inline constexpr double kCallNs = 10;
 inline constexpr double kLayerCallNs = 200;
 inline constexpr double kIndexNs = 2;
+inline constexpr double kRankedNs = 200;  // for each result of topk
 inline constexpr double kRecurrentStepNs = 40;
 inline constexpr double kLossSampleNs = 20;
 inline constexpr double kResizeEntryNs = 8;     // one that is computed on each call

@@ -13,6 +13,9 @@ void add_all(Registrar& registrar) {
   add_gather_kernel(registrar);
   add_scatter_kernel(registrar);
   add_nonzero_kernel(registrar);
+  add_range_kernels(registrar);
+  add_topk_kernel(registrar);
+  add_suppression_kernel(registrar);
   add_random_kernel(registrar);
   add_reduction_kernels(registrar);
   add_softmax_kernel(registrar);
@@ -30,16 +33,17 @@ void add_all(Registrar& registrar) {
   add_tiled_matmul(registrar);
   add_panel_matmul(registrar);
   add_packed_matmul(registrar);
-  add_attention(registrar);
+  add_attention_kernels(registrar);
+  add_fused_attention(registrar);
   add_norms(registrar);
   add_recurrent_kernels(registrar);
   add_batch_norm_kernels(registrar);
   add_max_pool_gradient_kernel(registrar);
   add_cross_entropy_kernels(registrar);
   add_optimizer_kernels(registrar);
-  add_fuser(registrar, "chains", claim_chains);
-  add_fuser(registrar, "layers", claim_convolutions);
-  add_fuser(registrar, "transformers", claim_transformer_layers);
+  add_fuser(registrar, "chains", claim_chains, OD_FUSER_ANY_SIZE);
+  add_fuser(registrar, "layers", claim_convolutions, OD_FUSER_ANY_SIZE);
+  add_fuser(registrar, "transformers", claim_transformer_layers, OD_FUSER_ANY_SIZE);
 }
 
 }  // namespace

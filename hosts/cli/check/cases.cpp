@@ -85,6 +85,11 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("nonzero")) return {kBool, kExact, kMany, masks(), {}, false};
   if (is("argsort")) return exact(kAll, lines({named("descending", true)}));
   if (is("cumsum")) return {kAll, kSum, kFew, lines()};
+  if (is("topk")) return exact(kAll, rankings());
+  if (is("non_max_suppression")) return {kFloats, kExact, kFew, suppressions(), {0, 1}, false};
+  if (is("arange")) return rounded(kNumbers, ranges(), {0, 1});
+  if (is("integers")) return exact(kAll, {{"list", {}, {ints("values", {3, -1, INT64_MAX})}}});
+  if (is("attention")) return {kFloats, kSum, kFew, attentions()};
   if (is("pad")) return exact(kAll, pads());
   if (is("sum mean")) return {is("sum") ? kAll : kFloats, kSum, kFew, reductions(name)};
   if (is("prod")) return {kAll, kRelative, kFew, reductions(name), {-1.02, -0.98}};

@@ -52,12 +52,17 @@ void standardize(const float* x, float center, float factor, float* y, int64_t c
   if (i < count) store_first(of(load_first(D(), x + i, count - i)), y + i, count - i);
 }
 
-void softmax(float* x, int64_t count) {
+RowWeights weigh(float* x, int64_t count) {
   auto* row = reinterpret_cast<std::byte*>(x);
-  standardize(x, 0, static_cast<float>(1 / spread_of<float>(row, count, row).total), x, count);
+  const Spread spread = spread_of<float>(row, count, row);
+  return {static_cast<float>(spread.largest), spread.total};
 }
 
-constexpr RowKernels kRowKernels{mean, mean_of<true>, standardize, softmax};
+void softmax(float* x, int64_t count) {
+  standardize(x, 0, static_cast<float>(1 / weigh(x, count).total), x, count);
+}
+
+constexpr RowKernels kRowKernels{mean, mean_of<true>, standardize, softmax, weigh};
 
 const RowKernels* find_row_kernels() { return &kRowKernels; }
 

@@ -56,11 +56,15 @@ Calls gathers();
 Calls scatters();
 Calls masks();
 Calls pads();
+Calls ranges();
+Calls rankings();
+Calls suppressions();
 
 // sums.cpp
 Calls lines(const std::vector<Value>& variant = {});
 Calls reductions(std::string_view op);
 Calls products();
+Calls attentions();
 Calls cross_entropies(bool is_gradient);
 Calls norms(bool gradients);
 Calls layer_norms();

@@ -104,4 +104,34 @@ Calls pads() {
           by("large", "2x37x31x33", {0, 0, 1, 1}, {0, 0, 1, 1})};
 }
 
+Calls ranges() {
+  const auto of = [](const char* name, int64_t count) {
+    return example(name, "() ()", {named("count", count)});
+  };
+  return {of("ragged", 19), of("single", 1), of("hundred", 100)};
+}
+
+Calls rankings() {
+  Calls calls = lines({named("largest", false)});
+  calls.push_back(example("large_line", "70001", {named("axis", 0)}, 70001));
+  for (Call& each : calls) {
+    each.attributes.push_back(named("k", std::min<int64_t>((each.terms + 1) / 2, 40)));
+    each.results = 2;
+  }
+  return calls;
+}
+
+Calls suppressions() {
+  Calls calls{example("ragged", "2x19x4 2x3x19 () () ()"),
+              example("centered", "1x67x4 1x2x67 1 1 1", {named("centered", true)}),
+              example("single", "1x1x4 1x1x1 () () ()"),
+              example("large", "1x2000x4 1x3x2000 () () ()")};
+  for (Call& each : calls) {
+    each.inputs[2].dtype = DType::kInt64;
+    each.inputs[2].range = Range{5, 50};
+    each.inputs[3].range = each.inputs[4].range = Range{0.1, 0.5};
+  }
+  return calls;
+}
+
 }  // namespace opdock::cli::checker

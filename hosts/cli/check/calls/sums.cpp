@@ -59,6 +59,23 @@ Calls products() {
           long_sum("tiles", text("12x", kLong, ' ', kLong, "x16"))};
 }
 
+Calls attentions() {
+  const Value causal = named("causal", true);
+  Calls calls{example("ragged", "2x3x5x19 2x3x7x19 2x3x7x11"),
+              example("shared_heads", "1x6x1x16 1x2x67x16 1x2x67x32", {causal}),
+              example("masked", "2x2x13x8 2x2x21x8 2x2x21x8 2x1x13x21"),
+              example("added_mask", "2x30x8 2x21x8 2x21x16 21", {named("scale", 0.7)}),
+              example("window", "2x37x8 1x45x8 1x45x8", {causal, named("window", 9)}),
+              example("blind_queries", "9x4 5x4 5x8", {causal}),
+              example("no_keys", "2x3x4 2x0x4 2x0x5"),
+              example("large_prompt", "1x4x130x32 1x2x130x32 1x2x130x32", {causal}),
+              example("large_cache", "1x3x1x64 1x1x3000x64 1x1x3000x64")};
+  calls[2].inputs[3].dtype = DType::kBool;
+  for (Call& each : calls)
+    each.terms = each.inputs[1].shape.end()[-2] + each.inputs[1].shape.back();
+  return calls;
+}
+
 Calls cross_entropies(bool is_gradient) {
   const auto over = [&](const char* name, const char* shapes, int axis, const char* reduction) {
     Call made = example(name, shapes, {named("axis", axis), named("reduction", reduction)});

@@ -20,4 +20,15 @@ Desc by_columns(const DescView& b, int64_t width);
 // Throws if the steps do not fit a result of that shape.
 Epilogue matmul_epilogue(const Signature& call, Ints shape);
 
+// With fewer, the weights are read no more than twice.
+inline constexpr int64_t kFewestPackedRows = 12;
+
+// Whether it is a few rows times a matrix that no cache keeps, so that reading that is all its
+// work.
+inline bool streams_weights(const Signature& call) {
+  const DescView weight = call.input(1);
+  return weight.rank() == 2 && 2 * weight.bytes() > call.machine().l2_bytes &&
+         call.output().elements() < kFewestPackedRows * weight.extent(1);
+}
+
 }  // namespace opdock::simd

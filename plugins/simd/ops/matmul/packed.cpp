@@ -7,9 +7,6 @@
 namespace opdock::simd {
 namespace {
 
-// With fewer, the weights are read no more than twice.
-constexpr int64_t kFewestPackedRows = 12;
-
 void infer_dense(Inference& call) {
   const DescView x = call.input(0);
   const DescView weight = call.input(1);
@@ -62,7 +59,7 @@ class PackedMatmul : public PackedGemm {
     const TileShapes& shapes = gemm_target().panels;
     const int64_t columns = query.input(1).extent(1);
     if (columns < std::max(shapes.lanes, 2) ||
-        (row_count(query) < kFewestPackedRows && query.op() == "matmul"))
+        (row_count(query) < kFewestPackedRows && query.op() == "matmul" && !streams_weights(query)))
       return query.decline("the result is too narrow for its tiles");
     offer_panels(query, panel_width(shapes, columns),
                  [&](const Product& product, double epilogue_ns) {

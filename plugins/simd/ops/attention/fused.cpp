@@ -3,21 +3,13 @@
 // It takes one head at a time. Its keys and values are packed from views of any strides, and the
 // scores exist only for a strip of queries, in the cache.
 #include "simd/gemm/epilogue.hpp"
-#include "simd/gemm/panels.hpp"
 #include "simd/gemm/windows.hpp"
 #include "simd/micro/norm.hpp"
+#include "simd/ops/attention/heads.hpp"
 #include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
-
-constexpr int kQueries = 0;
-constexpr int kKeys = 1;
-constexpr int kValues = 2;
-constexpr int64_t kStripQueries = 24;
-
-int64_t height_of(const DescView& matrices) { return matrices.extent(matrices.rank() - 2); }
-int64_t width_of(const DescView& matrices) { return matrices.shape().back(); }
 
 // The shape of the queries, with rows as long as those of `operand`.
 Shape with_width_of(const Signature& call, int operand) {
@@ -111,20 +103,9 @@ class Attention {
   static void query(Query& query) {
     if (query.input(kKeys).elements() == 0) return query.decline("there are no keys");
     const Epilogue epilogue = score_steps(query);
-    Offer offer{.cost_ns = common::threaded_ns(query.machine(), attention_ns(query, epilogue)),
-                .flags = OD_OFFER_REAL_TIME};
-    for (const int i : {kQueries, kKeys, kValues})
-      offer.inputs.emplace_back(or_plain(query.input(i), kNoAxis));
+    Offer offer = attention_offer(query, attention_ns(query, epilogue));
     epilogue.set_layouts(query, offer);
-    const DescView y = query.output();
-    offer.outputs = {Rows(y.shape()).contiguous(y)};
-    query.offer(offer);
-    if (y.has_layout() || y.rank() < 3) return;
-    // With the heads of each query side by side, joining them is a view.
-    Layout by_query = Layout::plain(y.rank());
-    std::swap(by_query.order[y.rank() - 3], by_query.order[y.rank() - 2]);
-    offer.outputs = {Desc::dense(y, by_query)};
-    query.offer(offer);
+    offer_attention(query, offer);
   }
 
   explicit Attention(const Signature& call)
@@ -195,7 +176,7 @@ class Attention {
 
 }  // namespace
 
-void add_attention(Registrar& registrar) {
+void add_fused_attention(Registrar& registrar) {
   add_operator(registrar, {.name = "simd.attention",
                            .summary = "softmax(q @ k) @ v, with elementwise steps on the scores",
                            .min_inputs = 3,

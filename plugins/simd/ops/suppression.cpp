@@ -1,0 +1,125 @@
+// non_max_suppression takes a class's candidates from a heap, so it orders only those that it gets
+// to. It allocates, so it is not for real time.
+#include "simd/gemm/rows.hpp"
+#include "simd/ops/above.hpp"
+#include "simd/ops/pass.hpp"
+
+namespace opdock::simd {
+namespace {
+
+struct Box {
+  float top, left, bottom, right, area;
+};
+
+// Coordinate by coordinate, so that a new box is tested against several at once.
+class KeptBoxes {
+ public:
+  int64_t count() const { return std::ssize(areas_); }
+  void clear() {
+    for (std::vector<float>* list : {&tops_, &lefts_, &bottoms_, &rights_, &areas_}) list->clear();
+  }
+  void add(const Box& box) {
+    tops_.push_back(box.top);
+    lefts_.push_back(box.left);
+    bottoms_.push_back(box.bottom);
+    rights_.push_back(box.right);
+    areas_.push_back(box.area);
+  }
+
+  bool hide(const Box& box, float most_overlap) const {
+    constexpr int64_t kBlock = 16;
+    const bool hides_apart = 0 > most_overlap;
+    for (int64_t first = 0; first < count(); first += kBlock) {
+      int32_t found = 0;
+      for (int64_t i = first, end = std::min(first + kBlock, count()); i < end; ++i) {
+        const float height = std::min(bottoms_[i], box.bottom) - std::max(tops_[i], box.top);
+        const float width = std::min(rights_[i], box.right) - std::max(lefts_[i], box.left);
+        const float shared = height * width;
+        const int32_t meets = (height > 0 ? 1 : 0) & (shared > 0 ? 1 : 0);
+        found |= meets & (shared / (areas_[i] + box.area - shared) > most_overlap ? 1 : 0);
+      }
+      if (found != 0 || hides_apart) return true;
+    }
+    return false;
+  }
+
+ private:
+  std::vector<float> tops_, lefts_, bottoms_, rights_, areas_;
+};
+
+class Suppression {
+ public:
+  static void query(Query& query) {
+    const DescView boxes = query.input(0);
+    const DescView scores = query.input(1);
+    query.offer(
+        {.cost_ns = common::traffic_ns(query.machine(), static_cast<double>(scores.bytes())),
+         .inputs = {boxes.is_blocked() ? Desc::plain(boxes) : Desc(boxes),
+                    Rows(scores.shape()).contiguous(scores)}});
+  }
+
+  explicit Suppression(const Signature& call) : is_centered_(call.flag("centered")) {}
+
+  void run(const Frame& frame) const {
+    const DescView scores = frame.input_desc(1);
+    Workspace work;
+    for (int64_t sample = 0; sample < scores.extent(0); ++sample) {
+      for (int64_t kind = 0; kind < scores.extent(1); ++kind) select(frame, sample, kind, work);
+    }
+    frame.allocate_output(0, Shape{std::ssize(work.selected) / 3, 3});
+    std::ranges::copy(work.selected, frame.output<int64_t>());
+  }
+
+ private:
+  struct Workspace {
+    std::vector<std::pair<float, int64_t>> candidates;  // scores, and negated indices
+    KeptBoxes kept;
+    Shape selected;
+  };
+
+  Box box_at(const Frame& frame, int64_t sample, int64_t index) const {
+    const DescView boxes = frame.input_desc(0);
+    const float* numbers =
+        frame.input<float>(0) + sample * boxes.stride(0) + index * boxes.stride(1);
+    const auto sides = [&](int axis) {
+      const float a = numbers[axis * boxes.stride(2)];
+      const float b = numbers[(axis + 2) * boxes.stride(2)];
+      return is_centered_ ? std::pair(a - b / 2, a + b / 2)
+                          : std::pair(std::min(a, b), std::max(a, b));
+    };
+    const auto [top, bottom] = sides(0);
+    const auto [left, right] = sides(1);
+    return {top, left, bottom, right, (bottom - top) * (right - left)};
+  }
+
+  void select(const Frame& frame, int64_t sample, int64_t kind, Workspace& work) const {
+    const DescView all = frame.input_desc(1);
+    const float* scores = frame.input<float>(1) + sample * all.stride(0) + kind * all.stride(1);
+    auto& candidates = work.candidates;
+    candidates.clear();
+    for_each_passing(
+        scores, 0, all.extent(2),
+        [least = *frame.input<float>(4)](float score) { return score > least; },
+        [&](int64_t i) { candidates.emplace_back(scores[i], -i); });
+    std::ranges::make_heap(candidates);
+    work.kept.clear();
+    for (auto end = candidates.end();
+         end != candidates.begin() && work.kept.count() < *frame.input<int64_t>(2);) {
+      std::pop_heap(candidates.begin(), end--);
+      const Box box = box_at(frame, sample, -end->second);
+      if (work.kept.hide(box, *frame.input<float>(3))) continue;
+      work.kept.add(box);
+      work.selected.insert(work.selected.end(), {sample, kind, -end->second});
+    }
+  }
+
+  bool is_centered_;
+};
+
+}  // namespace
+
+void add_suppression_kernel(Registrar& registrar) {
+  registrar.add_kernel<Suppression>("non_max_suppression", "heap");
+}
+
+}  // namespace opdock::simd
