@@ -76,7 +76,7 @@ class BatchNorm {
   }
 
   Tensor by_batch(const Block& self, const Tensor& x) const {
-    const int64_t count = x.elements() / std::max<int64_t>(x.extent(1), 1);
+    const Size count = product_of(x.sizes()) / std::max<int64_t>(x.extent(1), 1);
     if (count < 2) {
       fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
            ", but a batch's statistics need more than one value for each channel");
@@ -92,10 +92,17 @@ class BatchNorm {
         call_many("batch_norm", 3, {wide, vector(affine_.weight, 1), vector(affine_.bias, 0)},
                   {{"epsilon", epsilon_}});
     if (is_tracking_) {
-      const double unbiased = static_cast<double>(count) / static_cast<double>(count - 1);
-      track(self, x, results[1].detach(), results[2].detach() * unbiased);
+      track(self, x, results[1].detach(), results[2].detach() * unbiasing(count, wide));
     }
     return results[0];
+  }
+
+  // count / (count - 1), beside `x`.
+  static Tensor unbiasing(const Size& count, const Tensor& x) {
+    const auto plain = static_cast<double>(count.example);
+    if (!count.is_traced()) return scalar(plain / (plain - 1), x);
+    const Tensor traced = cast(reshape(integers({count}), {}), DType::kFloat64);
+    return cast(traced / (traced - 1), x.dtype());
   }
 
   void track(const Block& self, const Tensor& x, const Tensor& average,
@@ -134,7 +141,8 @@ Block layer_norm(const Options& options) {
     const Tensor weight = affine.weight ? affine.weight->of(self, last) : Tensor();
     const Shape expected = weight ? weight.shape() : shape[0] == OD_UNKNOWN ? Shape{last} : shape;
     const int first = x.rank() - static_cast<int>(expected.size());
-    if (first < 0 || !std::ranges::equal(x.desc().shape().subspan(first), expected)) {
+    const Sizes given = x.sizes();
+    if (first < 0 || !std::equal(expected.begin(), expected.end(), given.begin() + first)) {
       fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but must end in ", expected,
            ", the layer's normalized_shape");
     }
@@ -160,11 +168,11 @@ Block group_norm(const Options& options) {
            ", but its channels must divide into ", groups, " groups");
     }
     // Splitting just the channels is a view of any unblocked layout.
-    Shape split = x.shape();
-    split[1] /= groups;
+    Sizes split = x.sizes();
+    split[1] = x.extent(1) / groups;
     split.insert(split.begin() + 1, groups);
     const Tensor grouped = reshape(x, split);
-    Tensor y = reshape(normalized({widened(grouped)}, axes_from(2, grouped), epsilon), x.shape());
+    Tensor y = reshape(normalized({widened(grouped)}, axes_from(2, grouped), epsilon), x.sizes());
     if (affine.weight) y *= per_channel(affine.weight->of(self, x.extent(1)), x);
     if (affine.bias) y += per_channel(affine.bias->of(self, x.extent(1)), x);
     return narrowed(y, x);

@@ -51,8 +51,8 @@ Block flatten(const Options& options) {
       fail(OD_OUT_OF_RANGE, "the input has shape ", x.shape(), ", which has no axes from ", start,
            " to ", end);
     }
-    Shape shape = x.shape();
-    shape[first] = element_count(Ints(shape).subspan(first, last - first + 1));
+    Sizes shape = x.sizes();
+    shape[first] = product_of(std::span(shape).subspan(first, last - first + 1));
     shape.erase(shape.begin() + first + 1, shape.begin() + last + 1);
     return reshape(x, shape);
   });

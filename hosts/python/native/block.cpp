@@ -167,12 +167,7 @@ void save(nb::handle self, const nb::bytes& path, const nb::tuple& positional,
   Py_CLEAR(thread.raised);
   thread.check(od_block_save(thread.get(), block_of(self).get(), path.c_str(), arguments.data(),
                              arguments.count(), nullptr, 0));
-  // A format may try other arguments and pass over their errors, but an interrupt is no error.
-  const nb::object passed = nb::steal(std::exchange(thread.raised, nullptr));
-  if (passed.is_valid() && PyErr_GivenExceptionMatches(passed.ptr(), PyExc_Exception) == 0) {
-    PyErr_SetObject(passed.type().ptr(), passed.ptr());
-    throw nb::python_error();
-  }
+  Py_CLEAR(thread.raised);  // a format may try other arguments, and pass over their errors
 }
 
 // A write through it sets the parameter too.

@@ -76,7 +76,8 @@ od_error* carry_current(Thread& thread) noexcept {
     sleep_for_ever();
   } catch (const nb::python_error& error) {
     Py_XSETREF(thread.raised, Py_NewRef(error.value().ptr()));
-    return od_error_create(OD_FAILED, kCarried);
+    // A caller may pass over an error and try something else, but not over an interrupt.
+    return od_error_create(error.matches(PyExc_Exception) ? OD_FAILED : OD_CANCELLED, kCarried);
   } catch (...) {
     return current_error(thread.api());
   }

@@ -23,7 +23,7 @@ class Selection {
   // Moving a small vector may allocate too, so there is only a copy.
   Selection(const Selection&) = default;
 
-  static std::optional<Selection> of(nb::handle key, const DescView& x) {
+  static std::optional<Selection> of(nb::handle key, const Tensor& x) {
     PyObject* single = key.ptr();
     const auto items = PyTuple_Check(single)
                            ? std::span(&PyTuple_GET_ITEM(single, 0), PyTuple_GET_SIZE(single))
@@ -45,7 +45,7 @@ class Selection {
     }
     Selection selection;
     for (PyObject* item : items) selection.add(item, x, x.rank() - indexed);
-    selection.skip(x, x.rank() - selection.axis_);
+    selection.skip(x.rank() - selection.axis_);
     return selection;
   }
 
@@ -56,10 +56,10 @@ class Selection {
   }
 
   // The value, as one that broadcasts to the slice before its axes are dropped and added.
-  Tensor fit(Tensor value) const {
-    while (value.rank() > std::ssize(shape_) && value.extent(0) == 1) value = squeeze(value, 0);
+  Tensor fit(Tensor value, const Tensor& x) const {
+    while (value.rank() > rank_ && value.size(0) == 1) value = squeeze(value, 0);
     if (value.rank() == 0) return value;
-    value = broadcast_to(value, ints(shape_));
+    value = broadcast_to(value, shape_in(x));
     if (!added_.empty()) value = squeeze(value, ints(added_));
     return dropped_.empty() ? value : expand_dims(value, ints(dropped_));
   }
@@ -70,29 +70,41 @@ class Selection {
   }
 
  private:
-  void add(PyObject* item, const DescView& x, int unindexed) {
-    if (item == Py_Ellipsis) return skip(x, unindexed);
-    if (item == Py_None) {
-      added_.push_back(std::ssize(shape_));
-      shape_.push_back(1);
-      return;
+  // Of what it selects, as Python's slices count.
+  Sizes shape_in(const Tensor& x) const {
+    Sizes shape = x.sizes();
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const Size extent = shape[axes_[i]];
+      const int64_t least = step_[i] < 0 ? -1 : 0;
+      const auto place = [&](int64_t bound) {
+        return minimum(maximum(bound < 0 ? extent + bound : bound, least), extent + least);
+      };
+      const Size span =
+          step_[i] < 0 ? place(begin_[i]) - place(end_[i]) : place(end_[i]) - place(begin_[i]);
+      shape[axes_[i]] = less(0, span) * ((span - 1) / std::abs(step_[i]) + 1);
     }
-    const int64_t extent = x.extent(axis_);
+    for (auto axis = dropped_.rbegin(); axis != dropped_.rend(); ++axis)
+      shape.erase(shape.begin() + *axis);
+    for (const int64_t axis : added_) shape.insert(shape.begin() + axis, 1);
+    return shape;
+  }
+
+  void add(PyObject* item, const Tensor& x, int unindexed) {
+    if (item == Py_Ellipsis) return skip(unindexed);
+    if (item == Py_None) return added_.push_back(rank_++);
     Py_ssize_t begin = 0;
     Py_ssize_t end = 0;
     Py_ssize_t step = 1;
     if (PySlice_Check(item)) {
       if (PySlice_Unpack(item, &begin, &end, &step) != 0) throw nb::python_error();
-      std::array adjusted{begin, end};
-      shape_.push_back(PySlice_AdjustIndices(extent, adjusted.data(), &adjusted[1], step));
+      ++rank_;
     } else {
       begin = PyNumber_AsSsize_t(item, PyExc_IndexError);
       if (PyErr_Occurred() != nullptr) throw nb::python_error();
-      if (begin < -extent || begin >= extent) {
+      if (const Size extent = x.size(axis_); begin < 0 ? begin < -extent : begin >= extent) {
         fail(OD_OUT_OF_RANGE, "index ", begin, " is outside axis ", axis_, " of shape ", x.shape());
       }
-      begin += begin < 0 ? extent : 0;
-      end = begin + 1;
+      end = begin == -1 ? INT64_MAX : begin + 1;
       dropped_.push_back(axis_);
     }
     begin_.push_back(begin);
@@ -101,35 +113,36 @@ class Selection {
     axes_.push_back(axis_++);
   }
 
-  void skip(const DescView& x, int count) {
-    for (int i = 0; i < count; ++i) shape_.push_back(x.extent(axis_++));
+  void skip(int count) {
+    axis_ += count;
+    rank_ += count;
   }
 
   int axis_ = 0;
+  int rank_ = 0;  // of the result
   List begin_, end_, step_, axes_;
   List dropped_;  // axes of the tensor
   List added_;    // axes of the result
-  List shape_;
 };
 
 }  // namespace
 
 nb::object get_item(nb::handle self, nb::handle key) {
   const Tensor x = tensor_of(self);
-  const std::optional<Selection> selection = Selection::of(key, x.desc());
+  const std::optional<Selection> selection = Selection::of(key, x);
   if (!selection) return from_package("_indexing", "select")(self, key);
   return to_python(in_runtime([&] { return selection->select(x); }));
 }
 
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
-  const std::optional<Selection> selection = Selection::of(key, tensor_of(self).desc());
+  const std::optional<Selection> selection = Selection::of(key, tensor_of(self));
   if (!selection) {
     from_package("_indexing", "assign")(self, key, value);
     return;
   }
   const Operands source(std::array{value.ptr()}, tensor_of(self).get());
   modify(self, [&](Tensor& x) {
-    update(x, "slice_update", {selection->fit(Tensor::retained(x.api(), source.handles[0]))},
+    update(x, "slice_update", {selection->fit(Tensor::retained(x.api(), source.handles[0]), x)},
            selection->bounds());
   });
 }

@@ -63,7 +63,7 @@ nb::object dtype(PyObject* self) {
 
 nb::object ndim(PyObject* self) { return nb::int_(tensor_of(self).rank()); }
 nb::object size(PyObject* self) { return nb::int_(tensor_of(self).elements()); }
-nb::object device(PyObject* self) { return nb::str(tensor_of(self).desc().device()->name); }
+nb::object device(PyObject* self) { return nb::str(tensor_of(self).outline().device()->name); }
 nb::object layout(PyObject* self) { return nb::str(tensor_of(self).desc().tag().c_str()); }
 nb::object storage_id(PyObject* self) { return nb::int_(tensor_of(self).storage_id()); }
 
@@ -243,6 +243,8 @@ void add_tensor_type(nb::module_& module) {
   module.def("identity",
              [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.get()); });
   module.def("settle", settle);
+  module.def("extent_of",
+             [](nb::handle tensor, int axis) { return tensor_of(tensor).extent(axis); });
   module.def("keep_as_state", [](nb::handle tensor) {
     if (is_tensor(tensor)) as_tensor_object(tensor).made_in = UINT64_MAX;
   });

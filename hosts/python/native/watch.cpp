@@ -5,13 +5,17 @@
 namespace opdock::python {
 namespace {
 
-void add_to_hash(size_t& hash, std::span<const od_value> values) {
+void add_to_hash(size_t& hash, od_context* context, std::span<const od_value> values) {
   for (const od_value& value : values) {
     boost::hash_combine(hash, value.kind);
     if (value.kind == OD_TENSOR) {
-      const DescView desc = od_tensor_desc(value.as.tensor);
+      const DescView desc = od_tensor_outline(value.as.tensor);
       boost::hash_combine(hash, raw(desc.dtype()));
-      boost::hash_range(hash, desc.shape().begin(), desc.shape().end());
+      for (int axis = 0; axis < desc.rank(); ++axis) {
+        od_size size{};  // as its example, it ties the trace to nothing
+        check(od_get_api(), od_tensor_size(context, value.as.tensor, axis, &size));
+        boost::hash_combine(hash, size.example);
+      }
     } else if (value.kind == OD_INT || value.kind == OD_FLAG) {
       boost::hash_combine(hash, value.as.integer);
     } else if (value.kind == OD_FLOAT) {
@@ -19,7 +23,7 @@ void add_to_hash(size_t& hash, std::span<const od_value> values) {
     } else if (value.kind == OD_STRING) {
       boost::hash_combine(hash, std::string_view(value.as.string));
     } else if (value.kind == OD_LIST || value.kind == OD_TUPLE || value.kind == OD_MAP) {
-      add_to_hash(hash, std::span(value.as.items, value.count));
+      add_to_hash(hash, context, std::span(value.as.items, value.count));
     }
   }
 }
@@ -110,7 +114,7 @@ TracedForward::TracedForward(Thread& thread, Watch& watch, TracedForward* caller
     : thread_(thread),
       watch_(watch),
       call_hash_((thread.training() ? 1 : 0) + (thread.recording() ? 2 : 0)) {
-  add_to_hash(call_hash_, arguments);
+  add_to_hash(call_hash_, thread.get(), arguments);
   if (caller != nullptr) caller->watch_.add_callee(watch);
   if (watch.credit_ >= Watch::kTraceCost) return;
   watch.is_resting_ = true;

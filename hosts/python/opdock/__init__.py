@@ -124,6 +124,7 @@ from opdock._gradients import grad as grad
 from opdock._gradients import is_recording as is_recording
 from opdock._gradients import pause as pause
 from opdock._gradients import record as record
+from opdock._layers import attention as attention
 from opdock._layers import gelu as gelu
 from opdock._layers import layer_norm as layer_norm
 from opdock._layers import resize as resize
@@ -200,6 +201,7 @@ from opdock._statistics import sort as sort
 from opdock._statistics import std as std
 from opdock._statistics import sum as sum
 from opdock._statistics import sum_to_shape as sum_to_shape
+from opdock._statistics import topk as topk
 from opdock._statistics import var as var
 from opdock._streams import Stream as Stream
 from opdock._training import Trainer as Trainer

@@ -146,8 +146,9 @@ class Block(_native.BlockBase):
     def export(self, path: Path, /, *args: Any, **kwargs: Any) -> None:
         """Writes what the block infers for such arguments, in the format of the path's extension.
 
-        The file is replaced whole or not at all. For ".onnx", `forward` is also traced for other
-        batch sizes, and that axis is left open if one graph serves them all.
+        The file is replaced whole or not at all. For ".onnx", `forward` is also traced at other
+        sizes, and an axis is left open if one graph serves them all. From about 2 GiB on, the
+        tensors go to a second file, whose name ends in ".onnx.data".
         """
         self._mirror_all()
         self._save(writable(path), args, kwargs)

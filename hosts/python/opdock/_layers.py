@@ -8,9 +8,30 @@ from opdock._exchange import TensorLike
 from opdock._native import Operator, Tensor
 from opdock._operands import Ints
 
+_attention = Operator("attention")
 _gelu = Operator("gelu")
 _layer_norm = Operator("layer_norm")
 _resize = Operator("resize")
+
+
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    mask: TensorLike | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    window: int | None = None,
+) -> Tensor:
+    """`softmax(q @ k.mT * scale + mask) @ v`, over (..., heads, steps, size).
+
+    Several heads of queries may share one of keys and values. A mask of bool says which keys are
+    seen. With `causal` the queries stand at the last keys and see none after their own, and with
+    `window` only so many up to it. A query that sees no key gives zeros.
+    """
+    operands = (q, k, v) if mask is None else (q, k, v, mask)
+    return _attention._over(operands, causal=causal, scale=scale, window=window)
 
 
 def gelu(x: TensorLike, /, approximate: Literal["none", "tanh"] = "none") -> Tensor:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Literal
 
 from opdock._exchange import TensorLike, array
-from opdock._native import Operator, Tensor, as_tensor
+from opdock._native import Operator, Tensor, as_tensor, extent_of
 from opdock._operands import Axes, Ints, along, ints, resolve_axis, tensor
 
 _broadcast_to = Operator("broadcast_to")
@@ -123,14 +123,14 @@ def stack(
 def unstack(x: TensorLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join into `x`."""
     x = tensor(x)
-    count = x.shape[resolve_axis(axis, x)]
+    count = extent_of(x, resolve_axis(axis, x))
     return tuple(_squeeze(part, axes=axis) for part in split(x, count, axis)) if count else ()
 
 
 def split(x: TensorLike, /, indices_or_sections: Ints, axis: int = 0) -> list[Tensor]:
     """Cuts an axis into this many equal parts, or before each of these indices."""
     x = tensor(x)
-    extent = x.shape[resolve_axis(axis, x)]
+    extent = extent_of(x, resolve_axis(axis, x))
     cuts = ints(indices_or_sections)
     if not hasattr(indices_or_sections, "__len__"):
         (parts,) = cuts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from opdock._dtypes import DTypeLike, as_dtype, bool_
 from opdock._elementwise import astype
@@ -15,6 +15,7 @@ _any = Operator("any")
 _argmax = Operator("argmax")
 _argmin = Operator("argmin")
 _argsort = Operator("argsort")
+_topk = Operator("topk")
 _cast = Operator("cast")
 _cumsum = Operator("cumsum")
 _log_softmax = Operator("log_softmax")
@@ -212,6 +213,16 @@ def sort(
     """`x` sorted along an axis, with NaN last. Equal elements always keep their order."""
     x, axis = along(x, axis)
     return _sort(x, axis=axis, descending=descending)
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(x: TensorLike, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` greatest or least elements along an axis, in order, as `sort` would give them."""
+    return TopK(*_topk(x, k=k, axis=axis, largest=largest))
 
 
 def argsort(
