@@ -74,6 +74,18 @@ Wire Draft::slice(Wire x, int64_t axis, int64_t begin, int64_t end, int64_t step
   return change("Slice", x, {list({begin}), list({end}), list({axis}), list({step})});
 }
 
+Wire Draft::extent(Wire x, int64_t axis) {
+  return apply("Shape", DType::kInt64, {x}, {{"start", axis}, {"end", axis + 1}});
+}
+
+Wire Draft::join(const Wires& lists) {
+  return lists.size() == 1 ? lists[0] : apply("Concat", lists, {{"axis", int64_t{0}}});
+}
+
+Wire Draft::counting(Wire count) {
+  return apply("Range", {number(0, count), squeeze(count, {0}), number(1, count)});
+}
+
 int64_t element_type_of(DType dtype) {
   for (const auto& [code, known] : kElementTypes) {
     if (known == dtype) return code;

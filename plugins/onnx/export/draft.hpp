@@ -58,12 +58,10 @@ struct DraftConstant {
 };
 
 struct DraftPort {
-  // An extent that is not a number is this, or OD_UNKNOWN.
-  static constexpr int64_t kBatch = -2;
-
   std::string name;
   Wire wire;
-  Shape shape;
+  Shape shape;                      // OD_UNKNOWN where it is open
+  std::vector<std::string> axes{};  // for each, a name that may be empty
 };
 
 struct Draft {
@@ -94,6 +92,11 @@ struct Draft {
   Wire reshape(Wire x, const Shape& shape);
   Wire expand(Wire x, const Shape& shape) { return change("Expand", x, {list(shape)}); }
   Wire slice(Wire x, int64_t axis, int64_t begin, int64_t end, int64_t step = 1);
+  // As a list of one.
+  Wire extent(Wire x, int64_t axis);
+  Wire join(const Wires& lists);
+  // 0, 1, ... below a count that is a list of one.
+  Wire counting(Wire count);
 
   std::string name;
   std::string note;
@@ -103,6 +106,7 @@ struct Draft {
   std::vector<DraftNode> nodes;
   int wire_count = 0;
   int64_t most_elements = 0;  // of any tensor in the trace
+  bool reads_extents = true;  // forward does, so the trace may differ at another size
   std::string site;           // for the nodes that are added
 };
 

@@ -16,10 +16,16 @@ constexpr uint32_t kModelNote = 6;
 constexpr uint32_t kGraphName = 2;
 constexpr uint32_t kDimensionName = 2;
 
+// Readers work out shapes from the small tensors before they open another file, and map the rest.
+constexpr int64_t kLeastExternalBytes = 1024;
+constexpr int64_t kExternalAlignment = 4096;
+// With more, the nodes might not fit beside them.
+constexpr int64_t kMostInlineBytes = INT32_MAX - (64 << 20);
+
 void require_fit(int64_t bytes) {
   if (bytes <= INT32_MAX) return;
   fail(OD_UNSUPPORTED, "the model takes ", bytes,
-       " bytes, but an ONNX file holds less than 2 GiB, and external data is not written");
+       " bytes, but an ONNX file without external data holds less than 2 GiB");
 }
 
 int64_t size_in_bytes(const Tensor& tensor) { return tensor.elements() * size_of(tensor.dtype()); }
@@ -42,15 +48,56 @@ std::string field_header(uint32_t field, int64_t length) {
   return bytes;
 }
 
-// A TensorProto up to its elements.
-std::string tensor_header(const Tensor& tensor, const std::string& name) {
-  return message([&](pbf_writer& out) {
-           for (const int64_t extent : tensor.shape()) out.add_int64(TensorField::kDims, extent);
-           out.add_int64(TensorField::kType, element_type_of(tensor.dtype()));
-           out.add_string(TensorField::kName, name);
-         }) +
-         field_header(TensorField::kRaw, size_in_bytes(tensor));
-}
+// Decides where the elements of tensors go.
+class Placement {
+ public:
+  // Without a name, all stay in the model's own file.
+  explicit Placement(std::string file) : file_(std::move(file)) {}
+
+  bool is_inline(const Tensor& tensor) const {
+    return file_.empty() || size_in_bytes(tensor) < kLeastExternalBytes;
+  }
+
+  // A TensorProto, up to its elements if it is inline.
+  std::string header(const Tensor& tensor, const std::string& name) {
+    const std::string start = message([&](pbf_writer& out) {
+      for (const int64_t extent : tensor.shape()) out.add_int64(TensorField::kDims, extent);
+      out.add_int64(TensorField::kType, element_type_of(tensor.dtype()));
+      out.add_string(TensorField::kName, name);
+      if (!is_inline(tensor)) add_reference(tensor, out);
+    });
+    return is_inline(tensor) ? start + field_header(TensorField::kRaw, size_in_bytes(tensor))
+                             : start;
+  }
+
+  void write_data(const Format::Write& write) const {
+    for (int64_t end = 0; const auto& [offset, tensor] : external_) {
+      write.data(std::string(offset - end, '\0'));
+      write.data(bytes_of(tensor));
+      end = offset + size_in_bytes(tensor);
+    }
+  }
+
+ private:
+  void add_reference(const Tensor& tensor, pbf_writer& out) {
+    const auto add = [&](const char* key, const std::string& value) {
+      pbf_writer entry(out, TensorField::kExternal);
+      entry.add_string(EntryField::kKey, key);
+      entry.add_string(EntryField::kValue, value);
+    };
+    const int64_t offset = ceil_div(end_, kExternalAlignment) * kExternalAlignment;
+    add("location", file_);
+    add("offset", text(offset));
+    add("length", text(size_in_bytes(tensor)));
+    out.add_int64(TensorField::kLocation, 1);
+    external_.emplace_back(offset, tensor);
+    end_ = offset + size_in_bytes(tensor);
+  }
+
+  std::string file_;
+  std::vector<std::pair<int64_t, Tensor>> external_;
+  int64_t end_ = 0;
+};
 
 void set_type(pbf_writer& attribute, AttributeType type) {
   attribute.add_int64(AttributeField::kType, static_cast<int64_t>(type));
@@ -76,11 +123,12 @@ std::string encoded(const DraftAttribute& attribute) {
 
 std::string encoded(const DraftPort& port, const std::string& name) {
   const std::string shape = message([&](pbf_writer& out) {
-    for (const int64_t extent : port.shape) {
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
       out.add_message(ShapeField::kDimension, message([&](pbf_writer& dimension) {
-                        if (extent >= 0) dimension.add_int64(DimensionField::kValue, extent);
-                        if (extent == DraftPort::kBatch)
-                          dimension.add_string(kDimensionName, "batch");
+                        if (port.shape[axis] >= 0)
+                          dimension.add_int64(DimensionField::kValue, port.shape[axis]);
+                        if (!port.axes[axis].empty())
+                          dimension.add_string(kDimensionName, port.axes[axis]);
                       }));
     }
   });
@@ -132,23 +180,24 @@ class Names {
   std::unordered_set<std::string> taken_;
 };
 
-std::string constant_node(const DraftConstant& constant, const Names& names) {
+std::string constant_node(const DraftConstant& constant, const Names& names, Placement& placement) {
   return message([&](pbf_writer& node) {
     node.add_string(NodeField::kOutput, names[constant.wire]);
     node.add_string(NodeField::kType, "Constant");
     pbf_writer value(node, NodeField::kAttribute);
     value.add_string(AttributeField::kName, "value");
     value.add_message(AttributeField::kTensor,
-                      tensor_header(constant.data, "") + bytes_of(constant.data));
+                      placement.header(constant.data, "") +
+                          (placement.is_inline(constant.data) ? bytes_of(constant.data) : ""));
     set_type(value, AttributeType::kTensor);
   });
 }
 
-std::string graph_without_parameters(const Draft& draft, const Names& names) {
+std::string graph_without_parameters(const Draft& draft, const Names& names, Placement& placement) {
   return message([&](pbf_writer& out) {
     for (const DraftConstant& constant : draft.constants) {
       if (constant.parameter.empty())
-        out.add_message(GraphField::kNode, constant_node(constant, names));
+        out.add_message(GraphField::kNode, constant_node(constant, names, placement));
     }
     for (int number = 0; const DraftNode& node : draft.nodes) {
       pbf_writer entry(out, GraphField::kNode);
@@ -178,24 +227,30 @@ std::string model_without_graph(const Draft& draft) {
   });
 }
 
-}  // namespace
-
-void check_size(const Draft& draft) {
+int64_t tensor_bytes(const Draft& draft) {
   int64_t bytes = 0;
   for (const DraftConstant& constant : draft.constants)
-    require_fit(bytes += std::min(size_in_bytes(constant.data), INT64_MAX - bytes));
+    bytes += std::min(size_in_bytes(constant.data), INT64_MAX - bytes);
+  return bytes;
 }
 
-void encode(Draft draft, const std::function<void(std::string_view bytes)>& write) {
+}  // namespace
+
+void check_size(const Draft& draft) { require_fit(tensor_bytes(draft)); }
+
+void encode(Draft draft, std::optional<bool> is_external, const Format::Write& write) {
   separate_outputs(draft);
   const Names names(draft);
-  const std::string graph = graph_without_parameters(draft, names);
+  if (tensor_bytes(draft) > INT64_MAX / 2) check_size(draft);  // no offset may overflow
+  Placement placement(is_external.value_or(tensor_bytes(draft) > kMostInlineBytes) ? write.data_name
+                                                                                   : "");
+  const std::string graph = graph_without_parameters(draft, names, placement);
   int64_t graph_size = std::ssize(graph);
   std::vector<std::pair<std::string, Tensor>> initializers;
   for (const DraftConstant& constant : draft.constants) {
     if (constant.parameter.empty()) continue;
-    const int64_t bytes = size_in_bytes(constant.data);
-    std::string header = tensor_header(constant.data, names[constant.wire]);
+    const int64_t bytes = placement.is_inline(constant.data) ? size_in_bytes(constant.data) : 0;
+    std::string header = placement.header(constant.data, names[constant.wire]);
     header.insert(0, field_header(GraphField::kInitializer, std::ssize(header) + bytes));
     graph_size += std::ssize(header) + bytes;
     initializers.emplace_back(std::move(header), constant.data);
@@ -208,8 +263,9 @@ void encode(Draft draft, const std::function<void(std::string_view bytes)>& writ
   write(graph);
   for (const auto& [header, tensor] : initializers) {
     write(header);
-    write(bytes_of(tensor));
+    if (placement.is_inline(tensor)) write(bytes_of(tensor));
   }
+  placement.write_data(write);
 }
 
 }  // namespace opdock::onnx::writer

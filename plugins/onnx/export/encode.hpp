@@ -1,9 +1,8 @@
 // A graph as the bytes of an ONNX file.
 #pragma once
 
-#include <functional>
-
 #include "onnx/export/draft.hpp"
+#include "opdock/cpp/definitions.hpp"
 
 namespace opdock::onnx::writer {
 
@@ -11,7 +10,8 @@ namespace opdock::onnx::writer {
 void check_size(const Draft& draft);
 
 // Parameters are initializers, and only one at a time is in memory a second time. Other constants
-// are nodes, so that a reader does not take them for parameters.
-void encode(Draft draft, const std::function<void(std::string_view bytes)>& write);
+// are nodes, so that a reader does not take them for parameters. Unless `is_external` says, large
+// tensors go to the second file only if they must.
+void encode(Draft draft, std::optional<bool> is_external, const Format::Write& write);
 
 }  // namespace opdock::onnx::writer

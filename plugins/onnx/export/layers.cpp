@@ -94,7 +94,10 @@ Wires write_layer_norm(Draft& draft, const Operation& op) {
   if (std::count(op.shapes.begin() + 1, op.shapes.end(), last) + 1 != std::ssize(op.shapes))
     fail(OD_UNSUPPORTED, "the scale and the bias must have shape ", last);
   Wires operands = op.inputs;
-  if (operands.size() == 1) operands.push_back(draft.expand(draft.number(1, operands[0]), last));
+  if (operands.size() == 1) {
+    const Wire shape = draft.apply("Shape", DType::kInt64, operands, {{"start", axes[0]}});
+    operands.push_back(draft.change("Expand", draft.number(1, operands[0]), {shape}));
+  }
   return {draft.apply(
       "LayerNormalization", operands,
       {{"axis", axes[0]}, DraftAttribute::of_real("epsilon", op.attribute("epsilon").real())})};
@@ -125,7 +128,7 @@ Wires write_resize(Draft& draft, const Operation& op) {
     attributes.push_back(DraftAttribute::of_real("cubic_coeff_a", op.attribute("cubic_a").real()));
     attributes.emplace_back("exclude_outside", op.flag("exclude_outside"));
   }
-  return {draft.change("Resize", op.inputs[0], {Wire(), Wire(), draft.list(sizes)},
+  return {draft.change("Resize", op.inputs[0], {Wire(), Wire(), op.list(draft, "sizes")},
                        std::move(attributes))};
 }
 

@@ -96,11 +96,14 @@ Wires write_squeeze(Draft& draft, const Operation& op) {
 }
 
 Wires write_broadcast_to(Draft& draft, const Operation& op) {
-  return {draft.expand(op.inputs[0], op.result_shapes[0])};
+  return {draft.change("Expand", op.inputs[0], {op.list(draft, "shape")})};
 }
 
 Wires write_reshape(Draft& draft, const Operation& op) {
-  return {draft.reshape(op.inputs[0], op.result_shapes[0])};
+  if (op.is_traced("shape"))
+    return {draft.change("Reshape", op.inputs[0], {op.list(draft, "shape")}, {{"allowzero", 1}})};
+  const bool is_empty = element_count(op.result_shapes[0]) == 0;
+  return {draft.reshape(op.inputs[0], is_empty ? op.result_shapes[0] : op.ints("shape"))};
 }
 
 Wires write_slice(Draft& draft, const Operation& op) {
@@ -110,6 +113,11 @@ Wires write_slice(Draft& draft, const Operation& op) {
   const Shape axes =
       op.has("axes") ? from_the_start(op.ints("axes"), op.rank()) : counting(begin.size());
   if (axes.empty()) return op.inputs;
+  if (std::ranges::min(step) > 0) {
+    return {draft.change(
+        "Slice", op.inputs[0],
+        {op.list(draft, "begin"), op.list(draft, "end"), draft.list(axes), draft.list(step)})};
+  }
   for (size_t i = 0; i < axes.size(); ++i) {
     // Going backward, ONNX and NumPy differ on which ranges are empty.
     if (step[i] < 0 && op.result_shapes[0][axes[i]] == 0) {
@@ -124,7 +132,7 @@ Wires write_slice(Draft& draft, const Operation& op) {
 Wires write_split(Draft& draft, const Operation& op) {
   const Wire x = op.inputs[0];
   return draft.apply_many("Split", std::vector(op.result_shapes.size(), x.dtype),
-                          {x, draft.list(op.ints("sizes"))}, {{"axis", op.integer("axis")}});
+                          {x, op.list(draft, "sizes")}, {{"axis", op.integer("axis")}});
 }
 
 Wires write_concat(Draft& draft, const Operation& op) {
@@ -150,7 +158,20 @@ Wires write_pad(Draft& draft, const Operation& op) {
   Shape widths = op.ints("before");
   if (widths.empty()) return {op.inputs[0]};
   widths.insert(widths.end(), op.ints("after").begin(), op.ints("after").end());
-  return {draft.change("Pad", op.inputs[0], {draft.list(widths), op.inputs[1]})};
+  const Wire pads = op.traced.empty()
+                        ? draft.list(widths)
+                        : draft.join({op.list(draft, "before"), op.list(draft, "after")});
+  return {draft.change("Pad", op.inputs[0], {pads, op.inputs[1]})};
+}
+
+Wires write_integers(Draft& draft, const Operation& op) { return {op.list(draft, "values")}; }
+
+// Range would add up rounding errors.
+Wires write_arange(Draft& draft, const Operation& op) {
+  const DType wide = is_float(op.inputs[0].dtype) ? DType::kFloat64 : DType::kInt64;
+  const Wire counting = draft.cast(draft.counting(op.list(draft, "count")), wide);
+  const Wire steps = draft.apply("Mul", {counting, draft.cast(op.inputs[1], wide)});
+  return {draft.apply("Add", {steps, draft.cast(op.inputs[0], wide)})};
 }
 
 Wires write_slice_update(Draft& draft, const Operation& op) {

@@ -12,8 +12,7 @@ Wire reduced(Draft& draft, const char* type, Wire x, const Shape& axes, int64_t 
 // Of equal keys, TopK takes the first first.
 Wire order_of(Draft& draft, Wire keys, const Operation& op, int64_t descending) {
   const int64_t axis = op.integer("axis");
-  return draft.apply_many("TopK", {keys.dtype, DType::kInt64},
-                          {keys, draft.list({op.shapes[0][axis]})},
+  return draft.apply_many("TopK", {keys.dtype, DType::kInt64}, {keys, draft.extent(keys, axis)},
                           {{"axis", axis}, {"largest", descending}})[1];
 }
 

@@ -112,6 +112,8 @@ constexpr Row kRows[] = {
     {"pad",                 write_pad,           "",               kOrdered},
     {"slice_update",        write_slice_update,  "",               kExpandable},
     {"scatter",             write_scatter,       "",               kOrdered, 0b101},
+    {"integers",            write_integers,      "",               kAny},
+    {"arange",              write_arange,        "",               kAny},
 
     {"sum",                 write_reduction,     "ReduceSum",      kTotals},
     {"prod",                write_reduction,     "ReduceProd",     kTotals},
@@ -166,7 +168,10 @@ DType dtype_in(const Value& name) { return dtype_named(name.string()).value_or(D
 class Translation {
  public:
   explicit Translation(const Value& graph)
-      : tensors_(graph["tensors"].items()), wires_(tensors_.size()) {
+      : tensors_(graph["tensors"].items()),
+        wires_(tensors_.size()),
+        sizes_(graph["sizes"].items()) {
+    draft_.reads_extents = !graph["holds_at_any_size"].flag();
     for (size_t id = 0; id < tensors_.size(); ++id) {
       const Value& data = tensors_[id]["data"];
       const Value& path = tensors_[id]["parameter"];
@@ -192,7 +197,52 @@ class Translation {
 
   DraftPort port(const Value& traced) const {
     const int64_t id = traced["tensor"].integer();
-    return {traced["name"].string(), wires_[id], shape_of(id)};
+    return {traced["name"].string(), wires_[id], shape_of(id),
+            std::vector<std::string>(shape_of(id).size())};
+  }
+
+  // Sizes are numbered in the order of their first use, and each after its operands.
+  Wire size_wire(int64_t id) {
+    while (std::ssize(size_wires_) <= id)
+      size_wires_.push_back(compute(sizes_[size_wires_.size()]));
+    return size_wires_[id];
+  }
+
+  Wire compute(const Value& size) {
+    static constexpr std::array kTypes{"Add", "Sub", "Mul", "Div", "Min", "Max", "Equal", "Less"};
+    if (const Value* tensor = size.find("tensor"))
+      return draft_.extent(wires_[tensor->integer()], size["axis"].integer());
+    Wires operands;
+    for (const Value& operand : {size["a"], size["b"]}) {
+      operands.push_back(operand.kind() == OD_INT ? draft_.list({operand.integer()})
+                                                  : size_wires_[operand["size"].integer()]);
+    }
+    const int64_t op = size["op"].integer();
+    const DType result = op >= OD_SIZE_EQUAL ? kBool : kInt64;
+    return draft_.cast(draft_.apply(kTypes.at(op), result, operands), kInt64);
+  }
+
+  // Where a shape rule has rewritten a list, the places in it no longer hold, and it stays numbers.
+  void add_traced_attributes(const Value& node, Operation& op) {
+    if (node.find("sizes") == nullptr) return;
+    const auto numbers = [](const Value& value) {
+      return value.kind() == OD_INT ? Shape{value.integer()} : value.ints();
+    };
+    for (const Value& given : node["given"].items()) {
+      if (given.kind() == OD_INTS && given.ints() != numbers(op.attribute(given.key()))) return;
+    }
+    std::map<std::string, std::map<int64_t, Wire>> places;
+    for (const Value& use : node["sizes"].items())
+      places[use["attribute"].string()][use["element"].integer()] =
+          size_wire(use["size"].integer());
+    for (const auto& [name, known] : places) {
+      Wires parts;
+      for (const int64_t number : numbers(node["given"][name])) {
+        const auto place = known.find(std::ssize(parts));
+        parts.push_back(place != known.end() ? place->second : draft_.list({number}));
+      }
+      op.traced[name] = draft_.join(parts);
+    }
   }
 
   void add(const Value& node) {
@@ -214,6 +264,7 @@ class Translation {
       fail(OD_UNSUPPORTED, "ONNX has no such operator, and it does not decompose");
 
     Operation op{row->type, node["attributes"]};
+    add_traced_attributes(node, op);
     for (size_t i = 0; const int64_t id : node["inputs"].ints()) {
       const DType promoted = dtype_in(node["input_dtypes"][i]);
       const bool is_data = (row->data_operands >> std::min<size_t>(i++, 31) & 1U) != 0;
@@ -230,6 +281,8 @@ class Translation {
 
   const std::vector<Value>& tensors_;
   Wires wires_;  // of each of those
+  const std::vector<Value>& sizes_;
+  Wires size_wires_;
   Draft draft_;
 };
 

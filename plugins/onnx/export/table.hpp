@@ -6,7 +6,8 @@
 
 namespace opdock::onnx::writer {
 
-// Traces the block, and writes each node by its row of the table. Every extent is fixed.
+// Traces the block, and writes each node by its row of the table. What follows from traced sizes is
+// computed, but the ports have the extents of `arguments`.
 Draft translate(const Block& block, std::span<const Value> arguments);
 
 }  // namespace opdock::onnx::writer
