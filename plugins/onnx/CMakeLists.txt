@@ -6,7 +6,7 @@ endif()
 
 opdock_add_plugin(onnx
   compile.cpp datum.cpp folding.cpp functions.cpp names.cpp node_call.cpp node_reader.cpp order.cpp
-  parameters.cpp plugin.cpp precision.cpp program.cpp scope.cpp training.cpp
+  parameters.cpp plugin.cpp precision.cpp program.cpp scope.cpp steering.cpp training.cpp
   file/input_file.cpp file/model.cpp file/model_file.cpp file/other_formats.cpp file/weights.cpp
   ops/activation.cpp ops/attention.cpp ops/control.cpp ops/einsum.cpp ops/indexing.cpp
   ops/detection.cpp ops/integer_products.cpp ops/pool.cpp ops/random.cpp
@@ -15,7 +15,7 @@ opdock_add_plugin(onnx
   ops/lattice.cpp ops/recurrent.cpp ops/resize.cpp ops/scatter.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
-  export/batch_axis.cpp export/batch_pattern.cpp export/draft.cpp export/elementwise.cpp
+  export/open_axes.cpp export/size_pattern.cpp export/draft.cpp export/elementwise.cpp
   export/encode.cpp export/layers.cpp export/movement.cpp export/reduce.cpp
-  export/save.cpp export/table.cpp)
+  export/save.cpp export/survey.cpp export/table.cpp)
 target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -18,6 +18,7 @@ Port port_of(const ValueInfo& info) {
   if (info.name.empty()) fail(OD_BAD_FILE, "it has no name");
   if (!info.is_tensor) fail(OD_UNSUPPORTED, "only tensors are supported, not other kinds of value");
   Port port{std::string(info.name), std::nullopt, info.shape};
+  for (const std::string_view name : info.axes) port.axes.push_back(as_utf8(std::string(name)));
   if (info.element_type != 0) port.dtype = dtype_for(info.element_type);
   return port;
 }
@@ -148,6 +149,7 @@ class Compiler {
            opset);
     }
     Instruction instruction;
+    instruction.type = mapping.type;
     instruction.label = as_utf8(text(site.label, node.label()));
     instruction.precision = Precision(node.type, mapping.op);
     instruction.description = node.description();
@@ -196,6 +198,7 @@ class Compiler {
       subgraph->captures.push_back({own_inputs + captured.size(), slot});
       captured.push_back(source);
     }
+    subgraph->make_part();
     return subgraph;
   }
 
@@ -243,7 +246,7 @@ class Compiler {
   static std::vector<Source> fold(Instruction& instruction) {
     std::vector<Datum> slots(instruction.outputs.size());
     std::iota(instruction.outputs.begin(), instruction.outputs.end(), 0);
-    Draws none;
+    ModelCall none;
     instruction.run(slots, none);
     std::vector<Source> outputs;
     outputs.reserve(slots.size());

@@ -17,7 +17,9 @@ struct Small {
     return dtype == DType::kInt64 || dtype == DType::kInt32 || dtype == DType::kBool;
   }
 
-  Shape values;
+  bool is_traced() const { return std::ranges::any_of(values, &Size::is_traced); }
+
+  Sizes values;
   bool is_scalar = false;
   DType dtype = DType::kInt64;
 };
@@ -32,11 +34,16 @@ struct Datum {
   std::shared_ptr<const std::vector<Tensor>> sequence{};
   // The dtype in the model of a float32, which may stand for a 16-bit float; see precision.hpp.
   std::optional<DType> stated{};
+  const std::string* parameter = nullptr;  // the name of the one that it is
 };
 
 Tensor to_tensor(const Small& small);
-// Reads a scalar or a list of a dtype that Small holds.
-Small to_small(const Tensor& tensor);
+// Throws unless it is a scalar or a list, of a dtype that Small holds.
+void check_list(const Tensor& tensor);
+Shape read_list(const Tensor& tensor);
+
+// Whether it has elements already, rather than standing for those of a traced call.
+inline bool is_real(const Tensor& tensor) { return tensor.storage_id() != 0; }
 
 // A number from an attribute, as an operand. Its float32 tensor is made once, at load.
 class Coefficient {
@@ -45,7 +52,7 @@ class Coefficient {
 
   double value() const { return value_; }
   Tensor beside(const Tensor& x) const {
-    const DescView desc = x.desc();
+    const DescView desc = x.outline();
     const bool is_usual =
         desc.dtype() == DType::kFloat32 && desc.device() == usual_.desc().device();
     return is_usual ? usual_ : scalar(value_, x);

@@ -67,7 +67,8 @@ double elements_of_tile(Inputs inputs) {
   const std::optional<Small>& repeats = inputs[1].constant->small;
   if (!repeats) return INFINITY;
   double elements = product(extents_of(inputs[0]));
-  for (const int64_t count : repeats->values) elements *= std::max(static_cast<double>(count), 1.0);
+  for (const int64_t count : examples_of(repeats->values))
+    elements *= std::max(static_cast<double>(count), 1.0);
   return elements;
 }
 

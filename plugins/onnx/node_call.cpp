@@ -29,9 +29,25 @@ void NodeCall::give_as(DType dtype, const Tensor& tensor, size_t output) {
 
 Ints NodeCall::ints(size_t input) {
   if (!has(input)) return {};
-  if (datum(input).small) return datum(input).small->values;
-  return read_.emplace_back(within([&] { return text("input ", input); },
-                                   [&] { return to_small(tensor(input)).values; }));
+  if (datum(input).small) return read_.emplace_back(values_of(datum(input).small->values));
+  return read_.emplace_back(
+      within([&] { return text("input ", input); }, [&] { return read_list(tensor(input)); }));
+}
+
+const Sizes& NodeCall::sizes(size_t input) {
+  if (has(input) && datum(input).small) return datum(input).small->values;
+  if (!has(input)) return read_sizes_.emplace_front();
+  within([&] { return text("input ", input); }, [&] { check_list(tensor(input)); });
+  return read_sizes_.emplace_front(tensor(input).to_sizes());
+}
+
+Size NodeCall::size(size_t input) {
+  const Sizes& values = sizes(input);
+  if (values.size() != 1) {
+    fail(OD_INVALID_ARGUMENT, "input ", input, " is ", examples_of(values),
+         ", but must be one integer");
+  }
+  return values[0];
 }
 
 int64_t NodeCall::integer(size_t input) {

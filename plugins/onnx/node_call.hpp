@@ -1,9 +1,11 @@
 // One run of one node: where its inputs are, and where its outputs go.
 #pragma once
 
+#include <forward_list>
 #include <functional>
 
 #include "onnx/datum.hpp"
+#include "opdock/cpp/block.hpp"
 
 namespace opdock::onnx {
 
@@ -22,21 +24,25 @@ struct Source {
   const Datum& datum(std::span<Datum> slots) const { return constant ? *constant : slots[slot]; }
 };
 
-// Where one call of a model stands in the noise of its nodes that have a seed.
-struct Draws {
-  Tensor calls;  // how many came before this one
-  uint64_t count = 0;
+// What all the nodes of one call of a model share.
+struct ModelCall {
+  const Block* model = nullptr;  // null while it is being loaded
+  bool is_steering = false;      // within a node that runs between two segments of the plan
+  // Where it stands in the noise of the nodes that have a seed.
+  Tensor seeded_calls{};  // how many came before this one
+  uint64_t draws = 0;
 };
 
 class NodeCall {
  public:
   NodeCall(std::span<const Source> inputs, std::span<const int> outputs, std::span<Datum> slots,
-           Draws& draws)
-      : inputs_(inputs), outputs_(outputs), slots_(slots), draws_(draws) {}
+           ModelCall& model_call)
+      : inputs_(inputs), outputs_(outputs), slots_(slots), model_call_(model_call) {}
 
-  Draws& draws() const { return draws_; }
+  ModelCall& model_call() const { return model_call_; }
 
   size_t input_count() const { return inputs_.size(); }
+  size_t output_count() const { return outputs_.size(); }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
 
   // These need has(input).
@@ -53,6 +59,9 @@ class NodeCall {
   Ints ints(size_t input);
   // The same for an input of one element, which must be there.
   int64_t integer(size_t input);
+  // Those two for an input that may differ from one size to the next.
+  const Sizes& sizes(size_t input);
+  Size size(size_t input);
 
   bool wants(size_t output) const {
     return output < outputs_.size() && outputs_[output] != kNoSlot;
@@ -69,8 +78,9 @@ class NodeCall {
   std::span<const Source> inputs_;
   std::span<const int> outputs_;
   std::span<Datum> slots_;
-  Draws& draws_;
+  ModelCall& model_call_;
   std::vector<Shape> read_;
+  std::forward_list<Sizes> read_sizes_;
 };
 
 // What a node does, with its attributes bound. Many threads may run one at once.

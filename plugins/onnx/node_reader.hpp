@@ -36,7 +36,7 @@ class NodeReader {
   std::shared_ptr<const Subgraph> graph(std::string_view name);
   // The place of a string among `choices`, of which the first is the default.
   size_t choice(std::string_view name, std::initializer_list<std::string_view> choices);
-  // Of a node's own noise. The model then counts its calls; see Draws.
+  // Of a node's own noise. The model then counts its calls; see ModelCall.
   std::optional<float> seed();
   bool has_seed() const { return has_seed_; }
 

@@ -28,14 +28,14 @@ class Forward {
       fail(OD_INVALID_ARGUMENT, "the model takes no inputs");
     std::vector<Datum> slots(program_.slot_count);
     for (size_t i = 0; i < inputs.items().size(); ++i) slots[i].tensor = inputs[i].tensor();
-    Draws draws;
+    ModelCall model_call{&self};
     for (const auto& [name, slot] : parameters_) {
-      slots[slot].tensor = self.parameter(name);
+      slots[slot] = {.tensor = self.parameter(name), .parameter = &name};
       if (slot != calls_slot_) continue;
-      draws.calls = slots[slot].tensor;
-      self.set_parameter(name, draws.calls + 1);
+      model_call.seeded_calls = slots[slot].tensor;
+      self.set_parameter(name, model_call.seeded_calls + 1);
     }
-    const std::vector<Datum> results = program_.run(slots, draws);
+    const std::vector<Datum> results = program_.run(slots, model_call);
     if (results.size() == 1) return tensor_for_port(results[0], output_dtypes_[0]);
     Value tuple = Value::tuple();
     for (size_t i = 0; i < results.size(); ++i)

@@ -33,6 +33,7 @@ bool holds_16_bits(const Datum& datum) {
 bool is_widened(const Datum& datum) { return datum.stated && is_16_bit_float(*datum.stated); }
 
 void widen(Datum& datum) {
+  datum.parameter = nullptr;
   datum.stated = datum.tensor.dtype();
   datum.tensor = cast(datum.tensor, DType::kFloat32);
 }
@@ -46,7 +47,7 @@ struct InputSurvey {
       has_widened = has_widened || is_widened(datum);
       if (!leading) leading = datum.stated;
       if (!datum.tensor) continue;
-      const DescView desc = datum.tensor.desc();
+      const DescView desc = datum.tensor.outline();
       if (!leading && is_float(desc.dtype())) leading = desc.dtype();
       is_on_device = is_on_device || (desc.device()->flags & OD_DEVICE_HOST) == 0;
     }
@@ -77,7 +78,7 @@ bool Precision::widens(size_t input) const {
 }
 
 void Precision::run(const Step& step, std::span<const Source> inputs, std::span<const int> outputs,
-                    std::span<Datum> slots, Draws& draws) const {
+                    std::span<Datum> slots, ModelCall& model_call) const {
   const InputSurvey operands(inputs, slots);
   const bool leaves_to_kernel = operands.is_on_device && is_one_kernel_ && !operands.has_widened;
   std::vector<Source> sources(inputs.begin(), inputs.end());
@@ -92,7 +93,7 @@ void Precision::run(const Step& step, std::span<const Source> inputs, std::span<
       widen(slots[source.slot]);  // for its other readers too
     }
   }
-  NodeCall io(sources, outputs, slots, draws);
+  NodeCall io(sources, outputs, slots, model_call);
   step(io);
   for (const int slot : outputs) {
     if (slot == kNoSlot) continue;

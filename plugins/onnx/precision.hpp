@@ -16,7 +16,7 @@ class Precision {
   // Whether run() must stand in for calling the step.
   bool applies(const NodeCall& io) const;
   void run(const Step& step, std::span<const Source> inputs, std::span<const int> outputs,
-           std::span<Datum> slots, Draws& draws) const;
+           std::span<Datum> slots, ModelCall& model_call) const;
 
  private:
   bool widens(size_t input) const;

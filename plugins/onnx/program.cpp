@@ -1,6 +1,7 @@
 #include "onnx/program.hpp"
 
 #include "onnx/errors.hpp"
+#include "onnx/steering.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -14,15 +15,15 @@ bool all_inputs_are_small(const NodeCall& io) {
 
 }  // namespace
 
-void Instruction::run(std::span<Datum> slots, Draws& draws) const {
+void Instruction::run(std::span<Datum> slots, ModelCall& model_call) const {
   const Label scope(label.c_str());
-  NodeCall io(inputs, outputs, slots, draws);
+  NodeCall io(inputs, outputs, slots, model_call);
   const auto compute = [&] {
     const bool is_on_host = all_inputs_are_small(io);
     if (std::optional<Small> small = host_step && is_on_host ? host_step(io) : std::nullopt) {
       return io.give(std::move(*small));
     }
-    precision.applies(io) ? precision.run(step, inputs, outputs, slots, draws) : step(io);
+    precision.applies(io) ? precision.run(step, inputs, outputs, slots, model_call) : step(io);
     if (!is_on_host) return;
     // Shape arithmetic goes on after an operator that has no host step.
     for (const int slot : outputs) {
@@ -34,8 +35,8 @@ void Instruction::run(std::span<Datum> slots, Draws& draws) const {
   for (const int slot : dropped) slots[slot] = {};
 }
 
-std::vector<Datum> Program::run(std::span<Datum> slots, Draws& draws) const {
-  for (const Instruction& instruction : instructions) instruction.run(slots, draws);
+std::vector<Datum> Program::run(std::span<Datum> slots, ModelCall& model_call) const {
+  for (const Instruction& instruction : instructions) instruction.run(slots, model_call);
   std::vector<Datum> data;
   data.reserve(results.size());
   for (const Source& result : results) data.push_back(result.datum(slots));
@@ -43,10 +44,38 @@ std::vector<Datum> Program::run(std::span<Datum> slots, Draws& draws) const {
 }
 
 std::vector<Datum> Subgraph::run(std::vector<Datum> inputs, const NodeCall& node) const {
+  ModelCall& model_call = node.model_call();
   std::vector<Datum> slots = std::move(inputs);
+  const auto is_sequence = [](const Datum& datum) { return datum.sequence != nullptr; };
+  const auto captures_sequence = [&](const Capture& capture) {
+    return is_sequence(node.datum(capture.input));
+  };
+  // A sequence of a new length would be a new signature.
+  if (model_call.is_steering && !ContextScope::current().is_tracing() &&
+      std::ranges::none_of(slots, is_sequence) &&
+      std::ranges::none_of(captures, captures_sequence)) {
+    std::vector<Value> arguments;
+    arguments.reserve(slots.size() + captures.size());
+    for (const Datum& datum : slots) arguments.push_back(to_value(datum));
+    for (const Capture& capture : captures)
+      arguments.push_back(to_argument(node.datum(capture.input)));
+    return to_data(*model_call.model, model_call.model->call(*part, arguments));
+  }
   slots.resize(program.slot_count);
   for (const Capture& capture : captures) slots[capture.slot] = node.datum(capture.input);
-  return program.run(slots, node.draws());
+  return program.run(slots, model_call);
+}
+
+void Subgraph::make_part() {
+  part.emplace([this](const Block& model, const Value& arguments) {
+    std::vector<Datum> given = to_data(model, arguments);
+    std::vector<Datum> slots(program.slot_count);
+    std::move(given.begin(), given.begin() + static_cast<int64_t>(input_count), slots.begin());
+    for (size_t i = 0; i < captures.size(); ++i)
+      slots[captures[i].slot] = std::move(given[input_count + i]);
+    ModelCall model_call{&model};
+    return to_tuple(program.run(slots, model_call));
+  });
 }
 
 }  // namespace opdock::onnx

@@ -7,8 +7,9 @@ namespace opdock::onnx {
 
 // One node.
 struct Instruction {
-  void run(std::span<Datum> slots, Draws& draws) const;
+  void run(std::span<Datum> slots, ModelCall& model_call) const;
 
+  std::string_view type;
   std::string label;        // for dispatch records
   std::string description;  // for errors
   Step step;
@@ -22,7 +23,7 @@ struct Instruction {
 // Immutable once compiled, so any number of threads may run it.
 struct Program {
   // `slots` has slot_count entries, of which the inputs' and the parameters' are filled.
-  std::vector<Datum> run(std::span<Datum> slots, Draws& draws) const;
+  std::vector<Datum> run(std::span<Datum> slots, ModelCall& model_call) const;
 
   int slot_count = 0;
   std::vector<Instruction> instructions;
@@ -42,12 +43,16 @@ struct Subgraph {
     std::optional<Shape> shape;
   };
 
+  // Within a node that steers, the graph is a part of the model that is planned on its own.
   std::vector<Datum> run(std::vector<Datum> inputs, const NodeCall& node) const;
+  // Once it is complete, and will not move.
+  void make_part();
 
   Program program;
   size_t input_count = 0;
   std::vector<Capture> captures;
   std::vector<Type> outputs;
+  std::optional<Block::Part> part;
 };
 
 }  // namespace opdock::onnx

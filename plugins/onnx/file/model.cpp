@@ -104,19 +104,21 @@ Node parse_node(std::string_view bytes, int depth, Tally& tally) {
   return node;
 }
 
-Shape parse_shape(std::string_view bytes) {
-  Shape shape;
+void parse_shape(std::string_view bytes, ValueInfo& info) {
+  Shape& shape = info.shape.emplace();
+  info.axes.clear();
   Message message("shape", bytes);
   message.for_each([&](uint32_t field) {
     if (field != ShapeField::kDimension) return;
     int64_t extent = OD_UNKNOWN;
+    std::string_view& name = info.axes.emplace_back();
     Message dimension("dimension", message.bytes());
     dimension.for_each([&](uint32_t inner) {
       if (inner == DimensionField::kValue) extent = dimension.integer();
+      if (inner == DimensionField::kName) name = dimension.bytes();
     });
     shape.push_back(extent < 0 ? OD_UNKNOWN : extent);
   });
-  return shape;
 }
 
 void parse_type(std::string_view bytes, ValueInfo& info) {
@@ -128,7 +130,7 @@ void parse_type(std::string_view bytes, ValueInfo& info) {
     Message tensor("tensor type", message.bytes());
     tensor.for_each([&](uint32_t inner) {
       if (inner == TensorTypeField::kElement) info.element_type = tensor.integer();
-      if (inner == TensorTypeField::kShape) info.shape = parse_shape(tensor.bytes());
+      if (inner == TensorTypeField::kShape) parse_shape(tensor.bytes(), info);
     });
   });
 }

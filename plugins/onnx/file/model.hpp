@@ -53,8 +53,9 @@ struct Node {
 struct ValueInfo {
   std::string_view name;
   bool is_tensor = true;
-  int64_t element_type = 0;    // 0 if it is not given
-  std::optional<Shape> shape;  // OD_UNKNOWN for a symbolic extent
+  int64_t element_type = 0;            // 0 if it is not given
+  std::optional<Shape> shape;          // OD_UNKNOWN for a symbolic extent
+  std::vector<std::string_view> axes;  // their names; empty for one that has none
 };
 
 struct Graph {

@@ -36,7 +36,7 @@ struct ValueInfoField { enum : uint32_t { kName = 1, kType = 2 }; };
 struct TypeField { enum : uint32_t { kTensor = 1, kDenotation = 6 }; };
 struct TensorTypeField { enum : uint32_t { kElement = 1, kShape = 2 }; };
 struct ShapeField { enum : uint32_t { kDimension = 1 }; };
-struct DimensionField { enum : uint32_t { kValue = 1 }; };
+struct DimensionField { enum : uint32_t { kValue = 1, kName = 2 }; };
 
 enum class AttributeType : int64_t {
   kUndefined = 0, kFloat = 1, kInt = 2, kString = 3, kTensor = 4, kGraph = 5, kFloats = 6, kInts = 7,

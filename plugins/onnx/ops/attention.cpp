@@ -12,12 +12,13 @@ Tensor split_heads(const Tensor& x, int64_t heads) {
   if (x.rank() != 3 || heads < 1 || x.extent(2) % heads != 0) {
     fail(OD_INVALID_ARGUMENT, "shape ", x.shape(), " does not split into ", heads, " heads");
   }
-  return transpose(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}),
+  return transpose(reshape(x, Sizes{x.size(0), x.size(1), heads, x.extent(2) / heads}),
                    {0, 2, 1, 3});
 }
 
 Tensor join_heads(const Tensor& x) {
-  return reshape(transpose(x, {0, 2, 1, 3}), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
+  return reshape(transpose(x, {0, 2, 1, 3}),
+                 Sizes{x.size(0), x.size(2), x.extent(1) * x.extent(3)});
 }
 
 // Heads of `a` that share one of `b` become rows of one product, so `b` is not repeated.
@@ -28,8 +29,8 @@ Tensor grouped_product(const Tensor& a, const Tensor& b) {
   if (groups == 0 || heads % groups != 0) {
     fail(OD_INVALID_ARGUMENT, heads, " heads of queries cannot share ", groups, " of keys");
   }
-  const Tensor rows = reshape(a, {a.extent(0), groups, heads / groups * a.extent(2), a.extent(3)});
-  return reshape(matmul(rows, b), {a.extent(0), heads, a.extent(2), b.extent(3)});
+  const Tensor rows = reshape(a, Sizes{a.size(0), groups, heads / groups * a.size(2), a.size(3)});
+  return reshape(matmul(rows, b), Sizes{a.size(0), heads, a.size(2), b.size(3)});
 }
 
 class Attention {
@@ -53,6 +54,36 @@ class Attention {
     const Tensor queries = widened(split_heads(io.tensor(0), query_heads_));
     const Tensor keys = with_past(io, 1);
     const Tensor values = with_past(io, 2);
+    const bool is_standard = cap_ <= 0 && !needs_float64_ && !io.wants(3);
+    const Tensor y = cast(
+        is_standard ? as_one_call(io, queries, keys, values) : in_stages(io, queries, keys, values),
+        dtype);
+    io.give(io.tensor(0).rank() == 3 ? join_heads(y) : y);
+    io.give(keys, 1);
+    io.give_as(io.dtype(2), values, 2);
+  }
+
+ private:
+  enum Input : size_t { kMask = 3, kPastKeys = 4, kLengths = 6 };
+
+  Tensor as_one_call(const NodeCall& io, const Tensor& queries, const Tensor& keys,
+                     const Tensor& values) const {
+    // The operator's causal queries stand at the last keys.
+    const Size past = io.has(kPastKeys) ? io.tensor(kPastKeys).size(2) : 0;
+    const bool is_aligned =
+        is_causal_ && !io.has(kLengths) && past + queries.size(2) == keys.size(2);
+    const bool is_whole = io.has(kMask) && !io.has(kLengths) && is_causal_ == is_aligned &&
+                          ranked(io, kMask, 1, 4).size(-1) == keys.size(2) &&
+                          (io.dtype(kMask) == DType::kBool || is_float(io.dtype(kMask)));
+    const Tensor mask =
+        is_whole ? io.tensor(kMask) : bias_for(io, queries, keys, is_causal_ && !is_aligned);
+    return attention(queries, widened(keys), widened(values), mask,
+                     {.causal = is_aligned, .scale = scale_});
+  }
+
+  Tensor in_stages(NodeCall& io, const Tensor& queries, const Tensor& keys,
+                   const Tensor& values) const {
+    const DType dtype = io.tensor(0).dtype();
     const auto show = [&](int64_t stage, const Tensor& scores) {
       if (stage == shown_ && io.wants(3)) io.give(cast(scores, dtype), 3);
     };
@@ -61,23 +92,17 @@ class Attention {
     show(0, scores);
     if (cap_ > 0) scores = tanh(scores / cap_) * cap_;
     show(1, scores);
-    const Tensor bias = bias_for(scores, io);
+    const Tensor bias = bias_for(io, queries, keys, is_causal_);
     if (shown_ == 2 && io.wants(3)) show(2, bias ? scores + bias : scores);
     // A query that may see no key gives zeros. It keeps its scores, so that no NaN arises.
-    const bool may_hide_all = (io.has(kMask) || io.has(kLengths)) && bias.elements() > 0;
+    const bool may_hide_all = (io.has(kMask) || io.has(kLengths)) && count_of(bias) > 0;
     const Tensor is_blind = may_hide_all ? equal(max(bias, -1, true), -HUGE_VAL) : Tensor();
     const auto unless_blind = [&](const Tensor& x) { return is_blind ? where(is_blind, 0, x) : x; };
     if (bias) scores += unless_blind(bias);
     scores = cast(softmax(needs_float64_ ? cast(scores, DType::kFloat64) : scores), scores.dtype());
     if (shown_ == 3 && io.wants(3)) show(3, unless_blind(scores));
-    const Tensor y = cast(unless_blind(grouped_product(scores, widened(values))), dtype);
-    io.give(io.tensor(0).rank() == 3 ? join_heads(y) : y);
-    io.give(keys, 1);
-    io.give_as(io.dtype(2), values, 2);
+    return unless_blind(grouped_product(scores, widened(values)));
   }
-
- private:
-  enum Input : size_t { kMask = 3, kPastKeys = 4, kLengths = 6 };
 
   // The keys (input 1) or the values (2).
   Tensor with_past(const NodeCall& io, size_t input) const {
@@ -87,32 +112,33 @@ class Attention {
   }
 
   // What is added to the scores: -inf for a key that is hidden. Null if there is nothing to add.
-  Tensor bias_for(const Tensor& scores, const NodeCall& io) const {
-    const int64_t queries = scores.extent(2);
-    const int64_t steps = scores.extent(3);
-    const Tensor never = scalar(-HUGE_VAL, scores);
+  static Tensor bias_for(const NodeCall& io, const Tensor& like, const Tensor& keys,
+                         bool is_causal) {
+    const Size queries = like.size(2);
+    const Size steps = keys.size(2);
+    const Tensor never = scalar(-HUGE_VAL, like);
     Tensor bias;
     const auto keep_only = [&](const Tensor& is_seen) {
-      bias = where(is_seen, bias ? bias : scalar(0, scores), never);
+      bias = where(is_seen, bias ? bias : scalar(0, like), never);
     };
     if (io.has(kMask)) {
       const Tensor& mask = ranked(io, kMask, 1, 4);
-      bias = mask.dtype() == DType::kBool ? where(mask, 0, never) : cast(mask, scores.dtype());
+      bias = mask.dtype() == DType::kBool ? where(mask, 0, never) : cast(mask, like.dtype());
       // One column stands for all; otherwise a short mask hides the rest.
-      if (bias.extent(-1) != 1) bias = lengthened(bias, bias.rank() - 1, steps, never);
+      if (bias.size(-1) != 1) bias = lengthened(bias, bias.rank() - 1, steps, never);
     }
     const Tensor lengths = io.has(kLengths) ? along(io.tensor(kLengths), 0, 4) : Tensor();
-    if (is_causal_) {
+    if (is_causal) {
       // The queries follow the past keys, or are the last of the steps that a cache holds.
-      Tensor latest = along(counting(scores, queries), 0, 2);
+      Tensor latest = along(counting(like, queries), 0, 2);
       if (io.has(kPastKeys)) {
-        latest += io.tensor(kPastKeys).extent(2);
+        latest += scalar_of(io.tensor(kPastKeys).size(2), like);
       } else if (lengths) {
-        latest += lengths - queries;
+        latest += lengths - scalar_of(queries, like);
       }
-      keep_only(counting(scores, steps) <= latest);
+      keep_only(counting(like, steps) <= latest);
     }
-    if (lengths) keep_only(counting(scores, steps) < lengths);
+    if (lengths) keep_only(counting(like, steps) < lengths);
     return bias;
   }
 
@@ -149,7 +175,7 @@ Step rotary_embedding_step(NodeReader& node, const char* /*op*/) {
     const Tensor b = slice(x, 3, interleaved ? Range{1, width, 2} : Range{width / 2, width});
     const std::array turned{a * cosines - b * sines, a * sines + b * cosines};
     Tensor y = interleaved
-                   ? reshape(stack(turned, 4), {x.extent(0), x.extent(1), x.extent(2), width})
+                   ? reshape(stack(turned, 4), Sizes{x.size(0), x.size(1), x.size(2), width})
                    : concat(turned, 3);
     if (width < x.extent(3)) y = concat({y, slice_axis(x, 3, width)}, 3);
     io.give(is_joined ? join_heads(y) : y);
@@ -163,10 +189,10 @@ Step tensor_scatter_step(NodeReader& node, const char* /*op*/) {
     const Tensor& fresh = ranked(io, 1, cache.rank(), cache.rank());
     const int time = axis_in(axis, cache);
     if (time == 0) fail(OD_INVALID_ARGUMENT, "axis 0 is the batch, so it cannot be the steps");
-    Tensor places = counting(cache, fresh.extent(time));
+    Tensor places = counting(cache, fresh.size(time));
     if (io.has(2)) places = places + along(io.tensor(2), 0, 2);
-    if (wraps) places = remainder(places, cache.extent(time));
-    const Tensor samples = along(counting(cache, cache.extent(0)), 0, 2);
+    if (wraps) places = remainder(places, scalar_of(cache.size(time), cache));
+    const Tensor samples = along(counting(cache, cache.size(0)), 0, 2);
     io.give(index_update(cache, {samples, places}, move_axis(fresh, time, 1), Shape{0, time}));
   };
 }

@@ -21,9 +21,11 @@ Step constant_of_shape_step(NodeReader& node, const char* /*op*/) {
     fail(OD_BAD_FILE, "attribute \"value\" has shape ", given->shape(), ", not one element");
   }
   return [value = Datum::constant(given ? reshape(*given, {}) : zeros({}))](NodeCall& io) {
-    const Ints shape = io.ints(0);
-    if (value.small && shape.size() == 1 && shape[0] >= 0 && shape[0] <= Small::kLongest) {
-      return io.give(Small{Shape(shape[0], value.small->values[0]), false, value.small->dtype});
+    const Sizes& shape = io.sizes(0);
+    if (value.small && shape.size() == 1 && !shape[0].is_traced() && shape[0] >= 0 &&
+        shape[0] <= Small::kLongest) {
+      return io.give(
+          Small{Sizes(shape[0].value(), value.small->values[0]), false, value.small->dtype});
     }
     io.give(broadcast_to(value.tensor, shape));
   };
@@ -42,7 +44,7 @@ Step dropout_step(NodeReader& node, const char* /*op*/) {
       fail(OD_UNSUPPORTED, "training mode is not supported");
     }
     const Tensor& x = io.tensor(0);
-    if (io.wants(1)) io.give(broadcast_to(mask_is_bool ? kept : scalar(true, x), x.shape()), 1);
+    if (io.wants(1)) io.give(broadcast_to(mask_is_bool ? kept : scalar(true, x), x.sizes()), 1);
     io.give(x);
   };
 }

@@ -1,13 +1,16 @@
-// Control flow. The host decides, so a trace holds only the branch taken and loops are unrolled.
+// Control flow. A trace holds just the branch taken, and a short loop unrolled, where it can know
+// them. Otherwise the node steers.
 #include "onnx/errors.hpp"
 #include "onnx/ops/families.hpp"
 #include "onnx/program.hpp"
+#include "onnx/steering.hpp"
 
 namespace opdock::onnx {
 namespace {
 
 // A few bytes of a model can ask for a loop that never ends.
 constexpr int64_t kMostTrips = int64_t{1} << 22U;
+constexpr int64_t kMostUnrolledTrips = 32;
 
 void check_trips(int64_t trips) {
   if (trips > kMostTrips) fail(OD_INVALID_ARGUMENT, "it takes more than ", kMostTrips, " trips");
@@ -25,6 +28,24 @@ bool is_true(const Datum& condition) {
     return small->values[0] != 0;
   }
   return within([] { return "the condition"; }, [&] { return tensor_of(condition).item<bool>(); });
+}
+
+bool is_known(const Datum& condition) {
+  return condition.small || !condition.tensor || condition.tensor.is_readable();
+}
+
+bool is_short(const Size& trips) {
+  return !trips.is_traced() && trips.example <= kMostUnrolledTrips;
+}
+
+// Whether a loop's body hands its condition on, or has a constant one.
+bool keeps_condition(const Program& body) {
+  const Source& result = body.results[0];
+  return result.constant || result.slot == 1 ||
+         std::ranges::any_of(body.instructions, [&](const Instruction& instruction) {
+           return instruction.type == "Identity" && instruction.outputs[0] == result.slot &&
+                  instruction.inputs[0].slot == 1;
+         });
 }
 
 std::shared_ptr<const Subgraph> checked_graph(NodeReader& node, std::string_view name,
@@ -69,10 +90,11 @@ Step if_step(NodeReader& node, const char* /*op*/) {
   const size_t outputs = node.output_count();
   const auto then_branch = checked_graph(node, "then_branch", 0, outputs);
   const auto else_branch = checked_graph(node, "else_branch", 0, then_branch->outputs.size());
-  return [=](NodeCall& io) {
+  const Step step = [=](NodeCall& io) {
     std::vector<Datum> results = (is_true(io.datum(0)) ? then_branch : else_branch)->run({}, io);
     for (size_t i = 0; i < outputs; ++i) io.give(std::move(results[i]), i);
   };
+  return steering(step, [](NodeCall& io) { return is_known(io.datum(0)); });
 }
 
 // The body maps (step, condition, states...) to (condition, states..., what is collected...).
@@ -80,8 +102,13 @@ Step loop_step(NodeReader& node, const char* /*op*/) {
   const size_t states = std::max<size_t>(node.input_count(), 2) - 2;
   const auto body =
       checked_graph(node, "body", 2 + states, 1 + std::max(states, node.output_count()));
-  return [=, own_inputs = node.input_count()](NodeCall& io) {
-    // What the body reads from outside follows the node's own inputs, however few those are.
+  // What the body reads from outside follows the node's own inputs, however few those are.
+  const size_t own_inputs = node.input_count();
+  const auto is_decided = [own_inputs, is_steady = keeps_condition(body->program)](NodeCall& io) {
+    return own_inputs > 0 && io.has(0) && io.datum(0).small && is_short(io.size(0)) &&
+           (own_inputs < 2 || !io.has(1) || (is_steady && io.datum(1).small));
+  };
+  const Step loop = [=](NodeCall& io) {
     const bool has_count = own_inputs > 0 && io.has(0);
     const bool has_condition = own_inputs > 1 && io.has(1);
     if (!has_count && !has_condition) {
@@ -108,6 +135,7 @@ Step loop_step(NodeReader& node, const char* /*op*/) {
       io.give(stacked(collected[i], 0, body->outputs[1 + states + i]), states + i);
     }
   };
+  return steering(loop, is_decided);
 }
 
 // The body maps (states..., slices...) to (states..., what is collected...).
@@ -121,10 +149,10 @@ Step scan_step(NodeReader& node, const char* /*op*/) {
   const auto body =
       checked_graph(node, "body", node.input_count(), std::max(states, node.output_count()));
   const size_t collects = body->outputs.size() - states;
-  return [=, axes = scan_list(node, "scan_input_axes", scanned),
-          backward = scan_list(node, "scan_input_directions", scanned),
-          output_axes = scan_list(node, "scan_output_axes", collects),
-          prepends = scan_list(node, "scan_output_directions", collects)](NodeCall& io) {
+  const Shape axes = scan_list(node, "scan_input_axes", scanned);
+  const Step scan = [=, backward = scan_list(node, "scan_input_directions", scanned),
+                     output_axes = scan_list(node, "scan_output_axes", collects),
+                     prepends = scan_list(node, "scan_output_directions", collects)](NodeCall& io) {
     const auto length_of = [&](size_t i) {
       return io.tensor(states + i).extent(axis_in(axes[i], io.tensor(states + i)));
     };
@@ -157,6 +185,9 @@ Step scan_step(NodeReader& node, const char* /*op*/) {
       io.give(stacked(collected[i], output_axes[i], body->outputs[states + i]), states + i);
     }
   };
+  return steering(scan, [=](NodeCall& io) {
+    return is_short(io.tensor(states).size(axis_in(axes[0], io.tensor(states))));
+  });
 }
 
 }  // namespace opdock::onnx

@@ -1,66 +1,11 @@
-// Operators on boxes. The host reads their coordinates, so a model that has one runs eagerly.
+// Operators on boxes.
 #include <cmath>
 
 #include "onnx/ops/parts.hpp"
+#include "onnx/steering.hpp"
 
 namespace opdock::onnx {
 namespace {
-
-std::vector<float> floats_in(const Tensor& x) {
-  return cast(x, DType::kFloat32).to_vector<float>();
-}
-
-struct BoundingBox {
-  // From two opposite corners, or from a center and two sides.
-  BoundingBox(const float* numbers, bool is_centered) {
-    for (int axis = 0; axis < 2; ++axis) {
-      const float a = numbers[axis];
-      const float b = numbers[axis + 2];
-      low[axis] = is_centered ? a - b / 2 : std::min(a, b);
-      high[axis] = is_centered ? a + b / 2 : std::max(a, b);
-    }
-  }
-
-  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-
-  // The intersection over the union.
-  float overlap(const BoundingBox& other) const {
-    float shared = 1;
-    for (int axis = 0; axis < 2; ++axis) {
-      const float side =
-          std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]);
-      shared *= std::max(side, 0.0F);
-    }
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
-  }
-
-  std::array<float, 2> low{};
-  std::array<float, 2> high{};
-};
-
-struct Suppression {
-  // The best boxes that overlap no better one too much.
-  Shape select(std::span<const BoundingBox> boxes, std::span<const float> scores) const {
-    Shape candidates;
-    for (size_t i = 0; i < scores.size(); ++i) {
-      if (scores[i] > least_score) candidates.push_back(static_cast<int64_t>(i));
-    }
-    std::ranges::stable_sort(candidates, std::greater(), [&](int64_t i) { return scores[i]; });
-    Shape kept;
-    for (const int64_t candidate : candidates) {
-      if (std::ssize(kept) >= most_boxes) break;
-      const auto hides = [&](int64_t i) {
-        return boxes[i].overlap(boxes[candidate]) > most_overlap;
-      };
-      if (std::ranges::none_of(kept, hides)) kept.push_back(candidate);
-    }
-    return kept;
-  }
-
-  int64_t most_boxes;
-  float most_overlap;
-  float least_score;
-};
 
 // Along one axis of a region: the pixels that it reads, and each bin's weights for them.
 struct Bins {
@@ -115,29 +60,12 @@ struct Bins {
 }  // namespace
 
 Step non_max_suppression_step(NodeReader& node, const char* /*op*/) {
-  return [is_centered = node.flag("center_point_box")](NodeCall& io) {
-    const Shape shape = ranked(io, 1, 3, 3).shape();  // (samples, classes, boxes)
-    if (io.tensor(0).shape() != Shape{shape[0], shape[2], 4}) {
-      fail(OD_INVALID_ARGUMENT, "boxes of shape ", io.tensor(0).shape(),
-           " do not go with scores of shape ", shape);
-    }
-    const Suppression suppression{io.has(2) ? io.integer(2) : 0,
-                                  io.has(3) ? io.tensor(3).item<float>() : 0,
-                                  io.has(4) ? io.tensor(4).item<float>() : -HUGE_VALF};
-    const std::vector<float> numbers = floats_in(io.tensor(0));
-    const std::vector<float> scores = floats_in(io.tensor(1));
-    std::vector<BoundingBox> boxes;
-    for (size_t i = 0; i < numbers.size(); i += 4) boxes.emplace_back(&numbers[i], is_centered);
-    Shape selected;
-    for (int64_t row = 0; row * shape[2] < std::ssize(scores); ++row) {
-      const int64_t sample = row / shape[1];
-      for (const int64_t box :
-           suppression.select(std::span(boxes).subspan(sample * shape[2], shape[2]),
-                              std::span(scores).subspan(row * shape[2], shape[2]))) {
-        selected.insert(selected.end(), {sample, row % shape[1], box});
-      }
-    }
-    io.give(beside(io.tensor(0), array(selected, {std::ssize(selected) / 3, 3})));
+  const std::array defaults{scalar(0), scalar(0.0), scalar(-HUGE_VAL)};
+  return [defaults, is_centered = node.flag("center_point_box")](NodeCall& io) {
+    std::vector<Tensor> operands{io.tensor(0), io.tensor(1)};
+    for (size_t i = 0; i < defaults.size(); ++i)
+      operands.push_back(beside(operands[0], io.has(2 + i) ? io.tensor(2 + i) : defaults[i]));
+    io.give(call("non_max_suppression", operands, {{"centered", is_centered}}));
   };
 }
 
@@ -150,8 +78,8 @@ Step roi_align_step(NodeReader& node, const char* /*op*/) {
   const int64_t height = node.integer("output_height").value_or(1);
   const int64_t width = node.integer("output_width").value_or(1);
   if (height < 1 || width < 1) fail(OD_BAD_FILE, "its output is ", height, " by ", width);
-  return [=, ratio = node.integer("sampling_ratio").value_or(0),
-          scale = node.real("spatial_scale").value_or(1)](NodeCall& io) {
+  const Step step = [=, ratio = node.integer("sampling_ratio").value_or(0),
+                     scale = node.real("spatial_scale").value_or(1)](NodeCall& io) {
     const Tensor& x = ranked(io, 0, 4, 4);
     const Shape samples = cast(io.tensor(2), DType::kInt64).to_vector<int64_t>();
     if (io.tensor(1).shape() != Shape{std::ssize(samples), 4} || x.extent(2) * x.extent(3) == 0) {
@@ -185,6 +113,9 @@ Step roi_align_step(NodeReader& node, const char* /*op*/) {
     io.give(regions.empty() ? beside(x, zeros({0, x.extent(1), height, width}, x.dtype()))
                             : concat(regions));
   };
+  // The host reads the regions.
+  return steering(step,
+                  [](NodeCall& io) { return is_real(io.tensor(1)) && is_real(io.tensor(2)); });
 }
 
 }  // namespace opdock::onnx

@@ -28,12 +28,15 @@ Tensor take_floats(NodeCall& io) {
 
 // Combines all inputs, starting from the one whose memory can hold the result.
 Tensor combine(NodeCall& io, const char* op) {
-  const auto is_better = [&](size_t a, size_t b) {
-    return std::pair(io.tensor(a).elements(), io.dies(a)) >
-           std::pair(io.tensor(b).elements(), io.dies(b));
+  // The order changes no result. A trace has the same one at every size.
+  const auto merit = [&](size_t input) {
+    const Sizes sizes = io.tensor(input).sizes();
+    const bool varies = std::ranges::any_of(sizes, &Size::is_traced);
+    return std::tuple(varies, varies ? std::ssize(sizes) : element_count(examples_of(sizes)),
+                      io.dies(input));
   };
   // Only the first two may swap: any other order would round differently.
-  const size_t first = io.input_count() > 1 && is_better(1, 0) ? 1 : 0;
+  const size_t first = io.input_count() > 1 && merit(1) > merit(0) ? 1 : 0;
   Tensor result = io.take(first);
   for (size_t i = 0; i < io.input_count(); ++i) {
     if (i == first) continue;
@@ -55,7 +58,7 @@ Tensor truncating_divide(const Tensor& a, const Tensor& b) {
 bool fits_float32(const NodeCall& io, size_t input) {
   constexpr int64_t kLargest = 1 << 24;
   const std::optional<Small>& known = io.datum(input).small;
-  const auto fits = [](int64_t value) { return value >= -kLargest && value <= kLargest; };
+  const auto fits = [](const Size& value) { return value >= -kLargest && value <= kLargest; };
   return size_of(io.dtype(input)) <= 2 || (known && std::ranges::all_of(known->values, fits));
 }
 
@@ -93,7 +96,7 @@ Step is_inf_step(NodeReader& node, const char* /*op*/) {
   return [negative = node.flag("detect_negative", true),
           positive = node.flag("detect_positive", true)](NodeCall& io) {
     const Tensor& x = io.tensor(0);
-    if (!negative && !positive) return io.give(broadcast_to(scalar(false), x.shape()));
+    if (!negative && !positive) return io.give(broadcast_to(scalar(false), x.sizes()));
     io.give(negative && positive ? isinf(x) : equal(x, positive ? HUGE_VAL : -HUGE_VAL));
   };
 }

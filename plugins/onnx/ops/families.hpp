@@ -98,7 +98,8 @@ MakeStep transpose_step, expand_step;
 MakeStep dft_step, stft_step, cosine_window_step;
 
 // host.cpp
-MakeHostStep host_binary, host_mod, host_not, host_where, host_cast, host_prod;
+MakeHostStep host_binary, host_mod, host_not, host_sign, host_where, host_cast, host_reduce;
+MakeHostStep host_expand;
 MakeHostStep host_concat, host_slice, host_gather, host_reshape, host_squeeze, host_unsqueeze;
 
 // Resolves an axis that may count from the end.

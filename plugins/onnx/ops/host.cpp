@@ -12,20 +12,23 @@ const Small& small(const NodeCall& io, size_t input) { return *io.datum(input).s
 bool is_list_axis(int64_t axis) { return axis == 0 || axis == -1; }
 bool is_list_axis(Ints axes) { return axes.size() == 1 && is_list_axis(axes[0]); }
 
+Size is_true(const Size& value) { return 1 - equal(value, 0); }
+
 // Wraps the values to `dtype`, as a kernel would.
 Small converted(Small result, DType dtype) {
-  result.dtype = dtype;
-  for (int64_t& value : result.values) {
-    if (dtype == DType::kInt32) value = static_cast<int32_t>(value);
-    if (dtype == DType::kBool) value = value != 0 ? 1 : 0;
+  for (Size& value : result.values) {
+    if (dtype == DType::kInt32 && (value < INT32_MIN || value > INT32_MAX))
+      value = static_cast<int32_t>(value.value());
+    if (dtype == DType::kBool && result.dtype != dtype) value = is_true(value);
   }
+  result.dtype = dtype;
   return result;
 }
 
 // Broadcasts the inputs. element(at) gives one result, where at(i) is the element of input i.
 template <class Element>
 Result elementwise(const NodeCall& io, DType dtype, const Element& element) {
-  Small result{Shape(1), true};
+  Small result{Sizes(1), true};
   for (size_t i = 0; i < io.input_count(); ++i) {
     const size_t size = small(io, i).values.size();
     if (size != 1 && result.values.size() != 1 && size != result.values.size()) return {};
@@ -34,7 +37,7 @@ Result elementwise(const NodeCall& io, DType dtype, const Element& element) {
   }
   for (size_t index = 0; index < result.values.size(); ++index) {
     result.values[index] = element([&](size_t input) {
-      const Shape& values = small(io, input).values;
+      const Sizes& values = small(io, input).values;
       return values[values.size() == 1 ? 0 : index];
     });
   }
@@ -43,30 +46,27 @@ Result elementwise(const NodeCall& io, DType dtype, const Element& element) {
 
 struct Binary {
   std::string_view op;
-  int64_t (*apply)(int64_t a, int64_t b);
+  Size (*apply)(Size a, Size b);
   bool gives_bool = false;
 };
 
-// Unsigned arithmetic wraps, as the kernels' does.
-constexpr uint64_t bits(int64_t value) { return static_cast<uint64_t>(value); }
-
 // clang-format off
 constexpr auto kBinaries = std::to_array<Binary>({
-    {"add",           [](int64_t a, int64_t b) -> int64_t { return bits(a) + bits(b); }},
-    {"subtract",      [](int64_t a, int64_t b) -> int64_t { return bits(a) - bits(b); }},
-    {"multiply",      [](int64_t a, int64_t b) -> int64_t { return bits(a) * bits(b); }},
-    {"divide",        [](int64_t a, int64_t b) -> int64_t { return a / b; }},
-    {"remainder",     [](int64_t a, int64_t b) -> int64_t { return a % b + (a % b < 0 ? b : 0); }},
-    {"fmod",          [](int64_t a, int64_t b) -> int64_t { return a % b; }},
-    {"maximum",       [](int64_t a, int64_t b) -> int64_t { return std::max(a, b); }},
-    {"minimum",       [](int64_t a, int64_t b) -> int64_t { return std::min(a, b); }},
-    {"equal",         [](int64_t a, int64_t b) -> int64_t { return a == b; }, true},
-    {"less",          [](int64_t a, int64_t b) -> int64_t { return a < b; }, true},
-    {"less_equal",    [](int64_t a, int64_t b) -> int64_t { return a <= b; }, true},
-    {"greater",       [](int64_t a, int64_t b) -> int64_t { return a > b; }, true},
-    {"greater_equal", [](int64_t a, int64_t b) -> int64_t { return a >= b; }, true},
-    {"logical_and",   [](int64_t a, int64_t b) -> int64_t { return a != 0 && b != 0; }, true},
-    {"logical_or",    [](int64_t a, int64_t b) -> int64_t { return a != 0 || b != 0; }, true},
+    {"add",           [](Size a, Size b) { return a + b; }},
+    {"subtract",      [](Size a, Size b) { return a - b; }},
+    {"multiply",      [](Size a, Size b) { return a * b; }},
+    {"divide",        [](Size a, Size b) { return a / b; }},
+    {"remainder",     [](Size a, Size b) { return a % b + less(a % b, 0) * b; }},
+    {"fmod",          [](Size a, Size b) { return a % b; }},
+    {"maximum",       [](Size a, Size b) { return maximum(a, b); }},
+    {"minimum",       [](Size a, Size b) { return minimum(a, b); }},
+    {"equal",         [](Size a, Size b) { return equal(a, b); }, true},
+    {"less",          [](Size a, Size b) { return less(a, b); }, true},
+    {"less_equal",    [](Size a, Size b) { return 1 - less(b, a); }, true},
+    {"greater",       [](Size a, Size b) { return less(b, a); }, true},
+    {"greater_equal", [](Size a, Size b) { return 1 - less(a, b); }, true},
+    {"logical_and",   [](Size a, Size b) { return minimum(is_true(a), is_true(b)); }, true},
+    {"logical_or",    [](Size a, Size b) { return maximum(is_true(a), is_true(b)); }, true},
 });
 // clang-format on
 
@@ -78,7 +78,8 @@ HostStep host_binary(NodeReader& /*node*/, const char* op) {
   return [binary, divides](NodeCall& io) -> Result {
     if (io.input_count() != 2 || small(io, 0).dtype != small(io, 1).dtype) return {};
     // Dividing by 0 or -1 can trap.
-    if (divides && std::ranges::any_of(io.ints(1), [](int64_t b) { return b <= 0; })) return {};
+    if (divides && std::ranges::any_of(io.sizes(1), [](const Size& b) { return b <= 0; }))
+      return {};
     return elementwise(io, binary.gives_bool ? DType::kBool : small(io, 0).dtype,
                        [&](const auto& at) { return binary.apply(at(0), at(1)); });
   };
@@ -90,7 +91,15 @@ HostStep host_mod(NodeReader& node, const char* op) {
 
 HostStep host_not(NodeReader& /*node*/, const char* /*op*/) {
   return [](NodeCall& io) {
-    return elementwise(io, DType::kBool, [](const auto& at) { return at(0) == 0 ? 1 : 0; });
+    return elementwise(io, DType::kBool, [](const auto& at) { return equal(at(0), 0); });
+  };
+}
+
+HostStep host_sign(NodeReader& /*node*/, const char* op) {
+  return [negates = std::string_view(op) == "negative"](NodeCall& io) -> Result {
+    if (small(io, 0).dtype == DType::kBool) return {};
+    return elementwise(io, small(io, 0).dtype,
+                       [&](const auto& at) { return negates ? -at(0) : maximum(at(0), -at(0)); });
   };
 }
 
@@ -98,7 +107,7 @@ HostStep host_where(NodeReader& /*node*/, const char* /*op*/) {
   return [](NodeCall& io) -> Result {
     if (small(io, 1).dtype != small(io, 2).dtype) return {};
     return elementwise(io, small(io, 1).dtype,
-                       [](const auto& at) { return at(0) != 0 ? at(1) : at(2); });
+                       [](const auto& at) { return where(is_true(at(0)), at(1), at(2)); });
   };
 }
 
@@ -108,14 +117,27 @@ HostStep host_cast(NodeReader& node, const char* /*op*/) {
   return [dtype](NodeCall& io) { return converted(small(io, 0), dtype); };
 }
 
-HostStep host_prod(NodeReader& node, const char* /*op*/) {
+HostStep host_reduce(NodeReader& node, const char* op) {
   if (node.flag("noop_with_empty_axes")) return nullptr;
-  return [keepdims = node.flag("keepdims", true)](NodeCall& io) -> Result {
+  const std::string_view name = op;
+  const std::string_view step = name == "prod" ? "multiply" : name == "max" ? "maximum" : "minimum";
+  return [apply = std::ranges::find(kBinaries, step, &Binary::op)->apply,
+          keepdims = node.flag("keepdims", true)](NodeCall& io) -> Result {
     const Small& x = small(io, 0);
-    if (x.is_scalar || (io.has(1) && !is_list_axis(io.ints(1)))) return {};
-    uint64_t product = 1;
-    for (const int64_t value : x.values) product *= bits(value);
-    return converted({{static_cast<int64_t>(product)}, !keepdims}, x.dtype);
+    if (x.is_scalar || x.values.empty() || (io.has(1) && !is_list_axis(io.ints(1)))) return {};
+    const Size total = std::accumulate(x.values.begin() + 1, x.values.end(), x.values[0], apply);
+    return converted({{total}, !keepdims}, x.dtype);
+  };
+}
+
+HostStep host_expand(NodeReader& /*node*/, const char* /*op*/) {
+  return [](NodeCall& io) -> Result {
+    const Small& x = small(io, 0);
+    const Small& shape = small(io, 1);
+    if (shape.values.size() != 1 || shape.is_traced() || x.values.size() != 1) return {};
+    const int64_t count = shape.values[0].example;
+    if (count < 0 || count > Small::kLongest) return {};
+    return Small{Sizes(count, x.values[0]), false, x.dtype};
   };
 }
 
@@ -164,6 +186,7 @@ HostStep host_gather(NodeReader& node, const char* /*op*/) {
     const Small& x = small(io, 0);
     if (x.is_scalar) return {};
     const int64_t size = std::ssize(x.values);
+    if (small(io, 1).is_traced()) return {};
     Small result{{}, small(io, 1).is_scalar, x.dtype};
     for (const int64_t index : io.ints(1)) {
       if (index < -size || index >= size) return {};

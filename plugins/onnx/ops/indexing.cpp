@@ -12,14 +12,9 @@ Step top_k_step(NodeReader& node, const char* /*op*/) {
   }
   return [stated, axis = node.integer("axis").value_or(-1),
           largest = node.flag("largest", true)](NodeCall& io) {
-    const Tensor& x = io.tensor(0);
-    const int64_t k = stated ? *stated : io.integer(1);
-    if (k < 0 || k > x.extent(axis_in(axis, x))) {
-      fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(), " has no top ", k);
-    }
-    const Tensor indices = slice_axis(argsort(x, axis, largest), axis, 0, k);
-    if (io.wants(0)) io.give(take_along_axis(x, indices, axis));
-    io.give(indices, 1);
+    TopK best = topk(io.tensor(0), stated ? *stated : io.size(1), axis, largest);
+    io.give(std::move(best.values));
+    io.give(std::move(best.indices), 1);
   };
 }
 
@@ -50,7 +45,7 @@ Step compress_step(NodeReader& node, const char* /*op*/) {
   return [axis = node.integer("axis")](NodeCall& io) {
     const Tensor& x = io.tensor(0);
     const Tensor kept = squeeze(nonzero(ranked(io, 1, 1, 1)), 0);
-    io.give(axis ? gather(x, kept, *axis) : gather(reshape(x, {x.elements()}), kept));
+    io.give(axis ? gather(x, kept, *axis) : gather(reshape(x, Sizes{count_of(x)}), kept));
   };
 }
 
@@ -62,9 +57,9 @@ Step reverse_sequence_step(NodeReader& node, const char* /*op*/) {
   }
   return [time = static_cast<int>(time)](NodeCall& io) {
     const Tensor& x = ranked(io, 0, 2);
-    const Tensor steps = along(counting(x, x.extent(time)), time, 2);
+    const Tensor steps = along(counting(x, x.size(time)), time, 2);
     const Tensor lengths = along(io.tensor(1), 1 - time, 2);
-    const Tensor samples = along(counting(x, x.extent(1 - time)), 1 - time, 2);
+    const Tensor samples = along(counting(x, x.size(1 - time)), 1 - time, 2);
     io.give(index(x, {where(steps < lengths, lengths - 1 - steps, steps), samples},
                   Shape{time, 1 - time}));
   };

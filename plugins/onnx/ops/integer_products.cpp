@@ -18,8 +18,7 @@ class TapViews {
  public:
   TapViews(const Tensor& x, const Tensor& weight, const Window& window, int64_t groups)
       : window_(window), taps_(window.taps_of(weight)) {
-    Shape computed;
-    const Ints given = window.padding(x, taps_, computed);
+    const Shape given = values_of(window.padding(x, taps_));
     Shape widths(given.begin(), given.end());
     widths.resize(2 * taps_.size());
     Shape before(2);
@@ -92,10 +91,9 @@ Tensor exact_conv(const Tensor& x, const Tensor& weight, const Window& window, i
   const int64_t taps = element_count(window.taps_of(weight));
   const bool is_depthwise = channels == 1 && groups > 1 && groups == weight.extent(0);
   if (weight.elements() == 0 || ((is_depthwise || taps == 1) && channels * taps <= kExactTerms)) {
-    Shape computed;
     return cast(call("conv", {x, weight},
                      {{"stride", window.strides()},
-                      {"padding", window.padding(x, window.taps_of(weight), computed)},
+                      {"padding", window.padding(x, window.taps_of(weight))},
                       {"dilation", window.dilations()},
                       {"groups", groups}}),
                 DType::kInt32);

@@ -39,7 +39,7 @@ Tensor gather_lattice(const Tensor& x, const Lattice& indices, int axis) {
     if (indices.shape[i] > 1 && indices.steps[i] == 0) return {};
     if (indices.shape[i] > 1) varying.push_back(i);
   }
-  if (indices.last() >= x.extent(axis) || varying.size() > 2) return {};
+  if (varying.size() > 2 || indices.last() >= x.size(axis)) return {};
   const auto window = [&](int64_t begin, size_t along) {
     const int64_t step = indices.steps[along];
     return slice(x, axis, {begin, begin + (indices.shape[along] - 1) * step + 1, step});
@@ -58,9 +58,10 @@ Tensor gather_lattice(const Tensor& x, const Lattice& indices, int axis) {
     }
     picked = stack(windows, axis + static_cast<int>(few));
   }
-  Shape shape = x.shape();
+  Sizes shape = x.sizes();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(), indices.shape.end());
-  return shape == picked.shape() ? picked : reshape(picked, shape);
+  return indices.shape.size() == std::max<size_t>(varying.size(), 1) ? picked
+                                                                     : reshape(picked, shape);
 }
 
 }  // namespace opdock::onnx

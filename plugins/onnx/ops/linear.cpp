@@ -56,11 +56,10 @@ Step conv_step(NodeReader& node, const char* op) {
   return [op, window = Window(node), groups = node.integer("group").value_or(1)](NodeCall& io) {
     const Tensor& x = io.tensor(0);
     const Tensor& weight = io.tensor(1);
-    const Ints taps = window.taps_of(weight);
-    Shape computed;
+    const Sizes padding = window.padding(x, window.taps_of(weight));
     io.give(call(op, io.has(2) ? Tensors{x, weight, io.tensor(2)} : Tensors{x, weight},
                  {{"stride", window.strides()},
-                  {"padding", window.padding(x, taps, computed)},
+                  {"padding", padding},
                   {"dilation", window.dilations()},
                   {"groups", groups}}));
   };
@@ -98,7 +97,7 @@ Step causal_conv_step(NodeReader& node, const char* /*op*/) {
     const Tensor y =
         conv(all, weight, io.has(2) ? io.tensor(2) : Tensor(), {.groups = x.extent(1)});
     io.give(gates ? cast(widened(y) * sigmoid(widened(y)), y.dtype()) : y);
-    io.give(slice_axis(all, 2, x.extent(2)), 1);
+    io.give(slice_between(all, 2, x.size(2)), 1);
   };
 }
 

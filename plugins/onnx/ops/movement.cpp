@@ -11,13 +11,30 @@ std::optional<Ints> optional_ints(NodeCall& io, size_t input) {
 }
 
 // All parts but the last have the same size.
-Shape even_sizes(int64_t extent, int64_t parts, bool last_may_be_short) {
-  Shape sizes(parts, ceil_div(extent, parts));
+Sizes even_sizes(const Size& extent, int64_t parts, bool last_may_be_short) {
+  Sizes sizes(parts, (extent + (parts - 1)) / parts);
   sizes.back() = extent - (parts - 1) * sizes.front();
-  if (sizes.back() < 0 || (sizes.back() != sizes.front() && !last_may_be_short)) {
-    fail(OD_INVALID_ARGUMENT, "an axis of ", extent, " does not split into ", parts, " parts");
+  if (sizes.back() < 0 || (!last_may_be_short && sizes.back() != sizes.front())) {
+    fail(OD_INVALID_ARGUMENT, "an axis of ", extent.example, " does not split into ", parts,
+         " parts");
   }
   return sizes;
+}
+
+// As one call where it can be, because the gradient of that is one concat.
+std::vector<Tensor> split_at(const Tensor& x, const Sizes& sizes, int axis) {
+  const Size total = std::accumulate(sizes.begin(), sizes.end(), Size());
+  const auto is_negative = [](const Size& size) { return size < 0; };
+  if (std::ranges::none_of(sizes, &Size::is_traced) || total != x.size(axis) ||
+      std::ranges::any_of(sizes, is_negative)) {
+    return split(x, values_of(sizes), axis);
+  }
+  std::vector<Tensor> parts;
+  for (Size begin; const Size& size : sizes) {
+    parts.push_back(slice_between(x, axis, begin, begin + size));
+    begin = begin + size;
+  }
+  return parts;
 }
 
 }  // namespace
@@ -40,13 +57,13 @@ Step split_step(NodeReader& node, const char* /*op*/) {
   return
       [parts, uneven = stated.has_value(), axis = node.integer("axis").value_or(0)](NodeCall& io) {
         const Tensor& x = io.tensor(0);
-        const Ints given = io.ints(1);
-        if (!given.empty() && std::ssize(given) != parts) {
-          fail(OD_INVALID_ARGUMENT, "sizes ", given, " do not go with ", parts, " outputs");
+        Sizes sizes = io.sizes(1);
+        if (sizes.empty()) sizes = even_sizes(x.size(axis_in(axis, x)), parts, uneven);
+        if (std::ssize(sizes) != parts) {
+          fail(OD_INVALID_ARGUMENT, "sizes ", examples_of(sizes), " do not go with ", parts,
+               " outputs");
         }
-        std::vector<Tensor> results =
-            given.empty() ? split(x, even_sizes(x.extent(axis_in(axis, x)), parts, uneven), axis)
-                          : split(x, given, axis);
+        std::vector<Tensor> results = split_at(x, sizes, axis_in(axis, x));
         for (size_t i = 0; i < results.size(); ++i) io.give(std::move(results[i]), i);
       };
 }
@@ -57,24 +74,24 @@ Step slice_step(NodeReader& node, const char* op) {
   node.promote("axes", AttributeType::kInts, 3, 10);
   return [op](NodeCall& io) {
     const Tensor& x = io.tensor(0);
-    Ints starts = io.ints(1);
-    const Ints ends = io.ints(2);
+    Sizes starts = io.sizes(1);
+    const Sizes& ends = io.sizes(2);
     const std::optional<Ints> axes = optional_ints(io, 3);
     const std::optional<Ints> steps = optional_ints(io, 4);
-    for (const Ints list : {ends, axes.value_or(starts), steps.value_or(starts)}) {
-      if (list.size() != starts.size()) {
-        fail(OD_INVALID_ARGUMENT, "its lists ", starts, " and ", list, " differ in length");
-      }
-    }
+    const auto check_length = [&](Ints list) {
+      if (list.size() == starts.size()) return;
+      fail(OD_INVALID_ARGUMENT, "its lists ", examples_of(starts), " and ", list,
+           " differ in length");
+    };
+    if (ends.size() != starts.size()) check_length(examples_of(ends));
+    if (axes) check_length(*axes);
+    if (steps) check_length(*steps);
     // Going backward from before the first element, ONNX takes that element and NumPy nothing.
-    Shape clamped;
     for (size_t i = 0; steps && i < starts.size(); ++i) {
       if ((*steps)[i] > 0) continue;
-      if (clamped.empty()) clamped.assign(starts.begin(), starts.end());
       const int axis = axis_in(axes ? (*axes)[i] : static_cast<int64_t>(i), x);
-      clamped[i] = std::max(clamped[i], -x.extent(axis));
+      starts[i] = maximum(starts[i], -x.size(axis));
     }
-    if (!clamped.empty()) starts = clamped;
     io.give(call(op, {x}, {{"begin", starts}, {"end", ends}, {"step", steps}, {"axes", axes}}));
   };
 }
@@ -89,13 +106,14 @@ Step gather_step(NodeReader& node, const char* /*op*/) {
     const std::optional<Small>& known = io.datum(1).small;
     if (!known || known->values.size() != 1) return io.give(gather(x, io.tensor(1), axis));
     // One index that the host knows makes a view.
-    const int64_t extent = x.extent(axis_in(axis, x));
-    const int64_t index = known->values[0];
+    const Size extent = x.size(axis_in(axis, x));
+    const Size index = known->values[0];
     if (index < -extent || index >= extent) {
-      fail(OD_OUT_OF_RANGE, "index ", index, " is outside axis ", axis, " of shape ", x.shape());
+      fail(OD_OUT_OF_RANGE, "index ", index.example, " is outside axis ", axis, " of shape ",
+           x.shape());
     }
-    const int64_t begin = index < 0 ? index + extent : index;
-    const Tensor picked = slice_axis(x, axis, begin, begin + 1);
+    const Size begin = index + less(index, 0) * extent;
+    const Tensor picked = slice_between(x, axis, begin, begin + 1);
     io.give(known->is_scalar ? squeeze(picked, axis) : picked);
   };
 }
@@ -109,31 +127,35 @@ Step pad_step(NodeReader& node, const char* /*op*/) {
   }
   return [mode](NodeCall& io) {
     Tensor x = io.take(0);
-    const Ints pads = io.ints(1);
+    const Sizes& pads = io.sizes(1);
     const Shape all = axes_from(0, x);
     const Ints axes = io.has(3) ? io.ints(3) : all;
     if (pads.size() != 2 * axes.size()) {
-      fail(OD_INVALID_ARGUMENT, "pads ", pads, " must have two entries for each of axes ", axes);
+      fail(OD_INVALID_ARGUMENT, "pads ", examples_of(pads),
+           " must have two entries for each of axes ", axes);
     }
-    Shape before(all.size());
-    Shape after(all.size());
+    Sizes before(all.size());
+    Sizes after(all.size());
     for (size_t i = 0; i < axes.size(); ++i) {
       const int axis = axis_in(axes[i], x);
-      const int64_t head = pads[i];
-      const int64_t tail = pads[axes.size() + i];
-      before[axis] = std::max<int64_t>(head, 0);
-      after[axis] = std::max<int64_t>(tail, 0);
+      const Size head = pads[i];
+      const Size tail = pads[axes.size() + i];
+      before[axis] = maximum(head, 0);
+      after[axis] = maximum(tail, 0);
       if (head >= 0 && tail >= 0) continue;
       // A negative width crops.
-      const int64_t extent = x.extent(axis);
-      if (head < -extent || tail < -extent - std::min<int64_t>(head, 0)) {
-        fail(OD_INVALID_ARGUMENT, "pads ", pads, " crop more than the ", extent, " of axis ", axis);
+      const Size extent = x.size(axis);
+      if (head < -extent || tail < -extent - minimum(head, 0)) {
+        fail(OD_INVALID_ARGUMENT, "pads ", examples_of(pads), " crop more than the ",
+             extent.example, " of axis ", axis);
       }
-      x = slice_axis(x, axis, before[axis] - head, extent + tail - after[axis]);
+      x = slice_between(x, axis, before[axis] - head, extent + tail - after[axis]);
     }
-    if (std::ranges::all_of(pads, [](int64_t width) { return width <= 0; })) return io.give(x);
-    const Tensor value = io.has(2) ? cast(reshape(io.tensor(2), {}), x.dtype()) : Tensor();
-    io.give(pad(x, before, after, mode.c_str(), value));
+    const auto adds_nothing = [](const Size& width) { return !width.is_traced() && width <= 0; };
+    if (std::ranges::all_of(pads, adds_nothing)) return io.give(x);
+    const Tensor value = io.has(2) ? cast(reshape(io.tensor(2), {}), x.dtype()) : scalar(false, x);
+    io.give(
+        call("pad", {x, value}, {{"before", before}, {"after", after}, {"mode", mode.c_str()}}));
   };
 }
 

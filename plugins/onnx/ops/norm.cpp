@@ -105,17 +105,17 @@ Step group_norm_step(NodeReader& node, const char* op) {
       fail(OD_INVALID_ARGUMENT, "the ", x.extent(1), " channels do not divide into ", groups,
            " groups");
     }
-    Shape split = x.shape();
-    split[1] /= groups;
+    Sizes split = x.sizes();
+    split[1] = x.extent(1) / groups;
     split.insert(split.begin() + 1, groups);
-    factors[0] = by_channel ? split[2] : 1;
+    factors[0] = by_channel ? split[2].value() : 1;
     factors.insert(factors.begin(), groups);
     const Tensor grouped = reshape(at_least(stash, x), split);
     const Shape axes = axes_from(2, grouped);
     Tensor y = call(op, {grouped}, {{"axes", axes}, {"epsilon", epsilon}});
     y *= shaped(io, 1, factors);
     y += shaped(io, 2, factors);
-    io.give(cast(reshape(y, x.shape()), x.dtype()));
+    io.give(cast(reshape(y, x.sizes()), x.dtype()));
   };
 }
 
@@ -183,8 +183,9 @@ Step lrn_step(NodeReader& node, const char* /*op*/) {
     const Tensor& x = io.tensor(0);
     const int64_t channels = x.extent(1);
     // With the channels as an image's rows, the mean over neighbouring channels is a pooling.
-    const Shape image{x.extent(0), 1, channels, element_count(x.desc().shape().subspan(2))};
-    Tensor y = reshape(avg_pool(reshape(x * x, image), {size, 1}, neighbours, true), x.shape());
+    const Sizes shape = x.sizes();
+    const Sizes image{shape[0], 1, channels, product_of(std::span(shape).subspan(2))};
+    Tensor y = reshape(avg_pool(reshape(x * x, image), {size, 1}, neighbours, true), shape);
     y *= alpha.beside(x);
     y += bias.beside(x);
     update(y, "pow", {exponent.beside(x)});

@@ -24,19 +24,26 @@ inline const Tensor& ranked(const NodeCall& io, size_t input, int least, int mos
   return x;
 }
 
+inline Size count_of(const Tensor& x) { return product_of(x.sizes()); }
+
+// As an int64 scalar beside `x`.
+inline Tensor scalar_of(const Size& size, const Tensor& x) {
+  return size.is_traced() ? reshape(integers({size}), {})
+                          : scalar(size.example).to_device(x.device());
+}
+
 // `constant`, where an operator can take it together with `x`.
 inline Tensor beside(const Tensor& x, const Tensor& constant) {
-  const bool is_host = (x.desc().device()->flags & OD_DEVICE_HOST) != 0;
-  return is_host ? constant : constant.to_device(x.device());
+  return x.is_on_host() ? constant : constant.to_device(x.device());
 }
 
 // 0, 1, ..., count - 1 as int64, beside `x`.
-inline Tensor counting(const Tensor& x, int64_t count) { return beside(x, arange(count)); }
+inline Tensor counting(const Tensor& x, const Size& count) { return beside(x, arange(count)); }
 
 // A vector as `axis` of a tensor whose other axes have extent 1.
 inline Tensor along(const Tensor& vector, int axis, int rank) {
-  Shape shape(rank, 1);
-  shape[axis] = vector.elements();
+  Sizes shape(rank, 1);
+  shape[axis] = count_of(vector);
   return reshape(vector, shape);
 }
 
@@ -48,11 +55,12 @@ inline Tensor move_axis(const Tensor& x, int from, int to) {
 }
 
 // With `value` added at the end of `axis`, up to `extent`.
-inline Tensor lengthened(const Tensor& x, int axis, int64_t extent, const Tensor& value = {}) {
-  if (x.extent(axis) >= extent) return x;
-  Shape after(x.rank());
-  after[axis] = extent - x.extent(axis);
-  return pad(x, Shape(x.rank()), after, "constant", value);
+inline Tensor lengthened(const Tensor& x, int axis, const Size& extent, const Tensor& value = {}) {
+  if (x.size(axis) >= extent) return x;
+  Sizes after(x.rank());
+  after[axis] = extent - x.size(axis);
+  return call("pad", {x, value ? value : scalar(false, x)},
+              {{"before", Sizes(x.rank())}, {"after", after}});
 }
 
 }  // namespace opdock::onnx

@@ -28,6 +28,29 @@ int64_t range_length(const NodeCall& io) {
   return static_cast<int64_t>(delta > 0 ? (span - 1) / step : (-span - 1) / -step) + 1;
 }
 
+bool is_plain(const NodeCall& io, size_t input) {
+  const Datum& datum = io.datum(input);
+  return datum.small ? !datum.small->is_traced() : is_real(io.tensor(input));
+}
+
+// The same, if some of the three are traced.
+Size traced_range_length(NodeCall& io) {
+  constexpr int64_t kFar = int64_t{1} << 61U;
+  const auto is_near = [](const Size& size) { return size > -kFar && size < kFar; };
+  if (!(io.datum(0).small || Small::holds(io.dtype(0)))) {
+    const auto wide = [&](size_t input) { return cast(io.tensor(input), DType::kFloat64); };
+    const Tensor length = ceil((wide(1) - wide(0)) / wide(2));
+    const Tensor is_endless = logical_or(equal(wide(2), 0), isnan(length));
+    const Size count = cast(where(is_endless, HUGE_VAL, length), DType::kInt64).to_sizes().at(0);
+    if (count >= 2 * kFar) fail(OD_INVALID_ARGUMENT, "its range does not end");
+    return maximum(count, 0);
+  }
+  const std::array sizes{io.size(0), io.size(1), io.size(2)};
+  const auto& [start, limit, delta] = sizes;
+  if (delta == 0 || !std::ranges::all_of(sizes, is_near)) return range_length(io);
+  return maximum((limit - start + delta - (delta > 0 ? 1 : -1)) / delta, 0);
+}
+
 int64_t block_size(NodeReader& node) {
   const int64_t size = node.required_integer("blocksize");
   if (size < 1 || size > INT32_MAX) {
@@ -36,12 +59,12 @@ int64_t block_size(NodeReader& node) {
   return size;
 }
 
-int64_t divided(const Tensor& x, int axis, int64_t divisor) {
-  if (x.extent(axis) % divisor != 0) {
+Size divided(const Tensor& x, int axis, int64_t divisor) {
+  if (x.size(axis) % divisor != 0) {
     fail(OD_INVALID_ARGUMENT, "axis ", axis, " of shape ", x.shape(), " is no multiple of ",
          divisor);
   }
-  return x.extent(axis) / divisor;
+  return x.size(axis) / divisor;
 }
 
 }  // namespace
@@ -49,30 +72,48 @@ int64_t divided(const Tensor& x, int axis, int64_t divisor) {
 Step range_step(NodeReader& node, const char* /*op*/) {
   node.accept("stash_type", AttributeType::kInt);  // arange computes in 64 bits
   return [](NodeCall& io) {
-    io.give(arange(reshape(io.tensor(0), {}), reshape(io.tensor(2), {}), range_length(io)));
+    const Size count = is_plain(io, 0) && is_plain(io, 1) && is_plain(io, 2)
+                           ? range_length(io)
+                           : traced_range_length(io);
+    const auto as_scalar = [](const Tensor& x) { return x.rank() == 0 ? x : reshape(x, {}); };
+    io.give(arange(as_scalar(io.tensor(0)), as_scalar(io.tensor(2)), count));
   };
 }
 
 Step tile_step(NodeReader& /*node*/, const char* /*op*/) {
   return [](NodeCall& io) {
-    const Ints repeats = io.ints(1);
+    const Sizes& repeats = io.sizes(1);
     const auto rank = static_cast<int>(repeats.size());
     const Tensor& x = ranked(io, 0, rank, rank);
+    if (std::ranges::any_of(repeats, [](const Size& count) { return count < 0; }))
+      fail(OD_INVALID_ARGUMENT, "repeats ", examples_of(repeats), " must not be negative");
+    Sizes shape = x.sizes();
+    Sizes once;
+    Sizes repeated;
     // Repeating only axes of extent 1 is a broadcast, which copies nothing.
-    Shape shape = x.shape();
+    bool is_broadcast = true;
     for (int axis = 0; axis < rank; ++axis) {
-      if (repeats[axis] == 1) continue;
-      if (shape[axis] != 1 || repeats[axis] < 0) return io.give(tile(x, repeats));
-      shape[axis] = repeats[axis];
+      const Size& count = repeats[axis];
+      is_broadcast = is_broadcast && ((!count.is_traced() && count == 1) || shape[axis] == 1);
+      once.insert(once.end(), {1, shape[axis]});
+      repeated.insert(repeated.end(), {count, shape[axis]});
+      shape[axis] = product_of(std::span(repeated).last(2));
     }
-    io.give(broadcast_to(x, shape));
+    if (is_broadcast) return io.give(broadcast_to(x, shape));
+    if (std::ranges::none_of(repeats, &Size::is_traced))
+      return io.give(tile(x, values_of(repeats)));
+    io.give(reshape(call("copy", {broadcast_to(reshape(x, once), repeated)}, {{"layout", "plain"}}),
+                    shape));
   };
 }
 
 Step trilu_step(NodeReader& node, const char* /*op*/) {
   return [upper = node.flag("upper", true)](NodeCall& io) {
-    const int64_t k = io.has(1) ? io.integer(1) : 0;
-    io.give(upper ? triu(io.tensor(0), k) : tril(io.tensor(0), k));
+    const Tensor& x = ranked(io, 0, 2);
+    const Size k = io.has(1) ? io.size(1) : 0;
+    if (!k.is_traced()) return io.give(upper ? triu(x, k.value()) : tril(x, k.value()));
+    const Tensor diagonals = counting(x, x.size(-1)) - along(counting(x, x.size(-2)), 0, 2);
+    io.give(where(upper ? diagonals >= scalar_of(k, x) : diagonals <= scalar_of(k, x), x, false));
   };
 }
 
@@ -81,7 +122,7 @@ Step eye_like_step(NodeReader& node, const char* /*op*/) {
   return [dtype = type ? std::optional(dtype_for(*type)) : std::nullopt,
           k = node.integer("k").value_or(0)](NodeCall& io) {
     const Tensor& x = ranked(io, 0, 2, 2);
-    const Tensor diagonals = counting(x, x.extent(1)) - along(counting(x, x.extent(0)), 0, 2);
+    const Tensor diagonals = counting(x, x.size(1)) - along(counting(x, x.size(0)), 0, 2);
     io.give_as(dtype.value_or(io.dtype(0)), equal(diagonals, k));
   };
 }
@@ -90,26 +131,26 @@ Step depth_to_space_step(NodeReader& node, const char* /*op*/) {
   return [size = block_size(node),
           channels_first = node.choice("mode", {"DCR", "CRD"}) == 1](NodeCall& io) {
     const Tensor& x = ranked(io, 0, 4, 4);
-    const int64_t n = x.extent(0);
-    const int64_t c = divided(x, 1, size * size);
-    const int64_t h = x.extent(2);
-    const int64_t w = x.extent(3);
-    const Tensor blocks = channels_first
-                              ? transpose(reshape(x, {n, c, size, size, h, w}), {0, 1, 4, 2, 5, 3})
-                              : transpose(reshape(x, {n, size, size, c, h, w}), {0, 3, 4, 1, 5, 2});
-    io.give(reshape(blocks, {n, c, checked_product(h, size), checked_product(w, size)}));
+    const Size n = x.size(0);
+    const Size c = divided(x, 1, size * size);
+    const Size h = x.size(2);
+    const Size w = x.size(3);
+    const Tensor blocks =
+        channels_first ? transpose(reshape(x, Sizes{n, c, size, size, h, w}), {0, 1, 4, 2, 5, 3})
+                       : transpose(reshape(x, Sizes{n, size, size, c, h, w}), {0, 3, 4, 1, 5, 2});
+    io.give(reshape(blocks, Sizes{n, c, product_of(Sizes{h, size}), product_of(Sizes{w, size})}));
   };
 }
 
 Step space_to_depth_step(NodeReader& node, const char* /*op*/) {
   return [size = block_size(node)](NodeCall& io) {
     const Tensor& x = ranked(io, 0, 4, 4);
-    const int64_t n = x.extent(0);
-    const int64_t c = x.extent(1);
-    const int64_t h = divided(x, 2, size);
-    const int64_t w = divided(x, 3, size);
-    const Tensor blocks = transpose(reshape(x, {n, c, h, size, w, size}), {0, 3, 5, 1, 2, 4});
-    io.give(reshape(blocks, {n, checked_product(c, size * size), h, w}));
+    const Size n = x.size(0);
+    const Size c = x.size(1);
+    const Size h = divided(x, 2, size);
+    const Size w = divided(x, 3, size);
+    const Tensor blocks = transpose(reshape(x, Sizes{n, c, h, size, w, size}), {0, 3, 5, 1, 2, 4});
+    io.give(reshape(blocks, Sizes{n, product_of(Sizes{c, size * size}), h, w}));
   };
 }
 

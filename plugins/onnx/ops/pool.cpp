@@ -68,14 +68,13 @@ Step pool_step(NodeReader& node, const char* op) {
   const bool column_major = !averages && node.flag("storage_order");
   return [=](NodeCall& io) {
     const Tensor& x = io.tensor(0);
-    Shape computed;
-    const std::array<Attribute, 6> attributes{
-        {{"window", window.taps()},
-         {"stride", window.strides()},
-         {"padding", window.padding(x, window.taps(), computed)},
-         {"dilation", window.dilations()},
-         {"ceil_mode", ceil_mode},
-         {"count_padding", count_padding}}};
+    const Sizes padding = window.padding(x, window.taps());
+    const std::array<Attribute, 6> attributes{{{"window", window.taps()},
+                                               {"stride", window.strides()},
+                                               {"padding", padding},
+                                               {"dilation", window.dilations()},
+                                               {"ceil_mode", ceil_mode},
+                                               {"count_padding", count_padding}}};
     // 8-bit integers are pooled as floats, which hold them exactly.
     const Tensor y = call(op, {x}, std::span(attributes).first(averages ? 6 : 5));
     if (io.wants(1)) io.give(find_maxima(cast(x, y.dtype()), y, window, column_major), 1);
@@ -94,8 +93,8 @@ Step lp_pool_step(NodeReader& node, const char* op) {
   const Window window = pooling_window(node);
   const bool ceil_mode = node.flag("ceil_mode") && !window.is_automatic();
   return lp_step(node, [=](const Tensor& x) {
-    Shape computed = ceil_mode ? window.padding_for_ceil(x) : Shape();
-    const Ints padding = ceil_mode ? computed : window.padding(x, window.taps(), computed);
+    const Sizes padding =
+        ceil_mode ? sizes_of(window.padding_for_ceil(x)) : window.padding(x, window.taps());
     const Tensor means = call(op, {x},
                               {{"window", window.taps()},
                                {"stride", window.strides()},

@@ -39,14 +39,14 @@ class Noise {
   // From [0, 1), in the shape and dtype of `like`.
   Tensor uniform(const Tensor& like, NodeCall& io) const {
     if (!seed_) return random_like(like);
-    Draws& draws = io.draws();
-    const Tensor calls = cast(draws.calls, DType::kUInt64);
+    ModelCall& model_call = io.model_call();
+    const Tensor calls = cast(model_call.seeded_calls, DType::kUInt64);
     const Tensor of_call = split_mix(constant_bits(std::bit_cast<uint32_t>(*seed_), calls), calls);
-    const Tensor key = split_mix(of_call, constant_bits(draws.count++, calls));
-    const Tensor places = cast(counting(calls, like.elements()), DType::kUInt64);
+    const Tensor key = split_mix(of_call, constant_bits(model_call.draws++, calls));
+    const Tensor places = cast(counting(calls, count_of(like)), DType::kUInt64);
     const uint64_t bits = significant_bits(like.dtype());
     const Tensor whole = cast(shifted_right(split_mix(key, places), 64 - bits), like.dtype());
-    return reshape(whole * std::ldexp(1.0, -static_cast<int>(bits)), like.shape());
+    return reshape(whole * std::ldexp(1.0, -static_cast<int>(bits)), like.sizes());
   }
 
   // Box and Muller's transform.
@@ -67,7 +67,7 @@ std::optional<DType> dtype_attribute(NodeReader& node) {
 }
 
 // Zeros that take no memory, on the device of `x`.
-Tensor blank(const Tensor& x, const Shape& shape, DType dtype) {
+Tensor blank(const Tensor& x, const Sizes& shape, DType dtype) {
   return broadcast_to(beside(x, zeros({}, dtype)), shape);
 }
 
@@ -82,7 +82,7 @@ Step noise_step(NodeReader& node, const Draw& draw) {
       fail(OD_WRONG_TYPE, "its result would be ", name_of(dtype),
            "; attribute \"dtype\" must name a float");
     }
-    const Tensor like = io.has(0) ? blank(io.tensor(0), io.tensor(0).shape(), dtype)
+    const Tensor like = io.has(0) ? blank(io.tensor(0), io.tensor(0).sizes(), dtype)
                                   : broadcast_to(zeros({}, dtype), shape);
     io.give_as(dtype, draw(like, io));
   };
@@ -124,7 +124,7 @@ Step multinomial_step(NodeReader& node, const char* /*op*/) {
     const Tensor& scores = ranked(io, 0, 2, 2);
     const int64_t last = scores.extent(1) - 1;
     if (last < 0) fail(OD_INVALID_ARGUMENT, "shape ", scores.shape(), " has no class to draw");
-    const Shape shape{scores.extent(0), samples};
+    const Sizes shape{scores.size(0), samples};
     const Tensor totals = cumsum(cast(softmax(scores), DType::kFloat64), 1);
     const Tensor drawn =
         noise.uniform(blank(scores, shape, DType::kFloat64), io) * slice_axis(totals, 1, last);

@@ -74,7 +74,7 @@ Tensor entry(const Tensor& x, int64_t index) {
 }
 
 Results equal_parts(const Tensor& x, int64_t count) {
-  return split(x, Shape(count, x.shape().back() / count), -1);
+  return split(x, Shape(count, x.extent(-1) / count), -1);
 }
 
 Tensor joined(const Results& parts, int64_t axis) {
@@ -105,8 +105,8 @@ class Recurrence {
 
   void operator()(NodeCall& io) const {
     const Tensor x = steps_first(io.tensor(kX));
-    const Shape state{directions_, x.extent(1), check_weights(io, x)};
-    const Ints lengths = io.ints(kLengths);
+    const Sizes state{directions_, x.size(1), check_weights(io, x)};
+    const Sizes& lengths = io.sizes(kLengths);
     check_lengths(io, lengths, x);
     std::vector<Results> outputs(op_ == "lstm" ? 3 : 2);
     for (int64_t index = 0; index < directions_; ++index) {
@@ -118,8 +118,10 @@ class Recurrence {
         states.push_back(entry(all, index));
       }
       const Pass pass = pass_of(io, index);
-      const bool is_ragged = std::ranges::count(lengths, x.extent(0)) != std::ssize(lengths);
-      const Results results = is_ragged ? run_each(pass, x, states, lengths) : run(pass, x, states);
+      const bool is_ragged =
+          std::count(lengths.begin(), lengths.end(), x.size(0)) != std::ssize(lengths);
+      const Results results =
+          is_ragged ? run_each(pass, x, states, values_of(lengths)) : run(pass, x, states);
       for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(results[i]);
     }
     if (io.wants(0)) {
@@ -160,9 +162,10 @@ class Recurrence {
     return batch_first_ ? transpose(x, {1, 0, 2}) : x;
   }
 
-  static void require_shape(size_t input, const Tensor& given, const Shape& shape) {
-    if (given.shape() != shape) {
-      fail(OD_INVALID_ARGUMENT, "input ", input, " has shape ", given.shape(), ", not ", shape);
+  static void require_shape(size_t input, const Tensor& given, const Sizes& shape) {
+    if (given.sizes() != shape) {
+      fail(OD_INVALID_ARGUMENT, "input ", input, " has shape ", given.shape(), ", not ",
+           examples_of(shape));
     }
   }
 
@@ -179,12 +182,12 @@ class Recurrence {
     return hidden;
   }
 
-  static void check_lengths(const NodeCall& io, Ints lengths, const Tensor& x) {
-    const auto fits = [&](int64_t length) { return length >= 0 && length <= x.extent(0); };
+  static void check_lengths(const NodeCall& io, const Sizes& lengths, const Tensor& x) {
+    const auto fits = [&](const Size& length) { return length >= 0 && length <= x.size(0); };
     if (io.has(kLengths) &&
-        (std::ssize(lengths) != x.extent(1) || !std::ranges::all_of(lengths, fits))) {
-      fail(OD_INVALID_ARGUMENT, "sequence_lens ", lengths, " do not go with ", x.extent(0),
-           " steps of ", x.extent(1), " samples");
+        (std::ssize(lengths) != x.size(1) || !std::ranges::all_of(lengths, fits))) {
+      fail(OD_INVALID_ARGUMENT, "sequence_lens ", examples_of(lengths), " do not go with ",
+           x.extent(0), " steps of ", x.extent(1), " samples");
     }
   }
 

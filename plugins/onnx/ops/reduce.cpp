@@ -78,7 +78,7 @@ Step reduce_mean_step(NodeReader& node, const char* op) {
 Step reduce_extreme_step(NodeReader& node, const char* op) {
   const bool is_max = std::string_view(op) == "max";
   return reduction_step(node, [=](const Reduction& reduce, const Tensor& x, NodeCall& io) {
-    if (x.elements() > 0) return reduce(op, x, io);
+    if (count_of(x) > 0) return reduce(op, x, io);
     const Tensor none = reduce("sum", cast(x, DType::kFloat32), io);
     return is_max && x.dtype() == DType::kBool ? none : none + (is_max ? -HUGE_VAL : HUGE_VAL);
   });
@@ -123,7 +123,7 @@ Step arg_reduce_step(NodeReader& node, const char* op) {
     // The last extreme is the first of the reversed view.
     const Tensor index = call(op, {last ? slice(x, axis, {.step = -1}) : x},
                               {{"axes", axis}, {"keepdims", keepdims}});
-    io.give(last ? x.extent(axis_in(axis, x)) - 1 - index : index);
+    io.give(last ? scalar_of(x.size(axis_in(axis, x)) - 1, x) - index : index);
   };
 }
 

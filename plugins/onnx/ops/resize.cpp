@@ -12,7 +12,7 @@ enum class Aspect { kStretch, kNotLarger, kNotSmaller };
 // What becomes of one axis. `scale` is 0 if it is the ratio of the extents.
 struct Target {
   int64_t axis;
-  int64_t size;
+  Size size;
   double scale = 0;
 };
 
@@ -31,45 +31,76 @@ void check_count(const char* name, size_t count, Ints axes) {
   }
 }
 
+// In float32, 10 times 0.7 is 7. But that does not hold every size.
+constexpr double kLongestRounded = 0x1p24;
+
+// What `by_scale` gives, for any extent of a traced axis; none where only that one can tell.
+std::optional<Target> by_traced_scale(int64_t axis, const Size& extent, float scale) {
+  constexpr int64_t kMostDivisor = 1 << 12;
+  if (!(scale > 0 && scale < kMostDivisor)) return std::nullopt;
+  int64_t divisor = 1;
+  for (; divisor <= kMostDivisor && scale * divisor != std::floor(scale * divisor); divisor *= 2) {
+  }
+  if (divisor == 1) return Target{axis, extent * static_cast<int64_t>(scale)};
+  if (divisor <= kMostDivisor) {
+    const Size product = extent * static_cast<int64_t>(scale * divisor);
+    if (product >= static_cast<int64_t>(kLongestRounded)) return std::nullopt;
+    // A power of two gives the same coordinates either way.
+    const bool is_ratio = scale * divisor != 1 && extent % divisor == 0;
+    return Target{axis, product / divisor, is_ratio ? 0 : scale};
+  }
+  if (extent >= static_cast<int64_t>(kLongestRounded / std::max(scale, 1.0F)) ||
+      extent % (2 * kMostDivisor) == 0) {
+    return std::nullopt;
+  }
+  const Tensor exact = cast(integers({extent}), DType::kFloat64) * scale;
+  return Target{axis, cast(cast(exact, DType::kFloat32), DType::kInt64).to_sizes()[0], scale};
+}
+
+Target by_scale(const Tensor& x, int64_t axis, float scale) {
+  const Size extent = x.size(static_cast<int>(axis));
+  if (scale == 1) return {axis, extent};
+  if (extent.is_traced()) {
+    if (const std::optional<Target> target = by_traced_scale(axis, extent, scale)) return *target;
+  }
+  const double exact = static_cast<double>(extent.value()) * scale;
+  return scaled(x, axis, scale,
+                std::floor(std::abs(exact) < kLongestRounded ? static_cast<float>(exact) : exact));
+}
+
 std::vector<Target> by_scales(const Tensor& x, Ints axes, const std::vector<float>& scales) {
   check_count("scales", scales.size(), axes);
   std::vector<Target> targets;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t extent = x.extent(static_cast<int>(axes[i]));
-    // In float32, 10 times 0.7 is 7. But that does not hold every size.
-    const double exact = static_cast<double>(extent) * scales[i];
-    const double size = std::floor(std::abs(exact) < 0x1p24 ? static_cast<float>(exact) : exact);
-    targets.push_back(scales[i] == 1 ? Target{axes[i], extent}
-                                     : scaled(x, axes[i], scales[i], size));
-  }
+  for (size_t i = 0; i < axes.size(); ++i) targets.push_back(by_scale(x, axes[i], scales[i]));
   return targets;
 }
 
-std::vector<Target> by_sizes(const Tensor& x, Ints axes, Ints sizes, Aspect aspect) {
+std::vector<Target> by_sizes(const Tensor& x, Ints axes, const Sizes& sizes, Aspect aspect) {
   check_count("sizes", sizes.size(), axes);
+  std::vector<Target> targets;
+  if (aspect == Aspect::kStretch) {
+    for (size_t i = 0; i < axes.size(); ++i) targets.push_back({axes[i], sizes[i]});
+    return targets;
+  }
   const auto extent = [&](size_t i) {
     return static_cast<double>(x.extent(static_cast<int>(axes[i])));
   };
   double scale = aspect == Aspect::kNotLarger ? HUGE_VAL : 0;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const double own = sizes[i] / extent(i);
+    const double own = sizes[i].value() / extent(i);
     scale = aspect == Aspect::kNotLarger ? std::min(scale, own) : std::max(scale, own);
   }
-  std::vector<Target> targets;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    targets.push_back(aspect == Aspect::kStretch
-                          ? Target{axes[i], sizes[i]}
-                          : scaled(x, axes[i], scale, std::round(scale * extent(i))));
-  }
+  for (size_t i = 0; i < axes.size(); ++i)
+    targets.push_back(scaled(x, axes[i], scale, std::round(scale * extent(i))));
   return targets;
 }
 
 Tensor resized(const Tensor& x, const std::vector<Target>& targets, ResizeOptions options) {
-  Shape sizes;
+  Sizes sizes;
   Shape axes;
   options.scales.emplace();
   for (const Target& target : targets) {
-    if (target.scale == 0 && target.size == x.extent(static_cast<int>(target.axis))) continue;
+    if (target.scale == 0 && target.size == x.size(static_cast<int>(target.axis))) continue;
     sizes.push_back(target.size);
     axes.push_back(target.axis);
     options.scales->push_back(target.scale);
@@ -89,7 +120,9 @@ Tensor in_own_dtype(const Tensor& x, std::string_view mode, const Resize& resize
 
 // An input that is left out may also be given as an empty tensor.
 bool is_given(NodeCall& io, size_t input) {
-  return io.has(input) && io.tensor(input).elements() > 0;
+  if (!io.has(input)) return false;
+  const std::optional<Small>& small = io.datum(input).small;
+  return small ? !small->values.empty() : io.tensor(input).elements() > 0;
 }
 
 std::vector<float> scales_in(NodeCall& io, size_t input) {
@@ -116,7 +149,7 @@ Step upsample_step(NodeReader& node, const char* /*op*/) {
     std::vector<Target> growing = by_scales(x, axes_from(0, x), fixed ? *fixed : scales_in(io, 1));
     std::vector<Target> shrinking;
     std::erase_if(growing, [&](const Target& target) {
-      const bool shrinks = target.size < x.extent(static_cast<int>(target.axis));
+      const bool shrinks = target.size < x.size(static_cast<int>(target.axis));
       if (shrinks) shrinking.push_back(target);
       return shrinks;
     });
@@ -154,7 +187,7 @@ Step resize_step(NodeReader& node, const char* op) {
       fail(OD_INVALID_ARGUMENT, "it needs either scales or sizes, and not both");
     }
     const std::vector<Target> targets = is_given(io, 2) ? by_scales(x, axes, scales_in(io, 2))
-                                                        : by_sizes(x, axes, io.ints(3), aspect);
+                                                        : by_sizes(x, axes, io.sizes(3), aspect);
     io.give(in_own_dtype(x, options.mode,
                          [&](const Tensor& image) { return resized(image, targets, options); }));
   };

@@ -18,17 +18,22 @@ std::string reduction_of(NodeReader& node) {
 
 // 0, 1, ..., along `axis` of `like`, with its rank.
 Tensor positions(const Tensor& like, int axis) {
-  Shape shape(like.rank(), 1);
-  shape[axis] = like.extent(axis);
-  return reshape(call("arange", {scalar(0, like), scalar(1, like)}, {{"count", shape[axis]}}),
-                 shape);
+  Sizes shape(like.rank(), 1);
+  shape[axis] = like.size(axis);
+  return reshape(arange(scalar(0, like), scalar(1, like), shape[axis]), shape);
+}
+
+Sizes leading_sizes(const Tensor& x, int64_t count) {
+  Sizes sizes = x.sizes();
+  sizes.resize(count);
+  return sizes;
 }
 
 // The last axis of `indices` has the coordinates of axes of `x`, after the first `batch`.
 std::vector<Tensor> coordinates(const Tensor& x, const Tensor& indices, int64_t batch = 0) {
-  const int64_t count = indices.rank() > 0 ? indices.shape().back() : 0;
+  const int64_t count = indices.rank() > 0 ? indices.extent(-1) : 0;
   if (count < 1 || batch >= indices.rank() || batch + count > x.rank() ||
-      !std::ranges::equal(x.desc().shape().first(batch), indices.desc().shape().first(batch))) {
+      leading_sizes(x, batch) != leading_sizes(indices, batch)) {
     fail(OD_INVALID_ARGUMENT, "indices of shape ", indices.shape(), " do not go with shape ",
          x.shape(), batch > 0 ? text(" and ", batch, " batch axes") : "");
   }
@@ -66,7 +71,7 @@ struct Box {
 
   bool lies_in(const Tensor& x) const {
     for (int axis = 0; axis < std::ssize(ranges); ++axis) {
-      if (axis >= x.rank() || ranges[axis].end > x.extent(axis)) return false;
+      if (axis >= x.rank() || *ranges[axis].end > x.size(axis)) return false;
     }
     return true;
   }
@@ -76,22 +81,21 @@ struct Box {
 };
 
 // `leading`, and then the axes of `x` that `indices` have no coordinate for.
-Shape with_rest(Ints leading, const Tensor& x, const Tensor& indices) {
-  Shape shape(leading.begin(), leading.end());
-  for (auto axis = static_cast<int>(indices.shape().back()); axis < x.rank(); ++axis) {
-    shape.push_back(x.extent(axis));
-  }
+Sizes with_rest(Sizes shape, const Tensor& x, const Tensor& indices) {
+  for (auto axis = static_cast<int>(indices.extent(-1)); axis < x.rank(); ++axis)
+    shape.push_back(x.size(axis));
   return shape;
 }
 
-Shape selected_shape(const Tensor& x, const Tensor& indices) {
+Sizes selected_shape(const Tensor& x, const Tensor& indices) {
   if (indices.rank() == 0) fail(OD_INVALID_ARGUMENT, "the indices need at least one axis");
-  return with_rest(indices.desc().shape().first(indices.rank() - 1), x, indices);
+  return with_rest(leading_sizes(indices, indices.rank() - 1), x, indices);
 }
 
-void require_updates(const Tensor& updates, const Shape& shape) {
-  if (updates.shape() != shape) {
-    fail(OD_INVALID_ARGUMENT, "the updates have shape ", updates.shape(), ", not ", shape);
+void require_updates(const Tensor& updates, const Sizes& shape) {
+  if (updates.sizes() != shape) {
+    fail(OD_INVALID_ARGUMENT, "the updates have shape ", updates.shape(), ", not ",
+         examples_of(shape));
   }
 }
 
@@ -118,7 +122,7 @@ Step gather_elements_step(NodeReader& node, const char* /*op*/) {
 
 Step scatter_elements_step(NodeReader& node, const char* /*op*/) {
   return [axis = node.integer("axis").value_or(0), reduction = reduction_of(node)](NodeCall& io) {
-    require_updates(io.tensor(2), io.tensor(1).shape());
+    require_updates(io.tensor(2), io.tensor(1).sizes());
     io.give(index_update(io.tensor(0), element_coordinates(io.tensor(0), io.tensor(1), axis),
                          io.tensor(2), {}, reduction.c_str()));
   };
@@ -146,7 +150,7 @@ Step scatter_nd_step(NodeReader& node, const char* /*op*/) {
         if (!box || !box->lies_in(x)) {
           return io.give(index_update(x, coordinates(x, indices), updates, {}, reduction.c_str()));
         }
-        assign(x, box->ranges, reshape(updates, with_rest(box->shape, x, indices)));
+        assign(x, box->ranges, reshape(updates, with_rest(sizes_of(box->shape), x, indices)));
         io.give(std::move(x));
       };
 }

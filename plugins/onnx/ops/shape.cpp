@@ -3,30 +3,40 @@
 
 namespace opdock::onnx {
 
+namespace {
+
+Sizes shape_of(const NodeCall& io) {
+  const std::optional<Small>& small = io.datum(0).small;
+  if (!small) return io.tensor(0).sizes();
+  return small->is_scalar ? Sizes() : Sizes{std::ssize(small->values)};
+}
+
+}  // namespace
+
 Step shape_step(NodeReader& node, const char* /*op*/) {
   return [start = node.integer("start").value_or(0),
           end = node.integer("end").value_or(INT64_MAX)](NodeCall& io) {
-    const Ints shape = io.tensor(0).desc().shape();
+    const Sizes shape = shape_of(io);
     const auto at = [&](int64_t bound) {
       const int64_t rank = std::ssize(shape);
       return shape.begin() + std::clamp<int64_t>(bound < 0 ? bound + rank : bound, 0, rank);
     };
-    io.give(Small{Shape(at(start), std::max(at(start), at(end)))});
+    io.give(Small{Sizes(at(start), std::max(at(start), at(end)))});
   };
 }
 
 Step size_step(NodeReader& /*node*/, const char* /*op*/) {
-  return [](NodeCall& io) { io.give(Small{{io.tensor(0).elements()}, true}); };
+  return [](NodeCall& io) { io.give(Small{{product_of(shape_of(io))}, true}); };
 }
 
 Step reshape_step(NodeReader& node, const char* /*op*/) {
   return [zero_is_zero = node.flag("allowzero")](NodeCall& io) {
     const Tensor& x = io.tensor(0);
-    const Ints given = io.ints(1);
-    if (zero_is_zero || std::ranges::count(given, 0) == 0) return io.give(reshape(x, given));
-    Shape shape(given.begin(), given.end());
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == 0) shape[axis] = x.extent(static_cast<int>(axis));
+    Sizes shape = io.sizes(1);
+    for (int axis = 0; !zero_is_zero && axis < std::ssize(shape); ++axis) {
+      Size& extent = shape[axis];
+      const bool may_be_zero = axis < x.rank() ? extent.is_traced() || extent == 0 : extent == 0;
+      if (may_be_zero) extent = where(equal(extent, 0), x.size(axis), extent);
     }
     io.give(reshape(x, shape));
   };
@@ -35,9 +45,10 @@ Step reshape_step(NodeReader& node, const char* /*op*/) {
 Step flatten_step(NodeReader& node, const char* /*op*/) {
   return [axis = node.integer("axis").value_or(1)](NodeCall& io) {
     const Tensor& x = io.tensor(0);
-    const Ints shape = x.desc().shape();
+    const Sizes all = x.sizes();
+    const std::span<const Size> shape = all;
     const size_t outer = axis == x.rank() ? x.rank() : axis_in(axis, x);
-    io.give(reshape(x, {element_count(shape.first(outer)), element_count(shape.subspan(outer))}));
+    io.give(reshape(x, Sizes{product_of(shape.first(outer)), product_of(shape.subspan(outer))}));
   };
 }
 
@@ -64,12 +75,11 @@ Step transpose_step(NodeReader& node, const char* /*op*/) {
 Step expand_step(NodeReader& /*node*/, const char* /*op*/) {
   return [](NodeCall& io) {
     const Tensor& x = io.tensor(0);
-    const Ints given = io.ints(1);
-    Shape shape(std::max<size_t>(x.rank(), given.size()), 1);
+    const Sizes& given = io.sizes(1);
+    Sizes shape(std::max<size_t>(x.rank(), given.size()), 1);
     std::ranges::copy_backward(given, shape.end());
-    for (int axis = -x.rank(); axis < 0; ++axis) {
-      if (shape.end()[axis] == 1) shape.end()[axis] = x.extent(axis);
-    }
+    for (int axis = -x.rank(); axis < 0; ++axis)
+      shape.end()[axis] = where(equal(shape.end()[axis], 1), x.size(axis), shape.end()[axis]);
     io.give(broadcast_to(x, shape));
   };
 }

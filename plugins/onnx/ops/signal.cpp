@@ -105,7 +105,7 @@ Step stft_step(NodeReader& node, const char* /*op*/) {
     const int64_t bins = table.extent(2);
     const Tensor filters = transpose(reshape(table, {length, x.extent(2), 2 * bins}));
     const Tensor y = conv(transpose(x, {0, 2, 1}), filters, {}, {.stride = {io.integer(1)}});
-    io.give(cast(transpose(reshape(y, {y.extent(0), bins, 2, y.extent(2)}), {0, 3, 1, 2}),
+    io.give(cast(transpose(reshape(y, Sizes{y.size(0), bins, 2, y.size(2)}), {0, 3, 1, 2}),
                  io.tensor(0).dtype()));
   };
 }

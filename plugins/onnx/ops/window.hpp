@@ -42,8 +42,8 @@ class Window {
     return taps;
   }
 
-  // Checks the window against `x`. `computed` holds the result if it depends on x.
-  Ints padding(const Tensor& x, Ints window, Shape& computed) const {
+  // Checks the window against `x`.
+  Sizes padding(const Tensor& x, Ints window) const {
     const size_t axes = window.size();
     const auto fits = [](const Shape& given, size_t size) {
       return given.empty() || given.size() == size;
@@ -53,32 +53,32 @@ class Window {
       fail(OD_INVALID_ARGUMENT, "an input of shape ", x.shape(), " does not go with window ",
            window, ", strides ", strides_, ", dilations ", dilations_, " and pads ", pads_);
     }
-    if (!same_) return pads_.empty() ? Ints(kZero) : pads_;
-    computed.resize(2 * axes);
+    if (!same_) return sizes_of(pads_.empty() ? Ints(kZero) : pads_);
+    Sizes widths(2 * axes);
     for (size_t i = 0; i < axes; ++i) {
-      const int64_t extent = x.extent(static_cast<int>(i) + 2);
-      const int64_t stride = stride_of(i);
       const int64_t reach = checked_product(window[i] - 1, dilation_of(i));
       // How far the last window reaches beyond the last element.
-      const int64_t total = std::max<int64_t>(reach - (extent - 1) % stride, 0);
-      computed[i] = extra_first_ ? total - total / 2 : total / 2;
-      computed[axes + i] = total - computed[i];
+      const Size total =
+          stride_of(i) == 1
+              ? reach
+              : maximum(reach - (x.size(static_cast<int>(i) + 2) - 1) % stride_of(i), 0);
+      widths[i] = extra_first_ ? total - total / 2 : total / 2;
+      widths[axes + i] = total - widths[i];
     }
-    return computed;
+    return widths;
   }
 
   // For ConvTranspose, where `wanted` or auto_pad may give the result's extents instead of pads.
   // What is missing at the end of an axis is added to `extra`, its output padding.
   Shape transposed_padding(const Tensor& x, Ints window, Ints wanted, Shape& extra) const {
-    Shape widths;
-    const Ints given = padding(x, window, widths);
+    Shape widths = values_of(padding(x, window));
     const size_t axes = window.size();
     if (extra.empty()) extra.resize(axes);
     if (extra.size() != axes || (!wanted.empty() && wanted.size() != axes)) {
       fail(OD_INVALID_ARGUMENT, "an input of shape ", x.shape(),
            " does not go with output_padding ", extra, " and output_shape ", wanted);
     }
-    if (!same_ && wanted.empty()) return {given.begin(), given.end()};
+    if (!same_ && wanted.empty()) return widths;
     widths.resize(2 * axes);
     for (size_t i = 0; i < axes; ++i) {
       const int64_t extent = x.extent(static_cast<int>(i) + 2);
@@ -100,10 +100,8 @@ class Window {
 
   // The padding with which ceil_mode's last, partial windows are whole.
   Shape padding_for_ceil(const Tensor& x) const {
-    Shape computed;
-    const Ints given = padding(x, taps_, computed);
     const size_t axes = taps_.size();
-    Shape widths(given.begin(), given.end());
+    Shape widths = values_of(padding(x, taps_));
     widths.resize(2 * axes);
     for (size_t i = 0; i < axes; ++i) {
       const int64_t stride = stride_of(i);
