@@ -13,6 +13,7 @@ from racing.rows import (
     plan,
     reduce,
     ring,
+    sizes,
     stack,
     start,
     streams,
@@ -36,6 +37,7 @@ MODULES = (
     models,
     streams,
     defaults,
+    sizes,
     plan,
     start,
 )

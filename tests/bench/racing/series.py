@@ -1,0 +1,210 @@
+# mypy: disable-error-code="import-not-found,import-untyped"
+"""Work that needs a process of its own, for Opdock or a peer. Each prints its turn as JSON.
+
+Usage: RUNTIME WORK MODEL. Most works are series of calls whose sizes are all new. They give the
+mean time of those after the first, with whatever planning they need.
+"""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from racing.row import THREADS
+
+Feed = dict[str, Any]
+SECONDS = 2
+random = np.random.default_rng(0)
+
+
+class Opdock:
+    def __init__(self, path: str, threads: int) -> None:
+        import opdock  # noqa: PLC0415 - the peer's process must not hold it
+
+        if threads != THREADS:
+            opdock.set_threads(threads)
+        self.counters = opdock.counters
+        self.block = opdock.load(path)
+        self.shapes = {port.name: port.shape for port in self.block.inputs}
+        self.outputs = [port.name for port in self.block.outputs]
+
+    def __call__(self, feed: Feed) -> Sequence[Any]:
+        results = self.block(**feed)
+        return results if isinstance(results, tuple) else (results,)
+
+
+class OnnxRuntime:
+    def __init__(self, path: str, threads: int) -> None:
+        from racing.peers.onnxruntime import open_session  # noqa: PLC0415 - likewise
+
+        self.counters = dict
+        self.session = open_session(path, threads)
+        self.shapes = {port.name: port.shape for port in self.session.get_inputs()}
+        self.outputs = [port.name for port in self.session.get_outputs()]
+
+    def __call__(self, feed: Feed) -> Sequence[Any]:
+        return self.session.run(None, feed)  # type: ignore[no-any-return]
+
+
+Model = Opdock | OnnxRuntime
+
+
+def mean_time(model: Model, feeds: Iterable[Feed]) -> float:
+    seconds = []
+    for feed in feeds:
+        start = time.perf_counter()
+        model(feed)
+        seconds.append(time.perf_counter() - start)
+    return float(np.mean(seconds[1:]))
+
+
+def text_of(length: int) -> Feed:
+    tokens = random.integers(1000, 30000, (1, length))
+    mask, kinds = np.ones_like(tokens), np.zeros_like(tokens)
+    return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": kinds}
+
+
+def repeated(model: Model, feed: Feed) -> float:
+    model(feed)
+    start, calls = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - start) < SECONDS:
+        model(feed)
+        calls += 1
+    return seconds / calls
+
+
+def steady(model: Model) -> float:
+    """It says that it is ready, and then waits for a line."""
+    feed = text_of(32)
+    model(feed)
+    print("ready", flush=True)
+    input()
+    return repeated(model, feed)
+
+
+def clips(model: Model) -> float:
+    (name,) = model.shapes
+    lengths = 44100 + 97 * random.permutation(22)
+    return mean_time(model, ({name: random.random((1, 1, n), np.float32) - 0.5} for n in lengths))
+
+
+def sentences(model: Model) -> float:
+    """A Piper voice, without its noise, on about 100 phonemes."""
+    scales = np.array([0, 1, 0], np.float32)
+    feeds = (
+        {"input": random.integers(1, 60, (1, n)), "input_lengths": np.array([n]), "scales": scales}
+        for n in 94 + random.permutation(13)
+    )
+    return mean_time(model, feeds)
+
+
+def phrases(model: Model) -> float:
+    """Kokoro, on about 30 tokens."""
+    voice = {"style": random.normal(0, 0.1, (1, 256)).astype("f"), "speed": np.ones(1, "f")}
+    lengths = 28 + random.permutation(5)
+    return mean_time(
+        model, (voice | {"input_ids": random.integers(1, 150, (1, n))} for n in lengths)
+    )
+
+
+def texts(_: Model) -> list[Feed]:
+    return [text_of(length) for length in 5 + random.permutation(96)]
+
+
+def pictures(_: Model) -> list[Feed]:
+    sides = zip(192 + random.permutation(64), 192 + random.permutation(64), strict=True)
+    return [{"x": random.random((1, 3, *side), np.float32)} for side in sides]
+
+
+def at_new_sizes(feeds: Callable[[Model], list[Feed]], model: Model) -> float:
+    return mean_time(model, feeds(model))
+
+
+def at_known_sizes(feeds: Callable[[Model], list[Feed]], model: Model) -> float:
+    """The same calls, each timed when it is repeated."""
+    return float(np.mean([mean_time(model, [feed] * 2) for feed in feeds(model)][1:]))
+
+
+def decode(model: Model, feeds: Iterable[Feed]) -> Iterator[tuple[float, Any]]:
+    """Feeds each present back as its past. Gives the time and the logits of each call."""
+    past = {
+        name: np.zeros((1, shape[1], 0, shape[3]), "f")
+        for name, shape in model.shapes.items()
+        if name.startswith("past")
+    }
+    for number, feed in enumerate(feeds):
+        start = time.perf_counter()
+        logits, *present = model(feed | past)
+        for name, cache in zip(model.outputs[1:], present, strict=True):
+            if number == 0 or "encoder" not in name:
+                past[name.replace("present", "past_key_values")] = cache
+        logits = np.asarray(logits)
+        yield time.perf_counter() - start, logits
+
+
+def continuation(tokens: Any, known: int) -> Feed:
+    total = known + len(tokens)
+    return {
+        "input_ids": tokens[None],
+        "attention_mask": np.ones((1, total), "i8"),
+        "position_ids": np.arange(known, total)[None],
+    }
+
+
+def tokens_after(prompt: int, model: Model) -> float:
+    tokens = random.integers(100, 3000, prompt + 64)
+    feeds = [continuation(tokens[:prompt], 0)]
+    feeds += [continuation(tokens[n : n + 1], n) for n in range(prompt, len(tokens))]
+    return float(np.mean([seconds for seconds, _ in decode(model, feeds)][1:]))
+
+
+def transcript(model: Model) -> float:
+    """Whisper's merged decoder."""
+    sound = random.standard_normal((1, 1500, 384), np.float32)
+    feeds = (
+        {
+            "input_ids": random.integers(100, 3000, (1, 1 if step else 4)),
+            "encoder_hidden_states": sound,
+            "use_cache_branch": np.array([step > 0]),
+        }
+        for step in range(100)
+    )
+    return float(np.mean([seconds for seconds, _ in decode(model, feeds)][1:]))
+
+
+def fixed(model: Model) -> float:
+    return repeated(
+        model, {name: random.random(shape, "f") for name, shape in model.shapes.items()}
+    )
+
+
+WORK: dict[str, Callable[[Model], float]] = {
+    work.__name__: work for work in (steady, clips, sentences, phrases, transcript, fixed)
+} | {
+    "new texts": partial(at_new_sizes, texts),
+    "known texts": partial(at_known_sizes, texts),
+    "new pictures": partial(at_new_sizes, pictures),
+    "known pictures": partial(at_known_sizes, pictures),
+    "tokens after 32": partial(tokens_after, 32),
+    "tokens after 1024": partial(tokens_after, 1024),
+    "one thread": fixed,
+}
+
+
+def main(runtime: str, work: str, path: str) -> None:
+    kind = Opdock if runtime == "opdock" else OnnxRuntime
+    model = kind(path, 1 if work == "one thread" else THREADS)
+    seconds = WORK[work](model)
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    counters = {name: count for name, count in model.counters().items() if name == "traces"}
+    print(json.dumps({"seconds": [seconds], "counters": counters | {"peak MiB": int(peak) / 1024}}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
