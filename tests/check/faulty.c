@@ -337,7 +337,9 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
                                                        .infer = infer,
                                                        .decompose = decompose,
                                                        .gradient = gradient});
-  api->register_fuser(registrar, &(od_fuser_def){sizeof(od_fuser_def), 0, "decays", NULL, claim});
+  api->register_fuser(
+      registrar,
+      &(od_fuser_def){.struct_size = sizeof(od_fuser_def), .name = "decays", .claim = claim});
   api->register_block_type(
       registrar, &(od_block_type_def){sizeof(od_block_type_def), 0, "faulty.Tanh", NULL, make});
   api->register_thread_pool(

@@ -12,7 +12,8 @@ opdock_add_tests(core
   training/trainer_test.cpp)
 # These use whichever backends have been built.
 opdock_add_tests(graph
-  blocks/hybridize_test.cpp graph/fusion_test.cpp graph/passes_test.cpp graph/random_test.cpp)
+  blocks/hybridize_test.cpp graph/fusion_test.cpp graph/passes_test.cpp graph/random_test.cpp
+  plans/open_sizes_test.cpp)
 
 find_package(nlohmann_json CONFIG REQUIRED)
 target_link_libraries(core_tests PRIVATE nlohmann_json::nlohmann_json)

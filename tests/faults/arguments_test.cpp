@@ -90,7 +90,8 @@ Spoiler with_field(const char* name, size_t index, uint32_t keep, uint32_t set) 
 std::vector<Spoiler> spoilers_for(const Parameter& parameter) {
   const std::string& type = parameter.type;
   if (type == "int32_t" || type == "int64_t") return {replacing("negative", -1)};
-  if (type == "od_dtype" || type == "od_grad_mode") return {replacing("unknown", 12345)};
+  if (type == "od_dtype" || type == "od_grad_mode" || type == "od_size_op")
+    return {replacing("unknown", 12345)};
   if (parameter.name == "flags") return {replacing("unknown", 1U << 31U)};
   if (type.back() != '*') return {};
   std::vector spoilers{replacing("null", 0)};

@@ -335,10 +335,13 @@ TEST_P(Faults, AnOnnxModel) {
 TEST_P(Faults, Exporting) {
   const Block layers = nn::sequential({nn::conv2d(2, 3, {.in_channels = 8}), nn::flatten()});
   // The branch ends the search for an open batch after a few traces, rather than hundreds.
-  const Block net = Block::define("Net", [](const Block& self, const Value& arguments) -> Value {
-    const Tensor y = self.child("layers")(arguments[0].tensor()).tensor();
-    return y.extent(0) > 4 ? relu(y) : y;
-  });
+  const Block net = Block::define(
+      "Net",
+      [](const Block& self, const Value& arguments) -> Value {
+        const Tensor y = self.child("layers")(arguments[0].tensor()).tensor();
+        return y.extent(0) > 4 ? relu(y) : y;
+      },
+      {{"images", DType::kFloat32, Shape{OD_UNKNOWN, 8, images.extent(2), images.extent(3)}}});
   net.set_child("layers", layers);
   const std::string path = folder / "exported.onnx";
   fail_each([&](Trial& trial) {

@@ -56,7 +56,7 @@ void Stock::release(Results& handles) {
 Stock::~Stock() {
   release(results_);
   release(own_);
-  for (od_tensor* tensor : {y_, target_, exposed_, shared_}) od_tensor_release(tensor);
+  for (od_tensor* tensor : {y_, target_, exposed_, shared_, one_}) od_tensor_release(tensor);
   for (od_value* value : {&weights_, &state_}) od_value_clear(value);
   od_block_release(other_);
   close(file_);
@@ -70,6 +70,7 @@ void Stock::make_handles() {
   od_context* context = own_.context;
   for (od_tensor** tensor : {&own_.tensor, &target_, &exposed_})
     must(od_tensor_create(context, OD_FLOAT32, 3, kShape.data(), nullptr, tensor));
+  must(od_tensor_create(context, OD_INT64, 1, kShape.data(), kShape.data(), &one_));
   must(od_tensor_expose(context, exposed_, keep(od_operand{})));
   const od_device* device = nullptr;
   must(od_runtime_device(own_.runtime, "cpu_shared", &device));
@@ -131,6 +132,7 @@ void Stock::list_values() {
       {"od_value*", &results_.value}, {"int32_t* file", &results_.file},
       {"int32_t*", others}, {"int64_t*", others}, {"char*", others}, {"od_operand*", others},
       {"const od_operator**", others}, {"const od_device**", others}, {"const void**", others},
+      {"od_size*", others},
       // Handles.
       {"od_runtime*", own_.runtime}, {"od_context*", own_.context},
       {"const od_context*", own_.context}, {"od_tensor*", own_.tensor},
@@ -144,6 +146,7 @@ void Stock::list_values() {
       {"od_tensor** targets", &target_}, {"od_tensor* const*", &own_.tensor},
       {"od_tensor* const* outputs", &exposed_}, {"backward outputs", &y_},
       {"gradients outputs", &y_}, {"block_remove_hook block", other_},
+      {"tensor_read_sizes tensor", one_},
       {"od_registrar*", this}, {"od_inference*", this}, {"od_query*", this}, {"od_claims*", this},
       // Numbers.
       {"int32_t", 1}, {"int64_t", int64_t{0}}, {"uint32_t version", 1}, {"uint64_t", 1},
@@ -152,6 +155,7 @@ void Stock::list_values() {
       {"int64_t capacity", 8}, {"int64_t id", hook_id_}, {"int32_t file", file_},
       {"int32_t index", int64_t{0}}, {"int64_t frames", 4}, {"int64_t* output_frames", &room_},
       {"block_load option_count", int64_t{0}}, {"block_save option_count", int64_t{0}},
+      {"od_size", 1}, {"od_size_op", OD_SIZE_DIVIDE}, {"tensor_read_sizes count", 1},
       // Memory.
       {"void*", memory_.data()}, {"const void*", memory_.data()}, {"a callback*", int64_t{0}},
       {"const void* const*", buffers_.data()}, {"void* const*", &buffers_[1]},
@@ -186,6 +190,7 @@ void Stock::list_definitions() {
        keep(sized<od_plugin_def>({.abi_version = 1, .name = "new", .create = idle}))},
       {"const od_block_def*", keep(sized<od_block_def>({.forward = idle}))},
       {"const od_port*", keep(sized<od_port>({.name = "later"}))},
+      {"const od_part_def*", keep(sized<od_part_def>({.forward = idle}))},
       {"const od_operator_def*", keep(sized<od_operator_def>({.name = "new.op", .infer = idle}))},
       {"const od_kernel_def*",
        keep(sized<od_kernel_def>({.op = "add", .name = "new", .query = idle, .run = idle}))},
@@ -236,8 +241,30 @@ void Stock::add_probe() {
                         {.abi_version = 1, .name = "probe", .state = this, .create = create}))));
 }
 
+od_error* Stock::call_in_forward(const Function& function, std::vector<Argument>& arguments) {
+  auto definition = sized<od_block_def>({.state = this});
+  definition.forward = [](void* stock, od_context* /*context*/, od_block* self,
+                          const od_value* /*arguments*/, int32_t /*count*/,
+                          od_value* /*result*/) -> od_error* {
+    static_cast<Stock*>(stock)->answer_(self);
+    return nullptr;
+  };
+  od_error* error = nullptr;
+  answer_ = [&](void* self) {
+    if (arguments[1].word != 0) arguments[1] = self;
+    error = function.call(arguments.data());
+  };
+  od_block* block = nullptr;
+  od_value none{};
+  must(od_block_create(own_.runtime, &definition, &block));
+  must(od_block_call(own_.context, block, nullptr, 0, &none));
+  od_block_release(block);
+  return error;
+}
+
 od_error* Stock::call(const Function& function, std::vector<Argument> arguments) {
   if (function.name == "context_finish_profile") must(od_context_start_profile(own_.context));
+  if (function.name == "block_call_part") return call_in_forward(function, arguments);
   if (arguments[0].as<Stock*>() != this) return function.call(arguments.data());
 
   answering_ = function.parameters[0].type;

@@ -14,7 +14,7 @@
 
 namespace opdock::test {
 
-// Every parameter is an integer or a pointer.
+// Every parameter is an integer, a plain size or a pointer.
 struct Argument {
   // NOLINTBEGIN(google-explicit-constructor)
   Argument(int64_t integer) : word(integer) {}
@@ -24,7 +24,11 @@ struct Argument {
 
   template <class T>
   T as() const {
-    return (T)word;  // NOLINT(performance-no-int-to-ptr)
+    if constexpr (std::is_same_v<T, od_size>) {
+      return {word, 0};
+    } else {
+      return (T)word;  // NOLINT(performance-no-int-to-ptr)
+    }
   }
 
   int64_t word;
@@ -87,6 +91,7 @@ class Stock {
   void list_values();
   void list_definitions();
   void add_probe();
+  od_error* call_in_forward(const Function& function, std::vector<Argument>& arguments);
   void answer(const char* type, void* handle) const {
     if (answering_ == type) answer_(handle);
   }
@@ -94,7 +99,8 @@ class Stock {
   const std::string onnx_, parameters_, checkpoint_, scratch_;
   Results own_{};
   Results results_{};
-  od_tensor *y_ = nullptr, *target_ = nullptr, *exposed_ = nullptr, *shared_ = nullptr;
+  od_tensor *y_ = nullptr, *target_ = nullptr, *exposed_ = nullptr, *shared_ = nullptr,
+            *one_ = nullptr;
   od_block* other_ = nullptr;
   od_value x_{}, weights_{}, state_{};
   int32_t file_ = -1;

@@ -1,4 +1,6 @@
 // Tracing and saving from C++, with a plugin's operators. tests/python covers the standard ones.
+#include <filesystem>
+
 #include "opdock/plugin.hpp"
 #include "support/support.hpp"
 
@@ -64,6 +66,29 @@ TEST_F(Export, AnOptionFixesTheBatchAndUnknownOnesAreRefused) {
                     OD_INVALID_ARGUMENT, {"no option \"opset\"", "open_batch"}));
   EXPECT_TRUE(fails([&] { load(path, {named("lazy", true)}); }, OD_INVALID_ARGUMENT,
                     {"no option \"lazy\""}));
+}
+
+TEST_F(Export, LargeTensorsCanGoToASecondFile) {
+  const Tensor table = random({3, 500}, 1);
+  const Block net = Block::define("Net", [&](const Block& self, const Value& in) {
+    return matmul(in[0].tensor(), self.parameter("weight") * table) + self.parameter("bias");
+  });
+  net.set_parameter("weight", random({3, 500}, 2));
+  net.set_parameter("bias", random({1}, 3));
+  const std::string path = folder / "model.onnx";
+  net.save(path, example, {named("external_data", true)});
+  EXPECT_LT(std::filesystem::file_size(path), 1000);
+  EXPECT_EQ(std::filesystem::file_size(path + ".data"), 8192 + 6000);
+  EXPECT_TRUE(close(load(path)(iota({5, 3})).tensor(), net(iota({5, 3})).tensor(), 1e-6));
+}
+
+TEST_F(Export, AModelOfTwoGibibytesNeedsTheSecondFile) {
+  const Block net = Block::define("Net", [](const Block&, const Value& in) {
+    return in[0].tensor() + broadcast_to(scalar(1.5), {1 << 29, 1, 1});
+  });
+  EXPECT_TRUE(
+      fails([&] { net.save(folder / "model.onnx", example, {named("external_data", false)}); },
+            OD_UNSUPPORTED, {"without external data", "less than 2 GiB"}));
 }
 
 TEST_F(Export, AFormatMayOnlyRead) {

@@ -60,8 +60,13 @@ def test_each_layer_exports_with_an_open_batch(name, options, shape, tmp_path):
 
     exported = round_trip(getattr(nn, name)(**options), tmp_path, batch(shape[0]))
     if options.get("track_running_stats", True):
-        assert exported.inputs == {"input": ["batch", *shape[1:]]}
+        assert exported.inputs["input"][0] == "batch"
         exported.check(batch(5))
+    grown = [
+        2 * n if isinstance(axis, str) else n
+        for n, axis in zip(shape, exported.inputs["input"], strict=True)
+    ]
+    exported.check(np.resize(batch(shape[0]), grown))
 
 
 def test_every_layer_has_a_case():
@@ -90,7 +95,7 @@ def test_a_trained_resnet(tmp_path):
     net = resnet().hybridize()
     train(net, sample(4, 3, 32, 32), np.arange(4), 3)
     exported = round_trip(net, tmp_path, sample(1, 3, 32, 32)).check(sample(6, 3, 32, 32))
-    assert "Shape" not in exported.types
+    exported.check(sample(2, 3, 45, 20))
 
 
 @pytest.mark.parametrize("name", ["mnist", "guitar-tcn", "firered-vad", "gtcrn"])
@@ -180,11 +185,12 @@ def test_layouts_vanish(tmp_path):
         lambda x: od.concat([x, x])[1:] - x.mean(axis=0),
         lambda x: x[-3:],
         lambda x: od.sort(x, axis=1),
+        lambda x: x + od.arange(x.shape[0])[:, None],
     ],
 )
 def test_the_batch_is_open_where_one_graph_serves_all_sizes(function, example, tmp_path):
     exported = round_trip(function, tmp_path, sample(example, 6))
-    assert exported.inputs == {"input": ["batch", 6]}
+    assert exported.inputs["input"][0] == "batch"
     for size in 1, 2, 7:
         exported.check(sample(size, 6))
 
@@ -198,7 +204,7 @@ def only_four(x):
     ("function", "reason"),
     [
         (lambda x: x / x.shape[0], "a constant"),
-        (lambda x: x + od.arange(x.shape[0])[:, None], "a constant"),
+        (lambda x: x + od.arange(1, x.shape[0] + 1)[:, None], "a constant"),
         (lambda x: x[: x.shape[0] // 2], "a constant"),
         (lambda x: x[: min(x.shape[0], 50)], "a constant"),
         (lambda x: od.stack([row + 1 for row in x]), "something else for a batch of 2"),
@@ -210,7 +216,7 @@ def only_four(x):
 )
 def test_otherwise_it_is_fixed_and_the_file_says_why(function, reason, tmp_path):
     exported = round_trip(function, tmp_path, sample(4, 6))
-    assert exported.inputs == {"input": [4, 6]}
+    assert exported.inputs["input"][0] == 4
     assert re.match(f"The batch size is fixed, because .*{reason}", exported.model.doc_string)
 
 
@@ -240,13 +246,13 @@ def cleared(x):
 )
 def test_a_size_far_from_the_example_fixes_the_batch_too(function, tmp_path):
     exported = round_trip(function, tmp_path, sample(1, 6))
-    assert exported.inputs == {"input": [1, 6]}
+    assert exported.inputs["input"][0] == 1
     assert exported.model.doc_string.startswith("The batch size is fixed")
 
 
 def test_an_output_that_stops_growing_is_not_declared_as_the_batch(tmp_path):
     exported = round_trip(lambda x: x[:1000], tmp_path, sample(2, 6)).check(sample(1200, 6))
-    assert exported.inputs == {"input": ["batch", 6]}
+    assert exported.inputs["input"][0] == "batch"
     assert exported.outputs["output"][0] != "batch"
 
 
@@ -254,15 +260,48 @@ def test_tensors_that_forward_makes_bound_the_sizes_that_are_checked(tmp_path):
     def with_state(x):
         return x + od.zeros(x.shape)
 
-    assert round_trip(with_state, tmp_path, sample(1, 512)).inputs == {"input": ["batch", 512]}
+    assert round_trip(with_state, tmp_path, sample(1, 512)).inputs["input"][0] == "batch"
     exported = round_trip(with_state, tmp_path, sample(1, 1 << 20))
     assert "too large to check" in exported.model.doc_string
 
 
-def test_an_input_that_has_the_extent_by_chance_stays_fixed(tmp_path):
+def test_axes_that_have_one_extent_by_chance_are_kept_apart(tmp_path):
     exported = round_trip(lambda x, w: x @ w, tmp_path, sample(3, 3), sample(3, 5))
-    assert exported.inputs == {"input_0": ["batch", 3], "input_1": [3, 5]}
-    exported.check(sample(8, 3), sample(3, 5))
+    assert exported.inputs == {
+        "input_0": ["batch", "input_0_1"],
+        "input_1": ["input_0_1", "input_1_1"],
+    }
+    exported.check(sample(8, 7), sample(7, 2))
+
+
+def test_a_picture_is_open_but_for_its_channels(tmp_path):
+    net = nn.Sequential(nn.Conv2d(8, 3, stride=2), nn.GroupNorm(2), nn.Conv2d(4, 3), nn.Flatten())
+    exported = round_trip(net, tmp_path, sample(1, 3, 16, 16)).check(sample(2, 3, 9, 31))
+    assert exported.inputs == {"input": ["batch", 3, "input_2", "input_3"]}
+    assert not exported.model.doc_string
+
+
+def test_a_length_is_open_through_plain_extents(tmp_path):
+    def layer(x, mask):
+        batch, steps, width = x.shape
+        heads = od.transpose(
+            (x + block.table[od.arange(steps)]).reshape(batch, steps, 2, 4), (0, 2, 1, 3)
+        )
+        seen = od.attention(heads, heads, heads, mask[:, None, None, :] > 0, causal=True)
+        return od.transpose(seen, (0, 2, 1, 3)).reshape(batch * steps, width)
+
+    block = Function(layer)
+    block.table = od.array(sample(40, 8))
+    exported = round_trip(block, tmp_path, sample(2, 6, 8), np.ones((2, 6), "i8"))
+    assert exported.inputs["input_0"] == ["batch", "input_0_1", 8]
+    for batch, steps in (1, 1), (3, 40), (5, 2):
+        exported.check(sample(batch, steps, 8), np.ones((batch, steps), "i8"))
+
+
+def test_an_axis_that_needs_another_graph_is_fixed_alone(tmp_path):
+    exported = round_trip(lambda x: x * (2 if x.shape[1] < 90 else 3), tmp_path, sample(2, 5, 7))
+    assert exported.inputs == {"input": ["batch", 5, "input_2"]}
+    assert exported.model.doc_string.startswith("The axis input_1 is fixed, because a constant")
 
 
 def test_an_interrupt_is_not_lost_among_the_other_batch_sizes(tmp_path):
@@ -275,17 +314,12 @@ def test_an_interrupt_is_not_lost_among_the_other_batch_sizes(tmp_path):
         Function(interrupted).export(tmp_path / "model.onnx", sample(4, 6))
 
 
-def huge(x):
-    return x + od.broadcast_to(od.array(1.5), (2**29, 1))
-
-
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
         (lambda x: x if x.sum() > 0 else -x, NotImplementedError, "reads the elements"),
         (lambda x: 3, ValueError, "gives no tensor"),
         (lambda x: x.missing, AttributeError, "missing"),
-        (huge, NotImplementedError, "less than 2 GiB"),
     ],
 )
 def test_a_failed_export_leaves_the_old_file(function, error, message, tmp_path):

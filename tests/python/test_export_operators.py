@@ -10,7 +10,7 @@ from test_gradient_rules import CASES as FLOAT_CASES
 import opdock as od
 from opdock import ops
 
-REFUSED = {"nonzero": "the shape that nonzero gives depends on data"}
+REFUSED = {"nonzero": [(3,)], "non_max_suppression": [(1, 3, 4), (1, 2, 3), (), (), ()]}
 RANDOM = "random_like", "normal_like"
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ["bool", *INTEGERS, "float16", "float32", "float64"]
@@ -249,10 +249,10 @@ def test_random_numbers_have_their_distribution(name, tmp_path):
     np.testing.assert_allclose((drawn.mean(), drawn.std()), moments, atol=0.05)
 
 
-@pytest.mark.parametrize(("name", "reason"), REFUSED.items())
-def test_what_cannot_be_exported_is_refused_with_its_reason(name, reason, tmp_path):
-    with pytest.raises(NotImplementedError, match=reason):
-        Function(lambda x: getattr(ops, name)(x)).export(tmp_path / "model.onnx", sample((3,)))
+@pytest.mark.parametrize(("name", "shapes"), REFUSED.items())
+def test_what_cannot_be_exported_is_refused_with_its_reason(name, shapes, tmp_path):
+    with pytest.raises(NotImplementedError, match=f"the shape that {name} gives depends on data"):
+        Function(getattr(ops, name)).export(tmp_path / "model.onnx", *map(sample, shapes))
 
 
 def test_an_operator_is_decomposed_for_a_dtype_that_onnx_runtime_lacks(tmp_path):

@@ -81,7 +81,11 @@ def test_no_example_goes_unchecked():
 def test_an_example_is_cut_from_a_file_that_is_built(example):
     source = ROOT / example.mark
     is_kit_project = source.is_relative_to(ROOT / "samples/plugins")
-    assert is_kit_project or source.name in source.with_name("CMakeLists.txt").read_text()
+    assert (
+        is_kit_project
+        or source.name
+        in next(filter(Path.exists, (up / "CMakeLists.txt" for up in source.parents))).read_text()
+    )
 
     def flat(code):
         return "".join(f"\n{line.strip()}" for line in code.splitlines()) + "\n"

@@ -66,6 +66,6 @@ def test_its_layers_are_fused_and_nothing_is_reordered(model, policy, counted):
     with od.explain() as records:
         call(model, feed)
     ran = Counter(record["op"] for record in records)
-    assert (ran["simd.dense"], ran["simd.attention"], ran["simd.norm"]) == (36, 6, 13)
+    assert (ran["simd.dense"], ran["attention"], ran["simd.norm"]) == (36, 6, 13)
     assert not ran.keys() & {"matmul", "softmax", "mean", "erf", "copy"}
     assert counted("reorders") == 0

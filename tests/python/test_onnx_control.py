@@ -64,7 +64,7 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(tmp_path, operand):
         results(block, np.array(True), np.float32([1, 2]))
 
 
-def test_a_condition_on_floats_runs_eagerly(tmp_path):
+def test_a_condition_on_floats_chooses_between_plans(tmp_path, counted):
     model = parse("""g (float[2] x) => (float[2] y) <float zero = {0}> {
       total = ReduceSum <keepdims = 0> (x)
       c = Greater (total, zero)
@@ -72,9 +72,9 @@ def test_a_condition_on_floats_runs_eagerly(tmp_path):
                   else_branch = b () => (float[2] r) { r = Neg (x) }>
     }""")
     block = load(tmp_path, model)
-    with pytest.warns(RuntimeWarning, match="reads the elements"):
-        assert_agrees(block, model, np.float32([1, 2]))
-    assert_agrees(block, model, np.float32([1, -2]))
+    for second in 2, -2, 3, -3:
+        assert_agrees(block, model, np.float32([1, second]))
+    assert counted("traces") == 3  # the model, and each branch
 
 
 @pytest.mark.parametrize(

@@ -224,8 +224,8 @@ def test_col2im_with_a_ragged_edge(agrees):
     agrees("Col2Im", noise(2, 12, 6), *shapes, strides=[2, 3], pads=[0, 1, 0, 0], opset=18)
 
 
-def test_operators_whose_work_depends_on_data(agrees, recwarn):
-    warnings.simplefilter("always")
+def test_operators_whose_work_depends_on_data_do_not_warn(agrees):
+    warnings.simplefilter("error")
     agrees("Unique", noise(2, 30).round(), axis=1, sorted=0, outputs=4, opset=18)
     limits = np.int64([9]), np.float32([0.2]), np.float32([-0.5])
     agrees("NonMaxSuppression", noise(2, 40, 4), noise(2, 3, 40), *limits, opset=18)
@@ -233,7 +233,6 @@ def test_operators_whose_work_depends_on_data(agrees, recwarn):
     size = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5}
     for options in [{"opset": 10}, {"opset": 16}, {"opset": 16, "sampling_ratio": 2}]:
         agrees("RoiAlign", noise(2, 3, 8, 9), *regions, **size, **options)
-    assert ["runs eagerly" in str(warning.message) for warning in recwarn] == [True] * 5
 
 
 def test_a_range_counts_large_integers_exactly(run):
@@ -266,7 +265,7 @@ def test_sequences_inside_a_graph(tmp_path, hybridized):
     assert_agrees(load(tmp_path, model).hybridize(hybridized), model, noise(5, 2))
 
 
-def test_a_transformers_shape_arithmetic_is_done_while_tracing(tmp_path, counted):
+def test_a_transformers_shape_arithmetic_runs_no_kernel(tmp_path, counted):
     model = parse("""g (float[B, T] x) => (float[B, T] y)
         <int64 zero = {0}, int64 one = {1}, int64[1] open = {-1}, int64[1] first = {0}> {
       shape = Shape (x)
@@ -286,9 +285,10 @@ def test_a_transformers_shape_arithmetic_is_done_while_tracing(tmp_path, counted
     block = load(tmp_path, model)
     for shape in [(2, 5), (3, 100)]:
         assert_agrees(block, model, noise(*shape))
-    before = counted("calls.simd") + counted("calls.reference")
-    results(block, noise(3, 100))
-    assert counted("calls.simd") + counted("calls.reference") == before + 1
+    with od.explain() as records:
+        results(block, noise(4, 7))
+    assert [record["op"] for record in records] == ["arange", "cast", "add"]
+    assert counted("traces") == 1
 
 
 X = noise(2, 3)

@@ -182,7 +182,7 @@ def test_attention_is_one_kernel_that_copies_nothing(
     padding = np.where(noise(2, 1, 1, keys) > 0.5, np.finfo(np.float32).min, np.float32(0))
     y, ran = planned(lambda *xs: attention(od, *xs[:3], lambda s: s + xs[3]), q, k, v, padding)
     assert_close(y, attention(np, q.astype(np.float64), k, v, lambda s: s + padding))
-    assert ran == ["simd.attention"]
+    assert ran == ["attention"]
     assert counted("reorders") == 0
 
 

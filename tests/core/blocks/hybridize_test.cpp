@@ -67,7 +67,7 @@ TEST_F(Hybridize, EveryPartOfTheSignatureTracesAgain) {
   EXPECT_EQ(traces(b, slice(iota(9), 0, {4, 7})), 0);
   EXPECT_EQ(traces(a, a), 1);
   EXPECT_EQ(traces(a, named("k", b)), 1);
-  EXPECT_EQ(traces(a, slice(b, 0, {.step = -1})), 1);
+  EXPECT_EQ(traces(a, slice(b, 0, {.step = -1})) + traces(a, iota(5)), 0);
   EXPECT_EQ(traces(a, cast(b, DType::kInt32)), 1);
   EXPECT_EQ(traces("x") + traces("y") + traces(1) + traces(1.0) + traces(true) + traces(), 6);
   session.context.set_training(true);
@@ -267,14 +267,15 @@ TEST_F(Hybridize, AForwardThatSetsAParameterKeepsDoingSo) {
 }
 
 TEST_F(Hybridize, SignaturesThatThrashRunEagerly) {
-  const Block net = hybrid([](const Tensor& x) { return sum(x); });
-  for (int64_t size = 1; size <= 200; ++size)
-    EXPECT_EQ(net(ones(size)).tensor().item<float>(), size);
+  const Block net =
+      hybrid([](const Block&, const Value& in) { return in[0].tensor() * in[1].integer(); });
+  for (int64_t factor = 1; factor <= 200; ++factor)
+    EXPECT_EQ(net(ones(1), factor).tensor().item<float>(), factor);
   EXPECT_EQ(session.counted("traces"), 32);
   EXPECT_TRUE(warned_once("more than 32 signatures"));
   // A signature that stays is traced in the end, and then only once.
-  for (int i = 0; i < 100'000 && session.counted("traces") == 32; ++i) net(ones(1000));
-  for (int i = 0; i < 1000; ++i) net(ones(1000));
+  for (int i = 0; i < 100'000 && session.counted("traces") == 32; ++i) net(a, 1000);
+  for (int i = 0; i < 1000; ++i) net(a, 1000);
   EXPECT_EQ(session.counted("traces"), 33);
 }
 

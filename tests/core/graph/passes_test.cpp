@@ -195,7 +195,7 @@ TEST(Folding, IsSharedBySignaturesAndRedoneOnlyWhereAParameterChanges) {
   EXPECT_EQ(result_for(4), 192 * 192);
   session.mark();
   EXPECT_EQ(result_for(5), 192 * 192);
-  EXPECT_EQ(session.counted("traces"), 1);
+  EXPECT_EQ(session.counted("templates"), 1);
   EXPECT_EQ(session.counted("packs"), 0);
 
   net.set_parameter("second", full({64, 64, 3}, 2.0));
@@ -204,7 +204,7 @@ TEST(Folding, IsSharedBySignaturesAndRedoneOnlyWhereAParameterChanges) {
   EXPECT_EQ(session.counted("packs"), 1);
   net.set_parameter("scale", full({64, 1}, 1.5));
   EXPECT_EQ(result_for(5), 8 * 192 * 192);
-  EXPECT_EQ(session.counted("traces"), 1);
+  EXPECT_EQ(session.counted("templates"), 1);
 }
 
 TEST(Folding, LeavesScalesAloneWhereNoLayerFollows) {

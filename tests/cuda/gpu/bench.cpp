@@ -9,15 +9,15 @@
 namespace opdock {
 namespace {
 
-struct Sizes {
+struct Workload {
   int64_t side;  // of a square of float32
   int64_t ring_batch, ring_channels, ring_dilation;
   int64_t batch, image, width;  // of ResNet-50
   int repeats;
 };
 
-constexpr Sizes kFull{8192, 32, 512, 512, 32, 224, 64, 50};
-constexpr Sizes kSmall{128, 2, 16, 8, 1, 32, 2, 1};
+constexpr Workload kFull{8192, 32, 512, 512, 32, 224, 64, 50};
+constexpr Workload kSmall{128, 2, 16, 8, 1, 32, 2, 1};
 constexpr int64_t kSamples = 64;
 
 Tensor noise(const IntList& shape) {
@@ -40,7 +40,7 @@ void report(const std::string& name, int repeats, int64_t bytes,
 }
 
 // Results go into tensors that exist, since work in flight would keep each new one alive.
-void time_streaming(const Sizes& sizes) {
+void time_streaming(const Workload& sizes) {
   const int64_t side = sizes.side;
   const int64_t bytes = 4 * side * side;
   const Tensor x = noise({side, side});
@@ -63,7 +63,7 @@ void time_streaming(const Sizes& sizes) {
   time("stack", 2, "stack", split(x, Shape(kSamples, side / kSamples)));
 }
 
-void time_ring(const Sizes& sizes) {
+void time_ring(const Workload& sizes) {
   const int64_t channels = sizes.ring_channels;
   const int64_t history = 2 * sizes.ring_dilation + 1;
   const Tensor weight = noise({channels, channels, 1, 3}) / (3.0 * channels);
@@ -93,7 +93,7 @@ Block bottleneck(int64_t width, int64_t stride, bool projects) {
   return block;
 }
 
-void time_resnet50(const Sizes& sizes, const std::string& name) {
+void time_resnet50(const Workload& sizes, const std::string& name) {
   std::vector<Block> steps{convolution(sizes.width, 7, 2), nn::relu(),
                            nn::max_pool(3, {.stride = 2, .padding = 1})};
   int64_t width = sizes.width;
@@ -116,7 +116,7 @@ void time_resnet50(const Sizes& sizes, const std::string& name) {
 int main(int count, char** words) try {
   using namespace opdock;
   if (count < 4) fail(OD_INVALID_ARGUMENT, "give the paths of reference.so, nn.so and cuda.so");
-  const Sizes& sizes = count > 4 ? kSmall : kFull;
+  const Workload& sizes = count > 4 ? kSmall : kFull;
   const std::string policy =
       text("[plugins]\npaths = ['", words[1], "', '", words[2], "', '", words[3], "']\n");
   const Runtime runtime(
