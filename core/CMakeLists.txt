@@ -17,10 +17,12 @@ function(opdock_add_floor folder)
 endfunction()
 
 opdock_add_floor(base file.cpp json.cpp text_table.cpp)
-opdock_add_floor(memory allocator.cpp host_spaces.cpp leaves.cpp room.cpp storage.cpp values.cpp)
+opdock_add_floor(memory allocator.cpp host_spaces.cpp leaves.cpp room.cpp storage.cpp stowage.cpp
+  values.cpp)
 opdock_add_floor(ops
-  attention.cpp binary.cpp collectives.cpp conv.cpp detection.cpp elementwise.cpp indexing.cpp losses.cpp matmul.cpp
-  movement.cpp norm.cpp optimizers.cpp parts.cpp patterns.cpp pool.cpp random.cpp recurrent.cpp
+  attention.cpp binary.cpp collectives.cpp conv.cpp detection.cpp elementwise.cpp indexing.cpp
+  losses.cpp matmul.cpp movement.cpp norm.cpp optimizers.cpp parts.cpp patterns.cpp pool.cpp
+  quantize.cpp quantized_products.cpp random.cpp recurrent.cpp
   reduce.cpp resize.cpp rules.cpp slice.cpp standard.cpp unary.cpp views.cpp)
 opdock_add_floor(runtime
   context.cpp queue.cpp replays.cpp runtime.cpp site.cpp tracer.cpp world.cpp)
@@ -30,12 +32,13 @@ opdock_add_floor(eager
   update.cpp)
 opdock_add_floor(files safetensors.cpp)
 opdock_add_floor(graph
-  appending.cpp evaluate.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
+  appending.cpp evaluate.cpp exactness.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
   passes/attention_idiom.cpp passes/choose_layouts.cpp passes/claims.cpp passes/drop_dead.cpp
   passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp
-  passes/rewrite_idioms.cpp)
+  passes/narrow_weights.cpp passes/quantized_idioms.cpp passes/rewrite_idioms.cpp)
 opdock_add_floor(plans
-  compiled.cpp decisions.cpp folds.cpp lower.cpp place_concats.cpp placement.cpp reuse_memory.cpp
+  compiled.cpp decisions.cpp folds.cpp lower.cpp place_concats.cpp placement.cpp restoring.cpp
+  reuse_memory.cpp
   run.cpp templates.cpp)
 opdock_add_floor(gradients
   backward.cpp call_entry.cpp host_call.cpp part.cpp propagate.cpp sum.cpp tape.cpp tape_entry.cpp)

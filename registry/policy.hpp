@@ -12,12 +12,16 @@ namespace opdock::registry {
 
 enum class Permission { kAllow, kWarn, kError };
 
+// What the policy lets a plan round to.
+enum class Precision { kExact, kBFloat16, kInt8, kInt4 };
+
 // The passes of planning a hybridized block, in the order of kPassNames.
 enum class Pass {
   kDropDead,
   kRewriteIdioms,
   kPushSlices,
   kFoldScales,
+  kNarrowWeights,
   kFoldConstants,
   kFuse,
   kChooseLayouts,
@@ -25,9 +29,9 @@ enum class Pass {
   kReuseMemory
 };
 
-inline constexpr std::array kPassNames{"drop_dead",      "rewrite_idioms", "push_slices",
-                                       "fold_scales",    "fold_constants", "fuse",
-                                       "choose_layouts", "place_concats",  "reuse_memory"};
+inline constexpr std::array kPassNames{
+    "drop_dead",      "rewrite_idioms", "push_slices",    "fold_scales",   "narrow_weights",
+    "fold_constants", "fuse",           "choose_layouts", "place_concats", "reuse_memory"};
 
 struct Rule {
   std::string where;  // "policy.toml:12"
@@ -64,6 +68,8 @@ struct Policy {
   int64_t limit_bytes = INT64_MAX;
   std::bitset<kPassNames.size()> disabled_passes;
   bool replay = false;
+  Precision weights = Precision::kExact;
+  Precision compute = Precision::kExact;
   std::vector<Rule> rules;
 
   bool runs(Pass pass) const { return !disabled_passes[static_cast<size_t>(pass)]; }

@@ -34,11 +34,13 @@ class Reader {
     } catch (const toml::parse_error& error) {
       fail(OD_BAD_FILE, name_, ':', error.source().begin.line, ": ", error.description());
     }
-    check_keys(root, "at the top level", {"plugins", "dispatch", "memory", "planner", "rule"});
+    check_keys(root, "at the top level",
+               {"plugins", "dispatch", "memory", "planner", "precision", "rule"});
     if (const toml::table* table = section(root, "plugins")) read_plugins(*table);
     if (const toml::table* table = section(root, "dispatch")) read_dispatch(*table);
     if (const toml::table* table = section(root, "memory")) read_memory(*table);
     if (const toml::table* table = section(root, "planner")) read_planner(*table);
+    if (const toml::table* table = section(root, "precision")) read_precision(*table);
     if (const toml::node* rules = root.get("rule")) {
       if (!rules->is_array()) refuse(*rules, "write each rule as [[rule]]");
       for (const toml::node& rule : *rules->as_array()) {
@@ -244,6 +246,14 @@ class Reader {
     if (const auto megabytes = integer(table, "cache_megabytes", 0, INT32_MAX)) {
       policy_.cache_bytes = *megabytes << 20U;
     }
+  }
+
+  void read_precision(const toml::table& table) {
+    check_keys(table, "in [precision]", {"weights", "compute"});
+    policy_.weights = static_cast<Precision>(
+        choice(table, "weights", {"exact", "bfloat16", "int8", "int4"}).value_or(0));
+    policy_.compute = static_cast<Precision>(
+        choice(table, "compute", {"float32", "bfloat16", "int8"}).value_or(0));
   }
 
   void read_planner(const toml::table& table) {

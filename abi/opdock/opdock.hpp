@@ -9,5 +9,6 @@
 #include "opdock/cpp/linear.hpp"
 #include "opdock/cpp/movement.hpp"
 #include "opdock/cpp/numeric.hpp"
+#include "opdock/cpp/quantized.hpp"
 #include "opdock/cpp/reduce.hpp"
 #include "opdock/cpp/runtime.hpp"

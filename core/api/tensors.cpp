@@ -132,7 +132,7 @@ const od_desc* od_tensor_desc(const od_tensor* tensor) {
   if (own == nullptr) return nullptr;
   if (Placeholder* state = own->placeholder())
     state->was_described.store(true, std::memory_order_relaxed);
-  return own->operand().desc;
+  return own->raw_desc();
 }
 
 const od_desc* od_tensor_outline(const od_tensor* tensor) {
@@ -140,7 +140,7 @@ const od_desc* od_tensor_outline(const od_tensor* tensor) {
   if (own == nullptr) return nullptr;
   const Placeholder* state = own->placeholder();
   return state != nullptr && state->varies && state->trace != nullptr ? &state->outline
-                                                                      : own->operand().desc;
+                                                                      : own->raw_desc();
 }
 
 uint64_t od_tensor_storage_id(const od_tensor* tensor) {

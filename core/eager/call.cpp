@@ -64,11 +64,11 @@ void call_view(Context& context, const Operator& op, Inputs inputs, Attributes a
 bool overlap(const Tensor& a, const Tensor& b) {
   if (a.device().processor() != b.device().processor() || a.desc().is_empty() ||
       b.desc().is_empty() ||
-      (!a.device().is_host() && a.storage().buffer() != b.storage().buffer())) {
+      (!a.device().is_host() && a.storage().address() != b.storage().address())) {
     return false;
   }
   const auto start = [](const Tensor& tensor) {
-    return reinterpret_cast<intptr_t>(tensor.storage().buffer()) + tensor.offset();
+    return reinterpret_cast<intptr_t>(tensor.storage().address()) + tensor.offset();
   };
   return start(a) + a.desc().span_begin() < start(b) + b.desc().span_end() &&
          start(b) + b.desc().span_begin() < start(a) + a.desc().span_end();

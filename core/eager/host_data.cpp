@@ -104,6 +104,7 @@ TensorRef create(Context& context, const DescriptorRef& desc,
     for (std::byte& byte : bytes) byte = std::byte{byte != std::byte{0}};
   }
   tensor->storage().mark_constant();
+  tensor->storage().mark_unused();
   return tensor;
 }
 

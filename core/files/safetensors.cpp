@@ -5,6 +5,7 @@
 #include "core/base/file.hpp"
 #include "core/base/json.hpp"
 #include "core/eager/host_data.hpp"
+#include "core/memory/stowage.hpp"
 #include "core/runtime/tracer.hpp"
 #include "registry/limits.hpp"
 
@@ -229,6 +230,7 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
   std::vector<std::byte> staged;
   for (const Value* item : tensors) {
     Tensor& tensor = real(context, *static_cast<Tensor*>(item->tensor().get()));
+    const Loan loan(tensor.storage());
     if (tensor.device().is_host() && tensor.desc().is_plain()) {
       file.write({tensor.data(), static_cast<size_t>(tensor.desc().bytes())});
     } else {

@@ -1,5 +1,6 @@
 #include "core/graph/evaluate.hpp"
 
+#include "core/base/override.hpp"
 #include "core/eager/call.hpp"
 
 namespace opdock::core {
@@ -66,6 +67,27 @@ void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
       }
     }
   }
+}
+
+EdgeValues evaluate_constants(Context& context, const Graph& graph, std::span<const Node> nodes,
+                              std::span<const TensorRef> parameters, const EdgeIds& edges) {
+  std::vector<bool> is_needed(graph.edges.size());
+  for (const EdgeId edge : edges) is_needed[edge] = true;
+  std::vector<Node> needed;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, [&](EdgeId edge) { return bool{is_needed[edge]}; })) {
+      continue;
+    }
+    for (const EdgeId input : node->inputs) is_needed[input] = true;
+    needed.push_back(*node);
+  }
+  std::ranges::reverse(needed);
+
+  EdgeValues values = source_values(graph, {}, parameters);
+  // Like folding, this is no part of any one call.
+  const Override unobserved(context.observer, nullptr);
+  evaluate(context, needed, values, edges);
+  return values;
 }
 
 }  // namespace opdock::core

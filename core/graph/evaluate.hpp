@@ -17,4 +17,8 @@ EdgeValues source_values(const Graph& graph, Inputs arguments,
 void evaluate(Context& context, std::span<const Node> nodes, EdgeValues& values,
               const EdgeIds& kept, const std::function<void(const Node&)>& after = {});
 
+// Computes constant edges, with as few of `nodes` as it takes.
+EdgeValues evaluate_constants(Context& context, const Graph& graph, std::span<const Node> nodes,
+                              std::span<const TensorRef> parameters, const EdgeIds& edges);
+
 }  // namespace opdock::core

@@ -73,6 +73,7 @@ struct Graph {
   std::vector<Node> folded;               // run when parameters change, not on each call
   std::vector<ScaleChain> folded_scales;  // the graph is right only while these are moderate
   std::vector<ExtentTie> ties;            // and while these hold
+  std::vector<std::pair<EdgeId, EdgeId>> narrowed;  // and while these casts of constants are exact
   std::vector<TensorRef> literals;
   EdgeIds results;
   std::vector<int> appendable_arguments;  // the layouts depend on whether these have room

@@ -23,22 +23,7 @@ std::vector<double> elements_as_doubles(Context& context, Tensor& tensor) {
 Magnitudes::Magnitudes(Context& context, const Graph& graph, std::span<const Node> nodes,
                        std::span<const TensorRef> parameters, const EdgeIds& edges) {
   if (edges.empty()) return;
-  std::vector<bool> is_needed(graph.edges.size());
-  for (const EdgeId edge : edges) is_needed[edge] = true;
-  std::vector<Node> needed;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](EdgeId edge) { return bool{is_needed[edge]}; })) {
-      continue;
-    }
-    for (const EdgeId input : node->inputs) is_needed[input] = true;
-    needed.push_back(*node);
-  }
-  std::ranges::reverse(needed);
-
-  EdgeValues values = source_values(graph, {}, parameters);
-  // Like folding, this is no part of any one call.
-  const Override unobserved(context.observer, nullptr);
-  evaluate(context, needed, values, edges);
+  const EdgeValues values = evaluate_constants(context, graph, nodes, parameters, edges);
   for (const EdgeId edge : edges) {
     if (!extremes_.contains(edge)) extremes_.emplace(edge, extremes_of(context, *values[edge]));
   }

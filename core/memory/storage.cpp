@@ -1,5 +1,6 @@
 #include "core/memory/storage.hpp"
 
+#include "core/memory/stowage.hpp"
 #include "core/memory/tensor.hpp"
 
 namespace opdock::core {
@@ -74,12 +75,16 @@ StorageRef Storage::adopt(Heap& heap, const Allocation& allocation) {
 }
 
 inline Storage::~Storage() {
-  if (Annex* annex = annex_if_any()) std::default_delete<Annex>()(annex);
+  if (Annex* annex = annex_if_any()) {
+    if (annex->stowage && annex->stowage->is_stowed) bytes_ = 0;
+    std::default_delete<Annex>()(annex);
+  }
   if (allocation_.device != nullptr) heap_->allocator().release(allocation_);
   count(heap_->counters().bytes_in_use, -bytes_);
 }
 
 void Storage::expose() {
+  note_use(true);
   exposed_.store(true, std::memory_order_relaxed);
   if (Annex* annex = annex_if_any()) {
     const std::lock_guard lock(annex->mutex);

@@ -8,6 +8,7 @@ namespace opdock::core {
 class Fence;
 class Storage;
 class Tensor;
+struct Stowage;
 using FenceRef = std::shared_ptr<Fence>;
 using StorageRef = Ref<Storage>;
 using TensorRef = Ref<Tensor>;
@@ -39,6 +40,7 @@ struct Annex {
   std::mutex mutex;
   Room room;
   std::vector<Packing> packings;
+  std::unique_ptr<Stowage> stowage;  // made by the first loan
   FenceRef last_write;
   std::vector<FenceRef> reads;  // the last on each queue since that write
   void (*release)(void*) = nullptr;
@@ -60,7 +62,19 @@ class Storage {
   void* seat() { return seat_.data(); }
   static constexpr size_t kSeatBytes = 64;
 
-  void* buffer() const { return allocation_.buffer; }
+  // For reading or writing the elements; see stowage.hpp.
+  void* buffer() {
+    if (use_.load(std::memory_order_acquire) != Use::kUsed) [[unlikely]]
+      note_use(false);
+    return address();
+  }
+  // For anything else.
+  void* address() const { return allocation_.buffer; }
+  // It has just been filled, and nothing else has it yet.
+  void mark_unused() {
+    constexpr int64_t kLeastStowedBytes = 128 << 10;
+    if (bytes_ >= kLeastStowedBytes && allocation_.device->driver == nullptr) use_ = Use::kUnused;
+  }
   int64_t bytes() const { return bytes_; }
   uint64_t id() const { return id_; }
 
@@ -86,7 +100,10 @@ class Storage {
   friend void intrusive_ptr_release(Storage* storage) { storage->drop(1); }
 
  private:
+  friend class Loan;
   friend class Pin;
+
+  enum class Use : uint8_t { kUsed, kUnused, kOnlyLent };
 
   // Owners count in the low half of `references_`, and pins in the high half.
   static constexpr uint64_t kPin = uint64_t{1} << 32U;
@@ -97,6 +114,8 @@ class Storage {
   // With `extra` bytes behind it.
   static StorageRef create(Heap& heap, int64_t extra);
   void destroy() noexcept;
+  // If it `lasts`, no loan excuses it.
+  void note_use(bool lasts);
 
   void add(uint64_t amount) { references_.fetch_add(amount, std::memory_order_relaxed); }
   void drop(uint64_t amount) {
@@ -116,6 +135,7 @@ class Storage {
   std::atomic<bool> exposed_{false};
   std::atomic<bool> constant_{false};
   std::atomic<bool> planned_on_{false};
+  std::atomic<Use> use_{Use::kUsed};
   alignas(void*) std::array<std::byte, kSeatBytes> seat_;
 };
 

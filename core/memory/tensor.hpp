@@ -34,7 +34,7 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
  public:
   // `offset` is that of the first element, in bytes.
   Tensor(DescriptorRef desc, StorageRef storage, int64_t offset)
-      : operand_{desc->get(), storage->buffer(), offset},
+      : operand_{desc->get(), storage->address(), offset},
         desc_(std::move(desc)),
         storage_(std::move(storage)) {}
 
@@ -71,9 +71,10 @@ class Tensor : public od_tensor, public registry::Counted<Tensor> {
   const Device& device() const { return *desc_->device(); }
   Storage& storage() const { return *storage_; }
   int64_t offset() const { return operand_.offset; }
-  const od_operand& operand() const { return operand_; }
+  od_operand operand() const { return {operand_.desc, storage_->buffer(), operand_.offset}; }
+  const od_desc* raw_desc() const { return operand_.desc; }
   // On a host device.
-  std::byte* data() const { return static_cast<std::byte*>(operand_.buffer) + operand_.offset; }
+  std::byte* data() const { return static_cast<std::byte*>(storage_->buffer()) + operand_.offset; }
 
   // Whether its one handle can write through it without any other seeing that.
   bool is_writable() const {

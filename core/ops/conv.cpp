@@ -24,20 +24,9 @@ void check_bias(const Inference& call, int64_t filters) {
 }
 
 void infer_conv(Inference& call) {
-  const DescView x = call.input(0);
-  const DescView weight = call.input(1);
-  const int64_t groups = call.integer("groups");
-  const auto refuse = [&](const auto&... why) { refuse_weight(call, text(why...)); };
-  if (weight.rank() != spatial_rank(x) + 2) refuse("it must have ", x.rank(), " axes");
-  if (groups < 1 || x.extent(1) % groups != 0 || weight.extent(0) % groups != 0) {
-    refuse("both the channels and the filters must divide into the groups");
-  }
-  if (weight.extent(1) != x.extent(1) / groups) refuse("its axis 1 must be ", x.extent(1) / groups);
-  if (std::ranges::min(weight.shape().subspan(2)) < 1)
-    refuse("it needs a tap on every spatial axis");
-  check_bias(call, weight.extent(0));
-  const Sliding sliding(call, weight.shape().subspan(2), call.ints("stride"));
-  call.add_output(unify(call, Domain::kFloats), sliding.output_shape(x, weight.extent(0), false));
+  const Shape shape = convolved_shape(call);
+  check_bias(call, shape[1]);
+  call.add_output(unify(call, Domain::kFloats), shape);
 }
 
 void infer_conv_transpose(Inference& call) {
@@ -230,6 +219,22 @@ void derive_conv_transpose(Derivation& call) {
 }
 
 }  // namespace
+
+Shape convolved_shape(Inference& call) {
+  const DescView x = call.input(0);
+  const DescView weight = call.input(1);
+  const int64_t groups = call.integer("groups");
+  const auto refuse = [&](const auto&... why) { refuse_weight(call, text(why...)); };
+  if (weight.rank() != spatial_rank(x) + 2) refuse("it must have ", x.rank(), " axes");
+  if (groups < 1 || x.extent(1) % groups != 0 || weight.extent(0) % groups != 0) {
+    refuse("both the channels and the filters must divide into the groups");
+  }
+  if (weight.extent(1) != x.extent(1) / groups) refuse("its axis 1 must be ", x.extent(1) / groups);
+  if (std::ranges::min(weight.shape().subspan(2)) < 1)
+    refuse("it needs a tap on every spatial axis");
+  const Sliding sliding(call, weight.shape().subspan(2), call.ints("stride"));
+  return sliding.output_shape(x, weight.extent(0), false);
+}
 
 void add_convolutions(Registrar& registrar) {
   const auto attributes = [](std::vector<AttributeDef> more) {

@@ -61,6 +61,9 @@ struct Sliding {
   Shape window, stride, dilation, padding;
 };
 
+// Checks operands 0 and 1 of a convolution, and its attributes.
+Shape convolved_shape(Inference& call);
+
 // Operand `operand` is the gradient of a result, so it must have that result's shape.
 inline void require_upstream(const Signature& call, int operand, Ints shape) {
   if (!std::ranges::equal(call.input(operand).shape(), shape)) {

@@ -23,6 +23,8 @@ void add_all(Registrar& registrar) {
   ops::add_optimizers(registrar);
   ops::add_patterns(registrar);
   ops::add_pools(registrar);
+  ops::add_quantization(registrar);
+  ops::add_quantized_products(registrar);
   ops::add_random(registrar);
   ops::add_recurrent(registrar);
   ops::add_reductions(registrar);

@@ -23,6 +23,8 @@ void add_norms(Registrar& registrar);
 void add_optimizers(Registrar& registrar);
 void add_patterns(Registrar& registrar);
 void add_pools(Registrar& registrar);
+void add_quantization(Registrar& registrar);
+void add_quantized_products(Registrar& registrar);
 void add_random(Registrar& registrar);
 void add_recurrent(Registrar& registrar);
 void add_reductions(Registrar& registrar);

@@ -1,6 +1,7 @@
 #include "core/plans/compiled.hpp"
 
 #include "core/eager/outputs.hpp"
+#include "core/graph/exactness.hpp"
 #include "core/graph/passes/passes.hpp"
 #include "core/graph/scales.hpp"
 
@@ -75,6 +76,8 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   // It moves work onto the weights, which pays only if that is done once.
   if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))
     fold_scales(context, graph_, parameters);
+  if (policy.runs(Pass::kNarrowWeights) && policy.runs(Pass::kFoldConstants) && !context.recording)
+    narrow_weights(context, graph_, parameters);
   if (policy.runs(Pass::kFoldConstants)) fold_constants(graph_);
   for (const Node& node : graph_.nodes) {
     for (const EdgeId output : node.outputs) graph_.edges[output].is_constant = false;
@@ -143,7 +146,8 @@ std::vector<DescriptorRef> Compiled::layouts() const {
 }
 
 bool Compiled::suits(Context& context, std::span<const TensorRef> parameters) const {
-  return allow_folded_scales(context, graph_, parameters);
+  return allow_folded_scales(context, graph_, parameters) &&
+         allow_narrowed_weights(context, graph_, parameters);
 }
 
 bool Compiled::is_intact(const Constants& constants) const {

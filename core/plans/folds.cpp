@@ -1,6 +1,7 @@
 #include "core/plans/folds.hpp"
 
 #include <bit>
+#include "core/graph/exactness.hpp"
 
 namespace opdock::core {
 namespace {
@@ -39,17 +40,21 @@ std::string recipe_of(const Value& attribute) {
 
 bool is_folded(const Edge& edge) { return edge.source == Edge::Source::kNode && edge.is_constant; }
 
-// For each edge, whether it follows from plain tensors without any change of layout.
-std::vector<bool> find_plain(const Graph& graph, const EdgeValues& values) {
-  std::vector<bool> is_plain(values.size());
+// For each edge, whether its nominal layout is sure: it follows from plain tensors without any
+// change of layout, or is a transposed view of such.
+std::vector<bool> find_sure(const Graph& graph, const EdgeValues& values) {
+  std::vector<bool> is_sure(values.size());
   for (size_t edge = 0; edge < values.size(); ++edge)
-    is_plain[edge] = values[edge] && values[edge]->desc().is_plain();
+    is_sure[edge] = values[edge] && values[edge]->desc().is_plain();
+  const auto is_plain = [&](EdgeId edge) { return is_sure[edge] && graph.desc(edge).is_plain(); };
   for (const Node& node : graph.folded) {
-    if (!std::ranges::all_of(node.inputs, [&](EdgeId edge) { return bool{is_plain[edge]}; }))
-      continue;
-    for (const EdgeId output : node.outputs) is_plain[output] = graph.desc(output).is_plain();
+    if (node.is("transpose")) {
+      is_sure[node.outputs[0]] = is_sure[node.inputs[0]];
+    } else if (std::ranges::all_of(node.inputs, is_plain)) {
+      for (const EdgeId output : node.outputs) is_sure[output] = graph.desc(output).is_plain();
+    }
   }
-  return is_plain;
+  return is_sure;
 }
 
 // The folded nodes that lead to those of `edges` that have no value. The largest results come
@@ -84,6 +89,7 @@ Folding::Folding(Context& context, Folds& folds, const Graph& graph,
       shared_(folds),
       graph_(graph),
       values_(source_values(graph, {}, parameters)),
+      stower_(context, graph, values_),
       folds_(graph.edges.size()) {
   // Another policy may compute otherwise. A plan keeps its dispatcher, so no address comes twice.
   const auto policy = reinterpret_cast<uintptr_t>(&context.dispatcher());
@@ -91,6 +97,7 @@ Folding::Folding(Context& context, Folds& folds, const Graph& graph,
   std::erase_if(shared_.by_recipe_, [](const auto& entry) { return entry.second.expired(); });
   for (const Node& node : graph.folded) {
     std::string recipe = text(policy, ' ', node.op->name, node.wanted_layout ? " if need be" : "");
+    if (narrows_exactly(graph, node)) recipe += " for the runtime alone";
     for (const EdgeId input : node.inputs) {
       if (!folds_[input]) folds_[input] = fold_of(recipe_of(*values_[input]));
       recipe += text(' ', folds_[input]->id);
@@ -125,19 +132,22 @@ void Folding::compute(const EdgeIds& edges, const std::function<void(EdgeId)>& t
   }
   // Folding is no part of any one call, so the observer is not told of it.
   const Override unobserved(context_.observer, nullptr);
-  evaluate(context_, nodes, values_, kept,
-           [&](const Node& node) { std::ranges::for_each(node.outputs, deliver); });
+  evaluate(context_, nodes, values_, kept, [&](const Node& node) {
+    stower_.note(node, values_);
+    std::ranges::for_each(node.outputs, deliver);
+  });
   std::ranges::for_each(edges, deliver);
 }
 
-// What will be plain is not computed yet, or all of a model's weights would be held in both forms.
+// What has a sure layout is not computed yet, or all of a model's weights would be held in both
+// forms.
 std::vector<DescriptorRef> Folding::describe(const EdgeIds& edges) {
-  const std::vector<bool> is_plain = find_plain(graph_, values_);
+  const std::vector<bool> is_sure = find_sure(graph_, values_);
   EdgeIds unknown;
   std::unique_lock lock(shared_.mutex_);
   for (const EdgeId edge : edges) {
     if (!is_folded(graph_.edges[edge]) || folds_[edge]->desc) continue;
-    if (is_plain[edge]) {
+    if (is_sure[edge]) {
       folds_[edge]->desc = graph_.edges[edge].desc;
     } else {
       unknown.push_back(edge);
@@ -182,10 +192,10 @@ TensorRef Folding::make(const PlanConstant& constant) {
     whole = moved;
   }
   const DescriptorRef& view = constant.route.empty() ? planned : constant.route[0].from;
+  const TensorRef part = constant.route.empty() ? whole : view_of(*whole, view, constant.offset);
   TensorRef tensor =
-      constant.route.empty()
-          ? whole
-          : convert_weight(context_, constant.route, *view_of(*whole, view, constant.offset));
+      constant.route.empty() ? whole : convert_weight(context_, constant.route, *part);
+  stower_.offer(*part, tensor, !constant.route.empty());
   if (is_folded(graph_.edges[constant.edge])) {
     std::vector<Fold::Form>& forms = folds_[constant.edge]->forms;
     const std::lock_guard lock(shared_.mutex_);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/plans/plan.hpp"
+#include "core/plans/restoring.hpp"
 
 namespace opdock::core {
 
@@ -59,6 +60,7 @@ class Folding {
   Folds& shared_;
   const Graph& graph_;
   EdgeValues values_;
+  Stower stower_;
   std::vector<FoldRef> folds_;  // of each constant edge
 };
 

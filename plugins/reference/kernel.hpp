@@ -62,6 +62,7 @@ void add_elementwise(Registrar& registrar);
 void add_indexing(Registrar& registrar);
 void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);
+void add_quantized(Registrar& registrar);
 void add_random(Registrar& registrar);
 void add_recurrent(Registrar& registrar);
 void add_reductions(Registrar& registrar);

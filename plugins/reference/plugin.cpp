@@ -11,6 +11,7 @@ void add_all(Registrar& registrar) {
   add_elementwise(registrar);
   add_indexing(registrar);
   add_movement(registrar);
+  add_quantized(registrar);
   add_random(registrar);
   add_recurrent(registrar);
   add_reductions(registrar);

@@ -51,33 +51,58 @@ class Window {
   Shape padding_;
 };
 
+// Calls give(index, sum) for each element of `out`. The padding counts as `x_zero`.
+template <class Give>
+void correlate(const Window& window, int64_t groups, const Operand& x, double x_zero,
+               const std::vector<double>& weights, const Operand& out, const Give& give) {
+  const int64_t channels = x.extent(1) / groups;
+  const int64_t filters = out.extent(1) / groups;
+  std::vector<double> patch;  // what one group's filters see, in the order of their weights
+  window.slide(x, out, [&](Index index, const std::vector<Tap>& taps) {
+    for (int64_t group = 0; group < groups; ++group) {
+      patch.clear();
+      for (int64_t channel = group * channels; channel < (group + 1) * channels; ++channel) {
+        const int64_t plane = x.offset(0, index[0]) + x.offset(1, channel);
+        for (const Tap& tap : taps) {
+          patch.push_back(tap.in_input ? x.get<double>(plane + tap.offset) - x_zero : 0);
+        }
+      }
+      for (index[1] = group * filters; index[1] < (group + 1) * filters; ++index[1]) {
+        give(index, std::transform_reduce(patch.begin(), patch.end(),
+                                          weights.begin() + index[1] * std::ssize(patch), 0.0));
+      }
+    }
+  });
+}
+
+double of_filter(const Operand& values, int64_t filter) {
+  return values.get<double>(values.offset(0, filter));
+}
+
 Loop conv(const Signature& call) {
   const Window window(call, call.input(1).shape().subspan(kLeadingAxes));
   return [window, groups = call.integer("groups")](Inputs in, const Operand& out) {
-    const Operand& x = in[0];
-    const int64_t channels = x.extent(1) / groups;
-    const int64_t filters = out.extent(1) / groups;
     std::vector<double> weights;
     for_each_index(in[1].shape(), [&](Ints index) { weights.push_back(in[1].get<double>(index)); });
-
-    std::vector<double> patch;  // what one group's filters see, in the order of their weights
-    window.slide(x, out, [&](Index index, const std::vector<Tap>& taps) {
-      for (int64_t group = 0; group < groups; ++group) {
-        patch.clear();
-        for (int64_t channel = group * channels; channel < (group + 1) * channels; ++channel) {
-          const int64_t plane = x.offset(0, index[0]) + x.offset(1, channel);
-          for (const Tap& tap : taps) {
-            patch.push_back(tap.in_input ? x.get<double>(plane + tap.offset) : 0);
-          }
-        }
-        for (int64_t filter = group * filters; filter < (group + 1) * filters; ++filter) {
-          const double bias = in.size() > 2 ? in[2].get<double>(in[2].offset(0, filter)) : 0;
-          index[1] = filter;
-          out.set(index, std::transform_reduce(patch.begin(), patch.end(),
-                                               weights.begin() + filter * std::ssize(patch), bias));
-        }
-      }
+    correlate(window, groups, in[0], 0, weights, out, [&](Ints index, double sum) {
+      out.set(index, in.size() > 2 ? sum + of_filter(in[2], index[1]) : sum);
     });
+  };
+}
+
+Loop quantized_conv(const Signature& call) {
+  const Window window(call, call.input(1).shape().subspan(kLeadingAxes));
+  return [window, groups = call.integer("groups"), is_scaled = call.flag("scaled")](
+             Inputs in, const Operand& out) {
+    std::vector<double> weights;
+    for_each_index(in[1].shape(), [&](Ints index) {
+      weights.push_back(in[1].get<double>(index) - of_filter(in[3], index[0]));
+    });
+    correlate(window, groups, in[0], in[5].get<double>(int64_t{0}), weights, out,
+              [&](Ints index, double sum) {
+                const double scale = in[4].get<double>(int64_t{0}) * of_filter(in[2], index[1]);
+                out.set(index, is_scaled ? sum * scale : sum);
+              });
   };
 }
 
@@ -154,6 +179,7 @@ Loop avg_pool(const Signature& call) {
 
 void add_windows(Registrar& registrar) {
   add_kernel(registrar, "conv", {}, conv);
+  add_kernel(registrar, "quantized_conv", {}, quantized_conv);
   add_kernel(registrar, "conv_transpose", {}, conv_transpose);
   add_kernel(registrar, "max_pool", {}, max_pool);
   add_kernel(registrar, "avg_pool", {}, avg_pool);

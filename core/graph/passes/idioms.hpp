@@ -45,6 +45,30 @@ class IdiomFinder {
   }
 
   bool has_kernel(const Node& node) { return !options_.of(NodeCall(graph_, node).get()).empty(); }
+  // Whether the policy likes the backend that would take `fresh` no less than that of `old`, and
+  // it is no fallback.
+  bool may_replace(const Node& old, const Node& fresh) {
+    const auto standing = [&](const Node& node) {
+      const std::vector<Option>& options = options_.of(NodeCall(graph_, node).get());
+      return options.empty() ? SIZE_MAX : options[0].standing;
+    };
+    const registry::Policy& policy = context_.dispatcher().policy();
+    const auto may_decide = [&](const registry::Rule& rule) {
+      return rule.may_match(old.op->name, &graph_.desc(old.inputs[0]));
+    };
+    return standing(fresh) <= std::min(standing(old), policy.prefer.size()) &&
+           std::ranges::none_of(policy.rules, may_decide);
+  }
+
+  // A node that serves `user`, and stands where that does.
+  Node node_for(const Node& user, const char* op, EdgeIds inputs,
+                std::vector<Value> attributes = {}) const {
+    return {&context_.runtime().op(op), std::move(inputs), std::move(attributes), user.site};
+  }
+  EdgeId emit_for(const Node& user, const char* op, EdgeIds inputs,
+                  std::vector<Value> attributes = {}) {
+    return graph_.emit(context_, node_for(user, op, std::move(inputs), std::move(attributes)));
+  }
 
   Context& context_;
   Graph& graph_;
@@ -55,5 +79,7 @@ class IdiomFinder {
 
 // Makes one node of each attention that is spelled out. Returns whether it has found any.
 bool join_attention(Context& context, Graph& graph);
+// Has products and convolutions of dequantized operands take the integers. Likewise.
+bool join_quantized(Context& context, Graph& graph);
 
 }  // namespace opdock::core

@@ -9,8 +9,8 @@ namespace opdock::core {
 // Removes the nodes that no result needs. Random ones stay, since they move the counter.
 void drop_dead(Graph& graph);
 
-// Makes one node of a GELU or an attention that is spelled out, and has a channel shuffle keep its
-// channels last.
+// Makes one node of a GELU, an attention or a quantized product that is spelled out, and has a
+// channel shuffle keep its channels last.
 void rewrite_idioms(Context& context, Graph& graph);
 
 // Has elementwise operators and convolutions compute only the window that later slices keep.
@@ -19,6 +19,9 @@ void push_slices(Context& context, Graph& graph);
 // Moves a constant scale and shift for each channel, such as a batch norm, into the convolution
 // before, or else into another scale and shift. Those with extreme values stay where they are.
 void fold_scales(Context& context, Graph& graph, std::span<const TensorRef> parameters);
+
+// Has products read large weights in 16 bits where that loses nothing, or in what the policy asks.
+void narrow_weights(Context& context, Graph& graph, std::span<const TensorRef> parameters);
 
 // Moves the nodes that follow from parameters and constants alone to `graph.folded`.
 void fold_constants(Graph& graph);

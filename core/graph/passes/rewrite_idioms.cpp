@@ -20,6 +20,7 @@ class IdiomRewriter : IdiomFinder {
     }
     for (Node& node : std::exchange(graph_.nodes, {})) {
       if (node.is("reshape") && is_shuffle[node.outputs[0]]) keep_channels_last(node);
+      if (!node.is("matmul")) widen_constants(node);
       graph_.nodes.push_back(std::move(node));
     }
     if (has_joined_) drop_dead(graph_);
@@ -85,12 +86,28 @@ class IdiomRewriter : IdiomFinder {
                                                .wanted_layout = layout});
   }
 
+  // Passes and fusers look for operands of one dtype. A product may keep its weights narrow.
+  void widen_constants(Node& node) {
+    const auto is_narrow = [&](EdgeId edge) {
+      const DType dtype = graph_.desc(edge).dtype();
+      return graph_.edges[edge].is_constant && is_float(dtype) && size_of(dtype) == 2;
+    };
+    if (node.is_open() || std::ranges::none_of(node.inputs, is_narrow)) return;
+    const registry::Inference inference = NodeCall(graph_, node).infer(context_);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (is_narrow(node.inputs[i]) && inference.input_dtype(i) == DType::kFloat32)
+        node.inputs[i] =
+            emit_for(node, "cast", {node.inputs[i]}, {named("dtype", int64_t{OD_FLOAT32})});
+    }
+  }
+
   bool has_joined_ = false;
 };
 
 }  // namespace
 
 void rewrite_idioms(Context& context, Graph& graph) {
+  if (join_quantized(context, graph)) drop_dead(graph);
   if (join_attention(context, graph)) drop_dead(graph);
   IdiomRewriter(context, graph).run();
 }

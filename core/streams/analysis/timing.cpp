@@ -15,9 +15,9 @@ using Kind = Timing::Kind;
 constexpr int64_t kNoBound = 999'999'999;
 
 // Their results keep the time axis only if they leave it alone.
-constexpr std::array<std::string_view, 12> kSafeByShape{
-    "copy", "transpose", "expand_dims", "stack", "matmul", "sum",
-    "mean", "prod",      "max",         "min",   "argmax", "argmin"};
+constexpr std::array<std::string_view, 13> kSafeByShape{
+    "copy", "transpose", "expand_dims", "stack",  "matmul",          "sum", "mean", "prod",
+    "max",  "min",       "argmax",      "argmin", "quantized_matmul"};
 // They work along their "axis" or "axes", and treat the others alike.
 constexpr std::array<std::string_view, 9> kSafeOffAxes{"concat",  "split",   "gather",
                                                        "scatter", "softmax", "log_softmax",
