@@ -7,7 +7,7 @@ endif()
 # Highway compiles each of these once for every target, by including it again.
 add_library(opdock_simd_micro OBJECT
   micro/arithmetic.cpp micro/batch_norm.cpp micro/cells.cpp micro/conversion.cpp micro/depthwise.cpp
-  micro/gemm.cpp micro/norm.cpp micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
+  micro/gemm.cpp micro/integers.cpp micro/narrow.cpp micro/norm.cpp micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
   micro/reduce.cpp micro/resample.cpp micro/sweep.cpp micro/rectangle_copy.cpp micro/training.cpp
   micro/transcendental.cpp micro/winograd.cpp)
 set_target_properties(opdock_simd_micro PROPERTIES UNITY_BUILD OFF)
@@ -23,7 +23,8 @@ set_source_files_properties(micro/gemm.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts;-fno-tree-scev-cprop>")
 
 opdock_add_plugin(simd plugin.cpp
-  fusion/chains.cpp fusion/convolutions.cpp fusion/epilogues.cpp fusion/transformers.cpp
+  fusion/chains.cpp fusion/convolutions.cpp fusion/epilogues.cpp fusion/quantized.cpp
+  fusion/transformers.cpp
   gemm/direct.cpp gemm/epilogue.cpp gemm/packed.cpp gemm/panels.cpp gemm/product.cpp gemm/rows.cpp
   gemm/script.cpp gemm/strategy.cpp gemm/windows.cpp loops/assembly.cpp loops/copy.cpp loops/map.cpp
   loops/nest.cpp loops/program.cpp loops/reduction.cpp loops/steps.cpp loops/walk.cpp
@@ -35,7 +36,9 @@ opdock_add_plugin(simd plugin.cpp
   ops/scatter.cpp ops/softmax.cpp ops/conv/direct.cpp ops/conv/fused.cpp ops/conv/layer.cpp
   ops/conv/panels.cpp ops/conv/separable.cpp ops/conv/slabs.cpp ops/conv/sliding.cpp
   ops/conv/thin.cpp ops/conv/weight_gradient.cpp ops/conv/winograd.cpp ops/conv/winograd_weights.cpp
-  ops/matmul/matmul.cpp ops/matmul/packed.cpp ops/matmul/panels.cpp ops/matmul/tiles.cpp)
+  ops/matmul/matmul.cpp ops/matmul/packed.cpp ops/matmul/panels.cpp ops/matmul/tiles.cpp
+  ops/quantized/conversions.cpp ops/quantized/integers.cpp ops/quantized/narrow.cpp
+  ops/quantized/product.cpp ops/quantized/quads.cpp)
 target_link_libraries(opdock_simd PRIVATE opdock_simd_micro)
 
 # The sanitizers' trees are not optimized, but kernels need to be.

@@ -40,6 +40,9 @@ inline constexpr double kPhasesSlowdown = 1.5;
 inline constexpr double kStagingCycles = 2;    // for a vector
 inline constexpr double kUnpackingCycles = 4;  // for one element
 
+// A vector of narrow weights, into floats: a language model, one token at a time.
+inline constexpr double kWideningCycles = 1.2;
+
 // Winograd's transforms, for a vector of channels or filters: 3x3 layers of 64 channels on 56x56,
 // and of 512 on 7x7.
 inline constexpr double kPatchInCycles = 200;
@@ -58,6 +61,7 @@ inline constexpr double kPolynomial = 24;
 inline constexpr double kScalar = 200;
 inline constexpr double kSoftmax = 32;
 inline constexpr double kNorm = 2;
+inline constexpr double kQuantizing = 8;
 inline constexpr double kRandomWord = 40;
 inline constexpr double kNearestResize = 2;
 inline constexpr double kWeightedResize = 6;
@@ -71,6 +75,7 @@ inline constexpr double kRecurrentStepNs = 40;
 inline constexpr double kLossSampleNs = 20;
 inline constexpr double kResizeEntryNs = 8;     // one that is computed on each call
 inline constexpr double kWinogradWeightNs = 2;  // to pack one
+inline constexpr double kQuadWeightNs = 2;      // likewise
 
 // Not measured: it only breaks a tie in favour of the layout that an operand has.
 inline constexpr double kReluctance = 1.01;

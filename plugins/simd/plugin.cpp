@@ -33,6 +33,7 @@ void add_all(Registrar& registrar) {
   add_tiled_matmul(registrar);
   add_panel_matmul(registrar);
   add_packed_matmul(registrar);
+  add_quantized_kernels(registrar);
   add_attention_kernels(registrar);
   add_fused_attention(registrar);
   add_norms(registrar);
@@ -43,6 +44,7 @@ void add_all(Registrar& registrar) {
   add_optimizer_kernels(registrar);
   add_fuser(registrar, "chains", claim_chains, OD_FUSER_ANY_SIZE);
   add_fuser(registrar, "layers", claim_convolutions, OD_FUSER_ANY_SIZE);
+  add_fuser(registrar, "quantized", claim_quantized_layers, OD_FUSER_ANY_SIZE);
   add_fuser(registrar, "transformers", claim_transformer_layers, OD_FUSER_ANY_SIZE);
 }
 

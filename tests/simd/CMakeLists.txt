@@ -4,7 +4,8 @@ endif()
 find_package(hwy CONFIG REQUIRED)
 
 opdock_add_tests(simd
-  epilogue_test.cpp fusion_test.cpp layouts_test.cpp sequences_test.cpp math_test.cpp reductions_test.cpp)
+  epilogue_test.cpp fusion_test.cpp layouts_test.cpp sequences_test.cpp math_test.cpp
+  quantized_test.cpp reductions_test.cpp)
 opdock_add_tests(gemm
   gemm/cases_test.cpp gemm/draw.cpp gemm/layers_test.cpp gemm/model.cpp gemm/properties_test.cpp
   gemm/ring_test.cpp)

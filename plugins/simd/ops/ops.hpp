@@ -31,6 +31,7 @@ void add_weight_gradient(Registrar& registrar);
 void add_tiled_matmul(Registrar& registrar);
 void add_panel_matmul(Registrar& registrar);
 void add_packed_matmul(Registrar& registrar);
+void add_quantized_kernels(Registrar& registrar);
 void add_attention_kernels(Registrar& registrar);
 void add_fused_attention(Registrar& registrar);
 void add_norms(Registrar& registrar);

@@ -78,10 +78,17 @@ class FewQueries {
   }
 
   // The keys are the rows of the product, so that the dot kernel walks along them.
+  // Meanwhile later keys are fetched, which have long left the cache.
   void score(const float* queries, const float* keys, int64_t count, float* scores) const {
-    constexpr int64_t kKeysAtOnce = 64;
+    constexpr int64_t kKeysAtOnce = 8;
+    constexpr int64_t kKeysAhead = 16;
     const MicroKernels<float>& dots = gemm_target().floats.dot;
     for (int64_t first = 0; first < count; first += kKeysAtOnce) {
+      for (int64_t key = first + kKeysAhead;
+           key < std::min(first + kKeysAhead + kKeysAtOnce, count); ++key) {
+        for (int64_t i = 0; i < heads_.size; i += kCacheLine / kFloatBytes)
+          __builtin_prefetch(keys + key * heads_.k.steps.row + i);
+      }
       for (int64_t row = 0; row < rows_; ++row) {
         const int64_t column = row * heads_.size;
         const Tile tile{.terms = {.count = heads_.size, .b_step = 1},

@@ -90,7 +90,10 @@ class ThinMatmul : public Script {
  private:
   static std::optional<Cut> cut_of(const Signature& call) {
     const DescView weight = call.input(1);
-    return Cut::of(weight, call.output(), row_count(call), 1, weight.extent(0), weight.extent(1));
+    // A large weight gets the panels that many rows would, so that it is packed only once.
+    const int64_t rows =
+        weight.bytes() > call.machine().l2_bytes ? Blocking::kMostRows : row_count(call);
+    return Cut::of(weight, call.output(), rows, 1, weight.extent(0), weight.extent(1));
   }
 };
 
