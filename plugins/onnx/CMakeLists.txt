@@ -13,6 +13,7 @@ opdock_add_plugin(onnx
   ops/losses.cpp ops/patterns.cpp ops/quantize.cpp ops/sampling.cpp ops/sequence.cpp ops/signal.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
   ops/lattice.cpp ops/recurrent.cpp ops/resize.cpp ops/scatter.cpp
+  ops/fused.cpp ops/fused_attention.cpp ops/qlinear.cpp
   ops/reduce.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
   export/open_axes.cpp export/size_pattern.cpp export/draft.cpp export/elementwise.cpp

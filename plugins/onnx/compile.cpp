@@ -151,7 +151,7 @@ class Compiler {
     Instruction instruction;
     instruction.type = mapping.type;
     instruction.label = as_utf8(text(site.label, node.label()));
-    instruction.precision = Precision(node.type, mapping.op);
+    instruction.precision = Precision(node.type, node.domain.empty() ? mapping.op : "");
     instruction.description = node.description();
     instruction.outputs.resize(node.outputs.size());
     std::vector<Source>& inputs = instruction.inputs;

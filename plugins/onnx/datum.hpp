@@ -35,6 +35,7 @@ struct Datum {
   // The dtype in the model of a float32, which may stand for a 16-bit float; see precision.hpp.
   std::optional<DType> stated{};
   const std::string* parameter = nullptr;  // the name of the one that it is
+  int bits = 8;                            // 4 if its bytes are known to hold integers of 4 bits
 };
 
 Tensor to_tensor(const Small& small);

@@ -16,7 +16,7 @@ constexpr auto kViews = std::to_array<std::string_view>({
 // With the reductions, these give no more elements than they are given.
 constexpr auto kNoLarger = std::to_array<std::string_view>({
     "Abs", "ArgMax", "ArgMin", "Cast", "CastLike", "Ceil", "Concat", "Cos", "CumSum",
-    "DequantizeLinear", "Exp", "EyeLike", "Flatten", "Floor", "GatherElements", "Log", "Neg", "Not",
+    "Exp", "EyeLike", "Flatten", "Floor", "GatherElements", "Log", "Neg", "Not",
     "QuantizeLinear", "Reciprocal", "Relu", "Reshape", "Round", "ScatterElements", "ScatterND",
     "Sigmoid", "Sign", "Sin", "Softmax", "Sqrt", "Tanh", "Trilu"});
 constexpr auto kBroadcasting = std::to_array<std::string_view>({

@@ -58,4 +58,19 @@ int64_t NodeCall::integer(size_t input) {
   return values[0];
 }
 
+std::vector<Datum> run_within(const NodeCall& io, const Step& step, std::vector<Datum> inputs,
+                              size_t output_count) {
+  const auto count = static_cast<int>(inputs.size());
+  std::vector<Source> sources(count);
+  for (int i = 0; i < count; ++i)
+    sources[i].slot = inputs[i].tensor || inputs[i].small ? i : kNoSlot;
+  std::vector<int> outputs(output_count);
+  std::iota(outputs.begin(), outputs.end(), count);
+  inputs.resize(count + output_count);
+  NodeCall part(sources, outputs, inputs, io.model_call());
+  step(part);
+  inputs.erase(inputs.begin(), inputs.begin() + count);
+  return inputs;
+}
+
 }  // namespace opdock::onnx

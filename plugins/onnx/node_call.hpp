@@ -85,7 +85,11 @@ class NodeCall {
 
 // What a node does, with its attributes bound. Many threads may run one at once.
 using Step = std::function<void(NodeCall& io)>;
-// The same, for when every input is Small. It gives nothing in any case that is not plain shape
+// Runs a step as a part of the node `io`, on inputs of its own. One without a tensor is left out.
+std::vector<Datum> run_within(const NodeCall& io, const Step& step, std::vector<Datum> inputs,
+                              size_t output_count = 1);
+
+// A Step for when every input is Small. It gives nothing in any case that is not plain shape
 // arithmetic, mistakes included; the Step then runs.
 using HostStep = std::function<std::optional<Small>(NodeCall& io)>;
 

@@ -83,7 +83,7 @@ std::optional<Tensor> NodeReader::tensor(std::string_view name) {
   const NodeAttribute* attribute = find(name, AttributeType::kTensor);
   if (attribute == nullptr) return std::nullopt;
   return within([&] { return text("attribute ", quote(name)); },
-                [&] { return weights_.decode(attribute->tensor); });
+                [&] { return weights_.decode(attribute->tensor).tensor; });
 }
 
 bool NodeReader::flag(std::string_view name, bool fallback) {

@@ -78,7 +78,7 @@ void add_all(Registrar& registrar) {
   };
   add_format(registrar, "onnx", ".onnx", {.load = load, .save = writer::save_model});
   registrar.add_note(
-      text(mappings().size(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
+      text(mapping_count(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
 }
 
 }  // namespace

@@ -66,8 +66,9 @@ Source Scope::resolve(std::string_view name) {
 }
 
 Source Scope::decode(const StoredTensor& stored) {
-  Tensor tensor = within([&] { return text("initializer ", quote(stored.name)); },
-                         [&] { return weights_.decode(stored); });
+  auto [tensor, has_4_bits] = within([&] { return text("initializer ", quote(stored.name)); },
+                                     [&] { return weights_.decode(stored); });
+  if (has_4_bits) return {std::make_shared<Datum>(Datum{.tensor = std::move(tensor), .bits = 4})};
   if (compiled_ == nullptr || !is_float(tensor.dtype()) || settings_.contains(stored.name))
     return constant_source({std::move(tensor)});
   Source source = new_slot();

@@ -17,9 +17,12 @@ constexpr auto kSettingInputs = std::to_array<SettingInputs>({
     {"Attention", 3},            {"BatchNormalization", 3, 4},  {"Clip", 1, 2},
     {"DequantizeLinear", 1},     {"Dropout", 1},                {"NegativeLogLikelihoodLoss", 2},
     {"NonMaxSuppression", 3, 4}, {"OneHot", 2},                 {"Pad", 2},
-    {"Pow", 1},                  {"QLinearConv", 1, 6},         {"QLinearMatMul", 1, 6},
-    {"QuantizeLinear", 1},       {"RotaryEmbedding", 1, 2},     {"STFT", 2},
-    {"SoftmaxCrossEntropyLoss", 2}});
+    {"Pow", 1},
+    {"QuantizeLinear", 1},       {"RotaryEmbedding", 1, 3},     {"STFT", 2},
+    {"SoftmaxCrossEntropyLoss", 2},
+    {"DynamicQuantizeLSTM", 8, 10}, {"DynamicQuantizeMatMul", 2},  {"GatherBlockQuantized", 2},
+    {"GroupQueryAttention", 7, 8},  {"MatMulIntegerToFloat", 2, 3}, {"MatMulNBits", 2, 3},
+    {"QAttention", 3, 4},           {"QGemm", 1, 7}});
 constexpr auto kStatisticNames = std::to_array<std::string_view>({
     "running_mean", "running_var", "moving_mean", "moving_var"});
 constexpr auto kHandingOn = std::to_array<std::string_view>({
@@ -30,6 +33,7 @@ constexpr auto kHandingOn = std::to_array<std::string_view>({
 }  // namespace
 
 bool is_never_trained(std::string_view type, size_t input) {
+  if (type.starts_with("QLinear")) return true;  // its only floats are scales
   const auto* found = std::ranges::find(kSettingInputs, type, &SettingInputs::type);
   return found != kSettingInputs.end() && input >= found->first && input <= found->last;
 }

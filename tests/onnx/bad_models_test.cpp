@@ -63,7 +63,7 @@ TEST_F(BadModel, RefusesAnAttributeThatIsNotImplemented) {
                                         int_attribute("training_mode", 1)),
                           {"y_node", "\"training_mode\" is 1"}));
   EXPECT_TRUE(unsupported(x_to_y().node("Cast", {"x"}, {"y"}, int_attribute("to", 8)),
-                          {"y_node", "element type 8"}));
+                          {"y_node", "strings are not supported"}));
 }
 
 TEST_F(BadModel, RefusesAMalformedAttribute) {

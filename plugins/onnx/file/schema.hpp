@@ -51,12 +51,34 @@ inline constexpr std::array<std::pair<int64_t, DType>, 13> kElementTypes{{
 }};
 // clang-format on
 
+inline constexpr int64_t kUInt4 = 21;
+inline constexpr int64_t kInt4 = 22;
+
 inline DType dtype_for(int64_t element_type) {
   for (const auto& [code, dtype] : kElementTypes) {
     if (code == element_type) return dtype;
   }
-  fail(OD_UNSUPPORTED, "element type ", element_type,
-       " is not supported; bool, integers of 8 to 64 bits and floats of 16 to 64 bits are");
+  const auto is = [&](int64_t first, int64_t last) {
+    return element_type >= first && element_type <= last;
+  };
+  fail(OD_UNSUPPORTED,
+       is(8, 8)                   ? "strings are"
+       : is(14, 15)               ? "complex numbers are"
+       : is(17, 20) || is(24, 24) ? "floats of 8 bits are"
+       : is(kUInt4, kInt4)        ? "integers of 4 bits, other than quantized ones, are"
+       : is(23, 23)               ? "floats of 4 bits are"
+       : is(25, 26)               ? "integers of 2 bits are"
+                                  : text("element type ", element_type, " is"),
+       " not supported; bool, integers of 8 to 64 bits and floats of 16 to 64 bits are");
+}
+
+// Integers of 4 bits are held in bytes, one in each.
+inline bool is_4_bit(int64_t element_type) {
+  return element_type == kUInt4 || element_type == kInt4;
+}
+inline DType holder_for(int64_t element_type) {
+  if (!is_4_bit(element_type)) return dtype_for(element_type);
+  return element_type == kInt4 ? DType::kInt8 : DType::kUInt8;
 }
 
 }  // namespace opdock::onnx

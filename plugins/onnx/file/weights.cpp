@@ -78,6 +78,17 @@ std::string narrowed(const std::vector<int64_t>& integers, size_t size) {
   return bytes;
 }
 
+// The low nibble of each byte comes first.
+std::string unpacked(std::string_view bytes, bool is_signed) {
+  const unsigned sign = is_signed ? 8 : 0;
+  std::string numbers(2 * bytes.size(), '\0');
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    const unsigned nibble = static_cast<unsigned char>(bytes[i / 2]) >> (i % 2 * 4) & 15U;
+    numbers[i] = static_cast<char>((nibble ^ sign) - sign);
+  }
+  return numbers;
+}
+
 template <class T>
 std::string_view bytes_of(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
@@ -111,15 +122,17 @@ Weights::Weights(const fs::path& model, const ModelFile& file, Allowance& allowa
   allowance_.add_file(file.version().size);
 }
 
-Tensor Weights::decode(const StoredTensor& stored) const {
+Weights::Decoded Weights::decode(const StoredTensor& stored) const {
   const TensorFields fields = parse_fields(stored.message);
-  const DType dtype = dtype_for(fields.element_type);
-  const std::optional<int64_t> needed = claimed_bytes(dtype, fields.shape);
-  if (!needed) fail(OD_BAD_FILE, "no tensor can have shape ", fields.shape);
+  const DType dtype = holder_for(fields.element_type);
+  const bool has_4_bits = is_4_bit(fields.element_type);
+  const std::optional<int64_t> held = claimed_bytes(dtype, fields.shape);
+  if (!held) fail(OD_BAD_FILE, "no tensor can have shape ", fields.shape);
+  const int64_t needed = has_4_bits ? ceil_div(*held, 2) : *held;
 
   const auto admit = [&](uint64_t size) {
-    if (size != static_cast<uint64_t>(*needed)) {
-      fail(OD_BAD_FILE, name_of(dtype), ' ', fields.shape, " takes ", *needed,
+    if (size != static_cast<uint64_t>(needed)) {
+      fail(OD_BAD_FILE, has_4_bits ? "4-bit" : name_of(dtype), ' ', fields.shape, " takes ", needed,
            " bytes, but the file has ", size, " for it");
     }
     // Many tensors may name the same external bytes, and a function's are read at each call.
@@ -132,11 +145,13 @@ Tensor Weights::decode(const StoredTensor& stored) const {
         std::ranges::any_of(bytes, [](unsigned char byte) { return byte > 1; })) {
       fail(OD_BAD_FILE, "a bool is neither 0 nor 1");
     }
-    return array(dtype, fields.shape, bytes.data());
+    const std::string nibbles = has_4_bits ? unpacked(bytes, dtype == DType::kInt8) : "";
+    return Decoded{array(dtype, fields.shape, has_4_bits ? nibbles.data() : bytes.data()),
+                   has_4_bits};
   };
   const auto from_model = [&](std::string_view bytes) {
     admit(bytes.size());
-    Tensor tensor = tensor_of(bytes);
+    Decoded tensor = tensor_of(bytes);
     if (stored.is_decoded_once) discard_all_but_name(stored, file_.bytes());
     return tensor;
   };
@@ -150,7 +165,7 @@ Tensor Weights::decode(const StoredTensor& stored) const {
       allowance_.add_file(size);
       file.version().settle();
     }
-    const uint64_t length = fields.length.value_or(*needed);
+    const uint64_t length = fields.length.value_or(needed);
     if (fields.offset > size || length > size - fields.offset) {
       fail(OD_BAD_FILE, length, " bytes at offset ", fields.offset, " go past its end, at ", size);
     }

@@ -19,7 +19,11 @@ class Weights {
   Allowance& allowance() const { return allowance_; }
 
   // Allocates the tensor only once the data that its shape claims is known to be there.
-  Tensor decode(const StoredTensor& stored) const;
+  struct Decoded {
+    Tensor tensor;
+    bool has_4_bits;
+  };
+  Decoded decode(const StoredTensor& stored) const;
   // Fails if the tensors decoded so far may be of different states of the model's files.
   void require_files_unchanged() const;
 

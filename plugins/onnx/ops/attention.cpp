@@ -1,25 +1,10 @@
 // The operators of transformers: attention, rotary positions and the cache of keys and values.
 #include <cmath>
 
-#include "onnx/ops/parts.hpp"
+#include "onnx/ops/heads.hpp"
 
 namespace opdock::onnx {
 namespace {
-
-// As (batch, heads, steps, size), from that or from (batch, steps, heads * size).
-Tensor split_heads(const Tensor& x, int64_t heads) {
-  if (x.rank() == 4 && (heads == 0 || heads == x.extent(1))) return x;
-  if (x.rank() != 3 || heads < 1 || x.extent(2) % heads != 0) {
-    fail(OD_INVALID_ARGUMENT, "shape ", x.shape(), " does not split into ", heads, " heads");
-  }
-  return transpose(reshape(x, Sizes{x.size(0), x.size(1), heads, x.extent(2) / heads}),
-                   {0, 2, 1, 3});
-}
-
-Tensor join_heads(const Tensor& x) {
-  return reshape(transpose(x, {0, 2, 1, 3}),
-                 Sizes{x.size(0), x.size(2), x.extent(1) * x.extent(3)});
-}
 
 // Heads of `a` that share one of `b` become rows of one product, so `b` is not repeated.
 Tensor grouped_product(const Tensor& a, const Tensor& b) {
@@ -167,17 +152,9 @@ Step rotary_embedding_step(NodeReader& node, const char* /*op*/) {
         fail(OD_INVALID_ARGUMENT, "input ", input, " of shape ", io.tensor(input).shape(),
              " cannot turn ", width, " of a head's ", x.extent(3), " elements");
       }
-      return expand_dims(table, 1);
+      return table;
     };
-    const Tensor cosines = angles(1);
-    const Tensor sines = angles(2);
-    const Tensor a = slice(x, 3, interleaved ? Range{0, width, 2} : Range{0, width / 2});
-    const Tensor b = slice(x, 3, interleaved ? Range{1, width, 2} : Range{width / 2, width});
-    const std::array turned{a * cosines - b * sines, a * sines + b * cosines};
-    Tensor y = interleaved
-                   ? reshape(stack(turned, 4), Sizes{x.size(0), x.size(1), x.size(2), width})
-                   : concat(turned, 3);
-    if (width < x.extent(3)) y = concat({y, slice_axis(x, 3, width)}, 3);
+    const Tensor y = rotated(x, angles(1), angles(2), interleaved);
     io.give(is_joined ? join_heads(y) : y);
   };
 }

@@ -37,8 +37,20 @@ MakeStep div_step, mod_step, pow_step, where_step, cast_step, cast_like_step;
 // Reads the attributes of a Cast.
 DType cast_target(NodeReader& node);
 
+// fused.cpp
+MakeStep fused_conv_step, fused_gemm_step, fused_matmul_step, biased_gelu_step, quick_gelu_step;
+MakeStep skip_norm_step, embed_norm_step;
+
+// fused_attention.cpp
+MakeStep projected_attention_step, quantized_attention_step, multi_head_attention_step;
+MakeStep group_query_attention_step, positioned_rotary_step;
+
 // indexing.cpp
 MakeStep top_k_step, one_hot_step, nonzero_step, compress_step, reverse_sequence_step, unique_step;
+
+// integer_products.cpp
+MakeStep matmul_integer_step, matmul_to_float_step, dynamic_matmul_step, qlinear_matmul_step;
+MakeStep qgemm_step, conv_integer_step, qlinear_conv_step;
 
 // linear.cpp
 MakeStep matmul_step, gemm_step, conv_step, conv_transpose_step, causal_conv_step, col2im_step;
@@ -61,9 +73,13 @@ MakeStep space_to_depth_step, center_crop_pad_step;
 // pool.cpp
 MakeStep pool_step, global_pool_step, lp_pool_step, global_lp_pool_step, max_unpool_step;
 
+// qlinear.cpp
+MakeStep qlinear_unary_step, qlinear_softmax_step, qlinear_mean_step, qlinear_binary_step;
+MakeStep qlinear_where_step, qlinear_concat_step, quantized_lstm_step;
+
 // quantize.cpp
-MakeStep quantize_step, dequantize_step, dynamic_quantize_step, matmul_integer_step;
-MakeStep qlinear_matmul_step, conv_integer_step, qlinear_conv_step;
+MakeStep quantize_step, dequantize_step, dynamic_quantize_step, matmul_nbits_step;
+MakeStep gather_blocks_step;
 
 // random.cpp
 MakeStep random_normal_step, random_uniform_step, bernoulli_step, multinomial_step;

@@ -7,6 +7,24 @@
 
 namespace opdock::onnx {
 
+// For an input that must be there, although an earlier one need not.
+inline const Tensor& needed(const NodeCall& io, size_t input) {
+  if (!io.has(input)) fail(OD_BAD_FILE, "input ", input, " is missing");
+  return io.tensor(input);
+}
+
+// Null if it is left out.
+inline Tensor if_given(const NodeCall& io, size_t input) {
+  return io.has(input) ? io.tensor(input) : Tensor();
+}
+
+// Refuses the inputs from `first` to `last`.
+inline void refuse_inputs(const NodeCall& io, size_t first, size_t last, const char* what) {
+  for (size_t input = first; input <= std::min(last, io.input_count()); ++input) {
+    if (io.has(input)) fail(OD_UNSUPPORTED, "input ", input, ", ", what, ", is not supported");
+  }
+}
+
 inline const Tensor& floats_of(const NodeCall& io, size_t input) {
   const Tensor& x = io.tensor(input);
   if (!is_float(x.dtype())) {

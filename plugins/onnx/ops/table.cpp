@@ -171,6 +171,7 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Shrink",             9, {1},          shrink_step},
     {"Sigmoid",            7, {1},          float_unary_step,       "sigmoid"},
     {"Sign",               9, {1},          unary_step,             "sign"},
+    {"SimplifiedLayerNormalization", 7, {2}, rms_norm_step},  // ONNX Runtime's, in this domain
     {"Sin",                7, {1},          float_unary_step,       "sin"},
     {"Sinh",               9, {1},          float_unary_step,       "sinh"},
     {"Size",               7, {1},          size_step},
@@ -201,9 +202,47 @@ constexpr auto kMappings = std::to_array<Mapping>({
     {"Where",              9, {3},          where_step,             "where",         host_where},
     {"Xor",                7, {2},          commutative_step,       "logical_xor"},
 });
+
+// The domain com.microsoft, which has one version.
+constexpr auto kRuntimeMappings = std::to_array<Mapping>({
+    {"Attention",                        7, {2, 7, 2},  projected_attention_step},
+    {"BiasGelu",                         7, {2},        biased_gelu_step,     "none"},
+    {"DequantizeLinear",                 7, {2, 3},     dequantize_step},
+    {"DynamicQuantizeLSTM",              7, {3, 12, 3}, quantized_lstm_step,  "lstm"},
+    {"DynamicQuantizeMatMul",            7, {3, 5},     dynamic_matmul_step},
+    {"EmbedLayerNormalization",          7, {1, 9, 3},  embed_norm_step},
+    {"FastGelu",                         7, {1, 2},     biased_gelu_step,     "tanh"},
+    {"FusedConv",                        7, {2, 4},     fused_conv_step},
+    {"FusedGemm",                        7, {2, 3},     fused_gemm_step},
+    {"FusedMatMul",                      7, {2},        fused_matmul_step},
+    {"GatherBlockQuantized",             7, {3, 4},     gather_blocks_step},
+    {"Gelu",                             7, {1},        biased_gelu_step,     "none"},
+    {"GroupQueryAttention",              7, {1, 17, 3}, group_query_attention_step},
+    {"MatMulIntegerToFloat",             7, {4, 7},     matmul_to_float_step},
+    {"MatMulNBits",                      7, {3, 6},     matmul_nbits_step},
+    {"MultiHeadAttention",               7, {1, 10, 3}, multi_head_attention_step},
+    {"QAttention",                       7, {5, 9, 2},  quantized_attention_step},
+    {"QGemm",                            7, {6, 9},     qgemm_step},
+    {"QLinearAdd",                       7, {2, 8},     qlinear_binary_step,  "add"},
+    {"QLinearAveragePool",               7, {2, 5},     qlinear_unary_step,   "avg_pool"},
+    {"QLinearConcat",                    7, {5, kAny},  qlinear_concat_step},
+    {"QLinearGlobalAveragePool",         7, {5},        qlinear_unary_step,   "mean"},
+    {"QLinearLeakyRelu",                 7, {2, 5},     qlinear_unary_step,   "prelu"},
+    {"QLinearMul",                       7, {2, 8},     qlinear_binary_step,  "multiply"},
+    {"QLinearReduceMean",                7, {2, 5},     qlinear_mean_step},
+    {"QLinearSigmoid",                   7, {2, 5},     qlinear_unary_step,   "sigmoid"},
+    {"QLinearSoftmax",                   7, {2, 5},     qlinear_softmax_step},
+    {"QLinearWhere",                     7, {9},        qlinear_where_step},
+    {"QuantizeLinear",                   7, {2, 3},     quantize_step},
+    {"QuickGelu",                        7, {1},        quick_gelu_step},
+    {"RotaryEmbedding",                  7, {4},        positioned_rotary_step},
+    {"SkipLayerNormalization",           7, {3, 5, 4},  skip_norm_step,       "layer_norm"},
+    {"SkipSimplifiedLayerNormalization", 7, {3, 4, 4},  skip_norm_step},
+});
 // clang-format on
 
 static_assert(std::ranges::is_sorted(kMappings, {}, &Mapping::type));
+static_assert(std::ranges::is_sorted(kRuntimeMappings, {}, &Mapping::type));
 
 // Finds the nodes that use each unsupported operator.
 class Unmapped {
@@ -252,12 +291,14 @@ void Arity::check(std::span<const Source> given, size_t output_count) const {
   }
 }
 
-std::span<const Mapping> mappings() { return kMappings; }
+size_t mapping_count() { return kMappings.size() + kRuntimeMappings.size(); }
 
 const Mapping* find_mapping(const Node& node) {
-  const auto* found = std::ranges::lower_bound(kMappings, node.type, {}, &Mapping::type);
-  const bool known = node.domain.empty() && found != kMappings.end() && found->type == node.type;
-  return known ? found : nullptr;
+  std::span<const Mapping> rows;
+  if (node.domain.empty()) rows = kMappings;
+  if (node.domain == "com.microsoft") rows = kRuntimeMappings;
+  const auto found = std::ranges::lower_bound(rows, node.type, {}, &Mapping::type);
+  return found != rows.end() && found->type == node.type ? &*found : nullptr;
 }
 
 void refuse_unmapped_operators(const Graph& graph, const Functions& functions) {

@@ -36,7 +36,7 @@ struct Mapping {
   MakeHostStep* host_step = nullptr;
 };
 
-std::span<const Mapping> mappings();
+size_t mapping_count();
 // Null if the node's operator is not supported.
 const Mapping* find_mapping(const Node& node);
 // One error lists them all, those of nested graphs and of the functions that are called too.
