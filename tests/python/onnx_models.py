@@ -1,5 +1,7 @@
 """Small ONNX models from text, and ONNX Runtime to compare with."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -28,6 +30,43 @@ def one_node(op, *inputs, opset=23, outputs=1, constants=(), **attributes):
         stored,
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+@dataclass
+class Stored:
+    """An operand that is an initializer."""
+
+    array: np.ndarray
+
+    def initializer(self, name):
+        return onnx.numpy_helper.from_array(np.asarray(self.array), name)
+
+
+class Nibbles(Stored):
+    def initializer(self, name):
+        kind = onnx.TensorProto.INT4 if self.array.dtype == "i1" else onnx.TensorProto.UINT4
+        narrow = self.array.astype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+        return onnx.numpy_helper.from_array(narrow, name)
+
+
+def node_of(op, *operands, domain="", outputs=1, **attributes):
+    """A model of one node, and its inputs: those operands that are neither Stored nor None."""
+    names = ["" if each is None else f"x{i}" for i, each in enumerate(operands)]
+    named = {name: each for name, each in zip(names, operands, strict=True) if name}
+    given = {name: each for name, each in named.items() if not isinstance(each, Stored)}
+    outputs = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
+    model = one_node(op, *given.values(), opset=21)
+    graph = model.graph
+    graph.node[0].CopyFrom(
+        onnx.helper.make_node(op, names, outputs, "it", domain=domain, **attributes)
+    )
+    for port, name in zip(graph.input, given, strict=True):
+        port.name = name
+    graph.initializer.extend(named[name].initializer(name) for name in named if name not in given)
+    del graph.output[:]
+    graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, filter(None, outputs)))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model, list(given.values())
 
 
 def load(folder, model):

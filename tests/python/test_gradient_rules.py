@@ -254,6 +254,39 @@ def test_it_matches_finite_differences(case, hybridized):
             np.testing.assert_allclose(got, slopes[i], 1e-6, 1e-7, err_msg=where, strict=True)
 
 
+BYTES = np.arange(-11, 13, dtype="i1").reshape(6, 4)
+ZEROS, ZERO = np.ones((6, 1), "i1"), np.ones((), "i1")
+# These compute in float32, and are linear in each float operand, so whole steps give their slopes.
+QUANTIZED = {
+    "dequantize": (lambda s: ops.dequantize(BYTES, s, ZEROS), [(6, 1)]),
+    "quantized_matmul": (lambda x, s: ops.quantized_matmul(x, BYTES, s, ZEROS), [(3, 4), (6, 1)]),
+    "quantized_conv": (
+        lambda s, t: ops.quantized_conv(
+            BYTES.reshape(1, 2, 12), BYTES.reshape(6, 2, 2), s, ZEROS, t, ZERO
+        ),
+        [(6, 1), ()],
+    ),
+}
+
+
+@pytest.mark.parametrize("op", QUANTIZED)
+def test_a_quantized_operator_has_the_slopes_of_its_floats(op, hybridized):
+    function, shapes = QUANTIZED[op]
+    inputs = [np.random.default_rng(1).integers(1, 4, shape).astype("f") for shape in shapes]
+    operands = [od.array(x) for x in inputs]
+    for operand in operands:
+        operand.attach_grad()
+    with od.record():
+        total = Wrapped(function).hybridize(hybridized)(*operands).sum()
+    total.backward()
+    for x, operand in zip(inputs, operands, strict=True):
+        for index in np.ndindex(x.shape):
+            x[index] += 1
+            slope = function(*map(od.array, inputs)).sum().item() - total.item()
+            x[index] -= 1
+            assert operand.grad.numpy()[index] == slope
+
+
 def test_each_case_calls_its_operator():
     for case in CASES:
         with od.explain() as records:
@@ -270,4 +303,4 @@ def test_every_standard_operator_has_a_gradient_and_a_case():
         for name, source in sources.items()
         if source != "constant" and not name.endswith("_gradient")
     }
-    assert differentiable == {case.op for case in CASES}
+    assert differentiable == {case.op for case in CASES} | set(QUANTIZED)

@@ -317,8 +317,8 @@ X = noise(2, 3)
         ("DFT", [noise(4, 2)], {"inverse": 1}, "onesided"),
         ("RandomUniformLike", [np.int32([1])], {}, '"dtype" must name a float'),
         ("Multinomial", [noise(2, 0)], {}, "no class"),
-        ("ConvInteger", [octets("u1", 1, 2, 2), octets("u1", 1, 2, 3)], {}, "does not fit"),
-        ("ConvInteger", [octets("u1", 1, 3, 5), octets("u1", 1, 2, 3)], {}, "1 groups"),
+        ("ConvInteger", [octets("u1", 1, 2, 2), octets("u1", 1, 2, 3)], {}, "the window spans 3"),
+        ("ConvInteger", [octets("u1", 1, 3, 5), octets("u1", 1, 2, 3)], {}, "its axis 1 must be 3"),
         ("Elu", [np.int32([1])], {}, "not a float"),
     ],
 )

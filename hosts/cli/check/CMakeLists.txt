@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_library(opdock_checker OBJECT
-  calls/elementwise.cpp calls/movement.cpp calls/sums.cpp calls/windows.cpp cases.cpp data.cpp
+  calls/elementwise.cpp calls/movement.cpp calls/quantized.cpp calls/sums.cpp calls/windows.cpp cases.cpp data.cpp
   gradients.cpp graphs.cpp inspect.cpp lab.cpp operators.cpp probes.cpp report.cpp spaces.cpp
   spy.cpp supervisor.cpp)
 # It builds much faster this way, and only the loops over elements are worth optimizing.

@@ -37,6 +37,7 @@ Cases guesses(const Value& op, std::vector<Value> attributes) {
 }  // namespace
 
 bool Cases::takes(DType dtype) const {
+  if (dtypes == DTypes::kFloat32) return dtype == DType::kFloat32;
   if (dtypes == DTypes::kFloats) return is_float(dtype);
   if (dtypes == DTypes::kIntegers) return is_integer(dtype);
   return dtypes == DTypes::kAll || (dtype == DType::kBool) == (dtypes == DTypes::kBool);
@@ -100,6 +101,10 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("resize")) return {kFloats, kSum, kFew, resizes()};
   if (is("matmul")) return {kNumbers, kSum, kFew, products()};
   if (is("conv conv_transpose")) return {kFloats, kSum, kFew, convolutions(!is("conv"))};
+  if (is("quantize")) return {kFloat32, kExact, kMany, quantizings()};
+  if (is("dequantize")) return rounded(kFloat32, dequantizings());
+  if (is("quantized_matmul")) return {kFloat32, kSum, kFew, quantized_products()};
+  if (is("quantized_conv")) return {kFloat32, kSum, kFew, quantized_convolutions()};
   if (is("lstm gru")) return {kFloats, kSum, kFew, recurrences(is("lstm"))};
   if (is("max_pool")) return {kFloats, kExact, kFew, pools(false)};
   if (is("avg_pool")) return {kFloats, kSum, kFew, pools(true)};

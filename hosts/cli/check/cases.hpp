@@ -27,7 +27,7 @@ struct Call {
 };
 
 struct Cases {
-  enum class DTypes { kAll, kNumbers, kFloats, kIntegers, kBool };
+  enum class DTypes { kAll, kNumbers, kFloats, kFloat32, kIntegers, kBool };
   enum class Accuracy { kExact, kRelative, kSum };
   // Where NaN and infinity go: in every input, or a few in the first, so that some results stay
   // finite.

@@ -3,12 +3,16 @@
 
 #include "cli/check/lab.hpp"
 #include "opdock/cpp/block.hpp"
+#include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/quantized.hpp"
 
 namespace opdock::cli::checker {
 namespace {
 
 // Several operators' errors add up, and a fusion may use another algorithm, such as Winograd's.
 constexpr Tolerance kGraphTolerance{4096, true};
+
+enum class Weights { kFloat32, kBFloat16, kFloat16, kInt8, kInt4, kWithBytes };
 
 // A head, if any, and then steps, each on the result so far.
 struct Graph {
@@ -19,23 +23,34 @@ struct Graph {
   int64_t stride = 1;
   int64_t groups = 1;
   bool is_large = false;
+  Weights weights = Weights::kFloat32;
 };
 
 std::vector<Graph> heads() {
-  return {{"conv", {2, 19, 5, 6}, {11, 19, 3, 3}, 1},
-          {"conv_wide", {1, 32, 10, 9}, {32, 32, 3, 3}, 1, 1, 1, true},
-          {"conv_many_places", {1, 16, 22, 23}, {16, 16, 3, 3}, 1, 1, 1, true},
-          {"conv_one_window", {9, 67, 3, 3}, {227, 67, 3, 3}, 0, 1, 1, true},
-          {"conv_strided", {1, 3, 9, 9}, {16, 3, 3, 3}, 0, 2},
-          {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
-          {"conv_expanding", {2, 8, 4, 9}, {32, 8, 1, 1}},
-          {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
-          {"matmul", {13, 19}, {19, 21}},
-          {"matmul_few_rows", {3, 19}, {19, 21}},
-          {"matmul_batched", {2, 16, 32}, {32, 48}},
-          {"matmul_wide", {13, 19}, {19, 83}},  // more than four vectors of 512 bits
-          {"map", {2, 19, 3, 5}},
-          {"map_matrix", {7, 33}}};
+  return {
+      {"conv", {2, 19, 5, 6}, {11, 19, 3, 3}, 1},
+      {"conv_wide", {1, 32, 10, 9}, {32, 32, 3, 3}, 1, 1, 1, true},
+      {"conv_many_places", {1, 16, 22, 23}, {16, 16, 3, 3}, 1, 1, 1, true},
+      {"conv_one_window", {9, 67, 3, 3}, {227, 67, 3, 3}, 0, 1, 1, true},
+      {"conv_strided", {1, 3, 9, 9}, {16, 3, 3, 3}, 0, 2},
+      {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
+      {"conv_expanding", {2, 8, 4, 9}, {32, 8, 1, 1}},
+      {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
+      {"matmul", {13, 19}, {19, 21}},
+      {"matmul_few_rows", {3, 19}, {19, 21}},
+      {"matmul_batched", {2, 16, 32}, {32, 48}},
+      {"matmul_wide", {13, 19}, {19, 83}},  // more than four vectors of 512 bits
+      {.name = "bfloat16", .x = {13, 19}, .weight = {21, 19}, .weights = Weights::kBFloat16},
+      {.name = "float16", .x = {1, 19}, .weight = {21, 19}, .weights = Weights::kFloat16},
+      {.name = "int8", .x = {2, 3, 19}, .weight = {21, 19}, .weights = Weights::kInt8},
+      {.name = "int4", .x = {3, 64}, .weight = {21, 64}, .weights = Weights::kInt4},
+      {.name = "matmul_bytes", .x = {13, 19}, .weight = {21, 19}, .weights = Weights::kWithBytes},
+      {.name = "conv_bytes",
+       .x = {2, 19, 5, 6},
+       .weight = {11, 19, 3, 3},
+       .weights = Weights::kWithBytes},
+      {"map", {2, 19, 3, 5}},
+      {"map_matrix", {7, 33}}};
 }
 
 // "bias", "scale" and "residual" take a second operand, and "gate" is x * sigmoid(x).
@@ -57,6 +72,22 @@ constexpr std::array kTails{"relu",
                             "relu-sum",
                             "clip-depthwise-gate",
                             "relu-depthwise-relu-project"};
+
+Tensor quantized_layer(Weights format, const Tensor& x, const Tensor& weight) {
+  if (format == Weights::kBFloat16 || format == Weights::kFloat16) {
+    const DType dtype = format == Weights::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
+    return quantized_matmul(x, {cast(weight, dtype)});
+  }
+  const Tensor rows = reshape(weight, {weight.extent(0), -1});
+  if (format == Weights::kInt4) return quantized_matmul(x, quantize_rows(rows, 4, 32));
+  Quantized bytes = quantize_rows(rows, 8);
+  if (format == Weights::kInt8) return quantized_matmul(x, bytes);
+  bytes.values = reshape(bytes.values, weight.shape());
+  Quantized input{{}, scalar(1.0 / 64, x), cast(scalar(120, x), DType::kUInt8)};
+  input.values = quantize(x, input.scale, input.zero, DType::kUInt8);
+  return weight.rank() > 2 ? quantized_conv(input, bytes, {.padding = {1}})
+                           : quantized_matmul(input, bytes);
+}
 
 class Model {
  public:
@@ -86,7 +117,9 @@ class Model {
     };
     const bool convolves = graph_.weight.size() > 2;
     Tensor y = x;
-    if (convolves) {
+    if (graph_.weights != Weights::kFloat32) {
+      y = quantized_layer(graph_.weights, x, parameter("weight", graph_.weight, 0.125));
+    } else if (convolves) {
       y = call("conv",
                {x, parameter("weight", graph_.weight, 0.125),
                 parameter("filter_bias", {graph_.weight[0]}, 1)},
@@ -199,7 +232,8 @@ void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& 
       run(DType::kFloat32, plain, "fused");
       run(DType::kFloat32, plain, "special");
       if (!graph.is_large) run(DType::kFloat32, other, "fused");
-      if (!graph.is_large) run(DType::kFloat64, plain, "fused");
+      if (!graph.is_large && graph.weights == Weights::kFloat32)
+        run(DType::kFloat64, plain, "fused");
       if (kernel != nullptr &&
           (tail == std::string_view("bias-relu") || tail == std::string_view("residual-relu"))) {
         run(DType::kFloat32, plain, "concurrent");

@@ -144,8 +144,9 @@ TEST_P(RandomPrograms, GiveWhatEagerCallsGive) {
 
 INSTANTIATE_TEST_SUITE_P(Without, RandomPrograms,
                          ::testing::Values("nothing", "backends", "drop_dead", "rewrite_idioms",
-                                           "push_slices", "fold_scales", "fold_constants", "fuse",
-                                           "choose_layouts", "place_concats", "reuse_memory"),
+                                           "push_slices", "fold_scales", "narrow_weights",
+                                           "fold_constants", "fuse", "choose_layouts",
+                                           "place_concats", "reuse_memory"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

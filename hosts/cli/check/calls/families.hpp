@@ -60,6 +60,12 @@ Calls ranges();
 Calls rankings();
 Calls suppressions();
 
+// quantized.cpp
+Calls quantizings();
+Calls dequantizings();
+Calls quantized_products();
+Calls quantized_convolutions();
+
 // sums.cpp
 Calls lines(const std::vector<Value>& variant = {});
 Calls reductions(std::string_view op);
