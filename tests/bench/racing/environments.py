@@ -75,10 +75,17 @@ PEERS = {
         "onnxruntime",
         "pypi",
         from_pypi,
-        ["onnxruntime", "onnx", "huggingface_hub"],
+        ["onnxruntime", "onnx", "huggingface_hub", "onnx_ir", "sympy", "tokenizers<1"],
         {"ORT_DISABLE_TELEMETRY": "1"},
     ),
     "OpenVINO": Peer("openvino", "pypi", from_pypi, ["openvino", "onnx"]),
+    # pip compiles it for this CPU, which makes it faster than any package of it.
+    "llama.cpp": Peer(
+        "llama",
+        "llama",
+        from_pypi,
+        ["llama-cpp-python", "gguf", "safetensors", "ml_dtypes", "huggingface_hub"],
+    ),
     "tract": Peer("tract", "pypi", from_pypi, ["tract", "onnx"]),
     "NumPy": Peer("numpy", "pypi", from_pypi, ["numpy"]),
     "JAX": Peer("jax", "pypi", from_pypi, ["jax"], {"JAX_PLATFORMS": "cpu"}),

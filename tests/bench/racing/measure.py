@@ -71,12 +71,13 @@ def best_timings(turns: list[Turn]) -> dict[str, Timing]:
     return best
 
 
-def bounds_of(goal: Goal, turns: list[Turn]) -> dict[str, float]:
+def bounds_of(goal: Goal, turns: list[Turn], timings: Mapping[str, Timing]) -> dict[str, float]:
     bounds = dict(goal.bounds)
-    for target in goal.targets:
-        for name in target.counters:
-            theirs = min(turn.counters[name] for turn in turns if turn.name == target.against)
-            bounds[name] = target.limit * theirs
+    for bound in goal.relative_bounds:
+        if timing := timings.get(bound.against):
+            name = timing.contender if bound.against == FASTEST_PEER else bound.against
+            theirs = (t.counters[bound.counter] for t in turns if t.name == name and not t.error)
+            bounds[bound.counter] = bound.limit * min(theirs)
     return bounds
 
 
@@ -115,7 +116,7 @@ def judge(case: Case, goal: Goal, turns: list[Turn]) -> Line:
         comparisons=comparisons,
         beside=[timing for timing in beside if timing not in compared],
         counters=counters,
-        bounds=bounds_of(goal, turns),
+        bounds=bounds_of(goal, turns, timings),
         errors=sorted(errors),
     )
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from racing.environments import Absent
+from racing.environments import PEERS, Absent
 from racing.measure import ROUNDS
 from racing.row import WORK, Folders, Turn
 
@@ -32,18 +32,35 @@ def from_folder(variable: str, file: str, _: Folders) -> str:
     return str(path)
 
 
-def generated(name: str, folders: Folders) -> str:
-    path = WORK / "series" / f"{name}.onnx"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    subprocess.check_call([folders.python, "-B", "-m", "racing.peers.variants", name, path])
+def written(module: str, peer: str, file: str, folders: Folders, *arguments: str) -> str:
+    """A file that a module writes, given its name without the suffix, and its path."""
+    path = WORK / "series" / file
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"draft{path.suffix}")
+        python = PEERS[peer].python(folders.peers)
+        subprocess.check_call([python, "-B", "-m", module, path.stem, draft, *arguments])
+        for each in path.parent.glob("draft.*"):
+            each.replace(path.with_suffix(each.suffix))
     return str(path)
+
+
+def generated(name: str, folders: Folders, source: Finder | None = None) -> str:
+    arguments = [source(folders)] if source else []
+    return written("racing.peers.variants", ORT, f"{name}.onnx", folders, *arguments)
+
+
+def smol(folders: Folders) -> str:
+    """It also tokenizes the text that series.py gives the model."""
+    path = from_folder("OPDOCK_EXPORTS", "smol/model.onnx", folders)
+    written("racing.peers.variants", ORT, "story.npy", folders, path)
+    return path
 
 
 MINILM = partial(from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 PIPER = partial(
     from_hub, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 )
-SMOL = partial(from_folder, "OPDOCK_EXPORTS", "smol/model.onnx")
 
 
 @dataclass(frozen=True)
@@ -61,7 +78,16 @@ class Series:
             WORK.mkdir(parents=True, exist_ok=True)
             (WORK / "series.toml").write_text(self.policy)
             environment["OPDOCK_POLICY"] = str(WORK / "series.toml")
-        command = [str(folders.python), "-B", "-m", "racing.series", self.runtime, self.work, model]
+        python = PEERS[self.runtime].python(folders.peers) if self.runtime in PEERS else None
+        command = [
+            str(python or folders.python),
+            "-B",
+            "-m",
+            "racing.series",
+            self.runtime,
+            self.work,
+            model,
+        ]
         pipe = subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
 

@@ -44,8 +44,16 @@ class Target:
 
     against: str
     limit: float
-    counters: Sequence[str] = ()  # the limit holds for these too
     group: str = ""  # its line of the chart, if not its goal's
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Our counter is at most `limit` times that of a benchmark, or of FASTEST_PEER."""
+
+    counter: str
+    against: str
+    limit: float = 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class Goal:
     benchmark: str = "opdock"
     detail: str = ""
     bounds: Mapping[str, float] = field(default_factory=dict)  # the most that counters may be
+    relative_bounds: Sequence[Bound] = ()
     once: bool = False  # too long to take more than one turn
 
 

@@ -9,50 +9,21 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from racing.row import THREADS
+from racing.row import THREADS, WORK
+from racing.runtimes import RUNTIMES, Feed, Model
 
-Feed = dict[str, Any]
 SECONDS = 2
+TIMED_TOKENS = 64
+# What a work finds beside its time.
+counters: dict[str, float] = {}
 random = np.random.default_rng(0)
-
-
-class Opdock:
-    def __init__(self, path: str, threads: int) -> None:
-        import opdock  # noqa: PLC0415 - the peer's process must not hold it
-
-        if threads != THREADS:
-            opdock.set_threads(threads)
-        self.counters = opdock.counters
-        self.block = opdock.load(path)
-        self.shapes = {port.name: port.shape for port in self.block.inputs}
-        self.outputs = [port.name for port in self.block.outputs]
-
-    def __call__(self, feed: Feed) -> Sequence[Any]:
-        results = self.block(**feed)
-        return results if isinstance(results, tuple) else (results,)
-
-
-class OnnxRuntime:
-    def __init__(self, path: str, threads: int) -> None:
-        from racing.peers.onnxruntime import open_session  # noqa: PLC0415 - likewise
-
-        self.counters = dict
-        self.session = open_session(path, threads)
-        self.shapes = {port.name: port.shape for port in self.session.get_inputs()}
-        self.outputs = [port.name for port in self.session.get_outputs()]
-
-    def __call__(self, feed: Feed) -> Sequence[Any]:
-        return self.session.run(None, feed)  # type: ignore[no-any-return]
-
-
-Model = Opdock | OnnxRuntime
 
 
 def mean_time(model: Model, feeds: Iterable[Feed]) -> float:
@@ -157,11 +128,40 @@ def continuation(tokens: Any, known: int) -> Feed:
     }
 
 
-def tokens_after(prompt: int, model: Model) -> float:
-    tokens = random.integers(100, 3000, prompt + 64)
+def story() -> Any:
+    return np.load(WORK / "series/story.npy")
+
+
+def surprise(logits: Any, token: int) -> float:
+    last = logits[0, -1].astype("f8")
+    return float(np.log(np.exp(last - last.max()).sum()) + last.max() - last[token])
+
+
+def tokens_after(prompt: int, judged: int, model: Model) -> float:
+    """The first tokens are timed, and the perplexity is that of the `judged` ones."""
+    tokens = story()
     feeds = [continuation(tokens[:prompt], 0)]
-    feeds += [continuation(tokens[n : n + 1], n) for n in range(prompt, len(tokens))]
-    return float(np.mean([seconds for seconds, _ in decode(model, feeds)][1:]))
+    feeds += [continuation(tokens[n : n + 1], n) for n in range(prompt, prompt + judged)]
+    calls = [
+        (seconds, surprise(logits, tokens[n]))
+        for n, (seconds, logits) in enumerate(decode(model, feeds), prompt)
+    ]
+    seconds, surprises = np.transpose(calls)
+    counters["perplexity"] = np.exp(surprises.mean())
+    return float(seconds[1 : 1 + TIMED_TOKENS].mean())
+
+
+def prompts(model: Model) -> float:
+    feed = continuation(story()[:1024], 0)
+    return float(np.mean([next(decode(model, [feed]))[0] for _ in range(3)][1:]))
+
+
+def checked(model: Model) -> float:
+    """Beside the model lie its inputs, and what its float32 original makes of them."""
+    feed = dict(np.load(Path(sys.argv[3]).with_suffix(".npz")))
+    right = feed.pop("expected")
+    counters["error"] = np.linalg.norm(np.asarray(model(feed)[0]) - right) / np.linalg.norm(right)
+    return repeated(model, feed)
 
 
 def transcript(model: Model) -> float:
@@ -184,26 +184,29 @@ def fixed(model: Model) -> float:
     )
 
 
-WORK: dict[str, Callable[[Model], float]] = {
-    work.__name__: work for work in (steady, clips, sentences, phrases, transcript, fixed)
+WORKS: dict[str, Callable[[Model], float]] = {
+    work.__name__: work
+    for work in (steady, clips, sentences, phrases, transcript, fixed, prompts, checked)
 } | {
     "new texts": partial(at_new_sizes, texts),
     "known texts": partial(at_known_sizes, texts),
     "new pictures": partial(at_new_sizes, pictures),
     "known pictures": partial(at_known_sizes, pictures),
-    "tokens after 32": partial(tokens_after, 32),
-    "tokens after 1024": partial(tokens_after, 1024),
+    "tokens after 32": partial(tokens_after, 32, TIMED_TOKENS),
+    "story": partial(tokens_after, 32, 512),
+    "tokens after 1024": partial(tokens_after, 1024, TIMED_TOKENS),
     "one thread": fixed,
 }
 
 
 def main(runtime: str, work: str, path: str) -> None:
-    kind = Opdock if runtime == "opdock" else OnnxRuntime
-    model = kind(path, 1 if work == "one thread" else THREADS)
-    seconds = WORK[work](model)
+    model = RUNTIMES[runtime](path, 1 if work == "one thread" else THREADS)
+    seconds = WORKS[work](model)
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    counters = {name: count for name, count in model.counters().items() if name == "traces"}
-    print(json.dumps({"seconds": [seconds], "counters": counters | {"peak MiB": int(peak) / 1024}}))
+    counters["peak MiB"] = int(peak) / 1024
+    if runtime == "opdock":
+        counters["traces"] = sys.modules[runtime].counters()["traces"]
+    print(json.dumps({"seconds": [seconds], "counters": counters}, default=float))
 
 
 if __name__ == "__main__":

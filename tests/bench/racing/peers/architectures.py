@@ -203,6 +203,16 @@ def convnext_tiny(net: Builder, x: Edge) -> Edge:
     return net.dense(net.norm(net.pooled(x)), 1000)
 
 
+def resnet18(net: Builder, x: Edge) -> Edge:
+    x = net.conv(x, 64, 7, 2, "Relu")
+    x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for filters in 64, 64, 128, 128, 256, 256, 512, 512:
+        stride = filters // x.channels
+        y = net.conv(net.conv(x, filters, 3, stride, "Relu"), filters, 3)
+        x = net.op("Relu", net.op("Add", y, x if stride == 1 else net.conv(x, filters, 1, stride)))
+    return net.dense(net.pooled(x), 1000)
+
+
 def whisper_tiny_encoder(net: Builder, x: Edge) -> Edge:
     features, heads, frames = 384, 6, 1500
 
@@ -232,6 +242,7 @@ ARCHITECTURES = {
         (yolo_v8n, (1, 3, 640, 640)),
         (depthwise_detector, (1, 3, 480, 640)),
         (convnext_tiny, (1, 3, 224, 224)),
+        (resnet18, (1, 3, 224, 224)),
         (whisper_tiny_encoder, (1, 80, 3000)),
     )
 }

@@ -1,14 +1,19 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
-"""Writes a model that series.py runs. Usage: NAME PATH."""
+"""Writes a file that series.py reads. Usage: NAME PATH [SOURCE]."""
 
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
+import numpy as np
 import onnx
+from tokenizers import Tokenizer
 
 from racing.peers.architectures import built_network
+from racing.peers.narrowed import write_narrowed
 
 HEADER = '<ir_version: 8, opset_import: ["": 17]>'
 
@@ -51,5 +56,16 @@ MODELS: dict[str, Callable[[], Any]] = {
     "top_40": partial(ranking, 40, 50_257),
 }
 
+
+def main(name: str, path: str, source: str = "") -> None:
+    if name == "story":
+        tokenizer = Tokenizer.from_file(str(Path(source).with_name("tokenizer.json")))
+        np.save(path, tokenizer.encode(" ".join(topics["execmodel"].split())).ids)
+    elif name in MODELS:
+        onnx.save(MODELS[name](), path)
+    else:
+        write_narrowed(name.rpartition("-")[2], Path(path), source)
+
+
 if __name__ == "__main__":
-    onnx.save(MODELS[sys.argv[1]](), sys.argv[2])
+    main(*sys.argv[1:])

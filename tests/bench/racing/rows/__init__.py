@@ -11,6 +11,7 @@ from racing.rows import (
     mlp,
     models,
     plan,
+    precision,
     reduce,
     ring,
     sizes,
@@ -38,6 +39,7 @@ MODULES = (
     streams,
     defaults,
     sizes,
+    precision,
     plan,
     start,
 )

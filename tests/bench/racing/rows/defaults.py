@@ -9,7 +9,7 @@ from functools import partial
 
 from racing.measure import ROUNDS
 from racing.probes import MINILM, PEAK, PIPER, Finder, Series, from_folder, take_turns
-from racing.row import Case, Folders, Goal, Row, Target, Turn
+from racing.row import Bound, Case, Folders, Goal, Row, Target, Turn
 
 WITHOUT_ONEDNN = "without oneDNN"
 GUITAR_TCN = partial(from_folder, "OPDOCK_MODELS", "guitar-tcn/model.onnx")
@@ -39,7 +39,11 @@ def on_shared_cores(folders: Folders) -> list[Turn]:
 
 
 def lengths_case(title: str, work: str, find: Finder) -> Case:
-    goal = Goal("a new length", [Target(WITHOUT_ONEDNN, 1.1, counters=(PEAK,))])
+    goal = Goal(
+        "a new length",
+        [Target(WITHOUT_ONEDNN, 1.1)],
+        relative_bounds=[Bound(PEAK, WITHOUT_ONEDNN, 1.1)],
+    )
     without = Series(work, find, policy='plugins.disable = ["onednn"]')
     entrants = {"opdock": Series(work, find), WITHOUT_ONEDNN: without}
     return Case(title, {}, [goal], probe=partial(take_turns, entrants))

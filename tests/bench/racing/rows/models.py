@@ -7,7 +7,7 @@ from pathlib import Path
 from racing.contenders import KEEP_MEMORY
 from racing.environments import PEERS, Absent
 from racing.measure import ROUNDS
-from racing.row import FASTEST_PEER, THREADS, WORK, Case, Folders, Goal, Row, Target, Turn
+from racing.row import FASTEST_PEER, THREADS, WORK, Bound, Case, Folders, Goal, Row, Target, Turn
 
 ORT = "ONNX Runtime"
 ORT_FIRST_RESULT = f"{ORT}/first result"
@@ -58,13 +58,20 @@ def case(title: str, name: str, limit: float = 1, threads: int = THREADS) -> Cas
     folder = WORK / "models" / name
     targets = [Target(FASTEST_PEER, limit), Target("eager", 1, group="each model")]
     prepare = fetch if name == "mnist" else download if "/" in name else generate
-    first = Target(ORT_FIRST_RESULT, 1, counters=("peak MiB",))
+    first = Target(ORT_FIRST_RESULT, 1)
+    memory = [Bound("peak MiB", ORT_FIRST_RESULT)]
     return Case(
         title,
         {"model": str(folder), "threads": (threads,)},
         [
             Goal(title, targets, bounds={MOVED: 0} if name == "densenet121" else {}),
-            Goal("first result", [first], "first result", "from load to first result"),
+            Goal(
+                "first result",
+                [first],
+                "first result",
+                "from load to first result",
+                relative_bounds=memory,
+            ),
         ],
         peers=(ORT, "OpenVINO"),
         prepare=partial(prepare, folder, name),

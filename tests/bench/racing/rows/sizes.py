@@ -4,24 +4,25 @@ from functools import partial
 
 from racing import probes
 from racing.probes import ORT, PEAK, Finder, Series, against_ort, generated
-from racing.row import Case, Goal, Row, Target
+from racing.row import Bound, Case, Goal, Row, Target
 
 KOKORO = partial(probes.from_hub, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 WHISPER = partial(probes.from_folder, "OPDOCK_EXPORTS", "whisper/decoder_model_merged.onnx")
+MEMORY = [Bound(PEAK, ORT)]
 
 
 def case(title: str, work: str, find: Finder, limit: float, group: str = "") -> Case:
-    goal = Goal(group or title, [Target(ORT, limit, counters=(PEAK,))], bounds={"traces": 6})
+    goal = Goal(group or title, [Target(ORT, limit)], bounds={"traces": 6}, relative_bounds=MEMORY)
     return Case(title, {}, [goal], probe=against_ort(work, find))
 
 
 def also_repeated(title: str, inputs: str, find: Finder) -> Case:
     targets = [
-        Target(ORT, 1 / 1.3, counters=(PEAK,)),
+        Target(ORT, 1 / 1.3),
         Target("a repeated size", 1.1, group="a new size"),
     ]
     probe = against_ort(f"new {inputs}", find, a_repeated_size=Series(f"known {inputs}", find))
-    return Case(title, {}, [Goal(title, targets)], probe=probe)
+    return Case(title, {}, [Goal(title, targets, relative_bounds=MEMORY)], probe=probe)
 
 
 SUPPRESSION = Case(
@@ -45,8 +46,8 @@ ROW = Row(
         also_repeated(
             "MobileNetV3, 192 to 255 a side", "pictures", partial(generated, "mobilenet_v3")
         ),
-        case("SmolLM2-135M, a token after 32", "tokens after 32", probes.SMOL, 1, "SmolLM2"),
-        case("SmolLM2-135M, a token after 1,024", "tokens after 1024", probes.SMOL, 1, "SmolLM2"),
+        case("SmolLM2-135M, a token after 32", "tokens after 32", probes.smol, 1, "SmolLM2"),
+        case("SmolLM2-135M, a token after 1,024", "tokens after 1024", probes.smol, 1, "SmolLM2"),
         case("whisper-tiny's merged decoder, a token", "transcript", WHISPER, 1 / 1.5),
         SUPPRESSION,
         case(
