@@ -1,6 +1,6 @@
 """Generating text with SmolLM2, in a plain loop.
 
-    pip install optimum-onnx tokenizers
+    pip install optimum-onnx 'tokenizers<1'
     optimum-cli export onnx -m HuggingFaceTB/SmolLM2-135M-Instruct \\
         --task text-generation-with-past smol
     python generate.py smol "Why is the sky blue?"
