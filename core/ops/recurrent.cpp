@@ -87,6 +87,13 @@ Results decompose_gru(const Signature& call, const Results& inputs) {
   });
 }
 
+Results decompose_rnn(const Signature& call, const Results& inputs) {
+  return unroll(call, inputs, [&](const Tensor& from_x, Results& in) {
+    const Tensor sums = from_x + from_state(in[kH], in);
+    in[kH] = call.flag("relu") ? relu(sums) : tanh(sums);
+  });
+}
+
 }  // namespace
 
 void add_recurrent(Registrar& registrar) {
@@ -106,6 +113,13 @@ void add_recurrent(Registrar& registrar) {
                            .weights = kWeights,
                            .infer = [](Inference& call) { infer_recurrent(call, 3); },
                            .decompose = decompose_gru});
+  add_operator(registrar, {.name = "rnn",
+                           .summary = "A plain recurrent layer over a sequence, in one direction",
+                           .min_inputs = kH + 1,
+                           .attributes = {reverse, {"relu", OD_FLAG, false}},
+                           .weights = kWeights,
+                           .infer = [](Inference& call) { infer_recurrent(call, 1); },
+                           .decompose = decompose_rnn});
 }
 
 }  // namespace opdock::ops

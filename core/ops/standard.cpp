@@ -29,6 +29,7 @@ void add_all(Registrar& registrar) {
   ops::add_recurrent(registrar);
   ops::add_reductions(registrar);
   ops::add_resize(registrar);
+  ops::add_signal(registrar);
   ops::add_slices(registrar);
   ops::add_unary(registrar);
   ops::add_views(registrar);

@@ -28,6 +28,7 @@ void add_quantized_products(Registrar& registrar);
 void add_random(Registrar& registrar);
 void add_recurrent(Registrar& registrar);
 void add_reductions(Registrar& registrar);
+void add_signal(Registrar& registrar);
 void add_slices(Registrar& registrar);
 void add_unary(Registrar& registrar);
 void add_views(Registrar& registrar);

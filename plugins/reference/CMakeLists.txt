@@ -1,5 +1,6 @@
 opdock_add_plugin(reference
-  detection.cpp elementwise.cpp indexing.cpp kernel.cpp matmul.cpp movement.cpp operand.cpp
+  detection.cpp elementwise.cpp fourier.cpp indexing.cpp kernel.cpp matmul.cpp movement.cpp
+  operand.cpp
   plugin.cpp quantized.cpp random.cpp recurrent.cpp reduce.cpp window.cpp)
 
 # Debian's libopenblas.so is an alternatives link that may lead to the pthread build, which starts

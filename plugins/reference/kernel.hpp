@@ -59,6 +59,7 @@ inline int64_t position_of(int64_t index, const Operand& x, int64_t axis) {
 
 void add_detection(Registrar& registrar);
 void add_elementwise(Registrar& registrar);
+void add_fourier(Registrar& registrar);
 void add_indexing(Registrar& registrar);
 void add_matmul(Registrar& registrar);
 void add_movement(Registrar& registrar);

@@ -9,6 +9,7 @@ namespace {
 void add_all(Registrar& registrar) {
   add_detection(registrar);
   add_elementwise(registrar);
+  add_fourier(registrar);
   add_indexing(registrar);
   add_movement(registrar);
   add_quantized(registrar);

@@ -1,4 +1,4 @@
-// lstm and gru, one sample at a time and in float64.
+// lstm, gru and rnn, one sample at a time and in float64.
 #include <cmath>
 
 #include "opdock/cpp/registrar.hpp"
@@ -49,7 +49,9 @@ class Recurrent {
   explicit Recurrent(const Signature& call)
       : is_lstm_(call.op() == "lstm"),
         reverse_(call.flag("reverse")),
-        reset_first_(!is_lstm_ && call.flag("reset_first")) {}
+        reset_first_(call.op() == "gru" && call.flag("reset_first")),
+        is_plain_(call.op() == "rnn"),
+        rectifies_(is_plain_ && call.flag("relu")) {}
 
   void run(const Frame& frame) const {
     const od_frame& raw = frame.raw();
@@ -63,7 +65,9 @@ class Recurrent {
         const int64_t t = reverse_ ? steps - 1 - i : i;
         const Vector x = read_line(in[kX], in[kX].offset(0, t) + in[kX].offset(1, sample));
         const Vector from_x = affine(in[kW], x, in[kWBias]);
-        is_lstm_ ? lstm_step(in, from_x, h, c) : gru_step(in, from_x, h);
+        is_lstm_    ? lstm_step(in, from_x, h, c)
+        : is_plain_ ? rnn_step(in, from_x, h)
+                    : gru_step(in, from_x, h);
         write_line(h, out[0], out[0].offset(0, t) + out[0].offset(1, sample));
       }
       write_line(h, out[1], out[1].offset(0, sample));
@@ -99,15 +103,25 @@ class Recurrent {
     }
   }
 
+  void rnn_step(Inputs in, const Vector& from_x, Vector& h) const {
+    const Vector from_h = affine(in[kR], h, in[kRBias]);
+    for (size_t i = 0; i < h.size(); ++i) {
+      const double sum = from_x[i] + from_h[i];
+      h[i] = rectifies_ ? std::max(sum, 0.0) : std::tanh(sum);
+    }
+  }
+
   bool is_lstm_;
   bool reverse_;
   bool reset_first_;
+  bool is_plain_;
+  bool rectifies_;
 };
 
 }  // namespace
 
 void add_recurrent(Registrar& registrar) {
-  for (const char* op : {"lstm", "gru"}) registrar.add_kernel<Recurrent>(op, "loop");
+  for (const char* op : {"lstm", "gru", "rnn"}) registrar.add_kernel<Recurrent>(op, "loop");
 }
 
 }  // namespace opdock::reference

@@ -9,7 +9,7 @@ add_library(opdock_simd_micro OBJECT
   micro/arithmetic.cpp micro/batch_norm.cpp micro/cells.cpp micro/conversion.cpp micro/depthwise.cpp
   micro/gemm.cpp micro/integers.cpp micro/narrow.cpp micro/norm.cpp micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
   micro/reduce.cpp micro/resample.cpp micro/sweep.cpp micro/rectangle_copy.cpp micro/training.cpp
-  micro/transcendental.cpp micro/winograd.cpp)
+  micro/transcendental.cpp micro/winograd.cpp micro/along_time.cpp)
 set_target_properties(opdock_simd_micro PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(opdock_simd_micro PUBLIC opdock::abi hwy::hwy)
 # That leaves AVX-512, AVX2 and the baseline; on Arm, NEON. SSSE3 and SSE4 would each be one more
@@ -24,7 +24,7 @@ set_source_files_properties(micro/gemm.cpp PROPERTIES
 
 opdock_add_plugin(simd plugin.cpp
   fusion/chains.cpp fusion/convolutions.cpp fusion/epilogues.cpp fusion/quantized.cpp
-  fusion/transformers.cpp
+  fusion/line_sums.cpp fusion/transformers.cpp
   gemm/direct.cpp gemm/epilogue.cpp gemm/packed.cpp gemm/panels.cpp gemm/product.cpp gemm/rows.cpp
   gemm/script.cpp gemm/strategy.cpp gemm/windows.cpp loops/assembly.cpp loops/copy.cpp loops/map.cpp
   loops/nest.cpp loops/program.cpp loops/reduction.cpp loops/steps.cpp loops/walk.cpp
@@ -38,7 +38,8 @@ opdock_add_plugin(simd plugin.cpp
   ops/conv/thin.cpp ops/conv/weight_gradient.cpp ops/conv/winograd.cpp ops/conv/winograd_weights.cpp
   ops/matmul/matmul.cpp ops/matmul/packed.cpp ops/matmul/panels.cpp ops/matmul/tiles.cpp
   ops/quantized/conversions.cpp ops/quantized/integers.cpp ops/quantized/narrow.cpp
-  ops/quantized/product.cpp ops/quantized/quads.cpp)
+  ops/quantized/product.cpp ops/quantized/quads.cpp
+  ops/conv/along_time.cpp ops/fourier/real.cpp ops/fourier/transform.cpp)
 target_link_libraries(opdock_simd PRIVATE opdock_simd_micro)
 
 # The sanitizers' trees are not optimized, but kernels need to be.

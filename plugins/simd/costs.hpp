@@ -55,6 +55,9 @@ inline constexpr double kSweptTapCycles = 1.2;
 inline constexpr double kWindowCycles = 10;
 inline constexpr double kGradientTapCycles = 4;  // of max_pool
 
+// For each sample and each doubling of the length: frames of 512.
+inline constexpr double kFourierCycles = 1;
+
 // The vector instructions of one element, as counted in the row functions.
 inline constexpr double kCheap = 1;
 inline constexpr double kPolynomial = 24;

@@ -27,6 +27,8 @@ void add_all(Registrar& registrar) {
   add_winograd_convolutions(registrar);
   add_winograd_packing(registrar);
   add_thin_convolutions(registrar);
+  add_line_sums(registrar);
+  add_fourier_kernels(registrar);
   add_separable_convolutions(registrar);
   add_channelwise_kernels(registrar);
   add_weight_gradient(registrar);
@@ -44,6 +46,7 @@ void add_all(Registrar& registrar) {
   add_optimizer_kernels(registrar);
   add_fuser(registrar, "chains", claim_chains, OD_FUSER_ANY_SIZE);
   add_fuser(registrar, "layers", claim_convolutions, OD_FUSER_ANY_SIZE);
+  add_fuser(registrar, "lines", claim_line_sums, OD_FUSER_ANY_SIZE);
   add_fuser(registrar, "quantized", claim_quantized_layers, OD_FUSER_ANY_SIZE);
   add_fuser(registrar, "transformers", claim_transformer_layers, OD_FUSER_ANY_SIZE);
 }

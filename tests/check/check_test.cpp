@@ -193,7 +193,8 @@ TEST_F(Check, RefusesWhatItCannotUse) {
 }
 
 TEST_F(Check, HasCasesForEveryStandardOperatorAndReferencePassesThem) {
-  const Names only_views{"broadcast_to", "expand_dims", "reshape", "squeeze", "transpose"};
+  const Names only_views{"broadcast_to", "expand_dims", "reshape",
+                         "squeeze",      "transpose",   "unfold"};
   const Json report = report_on(path_of("reference"), 0);
   const Value operators = session.runtime.report("operators");
   for (const Value& op : operators.items()) {

@@ -197,6 +197,11 @@ for reverse in False, True:
     called("lstm", reverse, (3, 2, 3), (8, 3), (8, 2), (8,), (8,), (2, 2), (2, 2), reverse=reverse)
     options = dict(reverse=reverse, reset_first=reverse)
     called("gru", reverse, (3, 2, 3), (6, 3), (6, 2), (6,), (6,), (2, 2), **options)
+    called("rnn", reverse, (3, 2, 3), (2, 3), (2, 2), (2,), (2,), (2, 2), reverse=reverse)
+called("unfold", "", (2, 9, 3), axis=1, size=4, step=2)
+for n in 6, 7:
+    called("rfft", n, (2, n))
+    called("irfft", n, (2, 4, 2), n=n)
 case("cross_entropy", "", lambda x: ops.cross_entropy(x, np.array([8, 0, 8])), (3, 9))
 called("squared_error", "", X, X)
 called("all_reduce", "", X)

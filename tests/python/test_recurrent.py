@@ -1,4 +1,4 @@
-"""lstm and gru, against the same steps in NumPy."""
+"""lstm, gru and rnn, against the same steps in NumPy."""
 
 import numpy as np
 import pytest
@@ -8,13 +8,14 @@ from opdock import ops
 
 SIMD_ALONE = '[plugins]\ndisable = ["onednn"]\n[dispatch]\nfallback = "error"\n'
 KINDS = [("lstm", {}), ("gru", {}), ("gru", {"reset_first": True})]
+KINDS += [("rnn", {}), ("rnn", {"relu": True})]
 
 
 def sigmoid(x):
     return 0.5 + 0.5 * np.tanh(x / 2)
 
 
-def expected(op, operands, reverse=False, reset_first=False):
+def expected(op, operands, reverse=False, reset_first=False, relu=False):
     x, w, r, w_bias, r_bias, h, *c = (each.astype(np.float64) for each in operands)
     y = np.zeros((len(x), *h.shape))
     for t in range(len(x))[:: -1 if reverse else 1]:
@@ -23,6 +24,8 @@ def expected(op, operands, reverse=False, reset_first=False):
             i, o, f, g = np.split(from_x + from_h, 4, 1)
             c = [sigmoid(f) * c[0] + sigmoid(i) * np.tanh(g)]
             h = sigmoid(o) * np.tanh(c[0])
+        elif op == "rnn":
+            h = np.maximum(from_x + from_h, 0) if relu else np.tanh(from_x + from_h)
         else:
             z, reset, _ = np.split(sigmoid(from_x + from_h), 3, 1)
             recalled = np.split((reset * h) @ r.T + r_bias if reset_first else from_h, 3, 1)[2]
@@ -34,7 +37,7 @@ def expected(op, operands, reverse=False, reset_first=False):
 
 def operands_of(op, steps, batch, features, hidden):
     random = np.random.default_rng(hidden)
-    width = (4 if op == "lstm" else 3) * hidden
+    width = {"lstm": 4, "gru": 3, "rnn": 1}[op] * hidden
     shapes = [(steps, batch, features), (width, features), (width, hidden), (width,), (width,)]
     shapes += [(batch, hidden)] * (2 if op == "lstm" else 1)
     scales = [1, max(features, 1) ** -0.5, hidden**-0.5, 1, 1, 1, 1]
@@ -55,6 +58,7 @@ def assert_close(results, wanted, tolerance=3e-6):
     [
         *[(33, 1, 8, 4), (1, 33, 8, 8), (1, 1, 128, 128), (101, 1, 3, 1), (29, 5, 7, 19)],
         *[(3, 55, 2, 12), (5, 2, 9, 36), (4, 3, 300, 257), (0, 2, 3, 5), (2, 2, 0, 5)],
+        *[(64, 1, 1, 24), (9, 1, 2, 8), (7, 1, 3, 21), (5, 1, 1, 40)],
     ],
 )
 def test_the_simd_kernel_follows_the_equations(policy, op, options, reverse, size):

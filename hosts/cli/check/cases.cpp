@@ -105,7 +105,8 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("dequantize")) return rounded(kFloat32, dequantizings());
   if (is("quantized_matmul")) return {kFloat32, kSum, kFew, quantized_products()};
   if (is("quantized_conv")) return {kFloat32, kSum, kFew, quantized_convolutions()};
-  if (is("lstm gru")) return {kFloats, kSum, kFew, recurrences(is("lstm"))};
+  if (is("lstm gru rnn")) return {kFloats, kSum, kFew, recurrences(name)};
+  if (is("rfft irfft")) return {kFloats, kSum, kFew, transforms(is("irfft"))};
   if (is("max_pool")) return {kFloats, kExact, kFew, pools(false)};
   if (is("avg_pool")) return {kFloats, kSum, kFew, pools(true)};
   if (is("cross_entropy cross_entropy_gradient")) {

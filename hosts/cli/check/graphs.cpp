@@ -36,6 +36,7 @@ std::vector<Graph> heads() {
       {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
       {"conv_expanding", {2, 8, 4, 9}, {32, 8, 1, 1}},
       {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
+      {"conv_thin_line", {2, 3, 77}, {5, 3, 4}},
       {"matmul", {13, 19}, {19, 21}},
       {"matmul_few_rows", {3, 19}, {19, 21}},
       {"matmul_batched", {2, 16, 32}, {32, 48}},

@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opdock::simd::HWY_NAMESPACE {
 namespace {
 
-enum class Cell { kLstm, kGru, kReset, kGruAfterReset };
+enum class Cell { kLstm, kGru, kReset, kGruAfterReset, kTanh, kRelu };
 
 template <class D, Cell kCell>
 void step(const Cells& given) {
@@ -37,6 +37,10 @@ void step(const Cells& given) {
                                   hn::Mul(gate(0), tanh<float>(sum(3))));
         hn::StoreU(c, d, cells.c + state);
         h = hn::Mul(gate(1), tanh<float>(c));
+      } else if constexpr (kCell == Cell::kTanh) {
+        h = tanh<float>(sum(0));
+      } else if constexpr (kCell == Cell::kRelu) {
+        h = raised(sum(0), hn::Zero(d));
       } else {
         const auto fresh = tanh<float>(
             kCell == Cell::kGru ? hn::MulAdd(gate(1), load(cells.from_h, 2), load(cells.from_x, 2))
@@ -56,8 +60,8 @@ void step(const Cells& given) {
 
 template <class D>
 CellKernels cell_kernels_in() {
-  return {step<D, Cell::kLstm>, step<D, Cell::kGru>, step<D, Cell::kReset>,
-          step<D, Cell::kGruAfterReset>};
+  return {step<D, Cell::kLstm>,          step<D, Cell::kGru>,  step<D, Cell::kReset>,
+          step<D, Cell::kGruAfterReset>, step<D, Cell::kTanh>, step<D, Cell::kRelu>};
 }
 
 // A load that straddles two recent stores stalls, so small layers take vectors that divide them.

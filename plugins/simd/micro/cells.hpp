@@ -30,6 +30,8 @@ struct CellKernels {
   // A gru that resets first: before and after the projection of `reset_h`.
   Advance reset;
   Advance gru_after_reset;
+  Advance tanh;
+  Advance relu;
 };
 
 CellKernels find_cell_kernels(int64_t hidden);

@@ -1,6 +1,8 @@
 // What simd.chain takes.
 #pragma once
 
+#include "opdock/cpp/signature.hpp"
+
 #include "simd/loops/nest.hpp"
 
 namespace opdock::simd {

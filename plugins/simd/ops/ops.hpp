@@ -25,6 +25,8 @@ void add_slab_convolutions(Registrar& registrar);
 void add_winograd_convolutions(Registrar& registrar);
 void add_winograd_packing(Registrar& registrar);
 void add_thin_convolutions(Registrar& registrar);
+void add_line_sums(Registrar& registrar);
+void add_fourier_kernels(Registrar& registrar);
 void add_separable_convolutions(Registrar& registrar);
 void add_channelwise_kernels(Registrar& registrar);
 void add_weight_gradient(Registrar& registrar);

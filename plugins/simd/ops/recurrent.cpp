@@ -59,9 +59,8 @@ class Recurrent {
   }
 
   explicit Recurrent(const Signature& call)
-      : is_lstm_(call.op() == "lstm"),
-        reverse_(call.flag("reverse")),
-        reset_first_(!is_lstm_ && call.flag("reset_first")),
+      : reverse_(call.flag("reverse")),
+        reset_first_(call.op() == "gru" && call.flag("reset_first")),
         steps_(call.output().extent(0)),
         batch_(call.output().extent(1)),
         hidden_(call.output().extent(2)),
@@ -70,7 +69,11 @@ class Recurrent {
         h_panels_{call.input(kR).block(0), hidden_},
         sums_row_(ceil_div(gates_, kMaxLanes) * kMaxLanes),
         state_row_(ceil_div(hidden_, kMaxLanes) * kMaxLanes),
-        cells_(find_cell_kernels(hidden_)) {
+        cells_(find_cell_kernels(hidden_)),
+        advance_(call.op() == "lstm"  ? cells_.lstm
+                 : call.op() == "gru" ? cells_.gru
+                 : call.flag("relu")  ? cells_.relu
+                                      : cells_.tanh) {
     const DescView x = call.input(kX);
     if (batch_ == 1 || x.stride(0) == batch_ * x.stride(1)) {
       steps_at_once_ = std::max<int64_t>(std::min(kRowsAtOnce / batch_, steps_), 1);
@@ -177,7 +180,7 @@ class Recurrent {
   void step(const Frame& frame, Projection& of_h, const Cells& cells) const {
     if (!reset_first_) {
       project(frame, of_h, {0, gates_});
-      return (is_lstm_ ? cells_.lstm : cells_.gru)(cells);
+      return advance_(cells);
     }
     project(frame, of_h, {0, 2 * hidden_});
     cells_.reset(cells);
@@ -189,7 +192,7 @@ class Recurrent {
   }
 
   const MicroKernels<float>& gemm_ = gemm_target().panels;
-  bool is_lstm_;
+
   bool reverse_;
   bool reset_first_;
   int64_t steps_;
@@ -201,6 +204,7 @@ class Recurrent {
   int64_t sums_row_;
   int64_t state_row_;
   CellKernels cells_;
+  CellKernels::Advance advance_;
   int64_t steps_at_once_ = 1;
   int x_threads_ = 1;
   int h_threads_ = 1;
@@ -209,7 +213,7 @@ class Recurrent {
 }  // namespace
 
 void add_recurrent_kernels(Registrar& registrar) {
-  for (const char* op : {"lstm", "gru"}) registrar.add_kernel<Recurrent>(op, "cells");
+  for (const char* op : {"lstm", "gru", "rnn"}) registrar.add_kernel<Recurrent>(op, "cells");
 }
 
 }  // namespace opdock::simd

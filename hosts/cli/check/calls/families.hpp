@@ -74,7 +74,8 @@ Calls attentions();
 Calls cross_entropies(bool is_gradient);
 Calls norms(bool gradients);
 Calls layer_norms();
-Calls recurrences(bool is_lstm);
+Calls recurrences(std::string_view op);
+Calls transforms(bool is_inverse);
 
 // windows.cpp
 Calls convolutions(bool transposed);

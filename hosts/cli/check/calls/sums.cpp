@@ -124,11 +124,12 @@ Calls layer_norms() {
           {"long_row", {{{2, kLong}, {}, Range{1000, 1000.03}}}, {}, kLong}};
 }
 
-Calls recurrences(bool is_lstm) {
+Calls recurrences(std::string_view op) {
+  const bool is_lstm = op == "lstm";
   Calls calls;
   const auto add = [&](const char* name, const Shape& x, int64_t hidden,
                        std::vector<Value> attributes = {}) {
-    const int64_t width = (is_lstm ? 4 : 3) * hidden;
+    const int64_t width = (is_lstm ? 4 : op == "gru" ? 3 : 1) * hidden;
     // Small weights keep an error from growing with each step.
     const Range small{-1.0 / static_cast<double>(hidden), 1.0 / static_cast<double>(hidden)};
     Call made{name,
@@ -142,8 +143,21 @@ Calls recurrences(bool is_lstm) {
   add("ragged", {3, 7, 5}, 19);
   add("narrow", {53, 1, 8}, 4, {named("reverse", true)});
   add("one_step", {1, 1, 32}, 32);
-  if (!is_lstm) add("reset_first", {3, 2, 5}, 11, {named("reset_first", true)});
+  if (op == "gru") add("reset_first", {3, 2, 5}, 11, {named("reset_first", true)});
+  if (op == "rnn") add("relu", {3, 2, 5}, 11, {named("relu", true)});
+  add("small_cell", {20, 1, 1}, 24);
   add("large", {3, 9, 130}, 150);
+  return calls;
+}
+
+// Powers of two, small factors and primes each take another way.
+Calls transforms(bool is_inverse) {
+  Calls calls;
+  for (const int64_t n : {1, 2, 37, 45, 60, 202, 512}) {
+    const Shape shape = is_inverse ? Shape{2, 3, n / 2 + 1, 2} : Shape{2, 3, n};
+    calls.push_back({text("of_", n), {{shape}}, {}, n});
+    if (is_inverse) calls.back().attributes = {named("n", n)};
+  }
   return calls;
 }
 
