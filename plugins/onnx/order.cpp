@@ -6,9 +6,7 @@
 #include "onnx/errors.hpp"
 
 namespace opdock::onnx {
-namespace {
 
-// A node's inputs, and the names that its graphs take from outside.
 std::vector<std::string_view> reads_of(const Node& node) {
   std::vector<std::string_view> reads = node.inputs;
   for (const NodeAttribute& attribute : node.attributes) {
@@ -27,8 +25,6 @@ std::vector<std::string_view> reads_of(const Node& node) {
   }
   return reads;
 }
-
-}  // namespace
 
 std::vector<const Node*> running_order(const Graph& graph) {
   enum class State { kNew, kWaiting, kPlaced };

@@ -3,6 +3,7 @@
 #include "onnx/errors.hpp"
 #include "onnx/export/save.hpp"
 #include "onnx/ops/table.hpp"
+#include "onnx/section.hpp"
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/elementwise.hpp"
 
@@ -51,17 +52,19 @@ class Forward {
   std::vector<std::optional<DType>> output_dtypes_;
 };
 
-Compiled compile_file(const std::string& path) {
+Compiled compile_file(const std::string& path, const Section& section) {
   const ModelFile file(path);
   Allowance allowance;
   const Weights weights(path, file, allowance);
-  Compiled compiled = compile(parse_model(file.bytes().view()), weights);
+  Model model = parse_model(file.bytes().view());
+  section.cut(model.graph);
+  Compiled compiled = compile(model, weights);
   weights.require_files_unchanged();
   return compiled;
 }
 
-Block load_model(const std::string& path) {
-  Compiled compiled = compile_file(path);
+Block load_model(const std::string& path, const Section& section) {
+  Compiled compiled = compile_file(path, section);
   make_names_paths(compiled.parameters);
   Block block = Block::define("onnx", Forward(compiled), compiled.inputs, compiled.outputs);
   add_parameters(block, compiled.parameters);
@@ -71,10 +74,8 @@ Block load_model(const std::string& path) {
 
 void add_all(Registrar& registrar) {
   const auto load = [](const std::string& path, const Value& options) {
-    if (!options.items().empty()) {
-      fail(OD_INVALID_ARGUMENT, "ONNX has no option \"", options[0].key(), "\" for loading");
-    }
-    return within([&] { return path; }, [&] { return load_model(path); });
+    const Section section(options);
+    return within([&] { return path; }, [&] { return load_model(path, section); });
   };
   add_format(registrar, "onnx", ".onnx", {.load = load, .save = writer::save_model});
   registrar.add_note(

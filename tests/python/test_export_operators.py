@@ -177,10 +177,10 @@ def test_convolution_geometries(tmp_path):
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
-    ("name", "options"), [("lstm", {}), ("gru", {}), ("gru", {"reset_first": True})]
+    ("name", "options"), [("lstm", {}), ("gru", {}), ("gru", {"reset_first": True}), ("rnn", {})]
 )
 def test_a_recurrent_layer_is_one_node_for_any_number_of_steps(name, options, reverse, tmp_path):
-    width, states = (16, 2) if name == "lstm" else (12, 1)
+    width, states = {"lstm": (16, 2), "gru": (12, 1), "rnn": (4, 1)}[name]
     shapes = [(width, 3), (width, 4), (width,), (width,), *[(2, 4)] * states]
     rest = [sample(shape, seed=seed) / 9 for seed, shape in enumerate(shapes)]
 
@@ -190,6 +190,14 @@ def test_a_recurrent_layer_is_one_node_for_any_number_of_steps(name, options, re
     exported = round_trip(layer, tmp_path, sample((5, 2, 3)) / 9, *rest)
     assert exported.types.count(name.upper()) == 1
     exported.check(sample((9, 2, 3)) / 9, *rest)
+
+
+def test_frames_and_spectra(tmp_path):
+    def resynthesis(x):
+        spectra = od.rfft(od.unfold(x, 1, 6, 2))
+        return spectra, od.irfft(spectra * 2, 6)
+
+    round_trip(resynthesis, tmp_path, sample((2, 15, 3)) / 9)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ LEAST_PASSES = 1444
 
 # onnx 1.22 aligns the corners of the size before it is rounded, unlike PyTorch and ONNX Runtime.
 CORNERS = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")]
+# The files have rounding errors of 2e-7 where the result is 0, and allow 1e-7.
+INVERSES = ["test_dft_inverse", "test_dft_inverse_opset19"]
 # These hold one draw of NumPy's generator. test_onnx_random.py checks the distribution.
 DRAWS = [
     f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")
@@ -43,6 +45,9 @@ def check(case, hybridized):
         return
     if case.name in CORNERS:
         outputs = expected(model, *inputs)
+    if case.name in INVERSES:
+        exact = np.fft.ifft(inputs[0] @ np.array([1, 1j]), axis=1)
+        outputs = [np.stack([exact.real, exact.imag], -1).astype("f")]
     Runner.assert_similar_outputs(outputs, results, case.rtol, case.atol)
 
 
@@ -52,7 +57,7 @@ def test_each_node_test_passes_or_is_refused(hybridized):
     for case in load_model_tests(kind="node"):
         try:
             check(case, hybridized)
-            passes += case.name not in CORNERS + DRAWS
+            passes += case.name not in CORNERS + DRAWS + INVERSES
         except NotImplementedError:
             continue
         except Exception as error:

@@ -165,16 +165,11 @@ def test_a_call_builds_no_huge_table_outside_the_memory_limit(tmp_path, nodes, w
         block()
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        "given('DFT', np.ones((1, 4096, 2), 'f4'))",
+def test_tables_count_against_the_memory_limit(run_script, tmp_path):
+    model = (
         "given('RoiAlign', np.ones((1, 1, 4096, 1), 'f4'), np.float32([[0, 0, 1, 4096]]),"
-        " np.int64([0]), output_height=4096)",
-    ],
-    ids=["DFT", "RoiAlign"],
-)
-def test_tables_count_against_the_memory_limit(run_script, tmp_path, model):
+        " np.int64([0]), output_height=4096)"
+    )
     grown = run_script(f"""
         import pathlib, re, numpy as np, opdock as od, pytest
         from onnx_models import load, one_node

@@ -186,12 +186,13 @@ def test_grid_sample(agrees, mode, padding, align):
     agrees("GridSample", noise(2, 3, 4, 5), grid, opset=20, **options)
 
 
-@pytest.mark.parametrize("length", [7, 12, 16])
+@pytest.mark.parametrize("length", [7, 12, 16, 5000])
 def test_fourier_transforms(run, length):
     x, size = noise(2, 12, 2), np.array(length)
     signal = x[..., 0] + 1j * x[..., 1]
     for inputs, options, expected in [
         (x, {}, np.fft.fft(signal, length)),
+        (x, {"inverse": 1}, np.fft.ifft(signal, length)),
         (x[..., :1], {"onesided": 1}, np.fft.rfft(signal.real, length)),
         (x, {"onesided": 1, "inverse": 1}, np.fft.irfft(signal, length)),
     ]:
@@ -313,8 +314,7 @@ X = noise(2, 3)
         ("Attention", [noise(1, 2, 4)] * 3, {}, "0 heads"),
         ("Attention", [noise(1, 3, 2, 4), *[noise(1, 2, 2, 4)] * 2], {}, "cannot share"),
         ("SequenceLength", [X], {}, "not a sequence"),
-        ("DFT", [noise(5000, 1)], {}, "at most 4096"),
-        ("DFT", [noise(4, 2)], {"inverse": 1}, "onesided"),
+        ("DFT", [noise(4, 3)], {}, "must have 1 or 2 parts"),
         ("RandomUniformLike", [np.int32([1])], {}, '"dtype" must name a float'),
         ("Multinomial", [noise(2, 0)], {}, "no class"),
         ("ConvInteger", [octets("u1", 1, 2, 2), octets("u1", 1, 2, 3)], {}, "the window spans 3"),

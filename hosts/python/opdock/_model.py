@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import stat
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from opdock._files import Path, existing
 from opdock._native_block import NativeBlock
+from opdock._operands import names_in
 
 # A file this small may be read and replaced within one tick of the file system's clock.
 _MOST_BYTES_HASHED_AT_ONCE = 4 << 20
@@ -64,7 +66,9 @@ class Model(NativeBlock):
     path: str
     _source: _Source
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, section: dict[str, list[str]] | None = None) -> None:
+        if section:
+            self._attributes()["_section"] = section
         self._attributes()["path"] = os.fsdecode(os.path.abspath(existing(path)))
         self._restore()
         self.hybridize()
@@ -86,7 +90,7 @@ class Model(NativeBlock):
         is_due = stamp.is_regular and (expected or stamp.size <= _MOST_BYTES_HASHED_AT_ONCE)
         digest = _digest(self.path) if is_due else None
         if expected in (None, digest):
-            self._load(path)
+            self._load(path, self._attributes().get("_section", {}))
         if _Stamp.of(self.path) != stamp:
             digest = None
         if expected not in (None, digest):
@@ -108,9 +112,13 @@ class Model(NativeBlock):
         return repr(self.path)
 
 
-def load(path: Path) -> Model:
+def load(
+    path: Path, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+) -> Model:
     """Reads a model, such as an ONNX file, as a hybridized block.
 
-    It takes its inputs by position or by name, and gives one tensor or a tuple of several.
+    It takes its inputs by position or by name, and gives one tensor or a tuple of several. With
+    `inputs` or `outputs`, it is only the section between the file's tensors of those names.
     """
-    return Model(path)
+    ends = {"inputs": inputs, "outputs": outputs}
+    return Model(path, {end: names_in(names) for end, names in ends.items() if names is not None})

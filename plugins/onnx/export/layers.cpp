@@ -137,6 +137,8 @@ Wires write_recurrent(Draft& draft, const Operation& op) {
   enum Operand { kX, kW, kR, kWBias, kRBias, kFirstState };
   if (element_count(op.shapes[kX]) == 0 || element_count(op.shapes[kR]) == 0)
     fail(OD_UNSUPPORTED, "ONNX Runtime takes no empty sequence");
+  if (op.attributes.find("relu") != nullptr && op.flag("relu") != 0)
+    fail(OD_UNSUPPORTED, "its activation is not tanh");
   const Wires& in = op.inputs;
   const Wire bias = draft.apply("Concat", {in[kWBias], in[kRBias]}, {{"axis", int64_t{0}}});
   Wires operands{in[kX]};

@@ -143,6 +143,18 @@ Wires write_gather(Draft& draft, const Operation& op) {
   return {draft.change("Gather", op.inputs[0], {op.inputs[1]}, {{"axis", op.integer("axis")}})};
 }
 
+Wires write_unfold(Draft& draft, const Operation& op) {
+  const int64_t axis = op.integer("axis");
+  const Wire count = draft.list({op.result_shapes[0][axis]});
+  const Wire starts = draft.apply("Mul", {draft.counting(count), draft.list({op.integer("step")})});
+  const Wire indices = draft.apply(
+      "Add", {draft.reshape(starts, {-1, 1}), draft.counting(draft.list({op.integer("size")}))});
+  Shape order = counting(op.rank() + 1);
+  std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
+  const Wire windows = draft.change("Gather", op.inputs[0], {indices}, {{"axis", axis}});
+  return {draft.apply("Transpose", {windows}, {{"perm", order}})};
+}
+
 // GatherElements does not broadcast.
 Wires write_take_along_axis(Draft& draft, const Operation& op) {
   const int64_t axis = op.integer("axis");

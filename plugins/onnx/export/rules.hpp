@@ -41,7 +41,7 @@ Rule write_same, write_nothing, write_test, write_not_equal, write_rounding, wri
 // movement.cpp
 Rule write_transpose, write_expand_dims, write_squeeze, write_broadcast_to, write_reshape,
     write_slice, write_split, write_concat, write_gather, write_take_along_axis, write_pad,
-    write_slice_update, write_scatter, write_integers, write_arange;
+    write_slice_update, write_scatter, write_integers, write_arange, write_unfold;
 
 // reduce.cpp
 Rule write_reduction, write_extreme_index, write_softmax, write_cumsum, write_argsort;

@@ -107,6 +107,7 @@ constexpr Row kRows[] = {
     {"squeeze",             write_squeeze,       "",               kAny},
     {"reshape",             write_reshape,       "",               kAny},
     {"concat",              write_concat,        "",               kAny},
+    {"unfold",              write_unfold,        "",               kAny},
     {"gather",              write_gather,        "",               kAny},
     {"take_along_axis",     write_take_along_axis, "",             kExpandable},
     {"pad",                 write_pad,           "",               kOrdered},
@@ -137,6 +138,7 @@ constexpr Row kRows[] = {
     {"resize",              write_resize,        "",               kSingle},
     {"lstm",                write_recurrent,     "LSTM",           kSingle},
     {"gru",                 write_recurrent,     "GRU",            kSingle},
+    {"rnn",                 write_recurrent,     "RNN",            kSingle},
 };
 // clang-format on
 

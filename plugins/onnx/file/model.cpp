@@ -152,6 +152,7 @@ Graph parse_graph(std::string_view bytes, int depth, Tally& tally) {
   }
   using Field = GraphField;
   Graph graph;
+  graph.encoded = bytes;
   Message message("graph", bytes);
   message.for_each([&](uint32_t field) {
     if (field == Field::kNode) graph.nodes.push_back(parse_node(message.bytes(), depth, tally));
@@ -220,6 +221,18 @@ std::string Node::description() const {
   if (label().empty()) return text("an unnamed ", kind);
   return name.empty() ? text("the ", kind, " that gives ", quote(label()))
                       : text(kind, ' ', quote(name));
+}
+
+std::vector<ValueInfo> inner_values(const Graph& graph) {
+  std::vector<ValueInfo> values;
+  Tally tally;
+  Message message("graph", graph.encoded);
+  message.for_each([&](uint32_t field) {
+    if (field != GraphField::kValueInfo) return;
+    tally.add_part();
+    values.push_back(parse_value_info(message.bytes()));
+  });
+  return values;
 }
 
 Model parse_model(std::string_view bytes) {

@@ -63,6 +63,7 @@ struct Graph {
   std::vector<StoredTensor> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
+  std::string_view encoded;  // see inner_values
 };
 
 // An operator that the model defines by a graph.
@@ -83,5 +84,7 @@ struct Model {
 };
 
 Model parse_model(std::string_view bytes);
+// What the file says of the tensors between a graph's nodes. Running the graph needs none of it.
+std::vector<ValueInfo> inner_values(const Graph& graph);
 
 }  // namespace opdock::onnx

@@ -11,7 +11,8 @@ namespace opdock::onnx {
 struct ModelField { enum : uint32_t { kIrVersion = 1, kGraph = 7, kOpset = 8, kFunction = 25 }; };
 struct OpsetField { enum : uint32_t { kDomain = 1, kVersion = 2 }; };
 struct GraphField {
-  enum : uint32_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
+  enum : uint32_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kValueInfo = 13,
+                    kSparseInitializer = 15 };
 };
 struct NodeField {
   enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kType = 4, kAttribute = 5, kDomain = 7,

@@ -154,7 +154,8 @@ class Recurrence {
       std::ranges::transform(name, name.begin(), detail::lower);
       activations_.push_back(activations.next(name));
     }
-    is_usual_ = gates_ > 1 && names == usual && !clip_ && !couples_;
+    rectifies_ = gates_ == 1 && std::ranges::count(names, "relu") == directions_;
+    is_usual_ = (names == usual || rectifies_) && !clip_ && !couples_;
   }
 
   Tensor steps_first(const Tensor& x) const {
@@ -210,6 +211,8 @@ class Recurrence {
     Results inputs{x, pass.w, pass.r, pass.w_bias, pass.r_bias};
     inputs.insert(inputs.end(), states.begin(), states.end());
     if (op_ == "lstm") return call_many("lstm", 3, inputs, {{"reverse", pass.reverse}});
+    if (gates_ == 1)
+      return call_many("rnn", 2, inputs, {{"reverse", pass.reverse}, {"relu", rectifies_}});
     return call_many("gru", 2, inputs, {{"reverse", pass.reverse}, {"reset_first", reset_first_}});
   }
 
@@ -280,6 +283,7 @@ class Recurrence {
   int64_t directions_ = 1;
   bool reverse_ = false;
   bool is_usual_ = false;
+  bool rectifies_ = false;
   std::vector<Activation> activations_;  // those of one direction after those of the other
 };
 
