@@ -23,7 +23,7 @@ opdock_add_floor(ops
   attention.cpp binary.cpp collectives.cpp conv.cpp detection.cpp elementwise.cpp indexing.cpp
   losses.cpp matmul.cpp movement.cpp norm.cpp optimizers.cpp parts.cpp patterns.cpp pool.cpp
   quantize.cpp quantized_products.cpp random.cpp recurrent.cpp
-  reduce.cpp resize.cpp rules.cpp slice.cpp standard.cpp unary.cpp views.cpp)
+  reduce.cpp resize.cpp rules.cpp signal.cpp slice.cpp standard.cpp unary.cpp views.cpp)
 opdock_add_floor(runtime
   context.cpp queue.cpp replays.cpp runtime.cpp site.cpp tracer.cpp world.cpp)
 opdock_add_floor(reports explain.cpp profiler.cpp report.cpp)
@@ -32,7 +32,7 @@ opdock_add_floor(eager
   update.cpp)
 opdock_add_floor(files safetensors.cpp)
 opdock_add_floor(graph
-  appending.cpp evaluate.cpp exactness.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
+  appending.cpp batching.cpp evaluate.cpp exactness.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
   passes/attention_idiom.cpp passes/choose_layouts.cpp passes/claims.cpp passes/drop_dead.cpp
   passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp
   passes/narrow_weights.cpp passes/quantized_idioms.cpp passes/rewrite_idioms.cpp)
@@ -50,10 +50,12 @@ opdock_add_floor(blocks
 opdock_add_floor(data collate.cpp epoch.cpp loader.cpp order.cpp)
 opdock_add_floor(training checkpoint.cpp optimizer.cpp ranks.cpp trainer.cpp weights.cpp)
 opdock_add_floor(streams/push
-  fingerprint.cpp progress.cpp settling.cpp signal.cpp stage_plan.cpp state.cpp stream.cpp)
+  batches.cpp crowd.cpp fingerprint.cpp handle.cpp progress.cpp settling.cpp signal.cpp
+  stage_plan.cpp state.cpp stream.cpp)
 opdock_add_floor(streams/analysis
-  automatic_state.cpp build.cpp explicit_state.cpp fingerprinting.cpp idioms.cpp loops.cpp
-  request.cpp running_sum.cpp splitting.cpp timeline.cpp timing.cpp)
+  automatic_state.cpp blueprint.cpp build.cpp explicit_state.cpp fingerprinting.cpp framing_idioms.cpp
+  hoisting.cpp idioms.cpp loops.cpp position_idioms.cpp request.cpp running_sum.cpp splitting.cpp
+  timeline.cpp timing.cpp windowed_attention.cpp)
 opdock_add_floor(api
   blocks.cpp export.cpp files.cpp gradients.cpp loaders.cpp plugins.cpp runtimes.cpp sizes.cpp
   streams.cpp table.cpp tensors.cpp trainers.cpp)

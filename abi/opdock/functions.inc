@@ -432,4 +432,25 @@ OD_FUNCTION(od_error*, block_call_part, (od_context* context, od_block* self,
                                          const od_part_def* part, const od_value* arguments,
                                          int32_t argument_count, od_value* result))
 
+/* Real time, and for any thread at any time, as long as the stream lives. The next push takes the
+ * value: `bytes` in the dtype and the shape of the control's example, plain. Setters wait only for
+ * one another. */
+OD_FUNCTION(od_error*, stream_set_control, (od_stream* stream, const char* name, const void* data,
+                                            int64_t bytes))
+/* For any thread too, from a map of numbers or tensors, which are cast and broadcast. A push sees all
+ * of them or none. */
+OD_FUNCTION(od_error*, stream_set_controls, (od_context* context, od_stream* stream,
+                                             const od_value* map))
+/* For any one thread, while another pushes. From its next use on, `stream` goes on as a copy of `next`,
+ * which has the same inputs, outputs and controls; the controls keep their values. The thread that
+ * pushes neither waits nor frees: what it leaves goes at the next replacement, or with the stream. */
+OD_FUNCTION(od_error*, stream_replace, (od_stream* stream, const od_stream* next))
+/* Real time. By how many of its frames that output is behind the result for the whole signal. */
+OD_FUNCTION(int64_t, stream_latency, (const od_stream* stream, int32_t output))
+/* As od_stream_push_tensors for each of some streams, on the pool's threads. Those of one model share
+ * their passes over its weights. Each of `chunks` is a tensor, a tuple or a map of them, or none to
+ * skip that stream; the result is a list. Wrong chunks are an error that changes no stream. */
+OD_FUNCTION(od_error*, stream_push_many, (od_context* context, od_stream* const* streams,
+                                          const od_value* chunks, int32_t count, od_value* result))
+
 /* clang-format on */

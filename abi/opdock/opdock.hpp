@@ -12,3 +12,4 @@
 #include "opdock/cpp/quantized.hpp"
 #include "opdock/cpp/reduce.hpp"
 #include "opdock/cpp/runtime.hpp"
+#include "opdock/cpp/signal.hpp"

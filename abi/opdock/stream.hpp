@@ -9,6 +9,8 @@ struct StreamOptions {
   Value time_axis;  // an integer, or a map of them by name
   Value state{};    // a map from inputs to outputs; none for automatic state
   bool real_time = true;
+  std::vector<std::string> controls{};  // the inputs that can be set between pushes
+  bool fixed_latency = false;
 };
 
 // Copying one copies its state.
@@ -22,7 +24,11 @@ class Stream {
     const LentValues time_axis(options.time_axis);
     const LentValues state(options.state);
     auto definition = sized<od_stream_def>();
-    definition.flags = options.real_time ? 0 : OD_STREAM_ANY_KERNEL;
+    const Value names = Value::list({options.controls.begin(), options.controls.end()});
+    const LentValues controls(names);
+    definition.flags = (options.real_time ? 0 : OD_STREAM_ANY_KERNEL) |
+                       (options.fixed_latency ? OD_STREAM_FIXED_LATENCY : 0);
+    definition.controls = controls.data();
     definition.examples = lent_examples.data();
     definition.time_axis = time_axis.data();
     definition.state = options.state.is_none() ? nullptr : state.data();
@@ -64,6 +70,19 @@ class Stream {
     return room;
   }
 
+  // These two are for any thread, and the first is safe for real time.
+  template <class T>
+  requires std::is_trivially_copyable_v<T>
+  void set(const char* control, const T& elements) {
+    check(api_, api_->stream_set_control(stream_, control, &elements, sizeof elements));
+  }
+  void set(const Value& controls) {
+    check(api_, api_->stream_set_controls(context(), stream_, LentValues(controls).data()));
+  }
+  // For any one thread, while another pushes.
+  void replace(const Stream& next) { check(api_, api_->stream_replace(stream_, next.stream_)); }
+
+  int64_t latency(int output = 0) const { return api_->stream_latency(stream_, output); }
   int64_t delay() const { return api_->stream_delay(stream_); }
   void prime() { check(api_, api_->stream_prime(stream_)); }
   void reset() { api_->stream_reset(stream_); }
@@ -87,5 +106,20 @@ class Stream {
   const od_api* api_;
   od_stream* stream_ = nullptr;
 };
+
+// A list of what each push would give.
+inline Value push_many(std::span<Stream> streams, std::span<const Value> chunks) {
+  if (streams.size() != chunks.size())
+    fail(OD_INVALID_ARGUMENT, "there are ", streams.size(), " streams, but ", chunks.size(),
+         " chunks");
+  const ContextScope& context = ContextScope::current();
+  std::vector<od_stream*> handles(streams.size());
+  std::ranges::transform(streams, handles.begin(), &Stream::get);
+  const LentValues lent(chunks);
+  return Value::made_by(context.api(), [&](od_value* result) {
+    return context.api()->stream_push_many(context.get(), handles.data(), lent.data(), lent.size(),
+                                           result);
+  });
+}
 
 }  // namespace opdock

@@ -1,9 +1,17 @@
 // The C functions of streams.
+#include <deque>
+
 #include "core/api/boundary.hpp"
+#include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
+#include "core/memory/leaves.hpp"
+#include "core/ops/rules.hpp"
 #include "core/streams/analysis/build.hpp"
+#include "core/streams/push/crowd.hpp"
+#include "core/streams/push/handle.hpp"
 #include "core/streams/push/settling.hpp"
 #include "core/streams/push/stream.hpp"
+#include "opdock/cpp/call.hpp"
 #include "registry/spelling.hpp"
 
 using namespace opdock::core;
@@ -13,9 +21,11 @@ using opdock::Value;
 
 namespace {
 
-Stream& stream_of(od_stream* stream) { return *static_cast<Stream*>(given(stream, "the stream")); }
-const Stream& stream_of(const od_stream* stream) {
-  return *static_cast<const Stream*>(given(stream, "the stream"));
+StreamHandle& handle_of(od_stream* stream) {
+  return *static_cast<StreamHandle*>(given(stream, "the stream"));
+}
+Stream& stream_of(const od_stream* stream) {
+  return static_cast<const StreamHandle*>(given(stream, "the stream"))->stream();
 }
 
 Value describe(const std::vector<StreamPort>& ports, bool are_outputs) {
@@ -26,6 +36,7 @@ Value describe(const std::vector<StreamPort>& ports, bool are_outputs) {
                     named("shape", port.signal.shape_with(OD_UNKNOWN)),
                     named("time_axis", port.signal.axis), named("frames", port.frames)});
     if (are_outputs) map.push_back(named("most_frames", port.most_frames));
+    if (are_outputs) map.push_back(named("latency", port.latency));
     list.push_back(std::move(map));
   }
   return list;
@@ -35,18 +46,28 @@ Value describe(const StreamModel& model) {
   int64_t kernels = 0;
   bool is_real_time = true;
   for (const Stage& stage : model.stages) {
-    kernels += static_cast<int64_t>(stage.plans.front().second.kernel_count());
-    for (const auto& entry : stage.plans)
-      is_real_time = is_real_time && entry.second.is_real_time();
+    kernels += static_cast<int64_t>(stage.sizes.front().plan.kernel_count());
+    for (const SizedStage& size : stage.sizes)
+      is_real_time = is_real_time && size.plan.is_real_time() &&
+                     (!size.prologue || size.prologue->is_real_time());
+  }
+  Value controls = Value::list();
+  for (const Control& control : model.controls) {
+    const Descriptor& desc = control.first->desc();
+    controls.push_back(
+        Value::map({named("name", control.name), named("dtype", opdock::name_of(desc.dtype())),
+                    named("shape", desc.shape())}));
   }
   const int64_t silence =
       model.settled ? model.settled->frames().value_or(model.silence) : model.silence;
   return Value::map(
       {named("inputs", describe(model.inputs, false)),
-       named("outputs", describe(model.outputs, true)), named("largest_push", model.largest_push),
-       named("granule", model.granule), named("period", model.period),
-       named("whole_multiple", model.whole_multiple), named("lookahead", model.lookahead),
-       named("silence", silence), named("real_time", is_real_time), named("kernels", kernels),
+       named("outputs", describe(model.outputs, true)), named("controls", std::move(controls)),
+       named("latency", model.outputs[0].latency), named("fixed_latency", model.has_fixed_latency),
+       named("largest_push", model.largest_push), named("granule", model.granule),
+       named("period", model.period), named("whole_multiple", model.whole_multiple),
+       named("lookahead", model.lookahead), named("silence", silence),
+       named("real_time", is_real_time), named("kernels", kernels),
        named("rings", std::ranges::count(model.rings, false, &Ring::is_transient)),
        named("state_bytes", model.first_state.size()), named("work_bytes", model.work_bytes)});
 }
@@ -91,40 +112,131 @@ int64_t take_chunks(Context& context, const StreamModel& model, std::span<const 
   return frames;
 }
 
+// The tensors of one push or flush. The stream then expects it.
+class TensorPush {
+ public:
+  TensorPush(Context& context, Stream& stream, std::optional<std::span<const od_value>> arguments)
+      : chunks_(arguments ? stream.model().inputs.size() : 0) {
+    const StreamModel& model = stream.model();
+    if (arguments)
+      frames_ = take_chunks(context, model, *arguments, {chunks_.data(), chunks_.size()});
+    for (const TensorRef& chunk : chunks_) inputs_.push_back(chunk->data());
+    const std::span<const int64_t> expected = stream.expect(frames_);
+    counts_.assign(expected.begin(), expected.end());
+    for (size_t i = 0; i < counts_.size(); ++i) {
+      const Signal& signal = model.outputs[i].signal;
+      results_.push_back(context.allocate(context.intern(plain_descriptor(
+          opdock::raw(signal.dtype), signal.shape_with(counts_[i]), context.runtime().cpu()))));
+      outputs_.push_back(results_[i]->data());
+      items_.push_back({nullptr, OD_TENSOR, 0, {.tensor = results_[i].get()}});
+    }
+  }
+
+  std::optional<int64_t> frames() const { return frames_; }
+  Stream::Buffers buffers() {
+    return {span_of(inputs_), span_of(outputs_), {counts_.data(), counts_.size()}};
+  }
+  // It borrows from this.
+  od_value result() const { return items_.size() == 1 ? items_[0] : tuple_of(span_of(items_)); }
+
+ private:
+  Few<TensorRef, 2> chunks_;
+  std::optional<int64_t> frames_;
+  Few<const void*, 2> inputs_;
+  Few<int64_t, 2> counts_;
+  Few<TensorRef, 2> results_;
+  Few<void*, 2> outputs_;
+  Few<od_value, 2> items_;
+};
+
 od_value call(Context& context, Stream& stream,
               std::optional<std::span<const od_value>> arguments) {
-  const StreamModel& model = stream.model();
-  const StackArray<TensorRef, 2> chunks(arguments ? model.inputs.size() : 0);
-  std::optional<int64_t> frames;
-  if (arguments) frames = take_chunks(context, model, *arguments, chunks.span());
-  Few<const void*> inputs;
-  for (const TensorRef& chunk : chunks.span()) inputs.push_back(chunk->data());
-
-  const std::span<const int64_t> expected = stream.expect(frames);
-  Few<int64_t> counts(expected.begin(), expected.end());
-  const StackArray<TensorRef, 2> results(counts.size());
-  Few<void*> outputs;
-  Few<od_value> items;
-  for (size_t i = 0; i < counts.size(); ++i) {
-    const Signal& signal = model.outputs[i].signal;
-    results[i] = context.allocate(context.intern(plain_descriptor(
-        opdock::raw(signal.dtype), signal.shape_with(counts[i]), context.runtime().cpu())));
-    outputs.push_back(results[i]->data());
-    items.push_back({nullptr, OD_TENSOR, 0, {.tensor = results[i].get()}});
-  }
-  OwnedValue result(copy_value(items.size() == 1 ? items[0] : tuple_of(span_of(items))));
+  TensorPush push(context, stream, arguments);
+  OwnedValue result(copy_value(push.result()));
   context.announce_long_work();
-  stream.push_for(context, frames,
-                  {span_of(inputs), span_of(outputs), {counts.data(), counts.size()}});
+  stream.push_for(context, push.frames(), push.buffers());
   return result.release();
 }
 
+void require_runtime(const Context& context, const od_stream* stream) {
+  if (&static_cast<const StreamHandle*>(given(stream, "the stream"))->runtime() !=
+      &context.runtime())
+    fail(OD_INVALID_ARGUMENT, "the stream belongs to another runtime");
+}
+
+od_value call_many(Context& context, std::span<od_stream* const> streams,
+                   std::span<const od_value> chunks) {
+  std::vector<od_stream*> sorted(streams.begin(), streams.end());
+  std::ranges::sort(sorted);
+  if (std::ranges::adjacent_find(sorted) != sorted.end())
+    fail(OD_INVALID_ARGUMENT, "a stream is given twice");
+  std::deque<TensorPush> pushes;
+  std::vector<Crowd::Member> members;
+  std::vector<od_value> items(streams.size());
+  for (size_t i = 0; i < streams.size(); ++i) {
+    try {
+      require_runtime(context, streams[i]);
+      if (checked_value(&chunks[i], "its chunk").is_none()) continue;
+      Stream& stream = stream_of(streams[i]);
+      TensorPush& push = pushes.emplace_back(
+          context, stream,
+          is_container(chunks[i].kind) ? items_of(chunks[i]) : chunks.subspan(i, 1));
+      members.push_back({&stream, push.frames().value(), push.buffers()});
+      items[i] = push.result();
+    } catch (const opdock::Error& error) {
+      fail(error.code(), "stream ", i, ": ", error.what());
+    }
+  }
+  od_value list = tuple_of(items);
+  list.kind = OD_LIST;
+  OwnedValue result(copy_value(list));
+  context.stop_if_cancelled();
+  context.announce_long_work();
+  Crowd::push_all(context, std::move(members));
+  return result.release();
+}
+
+// The value as the control has it.
+TensorRef as_control(Context& context, const Control& control, const Value& value) {
+  const Descriptor& desc = control.first->desc();
+  const opdock::LentValues lent(value);
+  const TensorRef tensor = value.is_tensor()
+                               ? &real(context, *static_cast<Tensor*>(value.tensor().get()))
+                               : scalar(context, *lent.data(), control.first.get());
+  if (!opdock::ops::broadcasts_to(tensor->desc().shape(), desc.shape()) ||
+      (opdock::is_float(tensor->desc().dtype()) && !opdock::is_float(desc.dtype()))) {
+    fail(OD_INVALID_ARGUMENT, "control \"", control.name, "\" is ", opdock::name_of(desc.dtype()),
+         ' ', desc.shape(), ", so it cannot take ", opdock::name_of(tensor->desc().dtype()), ' ',
+         tensor->desc().shape());
+  }
+  const auto with = [&](const char* op, Tensor& x, const od_value& attribute) {
+    return call_eagerly(context, context.runtime().op(op), x, {&attribute, 1});
+  };
+  const TensorRef cast = with("cast", *to(context, *tensor, &context.runtime().cpu(), nullptr),
+                              opdock::Attribute("dtype", desc.dtype()));
+  return to(context, *with("broadcast_to", *cast, opdock::Attribute("shape", desc.shape())),
+            nullptr, "plain");
+}
+
+// Those that the keys name after `prefix`: all, or after an error none.
+void set_controls(Context& context, StreamHandle& handle, const Value& map,
+                  std::string_view prefix) {
+  std::vector<TensorRef> values;
+  std::vector<StreamHandle::Setting> settings;
+  for (const Value& item : map.items()) {
+    if (!item.key().starts_with(prefix)) continue;
+    const Control& control =
+        handle.control_named(std::string_view(item.key()).substr(prefix.size()));
+    settings.push_back({&control, values.emplace_back(as_control(context, control, item))->data()});
+  }
+  handle.set(settings);
+}
+
 // Runs body(context, stream) as one call on a context of the stream's runtime.
-template <class Handle, class Body>
-od_error* with_stream(od_context* context, Handle* stream, const Body& body) {
+template <class Body>
+od_error* with_stream(od_context* context, const od_stream* stream, const Body& body) {
   return entering(context, [&](Context& own) {
-    if (stream_of(stream).model().runtime != &own.runtime())
-      fail(OD_INVALID_ARGUMENT, "the stream belongs to another runtime");
+    require_runtime(own, stream);
     stop_tracing(own, "it uses a stream");
     body(own, stream_of(stream));
   });
@@ -137,20 +249,21 @@ od_error* od_stream_create(od_context* context, od_block* block, const od_stream
   return entering(context, [&](Context& own) {
     od_stream*& slot = result_slot(stream);
     const od_stream_def whole = opdock::registry::read_sized(definition, "the definition");
-    slot =
-        std::make_unique<Stream>(stream_model(own, opdock::core::unwrap(block), whole)).release();
+    slot = std::make_unique<StreamHandle>(
+               Stream(stream_model(own, opdock::core::unwrap(block), whole)))
+               .release();
   });
 }
 
 od_error* od_stream_copy(const od_stream* stream, od_stream** copy) {
   return guarded([&] {
     od_stream*& slot = result_slot(copy);
-    slot = std::make_unique<Stream>(stream_of(stream)).release();
+    slot = std::make_unique<StreamHandle>(stream_of(stream)).release();
   });
 }
 
 void od_stream_release(od_stream* stream) {
-  std::default_delete<Stream>()(static_cast<Stream*>(stream));
+  std::default_delete<StreamHandle>()(static_cast<StreamHandle*>(stream));
 }
 
 od_error* od_stream_report(const od_stream* stream, od_value* report) {
@@ -210,13 +323,64 @@ od_error* od_stream_prime(od_stream* stream) {
 od_error* od_stream_state(od_context* context, const od_stream* stream, od_value* state) {
   return with_stream(context, stream, [&](Context& own, const Stream& asked) {
     od_value& slot = result_slot(state);
-    slot = to_owned(asked.state().to_map(own));
+    Value map = asked.state().to_map(own);
+    for (const Control& control : asked.model().controls) {
+      const Descriptor& desc = control.first->desc();
+      TensorRef value = create(own, opdock::raw(desc.dtype()), desc.shape(),
+                               asked.controls().data() + control.offset);
+      map.push_back(named(opdock::text(kControlPrefix, control.name),
+                          opdock::Tensor(od_get_api(), value.detach())));
+    }
+    slot = to_owned(map);
   });
 }
 
 od_error* od_stream_set_state(od_context* context, od_stream* stream, const od_value* state) {
   return with_stream(context, stream, [&](Context& own, Stream& changed) {
-    changed.set_state(
-        StreamState::from_map(own, changed.model(), checked_value(state, "the state")));
+    const Value map = checked_value(state, "the state");
+    StreamState taken = StreamState::from_map(own, changed.model(), map);
+    set_controls(own, handle_of(stream), map, kControlPrefix);
+    changed.set_state(std::move(taken));
+  });
+}
+
+od_error* od_stream_set_control(od_stream* stream, const char* name, const void* data,
+                                int64_t bytes) {
+  return guarded([&] {
+    const Control& control = handle_of(stream).control_named(given(name, "the control's name"));
+    const Descriptor& desc = control.first->desc();
+    if (bytes != desc.bytes()) {
+      fail(OD_INVALID_ARGUMENT, "control \"", name, "\" is ", opdock::name_of(desc.dtype()), ' ',
+           desc.shape(), ", which takes ", desc.bytes(), " bytes, not ", bytes);
+    }
+    const StreamHandle::Setting setting{&control, given(data, "the control's value")};
+    handle_of(stream).set({&setting, 1});
+  });
+}
+
+od_error* od_stream_set_controls(od_context* context, od_stream* stream, const od_value* map) {
+  return entering(context, [&](Context& own) {
+    require_runtime(own, stream);
+    stop_tracing(own, "it uses a stream");
+    set_controls(own, handle_of(stream), checked_value(map, "the controls"), "");
+  });
+}
+
+od_error* od_stream_replace(od_stream* stream, const od_stream* next) {
+  return guarded([&] { handle_of(stream).replace(stream_of(next)); });
+}
+
+int64_t od_stream_latency(const od_stream* stream, int32_t output) {
+  if (stream == nullptr) return 0;
+  const std::vector<StreamPort>& outputs = stream_of(stream).model().outputs;
+  return output >= 0 && output < std::ssize(outputs) ? outputs[output].latency : 0;
+}
+
+od_error* od_stream_push_many(od_context* context, od_stream* const* streams,
+                              const od_value* chunks, int32_t count, od_value* result) {
+  return entering(context, [&](Context& own) {
+    od_value& slot = result_slot(result);
+    stop_tracing(own, "it uses a stream");
+    slot = call_many(own, given(streams, count, "the streams"), given(chunks, count, "the chunks"));
   });
 }

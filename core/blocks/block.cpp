@@ -173,6 +173,11 @@ od_value Block::forward(Context& context, const od_part_def& part,
   return result;
 }
 
+void Block::keep_blueprint(std::shared_ptr<const void> blueprint) {
+  const std::lock_guard lock(mutex_);
+  blueprint_.swap(blueprint);
+}
+
 std::shared_ptr<const StreamModel> Block::share_stream_model(
     const std::string& recipe, std::shared_ptr<const StreamModel> fresh) {
   const std::lock_guard lock(mutex_);

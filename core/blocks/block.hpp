@@ -89,6 +89,8 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   // may be null, is theirs from now on.
   std::shared_ptr<const StreamModel> share_stream_model(const std::string& recipe,
                                                         std::shared_ptr<const StreamModel> fresh);
+  // So that a stream with other weights can have the plans of its last one.
+  void keep_blueprint(std::shared_ptr<const void> blueprint);
   std::string name_of_child(const Scope& child) const override;
 
   // The block that the path's last name belongs to; `path` is left with just that name.
@@ -128,6 +130,7 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   NamedList<BlockRef> children_;
   Hooks hooks_;
   std::map<std::string, std::weak_ptr<const StreamModel>> stream_models_;
+  std::shared_ptr<const void> blueprint_;
   std::atomic<uint64_t> structure_{0};
   std::atomic<bool> hybridized_{false};
   std::unique_ptr<Hybrid> hybrid_;

@@ -10,6 +10,7 @@ struct Capture {
     // An operator that it refuses is decomposed if it can be. Without it, the kernels decide.
     Trace::Keeps keeps{};
     bool follows_sizes = false;
+    bool shows_lengths = false;
   };
   // Its sources are arguments and literals. Each parameter has become a literal with the value that
   // it has now.

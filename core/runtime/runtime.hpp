@@ -1,6 +1,7 @@
 // A runtime: its plugins, its policy, its memory and its counters. Thread-safe.
 #pragma once
 
+#include "core/base/weak_registry.hpp"
 #include "core/memory/heap.hpp"
 #include "registry/dispatcher.hpp"
 #include "registry/loader.hpp"
@@ -46,6 +47,9 @@ class Runtime : public od_runtime, public Heap {
   uint64_t block_epoch() const { return block_epoch_.load(std::memory_order_acquire); }
   void raise_block_epoch() { block_epoch_.fetch_add(1, std::memory_order_release); }
 
+  // What streams of different blocks may share.
+  WeakRegistry& blueprints() { return blueprints_; }
+
  private:
   void install(const registry::Policy& policy, int threads);
   void extend(const std::function<void(const Dispatcher& current)>& add);
@@ -58,6 +62,7 @@ class Runtime : public od_runtime, public Heap {
   registry::Loader loader_;
   registry::Catalog standard_;
   CoreOperators ops_;
+  WeakRegistry blueprints_;
 
   std::mutex configuring_;  // held through a change, so that readers need not wait for one
   int threads_ = 0;

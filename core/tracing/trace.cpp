@@ -117,6 +117,7 @@ std::shared_ptr<const Site> Trace::site() {
 
 // A node that decomposed only when it ran would leave the whole graph without a plan.
 bool Trace::needs_decomposition(const Call& call, const registry::Inference& inference) {
+  if (shows_lengths_ && call.op->name == std::string_view("pad")) return false;
   if (!inference.may_decompose() || inference.must_decompose()) return inference.must_decompose();
   if (keeps_) return !keeps_(*call.op);
   if (context_.dispatcher().catalog().kernels(call.op->name).empty()) return true;
@@ -131,7 +132,10 @@ bool Trace::add_call(const Operator& op, Inputs inputs, Attributes attributes, O
   Node node{&op};
   if (attributes.data() == sized_call.attributes)
     node.sizes.assign(sized_call.uses.begin(), sized_call.uses.end());
-  if (node.is_pure() && !node.is_open() &&
+  const bool shows_length =
+      shows_lengths_ &&
+      (node.is("arange") || (node.is("broadcast_to") && is_float(inputs[0]->desc().dtype())));
+  if (node.is_pure() && !node.is_open() && !shows_length &&
       std::ranges::none_of(inputs, [&](Tensor* input) { return is_traced(*input); })) {
     return false;
   }

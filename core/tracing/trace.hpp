@@ -35,6 +35,10 @@ class Trace : public Tracer {
     keeps_ = std::move(keeps);
   }
 
+  // What hides how a result follows from the length of a signal is then recorded as it is called:
+  // ranges and constants that are spread out, and padding in every mode.
+  void show_lengths() { shows_lengths_ = true; }
+
   // None, or for each leaf its extents that never vary.
   using Declared = std::vector<std::optional<Shape>>;
   // Makes it open. Before `arguments`.
@@ -156,6 +160,7 @@ class Trace : public Tracer {
   const uint64_t first_order_;  // no tape entry of this trace has a lower one
   bool has_recorded_ = false;
   bool is_strict_ = false;
+  bool shows_lengths_ = false;
   Keeps keeps_;
   std::unordered_map<const Tensor*, EdgeId> literal_edges_;
   std::vector<int> producers_;  // of each edge

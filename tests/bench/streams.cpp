@@ -42,7 +42,7 @@ class Player {
     shape_ = output["shape"].ints();
     shape_[job.axis] = room_;
     result_.resize(element_count(shape_));
-    if (job.state.is_none()) stream_.prime();
+    if (job.state.is_none() && stream_.latency() > 0) stream_.prime();
     check(read("expected", model.outputs()[0]));
   }
 

@@ -54,6 +54,38 @@ TEST(RealTime, APushNeitherAllocatesNorLocksNorCallsTheSystem) {
   EXPECT_EQ(first_breach(stream), "");
 }
 
+TEST(RealTime, HoldsForKnobsSpectraAndANewModel) {
+  const Session session;
+  const auto stream_with = [](int seed) {
+    const Block block = Block::define("Net", [](const Block& self, const Value& arguments) {
+      const Tensor spectra = rfft(unfold(arguments[0].tensor(), 2, 14, 7));
+      const Tensor frames = irfft(spectra * self.parameter("w") * exp(arguments[1].tensor()), 14);
+      return reshape(slice(frames, 3, {0, 7}), {1, 1, -1});
+    });
+    block.set_parameter("w", random({8, 2}, seed));
+    return Stream(block, Value::tuple({zeros({1, 1, 32}), zeros({1})}),
+                  {.time_axis = 2, .controls = {"1"}, .fixed_latency = true});
+  };
+  Stream stream = stream_with(1);
+  EXPECT_EQ(first_breach(stream), "");
+
+  Stream next = stream_with(2);
+  stream.replace(next);
+  const std::vector<float> input = random({32}, 3).to_vector<float>();
+  std::vector<float> got(32);
+  std::vector<float> expected(32);
+  EXPECT_EQ(first_real_time_breach([&] {
+              stream.set("1", 0.5F);
+              stream.push(input.data(), 32, got.data(), 32);
+              stream.latency();
+            }),
+            "");
+  next.set(Value::map({named("1", 0.5)}));
+  next.push(input.data(), 32, expected.data(), 32);
+  EXPECT_NE(got.back(), 0);
+  EXPECT_EQ(got, expected);
+}
+
 TEST(RealTime, TooLittleRoomLeavesTheStreamAsItWas) {
   const Session session;
   const Block block = Block::define("Pairs", [](const Block&, const Value& arguments) {
@@ -100,6 +132,7 @@ TEST(RealTime, HoldsForTheAudioModels) {
   };
   check_model("guitar-tcn", zeros({1, 1, 64}), {2});
   check_model("nam-a1", zeros({1, 1, 64}), {2});
+  check_model("nam-a2-lite", zeros({1, 1, 128}), {2});
   check_model("firered-vad", Value::tuple({zeros({1, 5, 80}), zeros({8, 1, 128, 19})}),
               {1, Value::map({named("caches_in", "caches_out")})});
   check_model("silero-vad", Value::tuple({zeros({1, 576}), zeros({2, 1, 128}), scalar(16000)}),

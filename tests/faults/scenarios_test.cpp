@@ -386,6 +386,27 @@ TEST_P(Faults, Streams) {
   });
 }
 
+TEST_P(Faults, KnobsAndCrowds) {
+  const auto forward = [](const Block& /*self*/, const Value& arguments) {
+    return arguments[0].tensor() * exp(arguments[1].tensor());
+  };
+  const Tensor chunk = random({1, 1, 1}, 1);
+  fail_each([&](Trial& trial) {
+    std::optional<Stream> first;
+    std::vector<Stream> crowd;
+    std::vector<Tensor> y(1);
+    trial.step([&] {
+      first = Stream(Block::define("Gain", forward), Value::tuple({chunk, chunk}),
+                     {.time_axis = 2, .real_time = false, .controls = {"1"}});
+    });
+    trial.step([&] { crowd = std::vector(3, *first); });
+    trial.step([&] { crowd[1].set(Value::map({named("1", 0.5)})); });
+    trial.step([&] { crowd[1].replace(*first); });
+    trial.step([&] { y[0] = push_many(crowd, std::vector<Value>(3, chunk))[1].tensor(); });
+    return trial.results(y);
+  });
+}
+
 TEST_P(Faults, ADevice) {
   policy += "[planner]\nreplay = true\n[memory]\ncache_megabytes = 0";
   const Tensor x = iota(4);

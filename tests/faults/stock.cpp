@@ -55,6 +55,7 @@ void Stock::release(Results& handles) {
 
 Stock::~Stock() {
   release(results_);
+  od_stream_release(controlled_);
   release(own_);
   for (od_tensor* tensor : {y_, target_, exposed_, shared_, one_}) od_tensor_release(tensor);
   for (od_value* value : {&weights_, &state_}) od_value_clear(value);
@@ -101,6 +102,7 @@ void Stock::make_handles() {
       keep(sized<od_stream_def>({0, OD_STREAM_ANY_KERNEL, tuple, keep(integer(nullptr, 2))}));
   must(od_stream_create(context, own_.block, stream, &own_.stream));
   must(od_stream_state(context, own_.stream, &state_));
+  make_stream_with_a_control();
 
   if (access(onnx_.c_str(), F_OK) != 0) {
     must(od_block_save(context, own_.block, onnx_.c_str(), &x_, 1, nullptr, 0));
@@ -111,6 +113,25 @@ void Stock::make_handles() {
   valid_ = {{"const od_runtime_options*", options}, {"const od_hook_def*", hook},
             {"const od_loader_def*", loader},       {"const od_stream_def*", stream},
             {"block_summary arguments", tuple},     {"const od_device*", device}};
+}
+
+void Stock::make_stream_with_a_control() {
+  const auto first = [](void* /*state*/, od_context* /*context*/, od_block* /*self*/,
+                        const od_value* arguments, int32_t /*count*/, od_value* result) {
+    *result = arguments[0];
+    od_tensor_retain(result->as.tensor);
+    return static_cast<od_error*>(nullptr);
+  };
+  od_block* block = nullptr;
+  must(od_block_create(own_.runtime, keep(sized<od_block_def>({.forward = first})), &block));
+  const auto* pair = keep(std::array{x_, x_});
+  const od_value* name = keep(od_value{nullptr, OD_STRING, 0, {.string = "1"}});
+  const auto definition = sized<od_stream_def>(
+      {.examples = keep(od_value{nullptr, OD_TUPLE, 2, {.items = pair->data()}}),
+       .time_axis = keep(integer(nullptr, 2)),
+       .controls = keep(od_value{nullptr, OD_LIST, 1, {.items = name}})});
+  must(od_stream_create(own_.context, block, &definition, &controlled_));
+  od_block_release(block);
 }
 
 void Stock::list_values() {
@@ -146,7 +167,8 @@ void Stock::list_values() {
       {"od_tensor** targets", &target_}, {"od_tensor* const*", &own_.tensor},
       {"od_tensor* const* outputs", &exposed_}, {"backward outputs", &y_},
       {"gradients outputs", &y_}, {"block_remove_hook block", other_},
-      {"tensor_read_sizes tensor", one_},
+      {"tensor_read_sizes tensor", one_}, {"od_stream* const*", &own_.stream},
+      {"stream_set_control stream", controlled_}, {"stream_set_controls stream", controlled_},
       {"od_registrar*", this}, {"od_inference*", this}, {"od_query*", this}, {"od_claims*", this},
       // Numbers.
       {"int32_t", 1}, {"int64_t", int64_t{0}}, {"uint32_t version", 1}, {"uint64_t", 1},
@@ -167,7 +189,8 @@ void Stock::list_values() {
       {"const char* name", "weight"}, {"runtime_operator name", "add"},
       {"runtime_device name", "cpu"}, {"runtime_extension name", "late.probe"},
       {"register_extension name", "new.table"}, {"block_child name", "child"},
-      {"block_set_child name", "child"}, {"const char* path", scratch_.c_str()},
+      {"block_set_child name", "child"}, {"stream_set_control name", "1"},
+      {"const char* path", scratch_.c_str()},
       {"const char* trace_path", scratch_.c_str()}, {"block_load path", onnx_.c_str()},
       {"tensors_load path", parameters_.c_str()}, {"trainer_load path", checkpoint_.c_str()},
       {"block_load_parameters path", parameters_.c_str()},
@@ -179,6 +202,9 @@ void Stock::list_values() {
       {"const od_value* options", int64_t{0}},
       {"block_make options", keep(integer("out_features", 1))},
       {"const od_value* settings", keep(integer("lr", 1))},
+      {"stream_push_many chunks", &x_},
+      {"stream_set_controls map",
+       keep(od_value{nullptr, OD_MAP, 1, {.items = keep(integer("1", 2))}})},
       {"const od_value* operators", keep(od_value{nullptr, OD_LIST, 1, {.items = name}})}};
   // clang-format on
   valid_.insert(rows.begin(), rows.end());

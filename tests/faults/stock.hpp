@@ -88,6 +88,7 @@ class Stock {
 
   static void release(Results& handles);
   void make_handles();
+  void make_stream_with_a_control();
   void list_values();
   void list_definitions();
   void add_probe();
@@ -102,6 +103,7 @@ class Stock {
   od_tensor *y_ = nullptr, *target_ = nullptr, *exposed_ = nullptr, *shared_ = nullptr,
             *one_ = nullptr;
   od_block* other_ = nullptr;
+  od_stream* controlled_ = nullptr;
   od_value x_{}, weights_{}, state_{};
   int32_t file_ = -1;
   int64_t hook_id_ = 0;

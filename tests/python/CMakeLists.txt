@@ -13,7 +13,7 @@ get_directory_property(version DIRECTORY ../../hosts/python DEFINITION Python_VE
 string(REGEX MATCH "^[0-9]+\\.[0-9]+" version ${version})
 
 # These run in the environment that has PyTorch, if cmake/python-env has made one.
-set(with_torch decoders pytorch_exports optimizers neighbours resnet_gradients)
+set(with_torch decoders pytorch_exports stream_exports optimizers neighbours resnet_gradients)
 set(torch_python ${PROJECT_SOURCE_DIR}/build/torch-${version}/bin/python)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)

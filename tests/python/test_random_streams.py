@@ -51,6 +51,7 @@ class RandomModel(od.Block):
         return max(self.pick(-1, 3), 1)
 
     KINDS = ("conv", "conv", "spread", "pool", "padded", "cut", "per_frame", "recurrent", "idiom")
+    KINDS += ("residual", "waveform", "waveform")
 
     def conv(self):
         groups = CHANNELS if self.pick(0, 1) else 1
@@ -122,8 +123,57 @@ class RandomModel(od.Block):
         ]
         return layers[self.pick(0, len(layers) - 1)]
 
+    def residual(self):
+        wide, mix = self.weight(CHANNELS, CHANNELS, 3), self.weight(CHANNELS, CHANNELS, 1)
+        dilation = self.pick(1, 8)
+
+        def layer(x):
+            inner = od.conv(x, wide, dilation=dilation, padding=(2 * dilation, 0))
+            return x + od.conv(od.tanh(inner + od.conv(x, mix)), mix)
+
+        return layer, 1
+
+    def waveform(self):
+        size, step, factor = self.pick(2, 7), self.stride(), self.pick(2, 3)
+        before, after, dense = self.pick(0, 3), self.pick(0, 3), self.weight(CHANNELS, CHANNELS)
+        gains = self.weight(size // 2 + 1, 1)
+
+        def bordered(x, mode):
+            if x.shape[2] <= max(before, after):
+                raise ValueError("the signal is shorter than its border")
+            return od.pad(x, [(0, 0), (0, 0), (before, after)], mode=mode)
+
+        def steps(x):
+            return od.arange(1, x.shape[2] + 1, dtype="float32")
+
+        def merged(x):
+            rows = x.transpose(0, 2, 1).reshape(-1, CHANNELS) @ dense
+            return rows.reshape(self.batch, x.shape[2], CHANNELS).transpose(0, 2, 1)
+
+        def attending(x):
+            frames = x.transpose(0, 2, 1)[:, None]
+            back = od.arange(x.shape[2])[:, None] - od.arange(x.shape[2])
+            seen = (back >= 0) & (back < size)
+            return od.attention(frames, frames, frames, mask=seen)[:, 0].transpose(0, 2, 1)
+
+        def filtered(x):
+            return od.irfft(od.rfft(od.unfold(x, 2, size, step)) * gains, size)[..., 1]
+
+        layers = [
+            (lambda x: bordered(x, "reflect"), 1),
+            (lambda x: bordered(x, "edge"), 1),
+            (filtered, 1 / step),
+            (lambda x: od.ops.resize(x, sizes=(factor * x.shape[2],), mode="linear"), factor),
+            (lambda x: od.concat([x[..., :1], x[..., 1:] - 0.9 * x[..., :-1]], axis=2), 1),
+            (lambda x: x + od.sin(steps(x) / 5), 1),
+            (lambda x: od.cumsum(x, axis=2) / steps(x), 1),
+            (merged, 1),
+            (attending, 1),
+        ]
+        return layers[self.pick(0, len(layers) - 1)]
+
     def recurrent(self):
-        name, gates, states = [("lstm", 4, 2), ("gru", 3, 1)][self.pick(0, 1)]
+        name, gates, states = [("lstm", 4, 2), ("gru", 3, 1), ("rnn", 1, 1)][self.pick(0, 2)]
         operands = [self.weight(gates * CHANNELS, CHANNELS) for _ in range(2)]
         operands += [self.weight(gates * CHANNELS) for _ in range(2)]
         operands += [self.weight(self.batch, CHANNELS) for _ in range(states)]
@@ -182,12 +232,27 @@ def check_primed(model, stream):
     assert stream.delay == 0
 
 
-@pytest.mark.parametrize("seed", range(100))
+def check_crowd(model, stream):
+    """Streams that are at different places get what they would alone."""
+    stream.reset()
+    crowd = [stream.copy() for _ in range(model.pick(3, 18))]
+    twins = [stream.copy() for _ in crowd]
+    for _ in range(6):
+        usual = model.pick(1, 20)
+        sizes = [usual if model.pick(0, 4) else model.pick(0, 20) for _ in crowd]
+        chunks = [model.noise(model.batch, CHANNELS, size) for size in sizes]
+        for got, twin, chunk in zip(od.push_many(crowd, chunks), twins, chunks, strict=True):
+            for own, alone in zip(listed(got), listed(twin(chunk)), strict=True):
+                np.testing.assert_allclose(own, alone, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(150))
 def test_a_random_model_streams(seed):
     model = RandomModel(seed)
-    example = model.noise(model.batch, CHANNELS, int(model.random.integers(1, 10)))
+    example = model.noise(model.batch, CHANNELS, model.pick(1, 10 if seed % 3 else 40))
     stream = model.stream(example, time_axis=2)
     for length in 97, 60, 23, 11, 5, 3, 2, 1:
         stream.reset()
         check_signal(model, stream, length)
+    check_crowd(model, stream)
     check_primed(model, stream)

@@ -4,63 +4,27 @@ import copy
 
 import numpy as np
 import pytest
+from streaming import (
+    BIAS,
+    DENSE,
+    DEPTHWISE,
+    GROUPED,
+    PLANE,
+    W1,
+    W3,
+    W4,
+    W5,
+    Lambda,
+    any_sizes,
+    assert_close,
+    listed,
+    noise,
+    pad,
+    pushed,
+    weight,
+)
 
 import opdock as od
-
-random = np.random.default_rng(0)
-
-
-def noise(*shape):
-    return random.uniform(-1, 1, shape).astype(np.float32)
-
-
-def weight(*shape):
-    return od.array(noise(*shape) / np.sqrt(np.prod(shape[1:])), dtype="float32")
-
-
-class Lambda(od.Block):
-    def __init__(self, function):
-        self.function = function
-
-    def forward(self, *args, **kwargs):
-        return self.function(*args, **kwargs)
-
-
-def cut(x, axis, begin, end):
-    return x[(slice(None),) * axis + (slice(begin, end),)]
-
-
-def listed(result):
-    return list(result) if isinstance(result, tuple) else [result]
-
-
-def pushed(stream, x, axis, sizes):
-    """For each output, what every push and then the flush gave."""
-    results, done = [], 0
-    while done < x.shape[axis]:
-        size = next(sizes)
-        results.append(listed(stream(cut(x, axis, done, done + size))))
-        done += size
-    results.append(listed(stream.flush()))
-    return [[piece.numpy() for piece in pieces] for pieces in zip(*results, strict=True)]
-
-
-def any_sizes(most, granule=1):
-    while True:
-        yield granule * int(random.integers(0, most // granule + 1))
-
-
-def assert_close(got, expected):
-    np.testing.assert_allclose(np.asarray(got), np.asarray(expected), rtol=1e-4, atol=1e-5)
-
-
-W3, W4, W5, W1 = weight(4, 4, 3), weight(4, 4, 4), weight(4, 4, 5), weight(4, 4, 1)
-GROUPED, DEPTHWISE, PLANE = weight(4, 2, 3), weight(4, 1, 7), weight(3, 1, 3, 3)
-BIAS, DENSE = weight(4), weight(4, 6)
-
-
-def pad(x, before, after, value=0.0):
-    return od.ops.pad(x, value, before=(0, 0, before), after=(0, 0, after))
 
 
 def upsampled(x, factor, mode="nearest", **options):
@@ -141,6 +105,10 @@ MODELS = {
     "stacked frames": lambda x: x.transpose(0, 2, 1).reshape(2, -1, 12),
     "running sums": lambda x: (od.cumsum(x, axis=-1)[..., 2:], od.cumsum(x > 0, axis=2)),
     "cropped": cropped,
+    "linear upsampling": lambda x: upsampled(x, 3, mode="linear"),
+    "positions": lambda x: x + od.sin(od.arange(x.shape[2], dtype="float32") / 7),
+    "spectra": lambda x: od.irfft(od.rfft(od.unfold(x, 2, 10, 3)) * 2, 10),
+    "rnn": recurrent("rnn", 1, 1),
     "lstm within frames": within_frames("lstm", 4, 2),
     "gru within frames": within_frames("gru", 3, 1),
     "tcn": tcn,
@@ -250,7 +218,7 @@ def test_several_signals_and_constants():
         (lambda x: x[..., x.shape[2] // 2 :], "slice: what it does depends on the length"),
         (lambda x: x / x.shape[2], "divide: it uses a constant that depends on the length"),
         (lambda x: x.transpose(0, 2, 1) @ x, "matmul: it pairs each frame with every other"),
-        (lambda x: x.reshape(1, -1), "reshape: it mixes the time axis"),
+        (lambda x: x.reshape(1, -1), "its batch and its time on one axis"),
         (lambda x: x + od.ops.random_like(x), "random_like: it is random"),
         (lambda x: od.avg_pool(x, 3, ceil_mode=True), "avg_pool: its divisor changes"),
         (lambda x: x[..., :100000], "slice: it keeps a fixed part"),
@@ -258,9 +226,9 @@ def test_several_signals_and_constants():
         (lambda x: od.concat([x, x], axis=2), "concat: it works along the time axis"),
         (lambda x: od.concat([W3[:2], x], axis=2), "concat: it works along the time axis"),
         (lambda x: x * od.full(x.shape, 1 / x.shape[2]), "multiply: it uses a constant that"),
-        (lambda x: x + od.arange(x.shape[2]), "add: it uses a constant that depends"),
-        (lambda x: upsampled(x, 2, mode="linear"), "resize: along time, it can only repeat"),
-        (lambda x: upsampled(x, 2, rounding="floor"), "resize: along time, it can only repeat"),
+        (lambda x: x + od.arange(x.shape[2], 0, -1), "it uses a constant that depends"),
+        (lambda x: upsampled(x, 2, mode="cubic"), "upsampling streams only"),
+        (lambda x: upsampled(x, 2, rounding="floor"), "upsampling streams only"),
         (lambda x: x if x.sum().item() else -x, "it reads the elements"),
     ],
 )
@@ -442,32 +410,32 @@ def from_zeros(x):
 
 @pytest.mark.parametrize("frames", [1, 8])
 @pytest.mark.parametrize(
-    ("function", "reason"),
+    "function",
     [
-        (lambda x: od.conv(x, W3, padding=1), "conv: it is padded along time"),
-        (lambda x: od.conv(x, W3, padding=(1000, 0), dilation=500), "conv: it is padded along"),
-        (lambda x: od.conv(pad(x, 2, 0), W3), "pad: it pads along time"),
-        (lambda x: od.conv(od.concat([od.zeros((1, 4, 2)), x], axis=2), W3), "concat: it pads"),
-        (lambda x: od.max_pool(x, 3, stride=1, padding=1), "max_pool: it is padded along time"),
-        (lambda x: od.conv_transpose(x, W4, stride=2, padding=1), "conv_transpose: it spreads"),
-        (lambda x: od.conv(od.log(x), W3, padding=1), "conv: it is padded along time"),
-        (lambda x: od.cumsum(x, axis=2), "cumsum: it sums along time"),
-        (from_zeros, "gru: it starts from a constant state"),
+        lambda x: od.conv(x, W3, padding=1),
+        lambda x: od.conv(x, W3, padding=(1000, 0), dilation=500),
+        lambda x: od.conv(pad(x, 2, 0), W3),
+        lambda x: od.conv(od.concat([od.zeros((1, 4, 2)), x], axis=2), W3),
+        lambda x: od.max_pool(x, 3, stride=1, padding=1),
+        lambda x: od.conv_transpose(x, W4, stride=2, padding=1),
+        lambda x: od.conv(od.log(x), W3, padding=1),
+        lambda x: od.cumsum(x, axis=2),
+        from_zeros,
     ],
 )
-def test_history_that_explicit_state_lacks_is_refused(function, reason, frames):
-    with pytest.raises(NotImplementedError, match=f"{reason}.* take that history as state"):
-        with_counter(function).stream(
-            noise(1, 4, frames), od.zeros(1), time_axis=2, state={"1": "1"}, real_time=False
-        )
+def test_the_stream_keeps_the_history_that_explicit_state_lacks(function, frames):
+    x = noise(1, 4, 50)
+    stream = with_counter(function).stream(
+        x[..., :frames], od.zeros(1), time_axis=2, state={"1": "1"}
+    )
+    assert_close(np.concatenate(pushed(stream, x, 2, any_sizes(8))[0], 2), function(od.array(x)))
 
 
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: od.conv(x, W3), '"0" has 6 frames for 8, but 14 for 16'),
-        (lambda x: x - x.mean(axis=2, keepdims=True), "depend on how the signal is split"),
-        (lambda x: x[..., ::-1], "depend on how the signal is split"),
+        (lambda x: x - x.mean(axis=2, keepdims=True), "mean: its result depends on the whole"),
+        (lambda x: x[..., ::-1], "slice: it reverses time"),
     ],
 )
 def test_explicit_state_must_give_the_same_for_any_split(function, reason):
@@ -475,13 +443,14 @@ def test_explicit_state_must_give_the_same_for_any_split(function, reason):
         with_counter(function).stream(noise(1, 4, 8), od.zeros(1), time_axis=2, state={"1": "1"})
 
 
-def test_a_cache_for_one_layer_does_not_excuse_another():
+def test_one_layer_may_have_a_cache_and_another_none():
     def forward(x, cache):
         window = od.concat([cache, od.conv(x, W3, padding=(2, 0))], axis=2)
         return window[..., :-300], window[..., -300:]
 
-    with pytest.raises(NotImplementedError, match="conv: it is padded along time"):
-        Lambda(forward).stream(noise(1, 4, 8), od.zeros((1, 4, 300)), time_axis=2, state={"1": "1"})
+    block, x, first = Lambda(forward), noise(1, 4, 400), od.zeros((1, 4, 300))
+    stream = block.stream(x[..., :8], first, time_axis=2, state={"1": "1"})
+    assert_close(np.concatenate(pushed(stream, x, 2, any_sizes(8))[0], 2), block(x, first)[0])
 
 
 def test_padding_that_reaches_no_result_is_fine_with_explicit_state():

@@ -7,7 +7,7 @@
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/gradients/host_call.hpp"
-#include "core/streams/analysis/build.hpp"
+#include "core/streams/analysis/analysis.hpp"
 #include "core/streams/analysis/running_sum.hpp"
 #include "core/streams/analysis/timeline.hpp"
 
@@ -32,21 +32,28 @@ std::vector<Tensor*> borrowed(std::span<const TensorRef> tensors) {
 
 class AutomaticState {
  public:
-  AutomaticState(Context& context, const StreamRequest& request, StreamModel& model)
+  AutomaticState(Context& context, const StreamRequest& request, StreamModel& model,
+                 ParameterBook& book)
       : context_(context),
         model_(model),
-        line_(trace_timeline(context, request, model)),
+        book_(book),
+        line_(trace_timeline(context, request, model, book)),
         producers_(line_.graph.producers()),
         needs_(line_.axes.size()),
         rings_(line_.axes.size()) {
     add_outputs();
     for (int i = static_cast<int>(line_.nodes.size()) - 1; i >= 0; --i) {
-      if (line_.nodes[i].timing.kind != Kind::kConstant) place(i);
+      if (line_.nodes[i].timing.kind != Kind::kSteady) place(i);
     }
     add_inputs();
     std::ranges::reverse(model.stages);
     std::ranges::reverse(stage_nodes_);
+    for (Stage& stage : model.stages) stage.may_overrun = stage.cells.empty();
+    const bool has_lines = is_thin();
+    for (Ring& ring : model.rings) ring.has_lines = has_lines;
   }
+
+  const Timeline& timeline() const { return line_; }
 
   Graph graph_for(size_t index, int64_t units) const;
 
@@ -67,17 +74,46 @@ class AutomaticState {
 
   // The placeholders of a stage that is being traced.
   struct Values {
-    std::vector<TensorRef> operands;  // the sources, then each cell as it is now
+    std::vector<TensorRef>
+        operands;  // the sources, each cell as it is now, the controls and parameters
+    std::map<EdgeId, TensorRef> steady{};
+    std::span<const TensorRef> controls{};
     std::map<std::pair<EdgeId, int64_t>, TensorRef> edges{};
   };
 
   void record(const Member& member, int64_t units, size_t first_cell, Values& values) const;
+  // What no signal leads to is computed in each stage that needs it, from parameters and controls.
+  Tensor& steady(EdgeId edge, Values& values) const;
+
+  // With few channels and many frames, vectors are best filled along time.
+  bool is_thin() const {
+    constexpr int64_t kMostChannels = 16;
+    constexpr int64_t kFewestFrames = 16;
+    const auto is_thin_ring = [&](const Ring& ring) {
+      const auto& [dtype, shape, axis] = ring.signal;
+      return dtype == DType::kFloat32 && shape.size() == 3 && axis == 2 && shape[0] == 1 &&
+             shape[1] > 0 && shape[1] <= kMostChannels;
+    };
+    const auto keeps_lines = [&](const TimedNode& timed) {
+      const Node& node = timed.node;
+      if (timed.timing.kind == Kind::kSteady || node.op == nullptr) return true;
+      if (node.is("conv"))
+        return line_.graph.desc(node.inputs[1]).extent(1) ==
+                   line_.graph.desc(node.inputs[0]).extent(1) &&
+               line_.graph.desc(node.inputs[1]).extent(0) <= 2 * kMostChannels;
+      return node.op->has_flag(OD_OP_ELEMENTWISE) || node.is("slice") || node.is("split") ||
+             node.is("concat");
+    };
+    return model_.largest_push >= kFewestFrames && model_.period == 1 &&
+           std::ranges::all_of(model_.rings, is_thin_ring) &&
+           std::ranges::all_of(line_.nodes, keeps_lines);
+  }
 
   void add_outputs() {
     for (size_t i = 0; i < line_.output_names.size(); ++i) {
       const EdgeId edge = line_.graph.results[i];
       const std::string& name = line_.output_names[i];
-      if (line_.axes[edge] == kNone)
+      if (line_.axes[edge] == kNone || !line_.from_signal[edge])
         fail(OD_UNSUPPORTED, "output \"", name, "\" has no time axis; if it is state, name it so");
       model_.outputs.push_back({name, signal_of(edge), {ring_of(edge)}});
     }
@@ -86,7 +122,8 @@ class AutomaticState {
 
   void add_inputs() {
     for (EdgeId edge = 0; edge < std::ssize(rings_); ++edge) {
-      if (line_.graph.edges[edge].source != Edge::Source::kArgument) continue;
+      if (line_.graph.edges[edge].source != Edge::Source::kArgument || !line_.from_signal[edge])
+        continue;
       serve_from_ring(edge);
       model_.inputs[line_.graph.edges[edge].index].rings = rings_[edge];
     }
@@ -100,9 +137,11 @@ class AutomaticState {
   }
 
   // Readers share a ring, unless they pad with different values.
-  int ring_of(EdgeId edge, int64_t before = 0, int64_t after = 0, double value = 0) {
+  int ring_of(EdgeId edge, int64_t before = 0, int64_t after = 0, double value = 0,
+              Border border = Border::kConstant) {
+    const bool pads = before > 0 || after > 0;
     std::vector<std::byte> padding;
-    if (before > 0 || after > 0) {
+    if (pads && border == Border::kConstant) {
       const DescriptorRef desc =
           plain_descriptor(raw(line_.graph.desc(edge).dtype()), {}, context_.runtime().cpu());
       const TensorRef number = create(context_, raw(DType::kFloat64), {}, &value);
@@ -112,14 +151,15 @@ class AutomaticState {
       padding.assign(element->data(), element->data() + desc->bytes());
     }
     auto found = std::ranges::find_if(rings_[edge], [&](int ring) {
-      return padding.empty() || model_.rings[ring].padding.empty() ||
-             model_.rings[ring].padding == padding;
+      const Ring& own = model_.rings[ring];
+      return !pads || (own.before == 0 && own.after == 0) ||
+             (own.padding == padding && own.border == border);
     });
     if (found == rings_[edge].end()) found = rings_[edge].insert(found, add_ring(edge));
     Ring& ring = model_.rings[*found];
     ring.before = std::max(ring.before, before);
     ring.after = std::max(ring.after, after);
-    if (!padding.empty()) ring.padding = std::move(padding);
+    if (pads) std::tie(ring.padding, ring.border) = std::tie(padding, border);
     return *found;
   }
 
@@ -192,7 +232,7 @@ class AutomaticState {
       ends = line_.nodes[pad].timing;
       edge = line_.graph.nodes[pad].inputs[0];
     }
-    return {ring_of(edge, ends.before, ends.after, ends.padding),
+    return {ring_of(edge, ends.before, ends.after, ends.padding, ends.border),
             offset * timing.stride - ends.before, timing.stride, timing.span};
   }
 
@@ -224,12 +264,13 @@ class AutomaticState {
     if (node.is("cumsum"))
       add(first_total(context_, line_.graph.desc(node.outputs[0]), line_.axes[node.outputs[0]]));
     for (const EdgeId edge : std::span(node.inputs).last(node.outputs.size() - 1))
-      add(to(context_, *line_.constants[edge], nullptr, "plain"));
+      add(to(context_, *(*line_.constants)(edge), nullptr, "plain"));
     return first;
   }
 
   Context& context_;
   StreamModel& model_;
+  ParameterBook& book_;
   Timeline line_;
   std::vector<int> producers_;
   // Of each edge.
@@ -244,21 +285,33 @@ Graph AutomaticState::graph_for(size_t index, int64_t units) const {
   const StageNodes& nodes = stage_nodes_[index];
   Runtime& runtime = context_.runtime();
   std::vector<TensorRef> stand_ins;
-  for (const Source& source : stage.sources) {
-    const DescriptorRef desc =
-        model_.rings[source.ring].signal.window(source.frames(units), runtime.cpu());
+  const auto stand_in = [&](const DescriptorRef& desc) {
     stand_ins.push_back(make_ref<Tensor>(desc, Storage::wrap(runtime, nullptr), 0));
+  };
+  for (const Source& source : stage.sources)
+    stand_in(model_.rings[source.ring].window(source.frames(units), runtime.cpu()));
+  for (const int cell : stage.cells) stand_in(&model_.cells[cell].first->desc());
+  for (const Control& control : model_.controls) stand_in(&control.first->desc());
+  const size_t first_parameter = stand_ins.size();
+  std::set<EdgeId> needed;
+  for (const Member& member : nodes.members) {
+    for (const EdgeId input : line_.graph.nodes[member.node].inputs) {
+      if (!line_.from_signal[input])
+        std::ranges::copy(line_.constants->parameters_behind(input),
+                          std::inserter(needed, needed.end()));
+    }
   }
-  for (const int cell : stage.cells) {
-    const DescriptorRef desc = &model_.cells[cell].first->desc();
-    stand_ins.push_back(make_ref<Tensor>(desc, Storage::wrap(runtime, nullptr), 0));
-  }
+  const EdgeIds parameters(needed.begin(), needed.end());
+  for (const EdgeId edge : parameters) stand_in(line_.graph.edges[edge].desc);
   const std::vector<Tensor*> leaves = borrowed(stand_ins);
   Guard guard(context_, {}, leaves);
   Trace trace(context_, leaves, guard);
   trace.make_strict({});
 
   Values values{trace.arguments()};
+  for (size_t i = 0; i < parameters.size(); ++i)
+    values.steady[parameters[i]] = values.operands[first_parameter + i];
+  values.controls = std::span(values.operands).first(first_parameter).last(model_.controls.size());
   for (const auto& [key, source] : nodes.sources) values.edges[key] = values.operands[source];
   for (auto member = nodes.members.rbegin(); member != nodes.members.rend(); ++member)
     record(*member, units, stage.sources.size(), values);
@@ -268,12 +321,43 @@ Graph AutomaticState::graph_for(size_t index, int64_t units) const {
   const auto add_result = [&](Tensor& tensor, const Layout& layout) {
     results.push_back(trace.to(tensor, nullptr, layout.tag().c_str()));
   };
-  for (const EdgeId sink : nodes.sinks)
-    add_result(*values.edges.at({sink, 0}), signal_of(sink).by_frames());
-  for (const TensorRef& cell : std::span(values.operands).last(stage.cells.size()))
+  for (size_t i = 0; i < nodes.sinks.size(); ++i)
+    add_result(*values.edges.at({nodes.sinks[i], 0}),
+               model_.rings[stage.sinks[i].ring].dense_layout());
+  for (const TensorRef& cell :
+       std::span(values.operands).subspan(stage.sources.size(), stage.cells.size()))
     add_result(*cell, Layout::plain(cell->desc().rank()));
   trace.set_results(borrowed(results));
-  return std::move(trace.graph());
+  Graph graph = std::move(trace.graph());
+  for (Edge& edge : graph.edges) {
+    if (edge.source != Edge::Source::kArgument || edge.index < static_cast<int>(first_parameter))
+      continue;
+    const EdgeId own = parameters[edge.index - first_parameter];
+    const TensorRef& value = line_.graph.literals[line_.graph.edges[own].index];
+    edge = {edge.desc, Edge::Source::kParameter,
+            book_.index_of(line_.constants->name_of(own), value), true};
+  }
+  graph.find_constants();
+  return graph;
+}
+
+Tensor& AutomaticState::steady(EdgeId id, Values& values) const {
+  if (const auto known = values.steady.find(id); known != values.steady.end())
+    return *known->second;
+  const Edge& edge = line_.graph.edges[id];
+  if (edge.source == Edge::Source::kArgument)
+    return *values.controls[edge.index - model_.inputs.size()];
+  if (edge.is_constant && line_.constants->parameters_behind(id).empty())
+    return *(values.steady[id] = (*line_.constants)(id));
+  const Node& node = line_.graph.nodes[producers_[id]];
+  Few<Tensor*> inputs;
+  for (const EdgeId input : node.inputs) inputs.push_back(&steady(input, values));
+  std::vector<TensorRef> outputs(node.outputs.size());
+  const AtSite at(context_, *node.site);
+  call_or_record(context_, *node.op, span_of(inputs),
+                 {LentValues(node.attributes).data(), node.attributes.size()}, outputs);
+  for (size_t i = 0; i < outputs.size(); ++i) values.steady[node.outputs[i]] = outputs[i];
+  return *values.steady[id];
 }
 
 void AutomaticState::record(const Member& member, int64_t units, size_t first_cell,
@@ -284,10 +368,9 @@ void AutomaticState::record(const Member& member, int64_t units, size_t first_ce
   const int64_t offset = member.offset + (timing.kind == Kind::kShift ? timing.before : 0);
   Few<Tensor*> inputs;
   for (const EdgeId edge : std::span(node.inputs).first(node.inputs.size() - count)) {
-    const TensorRef& constant = line_.constants[edge];
     inputs.push_back(inputs.empty() && member.window != kNone ? values.operands[member.window].get()
-                     : constant                               ? constant.get()
-                                : values.edges.at({edge, offset}).get());
+                     : line_.from_signal[edge] ? values.edges.at({edge, offset}).get()
+                                               : &steady(edge, values));
   }
   for (const TensorRef& cell : cells) inputs.push_back(cell.get());
 
@@ -317,11 +400,15 @@ void AutomaticState::record(const Member& member, int64_t units, size_t first_ce
 
 }  // namespace
 
-StageGraphs with_automatic_state(Context& context, const StreamRequest& request,
-                                 StreamModel& model) {
-  return [state = AutomaticState(context, request, model)](size_t stage, int64_t units) {
-    return state.graph_for(stage, units);
-  };
+Analysis with_automatic_state(Context& context, const StreamRequest& request, StreamModel& model,
+                              ParameterBook& book) {
+  const auto state = std::make_shared<const AutomaticState>(context, request, model, book);
+  const Timeline& line = state->timeline();
+  return {
+      .graph_of = [state](size_t stage, int64_t units) { return state->graph_for(stage, units); },
+      .printed = {line.graph, line.literal_names, line.nodes},
+      .lengths = {line.frames, 2 * line.frames},
+      .tracing = along_time()};
 }
 
 }  // namespace opdock::core

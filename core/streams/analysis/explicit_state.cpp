@@ -1,8 +1,7 @@
 // A model that takes its state and gives the next one is a single stage. Its unit is the fewest
 // frames for which it gives its share of every output.
 #include "core/graph/passes/passes.hpp"
-#include "core/streams/analysis/build.hpp"
-#include "core/streams/analysis/fingerprinting.hpp"
+#include "core/streams/analysis/analysis.hpp"
 #include "core/streams/analysis/loops.hpp"
 #include "core/streams/analysis/splitting.hpp"
 
@@ -20,36 +19,63 @@ EdgeId argument_edge(const Graph& graph, size_t index) {
 
 class ExplicitState {
  public:
-  ExplicitState(Context& context, const StreamRequest& request, StreamModel& model)
-      : context_(context), request_(request), model_(model) {
+  ExplicitState(Context& context, const StreamRequest& request, StreamModel& model,
+                ParameterBook& book)
+      : context_(context), request_(request), model_(model), book_(book) {
     const int64_t frames = request.fixed_frames().value_or(model.largest_push);
-    if (model.largest_push % frames != 0) {
+    if (model.largest_push % frames != 0 && !request.fixes_latency()) {
       fail(OD_INVALID_ARGUMENT, "the example has ", model.largest_push,
            " frames, but it takes a whole multiple of ", frames);
     }
-    Capture whole = request.trace(frames);
+    StreamTrace whole = request.trace(frames, {});
     sort_outputs(whole, frames);
-    unit_ = std::move(whole.graph);
-    model.granule = frames;
+    unit_ = with_parameters(std::move(whole));
+    model.period = model.granule = frames;
     if (!request.fixed_frames()) find_granule();
-    model.period = model.granule;
-    // Unlike `unit_`, this one does not depend on which kernels there are.
-    const Capture written = request.trace(model.granule, has_time_rule);
-    require_any_split(context, request, model, roles_, written.graph);
-    model.fingerprint = fingerprint_of(context, request, written.graph, written.literal_names);
+    StreamTrace written = request.trace(model.granule, {{has_time_rule}, true});
+    try {
+      require_any_split(context, request, model, roles_, written.graph);
+    } catch (const Error& error) {
+      if (error.code() != OD_UNSUPPORTED) throw;
+      throw HiddenHistory(error);
+    }
+    printed_ = {std::move(written.graph), std::move(written.literal_names)};
     lay_stage();
+    if (request.fixes_latency()) take_any_push();
   }
+
+  const Printed& printed() const { return printed_; }
 
   std::optional<Graph> graph_for(int64_t units) const {
     if (units > 1 && request_.fixed_frames()) return std::nullopt;
-    std::optional<Graph> graph = units == 1 ? unit_ : traced(units * model_.granule);
+    std::optional<Graph> graph = units == 1 ? unit_ : traced(units * model_.period);
     return graph && rewrite(*graph, units) ? graph : std::nullopt;
   }
 
  private:
-  void sort_outputs(const Capture& whole, int64_t frames) {
-    const std::vector<std::string> names = request_.output_names(whole);
-    request_.check_names(names);
+  Graph with_parameters(StreamTrace trace) const {
+    Graph& graph = trace.graph;
+    for (EdgeId id = 0; id < std::ssize(graph.edges); ++id) {
+      const std::string name = parameter_name(graph, trace.literal_names, id);
+      if (name.empty()) continue;
+      Edge& edge = graph.edges[id];
+      edge = {edge.desc, Edge::Source::kParameter,
+              book_.index_of(name, std::exchange(graph.literals[edge.index], nullptr)), true};
+    }
+    return std::move(graph);
+  }
+
+  // Frames then wait in their rings until there is enough for a call.
+  void take_any_push() {
+    int64_t common = model_.granule;
+    for (const StreamPort& input : model_.inputs) common = std::gcd(common, input.frames);
+    for (StreamPort& input : model_.inputs) input.frames /= common;
+    model_.granule /= common;
+    model_.whole_multiple = model_.period;
+  }
+
+  void sort_outputs(const StreamTrace& whole, int64_t frames) {
+    const std::vector<std::string>& names = whole.output_names;
     for (const Input& state : request_.states()) {
       const size_t index = std::ranges::find(names, state.next) - names.begin();
       const Descriptor& next = whole.graph.desc(whole.graph.results[index]);
@@ -92,7 +118,7 @@ class ExplicitState {
   std::optional<Graph> traced(int64_t frames) const {
     Graph graph;
     try {
-      graph = request_.trace(frames).graph;
+      graph = with_parameters(request_.trace(frames, {}));
     } catch (const Error& error) {
       if (is_interruption(error)) throw;
       return std::nullopt;
@@ -104,7 +130,7 @@ class ExplicitState {
     }
     for (size_t i = 0; i < roles_.outputs.size(); ++i) {
       const StreamPort& output = model_.outputs[i];
-      const Shape share = output.signal.shape_with(output.frames * frames / model_.granule);
+      const Shape share = output.signal.shape_with(output.frames * frames / model_.period);
       if (!std::ranges::equal(graph.desc(graph.results[roles_.outputs[i]]).shape(), share))
         return std::nullopt;
     }
@@ -121,7 +147,7 @@ class ExplicitState {
           common % parts == 0 ? traced(model_.granule / parts) : std::nullopt;
       if (!graph) continue;
       unit_ = std::move(*graph);
-      model_.granule /= parts;
+      model_.period = model_.granule /= parts;
       for (auto* ports : {&model_.inputs, &model_.outputs}) {
         for (StreamPort& port : *ports) port.frames /= parts;
       }
@@ -195,6 +221,16 @@ class ExplicitState {
       if (loops[i].size() != model_.cells[i].parts.size()) return false;
       states.push_back(argument_edge(graph, model_.inputs.size() + i));
     }
+    for (Edge& edge : graph.edges) {  // the controls come last
+      if (edge.source == Edge::Source::kArgument &&
+          edge.index >= std::ssize(model_.inputs) + std::ssize(states))
+        edge.index += static_cast<int>(std::ssize(stage.sources) + std::ssize(stage.cells) -
+                                       std::ssize(model_.inputs) - std::ssize(states));
+    }
+    for (size_t i = 0; i < states.size(); ++i) {
+      if (!loops[i].empty())
+        graph.edges[states[i]].source = Edge::Source::kNode;  // nothing will read it
+    }
     EdgeIds results;
     int source = static_cast<int>(model_.inputs.size());
     for (size_t i = 0; i < loops.size(); ++i) {
@@ -222,17 +258,24 @@ class ExplicitState {
   Context& context_;
   const StreamRequest& request_;
   StreamModel& model_;
+  ParameterBook& book_;
+  Printed printed_;
   Graph unit_;
   ResultRoles roles_;
 };
 
 }  // namespace
 
-StageGraphs with_explicit_state(Context& context, const StreamRequest& request,
-                                StreamModel& model) {
-  return [state = ExplicitState(context, request, model)](size_t /*stage*/, int64_t units) {
-    return state.graph_for(units);
-  };
+Analysis with_explicit_state(Context& context, const StreamRequest& request, StreamModel& model,
+                             ParameterBook& book) {
+  const auto state = std::make_shared<const ExplicitState>(context, request, model, book);
+  Shape lengths{model.period};
+  if (!request.fixed_frames() && model.largest_push != model.period)
+    lengths.push_back(model.largest_push);
+  return {.graph_of = [state](size_t /*stage*/, int64_t units) { return state->graph_for(units); },
+          .printed = state->printed(),
+          .lengths = std::move(lengths),
+          .tracing = {}};
 }
 
 }  // namespace opdock::core

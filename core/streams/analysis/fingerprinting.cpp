@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/eager/numbers.hpp"
+#include "core/streams/analysis/parameter_book.hpp"
 
 namespace opdock::core {
 namespace {
@@ -55,9 +56,9 @@ struct Checksum {
 
 }  // namespace
 
-Fingerprint fingerprint_of(Context& context, const StreamRequest& request, const Graph& graph,
-                           std::span<const std::string> literal_names,
-                           std::span<const TimedNode> timed) {
+Fingerprint fingerprint_of(Context& context, const StreamRequest& request, const Printed& printed) {
+  const Graph& graph = printed.graph;
+  const std::vector<TimedNode>& timed = printed.timed;
   Checksum sum{{.fixed_inputs = digest(request.fixed_inputs())}};
   // Edges are numbered as they are met, since their ids count dead nodes too.
   std::vector<int> numbers(graph.edges.size());
@@ -69,9 +70,8 @@ Fingerprint fingerprint_of(Context& context, const StreamRequest& request, const
       sum.add(raw(edge.desc->dtype()));
       if (edge.source == Edge::Source::kArgument) sum.add(edge.index);
       if (edge.source == Edge::Source::kLiteral) {
-        sum.add_literal(
-            context, *graph.literals[edge.index],
-            edge.index < std::ssize(literal_names) && !literal_names[edge.index].empty());
+        sum.add_literal(context, *graph.literals[edge.index],
+                        !parameter_name(graph, printed.literal_names, id).empty());
       }
     }
     sum.add(numbers[id]);

@@ -1,4 +1,4 @@
-// Taking the fingerprint of a stream's model.
+// Works out the fingerprint of a stream's model.
 #pragma once
 
 #include "core/streams/analysis/request.hpp"
@@ -7,10 +7,13 @@
 
 namespace opdock::core {
 
-// The graph was traced with has_time_rule; `literal_names` are as in a Capture. `timed` is empty,
-// or has each of its nodes in the form that no length affects.
-Fingerprint fingerprint_of(Context& context, const StreamRequest& request, const Graph& graph,
-                           std::span<const std::string> literal_names,
-                           std::span<const TimedNode> timed = {});
+// A trace that does not depend on which kernels there are.
+struct Printed {
+  Graph graph;
+  std::vector<std::string> literal_names;  // as in a Capture
+  std::vector<TimedNode> timed{};          // if it is for a long signal: its nodes for any length
+};
+
+Fingerprint fingerprint_of(Context& context, const StreamRequest& request, const Printed& printed);
 
 }  // namespace opdock::core

@@ -3,6 +3,7 @@
 #include "core/blocks/parameters.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/gradients/tape.hpp"
+#include "core/graph/passes/passes.hpp"
 #include "core/memory/leaves.hpp"
 #include "registry/spelling.hpp"
 
@@ -53,14 +54,21 @@ StreamRequest::StreamRequest(Context& context, Block& block, const od_stream_def
     : context_(context),
       block_(block),
       wants_real_time_((definition.flags & OD_STREAM_ANY_KERNEL) == 0),
+      fixes_latency_((definition.flags & OD_STREAM_FIXED_LATENCY) != 0),
       time_axis_(checked_value(definition.time_axis, "the time axis")) {
   if (time_axis_.kind() != OD_INT && time_axis_.kind() != OD_MAP) {
     fail(OD_WRONG_TYPE, "the time axis must be an integer or a map of them, not ",
          Value::name_of_kind(time_axis_.kind()));
   }
   bind(checked_value(definition.examples, "the examples"));
-  sort_inputs(definition.state != nullptr ? checked_value(definition.state, "the state")
-                                          : Value::map());
+  const Value names = definition.controls != nullptr
+                          ? checked_value(definition.controls, "the controls")
+                          : Value::list();
+  std::vector<std::string> controls;
+  for (const Value& name : names.items()) controls.push_back(name.string());
+  sort_inputs(
+      definition.state != nullptr ? checked_value(definition.state, "the state") : Value::map(),
+      controls);
 }
 
 void StreamRequest::bind(const Value& examples) {
@@ -85,7 +93,12 @@ void StreamRequest::bind(const Value& examples) {
   names_ = std::move(declared);
 }
 
-void StreamRequest::sort_inputs(const Value& state) {
+void StreamRequest::sort_inputs(const Value& state, const std::vector<std::string>& controls) {
+  for (const std::string& name : controls) {
+    if (!has(names_, name))
+      fail(OD_NOT_FOUND, "the controls name the input \"", name, "\", but its inputs are ",
+           registry::listed(names_));
+  }
   for (const Value& pair : state.items()) {
     if (!has(names_, pair.key())) {
       fail(OD_NOT_FOUND, "the state names the input \"", pair.key(), "\", but its inputs are ",
@@ -95,13 +108,22 @@ void StreamRequest::sort_inputs(const Value& state) {
   int leaf = 0;
   for (size_t i = 0; i < arguments_.size(); leaf += static_cast<int>(leaf_count(arguments_[i++]))) {
     const Value* next = state.find(names_[i]);
-    const Value* axis = time_axis_.kind() == OD_MAP           ? time_axis_.find(names_[i])
-                        : signals_.empty() && next == nullptr ? &time_axis_
-                                                              : nullptr;
+    const bool is_control = has(controls, names_[i]);
+    const Value* axis = time_axis_.kind() == OD_MAP ? time_axis_.find(names_[i])
+                        : signals_.empty() && next == nullptr && !is_control ? &time_axis_
+                                                                             : nullptr;
+    if (is_control && (next != nullptr || axis != nullptr))
+      fail(OD_INVALID_ARGUMENT, "input \"", names_[i],
+           "\" is a control, so it is neither state nor has a time axis");
+    if (is_control && (arguments_[i].kind() == OD_FLOAT || arguments_[i].kind() == OD_INT ||
+                       arguments_[i].kind() == OD_FLAG)) {
+      TensorRef number = scalar(context_, *LentValues(arguments_[i]).data(), nullptr);
+      arguments_[i] = named(arguments_[i].key(), opdock::Tensor(od_get_api(), number.detach()));
+    }
     if (next != nullptr && axis != nullptr)
       fail(OD_INVALID_ARGUMENT, "input \"", names_[i], "\" is state, so it has no time axis");
     if (!arguments_[i].is_tensor()) {
-      if (next == nullptr && axis == nullptr) continue;
+      if (next == nullptr && axis == nullptr && !is_control) continue;
       fail(OD_WRONG_TYPE, "the example for \"", names_[i], "\" must be a tensor, not ",
            Value::name_of_kind(arguments_[i].kind()));
     }
@@ -119,10 +141,10 @@ void StreamRequest::sort_inputs(const Value& state) {
     check_port(i, input);
     if (axis != nullptr) {
       signals_.push_back(std::move(input));
-    } else if (next != nullptr) {
-      input.next = next->string();
+    } else if (next != nullptr || is_control) {
+      if (next != nullptr) input.next = next->string();
       input.example = for_saving(context_, *to(context_, *input.example, nullptr, "plain"));
-      states_.push_back(std::move(input));
+      (is_control ? controls_ : states_).push_back(std::move(input));
     }
   }
   if (signals_.empty()) {
@@ -143,14 +165,21 @@ void StreamRequest::check_port(size_t index, const Input& input) {
 }
 
 std::string StreamRequest::recipe() const {
-  std::string recipe = text(context_.runtime().epoch(), ' ', context_.runtime().block_epoch(), ' ',
-                            int{wants_real_time_});
+  std::string recipe = text(context_.runtime().epoch(), ' ', int{wants_real_time_},
+                            int{fixes_latency_}, block_.type());
   spell(context_, time_axis_, true, recipe);
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const bool is_signal = std::ranges::count(signals_, names_[i], &Input::name) > 0;
     spell(context_, arguments_[i], !is_signal, recipe);
   }
   for (const Input& state : states_) recipe += text(state.leaf, '=', state.next, '\0');
+  for (const Input& control : controls_) recipe += text(control.leaf, '~');
+  for (const std::string& name : names_) recipe += text(name, '\0');
+  return recipe;
+}
+
+std::string StreamRequest::weights_recipe() const {
+  std::string recipe = text(context_.runtime().block_epoch());
   // The host may write to these without the block's knowing.
   for (ParameterSlot& slot : parameter_slots(block_)) {
     if (slot.value && real(context_, *slot.value).storage().is_exposed())
@@ -170,7 +199,7 @@ std::string StreamRequest::fixed_inputs() const {
   return words;
 }
 
-Capture StreamRequest::trace(int64_t frames, const Trace::Keeps& keeps) const {
+StreamTrace StreamRequest::trace(int64_t frames, const Tracing& how) const {
   const LentValues lent(arguments_);
   const std::span<const od_value> arguments(lent.data(), arguments_.size());
   const Device& cpu = context_.runtime().cpu();
@@ -182,11 +211,22 @@ Capture StreamRequest::trace(int64_t frames, const Trace::Keeps& keeps) const {
     stand_ins[input.leaf] = input.signal->window(own, cpu);
     places[input.leaf] = count++;
   }
-  for (const Input& input : states_) {
-    stand_ins[input.leaf] = Descriptor::make(input.example->desc(), &cpu);
-    places[input.leaf] = count++;
+  for (const auto* inputs : {&states_, &controls_}) {
+    if (inputs == &controls_ && how.fixes_controls) continue;
+    for (const Input& input : *inputs) {
+      stand_ins[input.leaf] = Descriptor::make(input.example->desc(), &cpu);
+      places[input.leaf] = count++;
+    }
   }
-  Capture made = capture(context_, block_, arguments, stand_ins, {.keeps = keeps});
+  StreamTrace made{capture(context_, block_, arguments, stand_ins, how.capture), {}};
+  made.output_names = output_names(made);
+  check_names(made.output_names);
+  for (size_t i = made.output_names.size(); i-- > 0;) {
+    if (std::ranges::count(frozen_, made.output_names[i], &Input::next) == 0) continue;
+    made.output_names.erase(made.output_names.begin() + static_cast<int64_t>(i));
+    made.graph.results.erase(made.graph.results.begin() + static_cast<int64_t>(i));
+  }
+  if (has_frozen_states()) drop_dead(made.graph);
   for (Edge& edge : made.graph.edges) {
     if (edge.source != Edge::Source::kArgument) continue;
     edge.index = places[edge.index];

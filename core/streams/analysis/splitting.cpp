@@ -6,6 +6,7 @@
 #include "core/eager/call.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/eager/numbers.hpp"
+#include "core/streams/analysis/timing.hpp"
 #include "opdock/cpp/call.hpp"
 
 namespace opdock::core {
@@ -13,9 +14,6 @@ namespace {
 
 // Of all the results in the longest call.
 constexpr double kMostTrialBytes = 1 << 30;
-
-constexpr const char* kSplitRemedy =
-    "; take that history as state too, or leave out all state, and the stream keeps it";
 
 // The axis on which an edge is longer for two granules than for one, and by how much.
 struct Growth {
@@ -57,7 +55,7 @@ Reach reach_of(const Context& context, const Graph& graph, const Node& node, int
     return {added, pads ? "it pads along time, where the other frames are needed" : nullptr};
   } else if (node.is("cumsum") && canonical(inference, "axis").as.integer == axis) {
     return {1, "it sums along time"};
-  } else if (axis == 0 && (node.is("lstm") || node.is("gru")) &&
+  } else if (axis == 0 && is_recurrent(node) &&
              std::ranges::any_of(std::span(node.inputs).last(node.outputs.size() - 1),
                                  is_constant)) {
     return {1, "it starts from a constant state"};
@@ -93,7 +91,7 @@ class SplitTrial {
  private:
   std::optional<Graph> traced(int64_t units) const {
     try {
-      Graph graph = request_.trace(units * model_.granule, has_time_rule).graph;
+      Graph graph = request_.trace(units * model_.granule, {{has_time_rule}, true}).graph;
       if (graph.results.size() == unit_.results.size()) return graph;
     } catch (const Error& error) {
       if (is_interruption(error)) throw;
@@ -142,7 +140,7 @@ class SplitTrial {
       }
       fail(OD_UNSUPPORTED, "output \"", port.name, "\" has ", port.frames, " frames for ",
            model_.granule, ", but ", port.frames + growth.frames, " for ", 2 * model_.granule,
-           ", so it lacks the history between two calls", kSplitRemedy);
+           ", so it lacks the history between two calls");
     }
   }
 
@@ -167,7 +165,7 @@ class SplitTrial {
   }
 
   [[noreturn]] void refuse() const {
-    const std::string fault = text("its results depend on how the signal is split", kSplitRemedy);
+    const std::string fault = text("its results depend on how the signal is split");
     if (suspect_ == nullptr) fail(OD_UNSUPPORTED, fault);
     refuse_node(*suspect_->site, suspect_->op->name, text(suspicion_, ", so ", fault));
   }

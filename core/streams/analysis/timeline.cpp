@@ -1,8 +1,7 @@
 #include "core/streams/analysis/timeline.hpp"
 
-#include "core/eager/host_data.hpp"
-#include "core/streams/analysis/fingerprinting.hpp"
 #include "core/streams/analysis/idioms.hpp"
+#include "core/streams/analysis/likeness.hpp"
 
 namespace opdock::core {
 namespace {
@@ -14,25 +13,6 @@ using Kind = Timing::Kind;
 constexpr int64_t kFirstLength = 960;
 constexpr int64_t kLastLength = int64_t{1} << 24;
 constexpr int64_t kLongestPeriod = int64_t{1} << 20;
-
-bool same_attributes(const Node& a, const Node& b) {
-  const LentValues first(a.attributes);
-  const LentValues second(b.attributes);
-  return std::equal(first.data(), first.data() + first.size(), second.data(),
-                    second.data() + second.size(), [](const od_value& x, const od_value& y) {
-                      return x.kind == y.kind && registry::same_content(x, y);
-                    });
-}
-
-bool same_values(Context& context, Tensor& a, Tensor& b) {
-  if (!a.desc().same_format(b.desc())) return false;
-  if (&a.storage() == &b.storage() && a.offset() == b.offset()) return true;
-  std::vector<std::byte> first(a.desc().bytes());
-  std::vector<std::byte> second(first.size());
-  read(context, a, first);
-  read(context, b, second);
-  return first == second;
-}
 
 // Frames for each frame pushed.
 struct Rate {
@@ -49,8 +29,8 @@ struct Rate {
 
 class Reader {
  public:
-  Reader(Context& context, const StreamRequest& request, StreamModel& model)
-      : context_(context), request_(request), model_(model) {}
+  Reader(Context& context, const StreamRequest& request, StreamModel& model, ParameterBook& book)
+      : context_(context), request_(request), model_(model), book_(book) {}
 
   Timeline run() {
     Graph second = understand(trace_long_enough());
@@ -66,12 +46,12 @@ class Reader {
         !(holds_for(frames_ + model_.granule) && holds_for(2 * frames_ - model_.granule))) {
       model_.whole_multiple = model_.period;
     }
-    model_.fingerprint = fingerprint_of(context_, request_, graph(), literal_names_, line_.nodes);
+    line_.frames = frames_;
     return std::move(line_);
   }
 
  private:
-  Capture trace(int64_t frames) const { return request_.trace(frames, has_time_rule); }
+  StreamTrace trace(int64_t frames) const { return request_.trace(frames, along_time()); }
   const Graph& graph() const { return line_.graph; }
   [[noreturn]] static void refuse(const Node& node, std::string_view why) {
     refuse_node(*node.site, node.op->name, why);
@@ -93,6 +73,7 @@ class Reader {
     const registry::Inference inference = call.infer(context_);
     return std::ranges::any_of(inference.attributes(), [&](const od_value& attribute) {
       const std::string_view key = attribute.key;
+      if (attribute.kind == OD_INT && key == "step") return attribute.as.integer > gained;
       return attribute.kind == OD_INTS && (key == "stride" || key == "step") &&
              std::ranges::any_of(canonical_ints(inference, key),
                                  [&](int64_t stride) { return stride > gained; });
@@ -100,58 +81,83 @@ class Reader {
   }
 
   // The graph for twice `frames_`, which first doubles for as long as a stride hides time.
-  Graph trace_second() {
+  StreamTrace trace_second() {
     while (true) {
-      Capture longer = trace(2 * frames_);
+      StreamTrace longer = trace(2 * frames_);
       Graph& second = longer.graph;
       require_same_nodes(graph(), second);
       const auto hides = [&](const Node& node) { return hides_time(node, second); };
-      if (frames_ > kLongestPeriod || std::ranges::none_of(graph().nodes, hides))
-        return std::move(second);
+      if (frames_ > kLongestPeriod || std::ranges::none_of(graph().nodes, hides)) return longer;
       line_.graph = std::move(second);
-      literal_names_ = std::move(longer.literal_names);
+      line_.literal_names = std::move(longer.literal_names);
       frames_ *= 2;
     }
   }
 
   // Fills in the timeline from the trace for `frames_`, and gives the graph for twice as many.
-  Graph understand(Capture first) {
+  Graph understand(StreamTrace first) {
     line_ = {};
-    line_.output_names = request_.output_names(first);
+    line_.output_names = std::move(first.output_names);
     line_.graph = std::move(first.graph);
-    literal_names_ = std::move(first.literal_names);
-    request_.check_names(line_.output_names);
-    Graph second = trace_second();
+    line_.literal_names = std::move(first.literal_names);
+    StreamTrace longer = trace_second();
     written_ = graph();
-    written_axes_ = find_axes(second);
+    written_time_ = find_axes(longer.graph);
 
-    line_.graph = rewritten(std::move(line_.graph));
-    second = rewritten(std::move(second));
+    IdiomRewriting rewriting(context_, {context_, written_, line_.literal_names, book_},
+                             written_time_);
+    line_.graph = rewriting.run();
+    if (rewriting.wants_longer_signal()) {
+      frames_ *= 2;
+      return understand(std::move(longer));
+    }
+    Graph second = rewritten(std::move(longer));
     require_same_nodes(graph(), second);
-    line_.axes = find_axes(second);
-    line_.constants = constants_of(graph());
+    static_cast<TimeAxes&>(line_) = find_axes(second);
+    refuse_pairs();
+    line_.constants.emplace(context_, graph(), line_.literal_names, book_);
     for (const Node& node : graph().nodes) line_.nodes.push_back(timed(graph(), node));
     count_frames();
     return second;
   }
 
-  Graph rewritten(Graph traced) const {
-    rewrite_idioms(context_, traced, written_axes_, constants_of(traced));
-    return traced;
+  Graph rewritten(StreamTrace traced) const {
+    return IdiomRewriting(
+               context_,
+               {context_, std::move(traced.graph), std::move(traced.literal_names), book_},
+               written_time_)
+        .run();
+  }
+
+  // A mask comes before the scores that it is for.
+  void refuse_pairs() const {
+    for (const bool is_signal : {true, false}) {
+      for (const Node& node : graph().nodes) {
+        const auto is_paired = [&](EdgeId edge) {
+          return line_.axes[edge] == TimeAxes::kPaired && line_.from_signal[edge] == is_signal;
+        };
+        if (std::ranges::any_of(node.outputs, is_paired))
+          refuse(node,
+                 "it pairs each frame with every other; attention streams if its mask leaves each "
+                 "frame the same window of others");
+      }
+    }
   }
 
   // A model fails, or gives nothing, on a signal that is shorter than its reach. With few frames
   // left, a slice might be clamped.
-  Capture trace_long_enough() {
+  StreamTrace trace_long_enough() {
     std::optional<Error> first_error;
     for (const int64_t start : {std::lcm(kFirstLength, model_.granule), 16 * model_.largest_push}) {
       for (frames_ = start; frames_ <= kLastLength; frames_ *= 4) {
         try {
-          const Capture shorter = trace(frames_);
+          const StreamTrace shorter = trace(frames_);
           const auto is_empty = [&](EdgeId edge) { return shorter.graph.desc(edge).is_empty(); };
           if (std::ranges::none_of(shorter.graph.results, is_empty)) return trace(frames_ *= 2);
         } catch (const Error& error) {
-          if (error.code() == OD_UNSUPPORTED || is_interruption(error)) throw;
+          if (error.code() == OD_UNSUPPORTED || error.code() == OD_NOT_FOUND ||
+              is_interruption(error))
+            throw;
           if (!first_error) first_error = error;
         }
       }
@@ -163,10 +169,7 @@ class Reader {
   }
 
   static void require_same_nodes(const Graph& first, const Graph& other) {
-    const auto [own, theirs] =
-        std::ranges::mismatch(first.nodes, other.nodes, [](const Node& a, const Node& b) {
-          return a.op == b.op && a.inputs == b.inputs && a.outputs == b.outputs;
-        });
+    const auto [own, theirs] = std::ranges::mismatch(first.nodes, other.nodes, same_wiring);
     if (own != first.nodes.end() || theirs != other.nodes.end()) {
       refuse(own != first.nodes.end() ? *own : *theirs,
              "from here on, the operators depend on the length of the signal");
@@ -175,25 +178,29 @@ class Reader {
       fail(OD_UNSUPPORTED, "its results depend on the length of the signal");
   }
 
-  std::vector<int> find_axes(const Graph& other) const {
-    std::vector<int> axes(graph().edges.size(), kNone);
-    const auto find = [&](EdgeId edge) {
-      const Ints own = graph().desc(edge).shape();
-      const Ints theirs = other.desc(edge).shape();
-      int count = own.size() == theirs.size() ? 0 : 2;
-      for (int axis = 0; count < 2 && axis < std::ssize(own); ++axis) {
-        if (own[axis] != theirs[axis] && count++ == 0) axes[edge] = axis;
+  TimeAxes find_axes(const Graph& other) const {
+    TimeAxes time{std::vector<int>(graph().edges.size(), kNone),
+                  std::vector<bool>(graph().edges.size())};
+    for (EdgeId id = 0; id < std::ssize(time.axes); ++id) {
+      const Ints own = graph().desc(id).shape();
+      const Ints theirs = other.desc(id).shape();
+      int& found = time.axes[id];
+      if (own.size() != theirs.size()) found = TimeAxes::kPaired;
+      for (int axis = 0; found != TimeAxes::kPaired && axis < std::ssize(own); ++axis) {
+        if (own[axis] != theirs[axis]) found = found == kNone ? axis : TimeAxes::kPaired;
       }
-      return count < 2;
-    };
-    for (EdgeId edge = 0; edge < std::ssize(graph().edges); ++edge) {
-      if (graph().edges[edge].source == Edge::Source::kArgument) find(edge);
+      time.from_signal[id] = is_input(graph().edges[id]);
     }
     for (const Node& node : graph().nodes) {
-      if (!std::ranges::all_of(node.outputs, find))
-        refuse(node, "it pairs each frame with every other");
+      const bool from_signal = std::ranges::any_of(
+          node.inputs, [&](EdgeId edge) { return bool{time.from_signal[edge]}; });
+      for (const EdgeId output : node.outputs) time.from_signal[output] = from_signal;
     }
-    return axes;
+    return time;
+  }
+
+  bool is_input(const Edge& edge) const {
+    return edge.source == Edge::Source::kArgument && edge.index < std::ssize(model_.inputs);
   }
 
   void require_same_constants(const Graph& other) const {
@@ -203,31 +210,17 @@ class Reader {
         const bool differs = edge.source == Edge::Source::kLiteral
                                  ? !same_values(context_, *graph().literals[edge.index],
                                                 *other.literals[other.edges[input].index])
-                                 : edge.is_constant && line_.axes[input] != kNone;
-        if (differs) refuse(node, "it uses a constant that depends on the length of the signal");
+                                 : !line_.from_signal[input] && line_.axes[input] != kNone;
+        if (differs)
+          refuse(node,
+                 "it uses a constant that depends on the length of the signal, such as a table of "
+                 "positions; one that is computed from a range streams");
       }
     }
-  }
-
-  EdgeValues constants_of(const Graph& owner) const {
-    std::vector<Node> nodes;
-    EdgeIds kept;
-    for (const Node& node : owner.nodes) {
-      if (!node.outputs.empty() && owner.edges[node.outputs[0]].is_constant) {
-        nodes.push_back(node);
-      } else {
-        kept.insert(kept.end(), node.inputs.begin(), node.inputs.end());
-      }
-    }
-    EdgeValues values = source_values(owner, {}, {});
-    const Override unobserved(context_.observer, nullptr);
-    evaluate(context_, nodes, values, kept);
-    return values;
   }
 
   TimedNode timed(const Graph& owner, const Node& node) const {
-    return time_node(context_, owner, node, line_.axes,
-                     [&](EdgeId edge) { return line_.constants[edge]; });
+    return time_node(context_, owner, node, line_, std::cref(*line_.constants));
   }
 
   void require_same_timing(const Graph& other) const {
@@ -264,7 +257,7 @@ class Reader {
   }
 
   int length_after(const Timing& timing, int input) {
-    const auto& [kind, stride, span, before, after, padding, rounds_up] = timing;
+    const auto& [kind, stride, span, before, after, padding, rounds_up, border] = timing;
     if (kind == Kind::kShift) return add({input, -before - after}, rates_[input]);
     if (kind == Kind::kSpread)
       return add({input, -1, 1, stride, span - before - after}, rates_[input].times(stride, 1));
@@ -283,7 +276,7 @@ class Reader {
     model_.period = model_.granule;
     const int pushed = add({}, {});
     for (size_t edge = 0; edge < line_.lengths.size(); ++edge) {
-      if (graph().edges[edge].source != Edge::Source::kArgument) continue;
+      if (!is_input(graph().edges[edge])) continue;
       const int64_t share = model_.inputs[graph().edges[edge].index].frames;
       line_.lengths[edge] = share == model_.granule ? pushed
                                                     : add({pushed, 0, model_.granule, share},
@@ -291,7 +284,7 @@ class Reader {
     }
     for (size_t i = 0; i < line_.nodes.size(); ++i) {
       const Node& node = graph().nodes[i];
-      if (line_.nodes[i].timing.kind == Kind::kConstant) continue;
+      if (line_.nodes[i].timing.kind == Kind::kSteady) continue;
       const int length = length_after(line_.nodes[i].timing, joined_length(node));
       for (const EdgeId output : node.outputs) {
         if (line_.axes[output] != kNone) line_.lengths[output] = length;
@@ -314,9 +307,9 @@ class Reader {
   bool holds_for(int64_t frames) const {
     std::optional<Graph> other;
     try {
-      other = trace(frames).graph;
-      require_same_nodes(written_, *other);
-      other = rewritten(std::move(*other));
+      StreamTrace traced = trace(frames);
+      require_same_nodes(written_, traced.graph);
+      other = rewritten(std::move(traced));
       require_same_nodes(graph(), *other);
       require_same_constants(*other);
       require_same_timing(*other);
@@ -331,24 +324,25 @@ class Reader {
   Context& context_;
   const StreamRequest& request_;
   StreamModel& model_;
+  ParameterBook& book_;
   Timeline line_;
-  std::vector<std::string> literal_names_;  // as in a Capture
   // Before its idioms were rewritten.
   Graph written_;
-  std::vector<int> written_axes_;
+  TimeAxes written_time_;
   int64_t frames_ = 0;
   std::vector<Rate> rates_;  // of each length
 };
 
 }  // namespace
 
-Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model) {
+Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model,
+                        ParameterBook& book) {
   int64_t granules = 0;
   for (const auto& input : request.signals()) granules = std::gcd(granules, input.frames());
   model.granule = model.largest_push / granules;
   for (const auto& input : request.signals())
     model.inputs.push_back({input.name, *input.signal, {}, input.frames() / granules});
-  return Reader(context, request, model).run();
+  return Reader(context, request, model, book).run();
 }
 
 }  // namespace opdock::core

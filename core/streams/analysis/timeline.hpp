@@ -2,23 +2,29 @@
 // that differs between them is time, and all else must be the same in both.
 #pragma once
 
+#include "core/streams/analysis/parameter_book.hpp"
 #include "core/streams/analysis/request.hpp"
 #include "core/streams/analysis/timing.hpp"
 #include "core/streams/push/model.hpp"
 
 namespace opdock::core {
 
-struct Timeline {
-  Graph graph;  // for one of those lengths
+struct Timeline : TimeAxes {
+  int64_t frames = 0;  // the shorter of those lengths
+  Graph graph;         // for that
+  std::vector<std::string> literal_names;
   std::vector<std::string> output_names;
   std::vector<TimedNode> nodes;  // of each of the graph's
-  EdgeValues constants;
-  // Of each edge; kNone for a constant.
-  std::vector<int> axes;
-  std::vector<int> lengths;
+  std::optional<KnownValues> constants;
+  std::vector<int> lengths;  // of each edge; kNone without a time axis
 };
 
-// Adds the inputs and the lengths to `model`, and sets its granule, period and fingerprint.
-Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model);
+inline StreamRequest::Tracing along_time() {
+  return {{.keeps = has_time_rule, .shows_lengths = true}};
+}
+
+// Adds the inputs and the lengths to `model`, and sets its granule and period.
+Timeline trace_timeline(Context& context, const StreamRequest& request, StreamModel& model,
+                        ParameterBook& book);
 
 }  // namespace opdock::core

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/eager/call.hpp"
+#include "core/eager/numbers.hpp"
 #include "core/streams/push/stage_plan.hpp"
 #include "opdock/cpp/call.hpp"
 
@@ -23,9 +23,11 @@ constexpr std::array<std::string_view, 9> kSafeOffAxes{"concat",  "split",   "ga
                                                        "scatter", "softmax", "log_softmax",
                                                        "cumsum",  "argsort", "layer_norm"};
 
-constexpr std::array<std::string_view, 14> kWithOwnRule{
-    "conv", "conv_transpose", "max_pool", "avg_pool",     "slice", "slice_axis", "slice_update",
-    "pad",  "reshape",        "squeeze",  "broadcast_to", "lstm",  "gru",        "resize"};
+constexpr std::array<std::string_view, 20> kWithOwnRule{
+    "rnn",     "unfold",       "rfft",           "irfft",    "attention",
+    "arange",  "conv",         "conv_transpose", "max_pool", "avg_pool",
+    "slice",   "slice_axis",   "slice_update",   "pad",      "reshape",
+    "squeeze", "broadcast_to", "lstm",           "gru",      "resize"};
 
 bool is_one_of(const Operator& op, std::span<const std::string_view> names) {
   return std::ranges::count(names, std::string_view(op.name)) > 0;
@@ -44,11 +46,11 @@ class Timer {
         timed_{{Kind::kPerFrame}, node} {}
 
   TimedNode run(const std::function<TensorRef(EdgeId)>& constant) {
-    if (node_.is("lstm") || node_.is("gru")) return recurrent();
+    if (is_recurrent(node_)) return recurrent();
     if (axes_[node_.outputs[0]] == kNone) {
       refuse(node_.is("slice") || node_.is("slice_axis") || node_.is("gather")
                  ? "it keeps a fixed part of the signal"
-                 : "its result depends on the whole signal");
+                 : "its result depends on the whole signal, as a mean or a norm over time does");
     }
     if (node_.is("conv") || node_.is("max_pool") || node_.is("avg_pool")) {
       slide();
@@ -60,6 +62,17 @@ class Timer {
       pad(constant);
     } else if (node_.is("reshape") || node_.is("squeeze") || node_.is("broadcast_to")) {
       reshape();
+    } else if (node_.is("unfold")) {
+      const Timing window{Kind::kWindow, attribute("step")->as.integer,
+                          attribute("size")->as.integer};
+      if (is_time(attribute("axis")->as.integer)) timed_.timing = window;
+    } else if (node_.is("rfft") || node_.is("irfft")) {
+      if (axis_ >= input().rank() - (node_.is("rfft") ? 1 : 2))
+        refuse("it transforms the whole signal, not frames of it");
+    } else if (node_.is("attention")) {
+      if (std::max(axes_[node_.inputs[1]], axes_[node_.inputs[2]]) >= input().rank() - 2 ||
+          (flag("causal") && axis_ == input().rank() - 2))
+        refuse("it attends over the whole signal; attention streams over a window of frames");
     } else if (node_.is("resize")) {
       resize();
     } else if (node_.is("cumsum") && is_time(attribute("axis")->as.integer)) {
@@ -152,7 +165,9 @@ class Timer {
     const bool is_whole = frames > 0 && sizes[at] > 0 && sizes[at] % frames == 0;
     const bool is_ratio = attribute("scales") == nullptr || attribute("scales")->as.reals[at] == 0;
     if (!is_whole || !is_ratio || !(only_repeats() || sizes[at] == frames))
-      refuse("along time, it can only repeat each frame a whole number of times");
+      refuse(
+          "along time, upsampling streams only by a whole factor, to the nearest frame or "
+          "linearly, and without align_corners");
     sizes[at] /= frames;
     if (sizes[at] > 1) timed_.timing = {Kind::kSpread, sizes[at], sizes[at]};
     set("axes", axes);
@@ -250,12 +265,17 @@ class Timer {
     Shape before = ints("before");
     Shape after = ints("after");
     if (before[axis_] == 0 && after[axis_] == 0) return;
-    const od_value dtype = Attribute("dtype", DType::kFloat64);
-    const TensorRef value = call_eagerly(context_, *context_.runtime().ops().cast,
-                                         *constant(node_.inputs[1]), {&dtype, 1});
+    const std::string_view mode = attribute("mode")->as.string;
+    if (mode == "wrap") refuse("its circular padding needs the end of the signal at its start");
+    if (!graph_.edges[node_.inputs[1]].is_constant)
+      refuse("it pads with a value that is no constant");
     timed_.timing = {Kind::kWindow, 1, 1, std::exchange(before[axis_], 0),
                      std::exchange(after[axis_], 0)};
-    std::memcpy(&timed_.timing.padding, value->data(), sizeof(double));
+    if (mode == "constant") {
+      timed_.timing.padding = Numbers(context_, *constant(node_.inputs[1]))[0];
+    } else {
+      timed_.timing.border = mode == "edge" ? Border::kEdge : Border::kReflect;
+    }
     set("before", before);
     set("after", after);
     if (before == Shape(before.size()) && after == before) timed_.node.op = nullptr;
@@ -264,8 +284,11 @@ class Timer {
   TimedNode recurrent() {
     if (axis_ == 1) return std::move(timed_);  // time is its batch
     require_constant(1, "weights or first states");
+    for (const EdgeId state : std::span(node_.inputs).last(node_.outputs.size() - 1)) {
+      if (!graph_.edges[state].is_constant) refuse("its first state follows from a control");
+    }
     if (axis_ != 0) refuse("time is not the axis of its steps");
-    if (flag("reverse")) refuse("it runs backwards in time");
+    if (flag("reverse")) refuse("it runs backwards in time, as half of a bidirectional layer does");
     timed_.timing.kind = Kind::kRecurrent;
     return std::move(timed_);
   }
@@ -287,16 +310,16 @@ bool has_time_rule(const Operator& op) {
          is_one_of(op, kSafeOffAxes) || is_one_of(op, kWithOwnRule);
 }
 
-TimedNode time_node(Context& context, const Graph& graph, const Node& node,
-                    std::span<const int> axes, const std::function<TensorRef(EdgeId)>& constant) {
+TimedNode time_node(Context& context, const Graph& graph, const Node& node, const TimeAxes& time,
+                    const std::function<TensorRef(EdgeId)>& constant) {
   if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");
-  if (!graph.edges[node.outputs[0]].is_constant) {
+  if (time.from_signal[node.outputs[0]]) {
     for (const EdgeId input : node.inputs) {
-      if (axes[input] == kNone && !graph.edges[input].is_constant)
+      if (time.axes[input] == kNone && time.from_signal[input])
         refuse_node(*node.site, node.op->name,
                     "it uses a last state, which needs the whole signal");
     }
-    return Timer(context, graph, node, axes).run(constant);
+    return Timer(context, graph, node, time.axes).run(constant);
   }
   return {{}, node};
 }

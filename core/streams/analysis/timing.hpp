@@ -2,12 +2,13 @@
 #pragma once
 
 #include "core/graph/graph.hpp"
+#include "core/streams/push/signal.hpp"
 
 namespace opdock::core {
 
 struct Timing {
   enum class Kind {
-    kConstant,
+    kSteady,  // no signal leads to it
     kPerFrame,
     kShift,      // drops `before` frames at the start, and `after` at the end
     kWindow,     // frame i needs `span` frames from i * stride - before on, padded at both ends
@@ -17,13 +18,14 @@ struct Timing {
 
   bool operator==(const Timing&) const = default;
 
-  Kind kind = Kind::kConstant;
+  Kind kind = Kind::kSteady;
   int64_t stride = 1;
   int64_t span = 1;
   int64_t before = 0;
   int64_t after = 0;  // of kSpread: may be negative
   double padding = 0;
   bool rounds_up = false;
+  Border border = Border::kConstant;
 
   // Of kSpread: the frames before its own that reach into a frame's stride.
   int64_t overlap() const { return (span - 1) / stride; }
@@ -42,9 +44,21 @@ struct TimedNode {
 // An operator without one is best traced as its decomposition.
 bool has_time_rule(const Operator& op);
 
-// `axes` has the time axis of each edge, or kNone. `constant` gives an edge's value. Throws, naming
-// the operator and the reason, if the node cannot stream.
-TimedNode time_node(Context& context, const Graph& graph, const Node& node,
-                    std::span<const int> axes, const std::function<TensorRef(EdgeId)>& constant);
+inline bool is_recurrent(const Node& node) {
+  return node.is("lstm") || node.is("gru") || node.is("rnn");
+}
+
+// Of each edge of a graph.
+struct TimeAxes {
+  static constexpr int kPaired = -2;  // it has two
+
+  std::vector<int> axes;          // kNone without one
+  std::vector<bool> from_signal;  // otherwise it follows from constants and controls
+};
+
+// `constant` gives an edge's value. Throws, naming the operator and the reason, if the node cannot
+// stream.
+TimedNode time_node(Context& context, const Graph& graph, const Node& node, const TimeAxes& time,
+                    const std::function<TensorRef(EdgeId)>& constant);
 
 }  // namespace opdock::core

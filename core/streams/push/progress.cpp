@@ -7,16 +7,22 @@ namespace {
 // About three minutes of audio.
 constexpr int64_t kMostHistory = int64_t{1} << 23;
 
-int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+int64_t floor_div(int64_t a, int64_t b) { return b == 1 ? a : a / b - (a % b < 0 ? 1 : 0); }
 
 class Survey {
  public:
   explicit Survey(StreamModel& model) : model_(model), now_(model), later_(model) {}
 
-  std::vector<int64_t> run() {
+  std::vector<int64_t> run(bool fixes_latency) {
     const int64_t warm = least_frames([&] { return is_past_zero(now_.done); });
     const int64_t first_output = least_frames([&] { return is_past_zero(now_.emitted); });
-    const int64_t steady = std::max(warm, first_output) + model_.period;
+    const int64_t steady =
+        ceil_div(std::max(warm, first_output), model_.period) * model_.period + model_.period;
+    find_rates(steady, first_output);
+    model_.silence = std::max(model_.silence, frames_past_padding());
+    find_latencies(steady, fixes_latency);
+    model_.has_fixed_latency = fixes_latency;
+
     std::vector<int64_t> most_units(model_.stages.size(), 1);
     for (Ring& ring : model_.rings) ring.is_transient = ring.before == 0;
     for (int64_t frames = 0; frames < steady + model_.period; frames += model_.granule) {
@@ -29,8 +35,7 @@ class Survey {
       for (size_t i = 0; frames >= steady && i < most_units.size(); ++i)
         most_units[i] = std::max(most_units[i], later_.done[i] - now_.done[i]);
     }
-    find_rates(steady, first_output);
-    model_.silence = std::max(model_.silence, frames_past_padding());
+    shape_rings(most_units);
     return most_units;
   }
 
@@ -94,6 +99,38 @@ class Survey {
     }
   }
 
+  // A fixed one must do for the worst moment, which may be at the start or within a period.
+  void find_latencies(int64_t steady, bool is_fixed) {
+    const int64_t last = steady + (is_fixed ? model_.period : 0);
+    for (int64_t frames = is_fixed ? 0 : steady; frames <= last; frames += model_.granule) {
+      now_.update(model_, frames, false);
+      for (size_t i = 0; i < model_.outputs.size(); ++i) {
+        StreamPort& output = model_.outputs[i];
+        const int64_t behind = frames * output.frames / model_.period - now_.emitted[i];
+        output.latency = is_fixed ? std::max(output.latency, behind) : behind;
+      }
+    }
+  }
+
+  // A stage that overruns does less than twice the units that are due, and no more than its most.
+  void shape_rings(std::span<const int64_t> most_units) {
+    std::vector<int64_t> spare(model_.rings.size());
+    for (size_t i = 0; i < most_units.size(); ++i) {
+      const int64_t extra = model_.stages[i].may_overrun ? most_units[i] / 2 : 0;
+      for (const Source& source : model_.stages[i].sources)
+        spare[source.ring] = std::max(spare[source.ring], extra * source.stride);
+      for (const Sink& sink : model_.stages[i].sinks)
+        spare[sink.ring] = std::max(spare[sink.ring], extra * sink.frames);
+    }
+    for (size_t i = 0; i < spare.size(); ++i) {
+      Ring& ring = model_.rings[i];
+      // Lines are written only as far as they are due, and the last is followed by a spare one.
+      if (!ring.has_lines || !ring.is_transient) ring.capacity += spare[i];
+      ring.slots = ring.capacity * (ring.is_transient ? 1 : 2);
+      ring.frame_step = ring.signal.frame_bytes() / ring.lines();
+    }
+  }
+
   // The whole periods after which no output still to come depends on the padding at the start.
   // That is zeros where silence would have left the biases.
   int64_t frames_past_padding() {
@@ -144,7 +181,8 @@ void Progress::update(const StreamModel& model, int64_t frames, bool has_ended) 
     lengths[i] = limited(is_empty ? 0 : std::max<int64_t>(own, 0), length.bound);
   }
   for (const StreamPort& input : model.inputs) {
-    for (const int ring : input.rings) written[ring] = frames / model.granule * input.frames;
+    for (const int ring : input.rings)
+      written[ring] = floor_div(frames, model.granule) * input.frames;
   }
   for (size_t i = 0; i < done.size(); ++i) {
     const Stage& stage = model.stages[i];
@@ -153,11 +191,18 @@ void Progress::update(const StreamModel& model, int64_t frames, bool has_ended) 
       if (source.is_loop) continue;
       const int64_t end = written[source.ring] + (has_ended ? model.rings[source.ring].after : 0);
       units = std::min(units, floor_div(end - source.offset - source.span, source.stride) + 1);
+      if (source.offset < 0 && !has_ended && end < model.rings[source.ring].frames_for_border())
+        units = 0;
     }
     done[i] = std::max<int64_t>(units, 0);
     for (const Sink& sink : stage.sinks) written[sink.ring] = done[i] * sink.frames;
   }
-  for (size_t i = 0; i < emitted.size(); ++i) emitted[i] = written[model.outputs[i].rings[0]];
+  for (size_t i = 0; i < emitted.size(); ++i) {
+    const StreamPort& output = model.outputs[i];
+    const bool is_paced = model.has_fixed_latency && (!has_ended || frames == 0);
+    emitted[i] = is_paced ? floor_div(frames * output.frames, model.period) - output.latency
+                          : written[output.rings[0]];
+  }
 }
 
 std::vector<int64_t> Progress::first_needed(const StreamModel& model) const {
@@ -166,9 +211,41 @@ std::vector<int64_t> Progress::first_needed(const StreamModel& model) const {
     for (const Source& source : model.stages[i].sources)
       needed[source.ring] = std::min(needed[source.ring], done[i] * source.stride + source.offset);
   }
+  for (size_t i = 0; i < emitted.size(); ++i) {
+    int64_t& first = needed[model.outputs[i].rings[0]];
+    first = std::min(first, std::max<int64_t>(emitted[i], 0));
+  }
+  for (size_t i = 0; i < needed.size(); ++i) {
+    const Ring& ring = model.rings[i];
+    if (ring.border != Border::kConstant)
+      needed[i] = std::min(needed[i], written[i] < ring.frames_for_border()
+                                          ? -ring.before
+                                          : std::max<int64_t>(written[i] - ring.after - 1, 0));
+  }
   return needed;
 }
 
-std::vector<int64_t> measure(StreamModel& model) { return Survey(model).run(); }
+DescriptorRef Ring::window(int64_t frames, const Device& device) const {
+  if (!has_lines) return signal.window(frames, device);
+  return Descriptor::make(
+      Desc(signal.dtype, signal.shape_with(frames), {lines() * slots, slots, 1}), &device);
+}
+
+// One plan for somewhat more units is quicker than several for fewer, unless they are large.
+const SizedStage& Stage::size_for(int64_t units) const {
+  auto size = sizes.begin();
+  while (size->units > units) ++size;
+  if (size->units == units || size == sizes.begin() || !may_overrun) return *size;
+  const SizedStage& above = size[-1];
+  auto rest = size;
+  while (rest + 1 != sizes.end() && rest[1].units >= units - size->units) ++rest;
+  const bool pays = above.units <= 2 * size->units &&
+                    above.plan.cost_ns() <= size->plan.cost_ns() + rest->plan.cost_ns();
+  return pays ? above : *size;
+}
+
+std::vector<int64_t> measure(StreamModel& model, bool fixes_latency) {
+  return Survey(model).run(fixes_latency);
+}
 
 }  // namespace opdock::core

@@ -44,4 +44,10 @@ void Signal::to_plain(const std::byte* frames, int64_t count, std::byte* plain, 
   });
 }
 
+void Signal::clear_plain(int64_t count, std::byte* plain, int64_t first, int64_t total) const {
+  for_each_piece(*this, count, first, total, [&](int64_t /*own*/, int64_t other, auto bytes) {
+    std::memset(plain + other, 0, bytes);
+  });
+}
+
 }  // namespace opdock::core

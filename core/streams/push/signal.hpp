@@ -5,6 +5,9 @@
 
 namespace opdock::core {
 
+// What stands for the frames beyond a signal's ends.
+enum class Border { kConstant, kEdge, kReflect };
+
 struct Signal {
   Signal(const DescView& like, int time_axis)
       : dtype(like.dtype()), shape(like.shape().begin(), like.shape().end()), axis(time_axis) {
@@ -29,6 +32,7 @@ struct Signal {
                   int64_t total) const;
   void to_plain(const std::byte* frames, int64_t count, std::byte* plain, int64_t first,
                 int64_t total) const;
+  void clear_plain(int64_t count, std::byte* plain, int64_t first, int64_t total) const;
 
   DType dtype;
   Shape shape;  // of one frame

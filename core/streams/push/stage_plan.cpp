@@ -8,6 +8,9 @@ namespace {
 
 using Kind = Buffer::Kind;
 
+// With its share of finding its operands in their rings.
+constexpr double kLaunchNs = 100;
+
 struct PushDriver {
   Address address(int base) const { return {bases[base], 0}; }
 
@@ -47,11 +50,11 @@ struct PushDriver {
 // Gives each buffer of the plan its base, and adds the moves that the results need.
 class StagePlan::Builder {
  public:
-  Builder(StagePlan& plan, std::span<const Alias> aliases, int argument_count)
+  explicit Builder(StagePlan& plan)
       : stage_(plan),
         plan_(*plan.plan_),
-        aliases_(aliases),
-        first_result_(1 + argument_count),
+        aliases_(plan.aliases_),
+        first_result_(1 + plan.argument_count_),
         end_(std::ssize(plan_.instructions)),
         homes_(plan_.buffers.size()),
         moves_(end_ + 1) {
@@ -180,18 +183,21 @@ class StagePlan::Builder {
 };
 
 StagePlan::StagePlan(Context& context, const Graph& graph, size_t argument_count,
-                     std::span<const Alias> aliases, Folds& folds) {
+                     std::vector<Alias> aliases, std::span<const TensorRef> parameters,
+                     Folds& folds)
+    : aliases_(std::move(aliases)), argument_count_(static_cast<int>(argument_count)) {
   for (const Node& node : graph.nodes) {
     if (!node.is_pure()) refuse_node(*node.site, node.op->name, "it is random or has effects");
   }
-  const Compiled compiled(context, graph, {}, {}, folds, constants_);
-  plan_ = compiled.plan();
-  if (!plan_) explain_missing_plan(context, graph);
+  compiled_ =
+      std::make_shared<const Compiled>(context, graph, Inputs(), parameters, folds, constants_);
+  plan_ = compiled_->plan().get();
+  if (plan_ == nullptr) explain_missing_plan(context, graph);
   if (!plan_->device->is_host())
     fail(OD_UNSUPPORTED, "a stream runs on the CPU, not on ", plan_->device->name);
   for (const Instruction& instruction : plan_->instructions) {
     const Selection& selection = *instruction.selection;
-    cost_ns_ += selection.cost_ns;
+    cost_ns_ += kLaunchNs + selection.cost_ns;
     if ((selection.flags & OD_OFFER_REAL_TIME) != 0) continue;
     is_real_time_ = false;
     if (context.dispatcher().wants_real_time()) {
@@ -201,7 +207,35 @@ StagePlan::StagePlan(Context& context, const Graph& graph, size_t argument_count
     }
   }
   most_operands_ = std::max(most_operands_, plan_->most_operands);
-  Builder(*this, aliases, static_cast<int>(argument_count)).build();
+  Builder(*this).build();
+}
+
+void StagePlan::drop_parameters() {
+  constants_ = {};
+  launches_.clear();
+}
+
+bool StagePlan::take_parameters(Context& context, std::span<const TensorRef> parameters,
+                                Folds& folds) {
+  if (!compiled_->suits(context, parameters)) return false;
+  constants_ = compiled_->constants_for(context, parameters, folds);
+  Builder(*this).build();
+  return true;
+}
+
+int64_t StagePlan::constant_bytes() const {
+  int64_t bytes = 0;
+  for (const TensorRef& constant : constants_.tensors) bytes += constant->desc().span_bytes();
+  return bytes;
+}
+
+// An index may be out of range.
+bool StagePlan::takes_any_elements() const {
+  return std::ranges::all_of(plan_->instructions, [&](const Instruction& instruction) {
+    const std::string_view op = instruction.selection->op().name;
+    return (op != "gather" && op != "scatter") ||
+           plan_->buffers[instruction.operands[1].buffer].kind == Kind::kConstant;
+  });
 }
 
 void StagePlan::run(std::byte* const* bases, od_operand* operands, const Dispatcher& dispatcher,

@@ -19,11 +19,19 @@ class StagePlan {
     int argument = kNone;
   };
 
-  // The graph's sources are arguments and literals, and its results are dense in the layouts that
-  // are wanted. Throws, naming the operator, if one is not fit for a stream.
-  StagePlan(Context& context, const Graph& graph, size_t argument_count,
-            std::span<const Alias> aliases, Folds& folds);
+  // The graph's results are dense in the layouts that are wanted. Throws, naming the operator, if
+  // one is not fit for a stream.
+  StagePlan(Context& context, const Graph& graph, size_t argument_count, std::vector<Alias> aliases,
+            std::span<const TensorRef> parameters, Folds& folds);
 
+  // It cannot run then, until it gets others with the same descriptors. False if those do not suit
+  // it.
+  void drop_parameters();
+  bool take_parameters(Context& context, std::span<const TensorRef> parameters, Folds& folds);
+
+  int64_t constant_bytes() const;
+  // Whether no elements of its operands can make a kernel fail.
+  bool takes_any_elements() const;
   int64_t work_bytes() const { return work_bytes_; }
   size_t most_operands() const { return most_operands_; }
   double cost_ns() const { return cost_ns_; }
@@ -38,7 +46,10 @@ class StagePlan {
  private:
   class Builder;
 
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const Compiled> compiled_;
+  const Plan* plan_ = nullptr;
+  std::vector<Alias> aliases_;
+  int argument_count_;
   Constants constants_;
   std::vector<Launch> launches_;
   int64_t scratch_offset_ = 0;
@@ -46,6 +57,27 @@ class StagePlan {
   size_t most_operands_ = 2;
   double cost_ns_ = 0;
   bool is_real_time_ = true;
+};
+
+// While it lives, the context plans for inference, with a stream's dispatcher.
+class Planning {
+ public:
+  Planning(Context& context, std::shared_ptr<Dispatcher> dispatcher)
+      : context_(context),
+        old_(context.shared_dispatcher()),
+        inferring_(context.training, false),
+        paused_(context.recording, false) {
+    context.use(std::move(dispatcher));
+  }
+  Planning(const Planning&) = delete;
+  Planning& operator=(const Planning&) = delete;
+  ~Planning() { context_.use(old_); }
+
+ private:
+  Context& context_;
+  std::shared_ptr<Dispatcher> old_;
+  Override<bool> inferring_;
+  Override<bool> paused_;
 };
 
 // A node that gives `edge` in that layout, which costs nothing if its producer can write it so.

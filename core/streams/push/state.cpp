@@ -55,7 +55,7 @@ std::vector<std::byte> bytes_in(Context& context, const Value& map, const std::s
          tensor.desc().shape(), ", but must be ", name_of(dtype), ' ', shape);
   }
   std::vector<std::byte> bytes(tensor.desc().bytes());
-  read(context, tensor, bytes);
+  core::read(context, tensor, bytes);
   return bytes;
 }
 
@@ -78,18 +78,19 @@ void StreamState::lay_out(StreamModel& model) {
     return std::exchange(end, Allocator::end_of(end, bytes));
   };
   for (Ring& ring : model.rings) {
-    const int64_t slots = ring.capacity * (ring.is_transient ? 1 : 2);
-    ring.offset = take(checked_product(slots, ring.signal.frame_bytes()));
+    const int64_t spare = ring.has_lines && ring.is_transient ? 1 : 0;
+    ring.offset =
+        take(checked_product(ring.lines() + spare, checked_product(ring.slots, ring.step())));
   }
   for (Cell& cell : model.cells) {
     if (cell.parts.empty()) cell.offset = take(cell.first->desc().bytes());
   }
-  model.first_state.resize(end);
+  model.first_state.assign(end, {});
 
   const StreamState first(model);
   for (int i = 0; i < std::ssize(model.rings); ++i) {
     if (!model.rings[i].padding.empty())
-      first.pad(i, -model.rings[i].before, model.rings[i].before);
+      first.pad(i, -model.rings[i].before, model.rings[i].before, 0);
   }
   for (int i = 0; i < std::ssize(model.cells); ++i)
     first.move_cell(i, model.cells[i].first->data(), true);
@@ -99,21 +100,79 @@ void StreamState::lay_out(StreamModel& model) {
 void StreamState::repeat(int ring, const std::byte* written, int64_t count) const {
   const Ring& own = model_->rings[ring];
   if (own.is_transient) return;
-  const int64_t frame_bytes = own.signal.frame_bytes();
-  const int64_t half = own.capacity * frame_bytes;
+  const int64_t half = own.capacity * own.step();
   std::byte* start = memory_.data() + own.offset;
   const int64_t begin = written - start;
-  const int64_t end = begin + count * frame_bytes;
+  const int64_t end = begin + count * own.step();
   const int64_t middle = std::clamp(half, begin, end);
-  if (middle > begin) std::memcpy(start + begin + half, written, middle - begin);
-  if (end > middle) std::memcpy(start + middle - half, start + middle, end - middle);
+  for (int64_t line = own.lines(); line > 0; --line, start += own.pitch()) {
+    if (middle > begin) std::memcpy(start + begin + half, start + begin, middle - begin);
+    if (end > middle) std::memcpy(start + middle - half, start + middle, end - middle);
+  }
 }
 
-void StreamState::pad(int ring, int64_t frame, int64_t count) const {
+void StreamState::write(int ring, int64_t frame, int64_t count, const std::byte* dense,
+                        int64_t room) const {
   const Ring& own = model_->rings[ring];
   std::byte* start = frames(ring, frame);
-  for (int64_t at = 0; at < count * own.signal.frame_bytes(); at += std::ssize(own.padding))
-    std::ranges::copy(own.padding, start + at);
+  for (int64_t line = 0; line < own.lines(); ++line)
+    std::memcpy(start + line * own.pitch(), dense + line * room * own.step(), count * own.step());
+  repeat(ring, start, count);
+}
+
+void StreamState::read(int ring, int64_t frame, int64_t count, std::byte* dense,
+                       int64_t room) const {
+  const Ring& own = model_->rings[ring];
+  const std::byte* start = frames(ring, frame);
+  for (int64_t line = 0; line < own.lines(); ++line)
+    std::memcpy(dense + line * room * own.step(), start + line * own.pitch(), count * own.step());
+}
+
+void StreamState::from_plain(int ring, int64_t frame, int64_t count, const std::byte* plain,
+                             int64_t first, int64_t total) const {
+  const Ring& own = model_->rings[ring];
+  if (count == 0) return;
+  if (plain != nullptr && own.has_lines)
+    return write(ring, frame, count, plain + first * own.step(), total);
+  std::byte* start = frames(ring, frame);
+  for (int64_t line = 0; plain == nullptr && line < own.lines(); ++line)
+    std::memset(start + line * own.pitch(), 0, count * own.step());
+  if (plain != nullptr) own.signal.from_plain(start, count, plain, first, total);
+  repeat(ring, start, count);
+}
+
+void StreamState::to_plain(int ring, int64_t frame, int64_t count, std::byte* plain, int64_t first,
+                           int64_t total) const {
+  const Ring& own = model_->rings[ring];
+  if (count == 0) return;
+  own.has_lines ? read(ring, frame, count, plain + first * own.step(), total)
+                : own.signal.to_plain(frames(ring, frame), count, plain, first, total);
+}
+
+void StreamState::make_borders(int ring, int64_t written, bool has_ended) const {
+  const Ring& own = model_->rings[ring];
+  const int64_t needed = own.frames_for_border();
+  if (progress.written[ring] < needed && (has_ended || written >= needed))
+    pad(ring, -own.before, own.before, written);
+  if (has_ended && own.after > 0) pad(ring, written, own.after, written);
+}
+
+void StreamState::pad(int ring, int64_t frame, int64_t count, int64_t length) const {
+  const Ring& own = model_->rings[ring];
+  std::byte* start = frames(ring, frame);
+  for (int64_t line = 0; line < own.lines() * own.pitch(); line += own.pitch()) {
+    for (int64_t at = 0; own.border == Border::kConstant && at < count * own.step();
+         at += std::ssize(own.padding))
+      std::ranges::copy(own.padding, start + line + at);
+    for (int64_t i = 0; own.border != Border::kConstant && length > 0 && i < count; ++i) {
+      const int64_t period = std::max<int64_t>(2 * length - 2, 1);
+      const int64_t phase = std::abs(frame + i) % period;
+      const int64_t source = own.border == Border::kEdge
+                                 ? std::clamp<int64_t>(frame + i, 0, length - 1)
+                                 : std::min(phase, period - phase);
+      std::memcpy(start + line + i * own.step(), frames(ring, source) + line, own.step());
+    }
+  }
   repeat(ring, start, count);
 }
 
@@ -155,7 +214,7 @@ Value StreamState::to_map(Context& context) const {
     const Signal& signal = model_->rings[i].signal;
     const int64_t count = progress.written[i] - needed[i];
     add(text("history.", i), signal.dtype, signal.shape_with(count),
-        [&](std::byte* plain) { signal.to_plain(frames(i, needed[i]), count, plain, 0, count); });
+        [&](std::byte* plain) { to_plain(i, needed[i], count, plain, 0, count); });
   }
   return map;
 }
@@ -170,7 +229,9 @@ StreamState StreamState::from_map(Context& context, const StreamModel& model, co
   StreamState state(model);
   state.progress.update(model, count_in(map, "frames", model.granule), false);
   state.silence = std::min(count_in(map, "silence", model.granule), state.progress.pushed);
-  int64_t unread = std::ranges::count(map.items(), OD_TENSOR, &Value::kind);
+  int64_t unread = std::ranges::count_if(map.items(), [](const Value& item) {
+    return item.is_tensor() && !item.key().starts_with(kControlPrefix);
+  });
   for (int i = 0; i < std::ssize(model.cells); ++i, --unread) {
     const Descriptor& desc = model.cells[i].first->desc();
     const std::string key = "state." + model.cells[i].name;
@@ -183,8 +244,7 @@ StreamState StreamState::from_map(Context& context, const StreamModel& model, co
     const int64_t count = state.progress.written[i] - needed[i];
     const std::vector<std::byte> plain =
         bytes_in(context, map, text("history.", i), signal.dtype, signal.shape_with(count));
-    signal.from_plain(state.frames(i, needed[i]), count, plain.data(), 0, count);
-    state.repeat(i, state.frames(i, needed[i]), count);
+    state.from_plain(i, needed[i], count, plain.data(), 0, count);
     --unread;
   }
   if (unread != 0)

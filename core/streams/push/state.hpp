@@ -18,6 +18,9 @@ class AlignedBytes {
   std::vector<Line> lines_;
 };
 
+// In a saved state, before the name of a control.
+inline constexpr std::string_view kControlPrefix = "control.";
+
 class StreamState {
  public:
   explicit StreamState(const StreamModel& model);
@@ -34,7 +37,19 @@ class StreamState {
   std::byte* frames(int ring, int64_t frame) const;
   // Makes the second copy of frames that have just been written.
   void repeat(int ring, const std::byte* written, int64_t count) const;
-  void pad(int ring, int64_t frame, int64_t count) const;
+  // Between the ring and the first `count` of `room` frames in its dense layout.
+  void write(int ring, int64_t frame, int64_t count, const std::byte* dense, int64_t room) const;
+  void read(int ring, int64_t frame, int64_t count, std::byte* dense, int64_t room) const;
+  // The same, with those from `first` on of a plain tensor of `total`. Null gives zeros.
+  void from_plain(int ring, int64_t frame, int64_t count, const std::byte* plain, int64_t first,
+                  int64_t total) const;
+  void to_plain(int ring, int64_t frame, int64_t count, std::byte* plain, int64_t first,
+                int64_t total) const;
+  // Makes the padding that has become due, now that the ring has `written` frames.
+  void complete(int ring, int64_t written, bool has_ended) const {
+    if (has_ended || model_->rings[ring].border != Border::kConstant)
+      make_borders(ring, written, has_ended);
+  }
   std::byte* cell(int index) const { return memory_.data() + model_->cells[index].offset; }
 
   // See od_stream_state.
@@ -47,6 +62,9 @@ class StreamState {
  private:
   // Between a plain tensor and the cell.
   void move_cell(int index, std::byte* plain, bool is_into_state) const;
+  void make_borders(int ring, int64_t written, bool has_ended) const;
+  // `length` frames have been written.
+  void pad(int ring, int64_t frame, int64_t count, int64_t length) const;
 
   const StreamModel* model_;
   AlignedBytes memory_;
@@ -54,9 +72,9 @@ class StreamState {
 
 inline std::byte* StreamState::frames(int ring, int64_t frame) const {
   const Ring& own = model_->rings[ring];
-  const int64_t slot = own.is_transient ? frame - progress.written[ring]
-                                        : (frame % own.capacity + own.capacity) % own.capacity;
-  return memory_.data() + own.offset + slot * own.signal.frame_bytes();
+  const int64_t slot =
+      own.is_transient ? frame - progress.written[ring] : (frame + own.capacity) % own.capacity;
+  return memory_.data() + own.offset + slot * own.step();
 }
 
 }  // namespace opdock::core

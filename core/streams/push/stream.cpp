@@ -9,38 +9,29 @@
 namespace opdock::core {
 namespace {
 
-// While it lives, this thread takes denormal numbers for zeros. A decaying signal ends in those,
-// and arithmetic on them can be a hundred times slower.
-class FlushToZero {
- public:
-  FlushToZero() { set(old_ | kBits); }
-  FlushToZero(const FlushToZero&) = delete;
-  FlushToZero& operator=(const FlushToZero&) = delete;
-  ~FlushToZero() { set(old_); }
-
- private:
 #if defined(__x86_64__)
-  static constexpr uint64_t kBits = 0x8040;
-  static uint64_t get() { return _mm_getcsr(); }
-  static void set(uint64_t bits) { _mm_setcsr(bits); }
+constexpr uint64_t kFlushingBits = 0x8040;
+uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(uint64_t bits) { _mm_setcsr(bits); }
 #elif defined(__aarch64__)
-  static constexpr uint64_t kBits = 1U << 24U;
-  static uint64_t get() {
-    uint64_t bits = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(bits));
-    return bits;
-  }
-  static void set(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+constexpr uint64_t kFlushingBits = 1U << 24U;
+uint64_t float_mode() {
+  uint64_t bits = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void set_float_mode(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
 #else
-  static constexpr uint64_t kBits = 0;
-  static uint64_t get() { return 0; }
-  static void set(uint64_t /*bits*/) {}
+constexpr uint64_t kFlushingBits = 0;
+uint64_t float_mode() { return 0; }
+void set_float_mode(uint64_t /*bits*/) {}
 #endif
 
-  uint64_t old_ = get();
-};
-
 }  // namespace
+
+FlushToZero::FlushToZero() : old_(float_mode()) { set_float_mode(old_ | kFlushingBits); }
+
+FlushToZero::~FlushToZero() { set_float_mode(old_); }
 
 Stream::Stream(std::shared_ptr<const StreamModel> model)
     : model_(std::move(model)),
@@ -49,8 +40,25 @@ Stream::Stream(std::shared_ptr<const StreamModel> model)
       expected_(model_->outputs.size()),
       given_(model_->outputs.size()),
       work_(model_->work_bytes),
+      controls_(model_->derived_end),
+      is_derived_(model_->sized_count),
       bases_(model_->most_bases),
-      operands_(model_->most_operands) {}
+      operands_(model_->most_operands) {
+  for (const Control& control : model_->controls)
+    std::copy_n(control.first->data(), control.first->desc().bytes(),
+                controls_.data() + control.offset);
+}
+
+void Stream::set_controls(std::span<const std::byte> values) {
+  if (std::ranges::equal(values, controls())) return;
+  std::ranges::copy(values, controls_.data());
+  std::fill(is_derived_.begin(), is_derived_.end(), false);
+  has_first_controls_ = std::ranges::all_of(model_->controls, [&](const Control& control) {
+    return std::equal(&values[control.offset],
+                      &values[control.offset] + control.first->desc().bytes(),
+                      control.first->data());
+  });
+}
 
 std::span<const int64_t> Stream::expect(std::optional<int64_t> frames) {
   const StreamModel& model = *model_;
@@ -65,7 +73,8 @@ std::span<const int64_t> Stream::expect(std::optional<int64_t> frames) {
   }
   if (!frames && pushed % model.whole_multiple != 0) {
     fail(OD_INVALID_ARGUMENT, "the signal has ", pushed, " frames, but ", model.type,
-         " pads or cuts by the signal's length, so it must end on a multiple of ",
+         " works in whole windows, or pads or cuts by the signal's length, so it must end on a "
+         "multiple of ",
          model.whole_multiple);
   }
   next_.update(model, pushed + frames.value_or(0), !frames);
@@ -128,35 +137,26 @@ void Stream::push_silence(int64_t frames) {
 
 void Stream::prime() {
   SettledState* settled = model_->settled.get();
-  if (settled != nullptr && settled->give(state_)) return;
+  if (settled != nullptr && has_first_controls_ && settled->give(state_)) return;
   reset();
   push_silence(model_->silence);
   if (settled == nullptr) return;
   settle(*this);
-  settled->offer(state_);
+  if (has_first_controls_) settled->offer(state_);
 }
 
 void Stream::run(const Cursor& cursor, bool has_ended) {
-  const StreamModel& model = *model_;
   const FlushToZero flushing;
-  const auto end_rings = [&](auto ring) {
-    if (has_ended && model.rings[ring].after > 0)
-      state_.pad(ring, next_.written[ring], model.rings[ring].after);
-  };
-  const int64_t end = cursor.first_frame + cursor.frames;
   try {
     do {
       if (cursor.caller != nullptr) cursor.caller->stop_if_cancelled();
-      next_.update(model, std::min(end, state_.progress.pushed + model.largest_push), has_ended);
-      take_inputs(cursor);
-      for (const StreamPort& input : model.inputs) std::ranges::for_each(input.rings, end_rings);
-      for (size_t i = 0; i < model.stages.size(); ++i) {
-        run_stage(i, cursor.caller);
-        std::ranges::for_each(model.stages[i].sinks, end_rings, &Sink::ring);
+      start_piece(cursor, has_ended);
+      for (size_t i = 0; i < model_->stages.size(); ++i) {
+        run_stage(i, state_.progress.done[i], cursor.caller);
+        end_stage(i, has_ended);
       }
-      if (cursor.buffers != nullptr) give_outputs(*cursor.buffers);
-      std::swap(state_.progress, next_);
-    } while (state_.progress.pushed < end);
+      end_piece(cursor);
+    } while (state_.progress.pushed < cursor.first_frame + cursor.frames);
   } catch (const Error& error) {
     reset();
     if (error.code() == OD_CANCELLED) throw;
@@ -167,62 +167,102 @@ void Stream::run(const Cursor& cursor, bool has_ended) {
   }
 }
 
-void Stream::take_inputs(const Cursor& cursor) {
+void Stream::start_piece(const Cursor& cursor, bool has_ended) {
+  const StreamModel& model = *model_;
   const Progress& now = state_.progress;
-  for (size_t i = 0; i < model_->inputs.size(); ++i) {
-    const StreamPort& input = model_->inputs[i];
-    const auto own = [&](int64_t frames) { return frames / model_->granule * input.frames; };
-    const int64_t count = own(next_.pushed - now.pushed);
+  // With buffers, `expect` has worked out where the whole push leads.
+  if (cursor.buffers == nullptr || cursor.frames > model.largest_push)
+    next_.update(model,
+                 std::min(cursor.first_frame + cursor.frames, now.pushed + model.largest_push),
+                 has_ended);
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    const StreamPort& input = model.inputs[i];
+    const auto own = [&](int64_t frames) { return frames / model.granule * input.frames; };
+    const void* plain =
+        cursor.buffers != nullptr && !has_ended ? cursor.buffers->inputs[i] : nullptr;
     for (const int ring : input.rings) {
-      std::byte* target = state_.frames(ring, now.written[ring]);
-      if (cursor.buffers == nullptr) {
-        std::memset(target, 0, count * input.signal.frame_bytes());
-      } else if (count > 0) {
-        input.signal.from_plain(target, count,
-                                static_cast<const std::byte*>(cursor.buffers->inputs[i]),
-                                own(now.pushed - cursor.first_frame), own(cursor.frames));
-      }
-      state_.repeat(ring, target, count);
+      state_.from_plain(ring, now.written[ring], own(next_.pushed - now.pushed),
+                        static_cast<const std::byte*>(plain), own(now.pushed - cursor.first_frame),
+                        own(cursor.frames));
+      state_.complete(ring, next_.written[ring], has_ended);
     }
   }
 }
 
-void Stream::run_stage(size_t index, const Context* caller) {
-  const Stage& stage = model_->stages[index];
-  int64_t done = state_.progress.done[index];
-  for (const auto& [units, plan] : stage.plans) {
-    for (; next_.done[index] - done >= units; done += units) {
-      std::byte** base = bases_.data();
-      *base++ = work_.data();
-      for (const Source& source : stage.sources)
-        *base++ = state_.frames(source.ring, done * source.stride + source.offset);
-      for (const int cell : stage.cells) *base++ = state_.cell(cell);
-      std::byte* const* written = base;
-      for (const auto& [ring, frames, history] : stage.sinks) {
-        *base++ = state_.frames(ring, done * frames - history) +
-                  history * model_->rings[ring].signal.frame_bytes();
-      }
-      for (const int cell : stage.cells) *base++ = state_.cell(cell);
-      plan.run(bases_.data(), operands_.data(), *model_->dispatcher, caller);
-      for (const Sink& sink : stage.sinks)
-        state_.repeat(sink.ring, *written++, units * sink.frames);
-    }
-  }
+void Stream::run_stage(size_t index, int64_t done, const Context* caller) {
+  while (done < next_.done[index])
+    done += run_units(model_->stages[index], done, next_.done[index] - done, caller);
 }
 
-void Stream::give_outputs(const Buffers& buffers) {
-  for (size_t i = 0; i < given_.size(); ++i) {
+int64_t Stream::run_units(const Stage& stage, int64_t done, int64_t due, const Context* caller) {
+  const SizedStage& size = stage.size_for(due);
+  const int64_t units = std::min(due, size.units);
+  if (size.prologue && !is_derived_[size.index]) derive(size);
+  std::byte** base = bases_.data();
+  *base++ = work_.data();
+  for (const Source& source : stage.sources)
+    *base++ = state_.frames(source.ring, done * source.stride + source.offset);
+  for (const int cell : stage.cells) *base++ = state_.cell(cell);
+  for (const Control& control : model_->controls) *base++ = controls_.data() + control.offset;
+  for (const int64_t offset : size.derived) *base++ = controls_.data() + offset;
+  std::byte* const* written = base;
+  for (size_t i = 0; const auto& [ring, frames, history] : stage.sinks) {
+    const int64_t staged = size.staged[i++];
+    // Whole lines of a transient ring are as dense as a stage gives them.
+    const Ring& own = model_->rings[ring];
+    const bool fits = own.slots == size.units * frames &&
+                      done * frames == state_.progress.written[ring] && own.is_transient;
+    *base++ = staged != kNone && !fits
+                  ? work_.data() + staged
+                  : state_.frames(ring, done * frames - history) + history * own.step();
+  }
+  for (const int cell : stage.cells) *base++ = state_.cell(cell);
+  size.plan.run(bases_.data(), operands_.data(), *model_->dispatcher, caller);
+  for (size_t i = 0; i < stage.sinks.size(); ++i) {
+    const Sink& sink = stage.sinks[i];
+    if (size.staged[i] != kNone && written[i] == work_.data() + size.staged[i]) {
+      state_.write(sink.ring, done * sink.frames, units * sink.frames, written[i],
+                   size.units * sink.frames);
+    } else {
+      state_.repeat(sink.ring, written[i], units * sink.frames);
+    }
+  }
+  return units;
+}
+
+void Stream::derive(const SizedStage& size) {
+  std::byte** base = bases_.data();
+  *base++ = work_.data();
+  for (const Control& control : model_->controls) *base++ = controls_.data() + control.offset;
+  for (const int64_t offset : size.derived) *base++ = controls_.data() + offset;
+  size.prologue->run(bases_.data(), operands_.data(), *model_->dispatcher, nullptr);
+  is_derived_[size.index] = true;
+}
+
+void Stream::end_stage(size_t index, bool has_ended) {
+  for (const Sink& sink : model_->stages[index].sinks)
+    state_.complete(sink.ring, next_.written[sink.ring], has_ended);
+}
+
+void Stream::end_piece(const Cursor& cursor) {
+  for (size_t i = 0; cursor.buffers != nullptr && i < given_.size(); ++i) {
     const StreamPort& output = model_->outputs[i];
+    auto* plain = static_cast<std::byte*>(cursor.buffers->outputs[i]);
     const int64_t first = state_.progress.emitted[i];
     const int64_t count = next_.emitted[i] - first;
-    output.signal.to_plain(state_.frames(output.rings[0], first), count,
-                           static_cast<std::byte*>(buffers.outputs[i]), given_[i], expected_[i]);
+    const int64_t zeros = std::clamp<int64_t>(-first, 0, count);
+    if (zeros > 0) output.signal.clear_plain(zeros, plain, given_[i], expected_[i]);
+    state_.to_plain(output.rings[0], first + zeros, count - zeros, plain, given_[i] + zeros,
+                    expected_[i]);
     given_[i] += count;
   }
+  std::swap(state_.progress, next_);
 }
 
 int64_t Stream::delay() const {
   const Progress& now = state_.progress;
+  if (const StreamPort& first = model_->outputs[0]; model_->has_fixed_latency)
+    return std::min(now.pushed - state_.silence, first.latency * model_->period / first.frames);
   next_.update(*model_, state_.silence, false);
   int64_t answered = INT64_MAX;
   for (size_t i = 0; i < now.emitted.size(); ++i) {

@@ -3,11 +3,22 @@
 
 #include "core/streams/push/state.hpp"
 
-struct od_stream {};
-
 namespace opdock::core {
 
-class Stream : public od_stream {
+// While it lives, this thread takes denormal numbers for zeros. A decaying signal ends in those,
+// and arithmetic on them can be a hundred times slower.
+class FlushToZero {
+ public:
+  FlushToZero();
+  FlushToZero(const FlushToZero&) = delete;
+  FlushToZero& operator=(const FlushToZero&) = delete;
+  ~FlushToZero();
+
+ private:
+  uint64_t old_;
+};
+
+class Stream {
  public:
   // The host's side of one push or flush.
   struct Buffers {
@@ -21,6 +32,10 @@ class Stream : public od_stream {
   const StreamModel& model() const { return *model_; }
   const StreamState& state() const { return state_; }
   void set_state(StreamState state) { state_ = std::move(state); }
+  std::span<const std::byte> controls() const {
+    return {controls_.data(), static_cast<size_t>(model_->control_bytes)};
+  }
+  void set_controls(std::span<const std::byte> values);
 
   // What each output will get from that many frames, or with none from a flush. It holds until the
   // stream is next used.
@@ -35,6 +50,8 @@ class Stream : public od_stream {
   int64_t delay() const;
 
  private:
+  friend class Crowd;
+
   // Where in the host's buffers one piece of a push lies. Without buffers, silence goes in and
   // nothing comes out.
   struct Cursor {
@@ -46,9 +63,14 @@ class Stream : public od_stream {
 
   void check(const Buffers& buffers, int64_t frames) const;
   void run(const Cursor& cursor, bool has_ended);
-  void take_inputs(const Cursor& cursor);
-  void run_stage(size_t index, const Context* caller);
-  void give_outputs(const Buffers& buffers);
+  // The steps of that, for each piece up to the largest push.
+  void start_piece(const Cursor& cursor, bool has_ended);
+  void run_stage(size_t index, int64_t done, const Context* caller);
+  void end_stage(size_t index, bool has_ended);
+  void end_piece(const Cursor& cursor);
+  // Gives how many units it has done, of those that are `due` after `done`.
+  int64_t run_units(const Stage& stage, int64_t done, int64_t due, const Context* caller);
+  void derive(const SizedStage& size);
 
   std::shared_ptr<const StreamModel> model_;
   StreamState state_;
@@ -56,6 +78,9 @@ class Stream : public od_stream {
   std::vector<int64_t> expected_;
   std::vector<int64_t> given_;  // to each output, so far in this push
   AlignedBytes work_;
+  AlignedBytes controls_;         // and what follows from them
+  std::vector<bool> is_derived_;  // for each sized stage
+  bool has_first_controls_ = true;
   std::vector<std::byte*> bases_;
   std::vector<od_operand> operands_;
 };

@@ -292,9 +292,12 @@ void add_parameter_methods() {
 
 void add_structure_methods() {
   add_method("_make", make);
-  add_method("_load", [](nb::handle self, const nb::bytes& path) {
+  add_method("_load", [](nb::handle self, const nb::bytes& path, const nb::dict& options) {
     const std::string file = path.c_str();
-    take_over(self, in_runtime([&] { return load(file); }));
+    Lent lent(Lent::Arrays::kBorrow);
+    lent.add(options);
+    const Value all(od_get_api(), *lent.data());
+    take_over(self, in_runtime([&] { return load(file, all.items()); }));
   });
   add_method("_become_child", [](nb::handle self, nb::handle parent, const std::string& name) {
     take_over(self, block_of(parent).child(name));

@@ -181,6 +181,9 @@ from opdock._runtime import set_threads as set_threads
 from opdock._runtime import training as training
 from opdock._runtime import trim as trim
 from opdock._runtime import wait as wait
+from opdock._signal import irfft as irfft
+from opdock._signal import rfft as rfft
+from opdock._signal import unfold as unfold
 from opdock._statistics import all as all
 from opdock._statistics import any as any
 from opdock._statistics import argmax as argmax
@@ -204,6 +207,7 @@ from opdock._statistics import sum_to_shape as sum_to_shape
 from opdock._statistics import topk as topk
 from opdock._statistics import var as var
 from opdock._streams import Stream as Stream
+from opdock._streams import push_many as push_many
 from opdock._training import Trainer as Trainer
 from opdock._training import cross_entropy as cross_entropy
 from opdock._training import squared_error as squared_error

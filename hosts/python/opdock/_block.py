@@ -15,6 +15,7 @@ from opdock._files import Path, existing, loadable, writable
 from opdock._gradients import GradMode, mode_code
 from opdock._mirrors import CONTAINERS, Mirror, Mirroring
 from opdock._native import Tensor
+from opdock._operands import names_in
 from opdock._ports import Port as Port  # stored pickles look for it here
 from opdock._ports import port_of
 from opdock._streams import Stream
@@ -116,6 +117,8 @@ class Block(_native.BlockBase):
         time_axis: int | Mapping[str, int],
         state: Mapping[str, str] | None = None,
         real_time: bool = True,
+        controls: Sequence[str] = (),
+        fixed_latency: bool = False,
     ) -> Stream:
         """A stream over a snapshot of the parameters.
 
@@ -123,14 +126,23 @@ class Block(_native.BlockBase):
         state and the inputs that never change. `time_axis` is that of the first input and the
         outputs, or a map by name. `state` maps inputs to the outputs that replace them; without
         it, each operator keeps the history that it needs. `real_time=False` accepts kernels that
-        may allocate.
+        may allocate. `controls` names the inputs that `Stream.set` can change. With `fixed_latency`,
+        each push gives its whole share of frames.
         """
         self._mirror_all()
         by_name = len(examples) == 1 and isinstance(examples[0], Mapping)
         axis = dict(time_axis) if isinstance(time_axis, Mapping) else time_axis
         arguments = dict(examples[0]) if by_name else examples
         return Stream(
-            _native.StreamHandle(self, arguments, axis, dict(state or {}), bool(real_time))
+            _native.StreamHandle(
+                self,
+                arguments,
+                axis,
+                dict(state or {}),
+                names_in(controls),
+                bool(real_time),
+                bool(fixed_latency),
+            )
         )
 
     def summary(self, /, *args: Any, **kwargs: Any) -> str:

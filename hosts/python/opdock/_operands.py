@@ -40,3 +40,8 @@ def along(x: TensorLike, axis: int | None) -> tuple[TensorLike, int]:
 def beside(x: Tensor, operand: Tensor) -> Tensor:
     """`operand`, where an operator can take it together with `x`."""
     return operand if x.device.startswith("cpu") else operand.to(device=x.device)
+
+
+def names_in(names: Sequence[str]) -> list[str]:
+    """One name is not a sequence of its letters."""
+    return [names] if isinstance(names, str) else list(names)

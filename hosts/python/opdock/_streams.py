@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opdock import _native
-from opdock._exchange import TensorLike
+from opdock._exchange import TensorLike, array
 from opdock._files import Path, load_tensors, save_tensors
 from opdock._native import Tensor
 
@@ -36,6 +36,21 @@ class Stream:
     def delay(self) -> int:
         """How many input frames have been pushed whose output is still held back."""
         return self._handle.delay()
+
+    @property
+    def latency(self) -> int:
+        """By how many frames the first output is behind the result for the whole signal."""
+        return self._handle.latency()
+
+    def set(self, /, **controls: TensorLike) -> None:
+        """Gives controls new values, from the next push on. Any thread may, at any time."""
+        self._handle.set(
+            {name: array(v) if isinstance(v, list | tuple) else v for name, v in controls.items()}
+        )
+
+    def replace(self, other: Stream) -> None:
+        """Goes on as a copy of `other`, but for its controls. Another thread may be pushing."""
+        self._handle.replace(other._handle)
 
     def prime(self) -> None:
         """Starts a new signal as after a long silence: at a steady level, and with no delay."""
@@ -74,3 +89,11 @@ class Stream:
     def load(self, path: Path) -> None:
         """Goes on from a saved state. After an error the stream is as it was."""
         self.state = load_tensors(path)
+
+
+def push_many(streams: Iterable[Stream], chunks: Iterable[Any]) -> list[Any]:
+    """What each stream would give for its chunk, in passes over the weights that they share.
+
+    A chunk is a tensor, a tuple or a dict of them, or None to skip that stream.
+    """
+    return _native.push_many([stream._handle for stream in streams], list(chunks))
