@@ -3,6 +3,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sndfile REQUIRED IMPORTED_TARGET GLOBAL sndfile)
+pkg_check_modules(soxr REQUIRED IMPORTED_TARGET soxr)
 
 add_library(opdock_npy STATIC input_file.cpp npy.cpp)
 target_include_directories(opdock_npy PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
@@ -12,10 +13,10 @@ add_subdirectory(check)
 
 add_executable(opdock_cli
   bench.cpp explain.cpp graphviz.cpp inputs.cpp json.cpp main.cpp model.cpp output_dir.cpp
-  picture.cpp plugins.cpp run.cpp stream.cpp timing.cpp wav.cpp words.cpp)
+  picture.cpp plugins.cpp run.cpp sound.cpp stream.cpp timing.cpp wav.cpp words.cpp)
 target_link_libraries(opdock_cli PRIVATE
   opdock::opdock opdock_checker opdock_npy CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-  PkgConfig::sndfile)
+  PkgConfig::sndfile PkgConfig::soxr)
 target_compile_definitions(opdock_cli PRIVATE OPDOCK_VERSION="${PROJECT_VERSION}")
 set_target_properties(opdock_cli PROPERTIES OUTPUT_NAME opdock BUILD_RPATH_USE_ORIGIN ON)
 # These are mostly their libraries' templates, and run once.

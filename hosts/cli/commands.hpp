@@ -25,6 +25,7 @@ struct Arguments {
   std::vector<std::string> time_axes;  // [NAME=]A
   std::vector<std::string> states;     // IN=OUT
   int64_t frames = 0;
+  int rate = 0;
   bool primes = false;
   bool waives_real_time = false;
 };

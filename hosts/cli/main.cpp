@@ -122,6 +122,11 @@ class CommandLine {
         ->required();
     add_pairs(stream, "--state", "IN=OUT", arguments_.states,
               "An input, and the output that replaces it");
+    stream
+        .add_option("--rate", arguments_.rate,
+                    "The model's sample rate; sounds are resampled to it")
+        ->type_name("HZ")
+        ->check(CLI::Range(1, 768'000));
     stream.add_flag("--prime", arguments_.primes,
                     "Start after silence, so that n frames in give n out");
     stream.add_flag("--no-real-time", arguments_.waives_real_time,

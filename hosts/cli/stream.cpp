@@ -10,7 +10,6 @@
 #include "cli/output_dir.hpp"
 #include "cli/wav.hpp"
 #include "cli/words.hpp"
-#include "opdock/cpp/half.hpp"
 
 namespace opdock::cli {
 namespace {
@@ -61,50 +60,16 @@ int resolved(int64_t axis, const Port& port, size_t rank) {
   return static_cast<int>(axis < 0 ? axis + count : axis);
 }
 
-void check_range(const Sound& sound, const Port& port, const std::string& path) {
-  if (!port.dtype || size_of(*port.dtype) != 2) return;
-  for (const float sample : sound.samples) {
-    const float narrow = port.dtype == DType::kFloat16 ? from_float16(to_float16(sample))
-                                                       : from_bfloat16(to_bfloat16(sample));
-    if (std::isinf(narrow) && !std::isinf(sample))
-      fail(OD_INVALID_ARGUMENT, path, ": it has a sample of ", sample, ", which ", port_words(port),
-           " cannot hold");
-  }
-}
+// An input of the model. A mono model runs once for each channel of a sound, and that input then
+// has a tensor for each run.
+struct Input {
+  const Tensor& of_run(size_t run) const { return runs[runs.size() > 1 ? run : 0]; }
 
-// The channels go to the last axis that can take them.
-Tensor from_sound(const Sound& sound, const Port& port, const Value* time_axis,
-                  const std::string& path) {
-  if (time_axis == nullptr || !port.shape)
-    fail(OD_INVALID_ARGUMENT, path, ": a sound needs an input with a time axis, not ",
-         port_words(port));
-  if (port.dtype && !is_float(*port.dtype))
-    fail(OD_WRONG_TYPE, path, ": a sound gives floats from -1 to 1, not ", port_words(port));
-  check_range(sound, port, path);
-  Shape shape = *port.shape;
-  const int axis = resolved(time_axis->integer(), port, shape.size());
-  shape.erase(shape.begin() + axis);
-  const auto open = std::find(shape.rbegin(), shape.rend(), OD_UNKNOWN);
-  if (open != shape.rend() && std::ranges::count(shape, sound.channels) == 0)
-    *open = sound.channels;
-  std::ranges::replace(shape, OD_UNKNOWN, 1);
-  if (element_count(shape) != sound.channels)
-    fail(OD_INVALID_ARGUMENT, path, ": it has ", sound.channels, " channels, which do not fit ",
-         port_words(port));
-  shape.insert(shape.begin(), std::ssize(sound.samples) / sound.channels);
-  Shape order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin(), order.begin() + 1, order.begin() + axis + 1);
-  const Tensor samples = array(DType::kFloat32, shape, sound.samples.data());
-  return cast(transpose(samples, order), port.dtype.value_or(DType::kFloat32));
-}
-
-Sound to_sound(const Tensor& signal, int axis, int channels, int rate) {
-  Shape order(signal.rank());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  return {rate, channels, cast(transpose(signal, order), DType::kFloat32).to_vector<float>()};
-}
+  const Port* port;
+  std::vector<Tensor> runs{};
+  std::optional<int> time_axis{};
+  int64_t frames = 0;  // before any padding
+};
 
 class StreamJob {
  public:
@@ -114,115 +79,173 @@ class StreamJob {
         state_(parse_state(arguments.states)),
         axes_(parse_time_axes(arguments.time_axes, model_, state_)) {
     const std::vector<std::optional<std::string>> files = model_.match(arguments.inputs);
-    for (size_t i = 0; i < files.size(); ++i) read(model_.inputs()[i], files[i]);
+    for (size_t i = 0; i < files.size(); ++i) {
+      Input input{&model_.inputs()[i]};
+      if (files[i]) read(input, *files[i]);
+      (input.time_axis ? signals_ : others_).push_back(std::move(input));
+    }
+    for (Input& input : others_) {
+      if (input.runs.empty()) input.runs = {default_for(*input.port)};
+    }
     if (signals_.empty()) fail(OD_INVALID_ARGUMENT, "--time-axis names no input");
   }
 
   Value run() {
-    Value examples = constants_;
-    for (const Signal& signal : signals_) {
-      Shape shape = signal.whole.shape();
-      shape[signal.axis] = share(signal, arguments_.frames);
-      examples.push_back(named(signal.name, zeros(shape, signal.whole.dtype())));
-    }
-    Stream stream(model_.block(), examples, {axes_, state_, !arguments_.waives_real_time});
-    const Value report = stream.report();
-    if (const int64_t granule = report["granule"].integer(); length() % granule != 0) {
-      fail(OD_INVALID_ARGUMENT, "input \"", signals_[0].name, "\" has ", length(),
-           " frames, but the model takes a whole multiple of ", granule);
-    }
-    if (arguments_.primes) stream.prime();
+    Stream first(model_.block(), examples(), {axes_, state_, !arguments_.waives_real_time});
+    const Value report = first.report();
+    if (arguments_.primes) first.prime();
+    std::vector<Stream> streams(run_count_, first);
+    const int64_t multiple =
+        std::lcm(report["granule"].integer(), report["whole_multiple"].integer());
+    const int64_t padded = ceil_div(length(), multiple) * multiple;
+    pad_signals(padded);
 
-    std::vector<std::vector<Tensor>> pieces(report["outputs"].items().size());
-    const auto keep = [&](const Value& result) {
-      for (size_t i = 0; i < pieces.size(); ++i)
-        pieces[i].push_back((result.is_tensor() ? result : result[i]).tensor());
-    };
-    for (int64_t first = 0; first < length(); first += arguments_.frames)
-      keep(stream.call(chunks_from(first)));
-    const int64_t delay = stream.delay();
-    const Value last = stream.state();
-    keep(stream.flush());
+    std::vector<std::vector<Value>> results(run_count_);
+    for (int64_t begin = 0; begin < padded; begin += arguments_.frames) {
+      const Value all =
+          push_many(streams, chunks(begin, std::min(begin + arguments_.frames, padded)));
+      for (size_t run = 0; run < run_count_; ++run) results[run].push_back(all[run]);
+    }
+    const int64_t delay = streams[0].delay();
+    std::vector<Value> states;
+    for (size_t run = 0; run < run_count_; ++run) {
+      states.push_back(streams[run].state());
+      results[run].push_back(streams[run].flush());
+    }
 
     OutputDir folder(arguments_.output_dir);
-    for (size_t i = 0; i < pieces.size(); ++i) write_signal(folder, report, i, pieces[i]);
-    for (const Value& pair : state_.items())
-      write(folder, pair.string(), last["state." + pair.key()].tensor());
+    for (size_t i = 0; i < report["outputs"].items().size(); ++i)
+      write_signal(folder, report, i, results, padded - length());
+    for (const Value& pair : state_.items()) write_state(folder, pair, states);
     folder.commit();
     return Value::map({named("outputs", written_),
-                       named("pushes", ceil_div(length(), arguments_.frames)),
-                       named("delay", delay), named("stream", report)});
+                       named("pushes", ceil_div(padded, arguments_.frames)), named("delay", delay),
+                       named("stream", report)});
   }
 
  private:
-  struct Signal {
-    std::string name;
-    Tensor whole;
-    int axis;
-  };
   struct SoundFile {
     std::string path;
     int rate;
     int64_t frames;
   };
 
-  int64_t length() const { return signals_[0].whole.extent(signals_[0].axis); }
-  int64_t share(const Signal& signal, int64_t frames) const {
-    const int64_t own = signal.whole.extent(signal.axis);
-    if (checked_product(frames, own) % length() != 0) {
-      fail(OD_INVALID_ARGUMENT, "input \"", signal.name, "\" has ", own, " frames and \"",
-           signals_[0].name, "\" has ", length(), ", so ", frames,
+  int64_t length() const { return signals_[0].frames; }
+  int64_t share(const Input& signal, int64_t frames) const {
+    if (checked_product(frames, signal.frames) % length() != 0) {
+      fail(OD_INVALID_ARGUMENT, "input \"", signal.port->name, "\" has ", signal.frames,
+           " frames and \"", signals_[0].port->name, "\" has ", length(), ", so ", frames,
            " of those have no whole share of it; is one cut short, or --frames wrong?");
     }
-    return frames * own / length();
+    return frames * signal.frames / length();
   }
 
-  // Nothing is resampled, so sounds are in step only frame by frame.
   void check_against_first(const Sound& sound, const std::string& path) {
-    const int64_t frames = std::ssize(sound.samples) / sound.channels;
-    if (!first_sound_) first_sound_ = {path, sound.rate, frames};
+    if (!first_sound_) first_sound_ = {path, sound.rate, sound.frames()};
     if (sound.rate != first_sound_->rate) {
       fail(OD_INVALID_ARGUMENT, path, " has a sample rate of ", sound.rate, " Hz, but ",
            first_sound_->path, " of ", first_sound_->rate,
-           " Hz; resample one, or give it as .npy if the model takes both rates");
+           " Hz; give the model's with --rate, or one as .npy if the model takes both rates");
     }
-    if (frames != first_sound_->frames) {
-      fail(OD_INVALID_ARGUMENT, path, " has ", frames, " frames, but ", first_sound_->path, " has ",
-           first_sound_->frames, "; cut or pad one to the other's length");
+    if (sound.frames() != first_sound_->frames) {
+      fail(OD_INVALID_ARGUMENT, path, " has ", sound.frames(), " frames, but ", first_sound_->path,
+           " has ", first_sound_->frames, "; cut or pad one to the other's length");
     }
   }
 
-  void read(const Port& port, const std::optional<std::string>& file) {
-    const Value* axis = axes_.find(port.name);
-    Tensor tensor;
-    if (file && is_wav(*file)) {
-      const Sound sound = read_wav(*file);
-      check_against_first(sound, *file);
-      if (signals_.empty()) rate_ = sound.rate;
-      tensor = from_sound(sound, port, axis, *file);
-    } else if (file) {
-      tensor = npy::read(*file);
-      // The shape is for the stream to check: along time it is not that of one call.
-      if (port.dtype && port.dtype != tensor.dtype())
-        check_fits(port, tensor.dtype(), tensor.shape(), *file);
-    } else if (state_.find(port.name) && port.shape &&
-               std::ranges::count(*port.shape, OD_UNKNOWN) == 0) {
-      tensor = zeros(*port.shape, port.dtype.value_or(DType::kFloat32));
-    } else {
-      fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", port_words(port));
+  std::vector<Tensor> read_sound(const Port& port, const Value* axis, const std::string& path) {
+    if (axis == nullptr || !port.shape) {
+      fail(OD_INVALID_ARGUMENT, path, ": a sound needs an input with a time axis, not ",
+           port_words(port));
     }
-    if (axis == nullptr) return constants_.push_back(named(port.name, tensor));
-    signals_.push_back({port.name, tensor, resolved(axis->integer(), port, tensor.rank())});
+    Sound sound = read_wav(path);
+    std::vector<Tensor> runs;
+    try {
+      if (arguments_.rate != 0) sound = resampled(sound, arguments_.rate);
+      runs = tensors_for(sound, port, resolved(axis->integer(), port, port.shape->size()));
+      if (runs.size() > 1 && run_count_ > 1 && runs.size() != run_count_)
+        fail(OD_INVALID_ARGUMENT, "it has ", runs.size(), " channels, but another has ",
+             run_count_);
+    } catch (const Error& error) {
+      fail(error.code(), path, ": ", error.what());
+    }
+    check_against_first(sound, path);
+    run_count_ = std::max(run_count_, runs.size());
+    if (signals_.empty()) rate_ = sound.rate;
+    return runs;
+  }
+
+  void read(Input& input, const std::string& file) {
+    const Port& port = *input.port;
+    const Value* axis = axes_.find(port.name);
+    input.runs = is_wav(file) ? read_sound(port, axis, file) : std::vector{npy::read(file)};
+    const Tensor& tensor = input.runs[0];
+    // The shape is for the stream to check: along time it is not that of one call.
+    if (port.dtype && port.dtype != tensor.dtype())
+      check_fits(port, tensor.dtype(), tensor.shape(), file);
+    if (axis == nullptr) return;
+    input.time_axis = resolved(axis->integer(), port, tensor.rank());
+    input.frames = tensor.extent(*input.time_axis);
     if (tensor.elements() == 0) fail(OD_INVALID_ARGUMENT, "input \"", port.name, "\" is empty");
   }
 
-  std::vector<Value> chunks_from(int64_t first) const {
-    std::vector<Value> chunks;
-    const int64_t end = std::min(first + arguments_.frames, length());
-    for (const Signal& signal : signals_)
-      chunks.emplace_back(
-          slice(signal.whole, signal.axis, {share(signal, first), share(signal, end)}));
-    return chunks;
+  // What the first signal has on the first other axis that the model leaves open.
+  int64_t batch() const {
+    const Input& first = signals_[0];
+    const Shape declared = first.port->shape.value_or(Shape{});
+    for (int axis = 0; axis < std::min<int64_t>(std::ssize(declared), first.runs[0].rank());
+         ++axis) {
+      if (declared[axis] == OD_UNKNOWN && axis != first.time_axis)
+        return first.runs[0].extent(axis);
+    }
+    return 1;
+  }
+
+  Tensor default_for(const Port& port) const {
+    constexpr std::array kRateNames{"sr", "rate", "sample_rate", "sampling_rate"};
+    const DType dtype = port.dtype.value_or(DType::kFloat32);
+    Shape shape = port.shape.value_or(Shape{});
+    const bool can_guess = port.shape && !signals_.empty() && !axes_.find(port.name);
+    if (can_guess && state_.find(port.name) && std::ranges::count(shape, OD_UNKNOWN) <= 1) {
+      std::ranges::replace(shape, OD_UNKNOWN, batch());
+      return zeros(shape, dtype);
+    }
+    if (can_guess && rate_ != 0 && std::ssize(shape) == std::ranges::count(shape, 1) &&
+        std::ranges::count(kRateNames, port.name) != 0)
+      return reshape(cast(scalar(rate_), dtype), shape);
+    fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", port_words(port));
+  }
+
+  Value examples() const {
+    Value all = Value::map();
+    for (const Input& input : others_) all.push_back(named(input.port->name, input.runs[0]));
+    for (const Input& signal : signals_)
+      all.push_back(named(signal.port->name, silence(signal, share(signal, arguments_.frames))));
+    return all;
+  }
+
+  static Tensor silence(const Input& signal, int64_t frames) {
+    Shape shape = signal.runs[0].shape();
+    shape[signal.time_axis.value()] = frames;
+    return zeros(shape, signal.runs[0].dtype());
+  }
+
+  void pad_signals(int64_t frames) {
+    if (frames == length()) return;
+    for (Input& signal : signals_) {
+      const Tensor tail = silence(signal, share(signal, frames) - signal.frames);
+      for (Tensor& whole : signal.runs) whole = concat({whole, tail}, signal.time_axis.value());
+    }
+  }
+
+  std::vector<Value> chunks(int64_t begin, int64_t end) const {
+    std::vector<Value> all(run_count_, Value::tuple({}));
+    for (size_t run = 0; run < run_count_; ++run) {
+      for (const Input& signal : signals_)
+        all[run].push_back(slice(signal.of_run(run), signal.time_axis.value(),
+                                 {share(signal, begin), share(signal, end)}));
+    }
+    return all;
   }
 
   void write(OutputDir& folder, const std::string& name, const Tensor& tensor, Value extra = {}) {
@@ -232,20 +255,51 @@ class StreamJob {
     written_.push_back(std::move(output));
   }
 
-  // What has a frame for each sample of a sound, and few enough channels, is a sound too.
+  static Tensor joined(const std::vector<Tensor>& runs) {
+    return runs.size() > 1 ? stack(runs, 0) : runs[0];
+  }
+
+  // With history that the stream keeps beside it, the model's own state is not among its keys.
+  void write_state(OutputDir& folder, const Value& pair, const std::vector<Value>& states) {
+    std::vector<Tensor> runs;
+    for (const Value& state : states) {
+      if (const Value* own = state.find("state." + pair.key())) runs.push_back(own->tensor());
+    }
+    if (!runs.empty()) write(folder, pair.string(), joined(runs));
+  }
+
+  // Zero for an output that is no sound.
+  int rate_of(int64_t frames, int64_t period) const {
+    constexpr int64_t kLowestRate = 4000;
+    if (rate_ == 0) return frames >= period ? arguments_.rate : 0;
+    const int64_t rate =
+        std::llround(1.0 * rate_ * static_cast<double>(frames) / static_cast<double>(period));
+    return (frames >= period || rate >= kLowestRate) && rate <= INT32_MAX ? static_cast<int>(rate)
+                                                                          : 0;
+  }
+
   void write_signal(OutputDir& folder, const Value& report, size_t index,
-                    const std::vector<Tensor>& pieces) {
+                    const std::vector<std::vector<Value>>& results, int64_t padding) {
     const Value& port = report["outputs"][index];
+    const int64_t frames = port["frames"].integer();
+    const int64_t period = report["period"].integer();
     const auto axis = static_cast<int>(port["time_axis"].integer());
-    const Tensor whole = concat(pieces, axis);
-    Shape frame = whole.shape();
-    frame[axis] = 1;
-    const int64_t channels = element_count(frame);
+    std::vector<Tensor> runs;
+    for (const std::vector<Value>& pushes : results) {
+      std::vector<Tensor> pieces(pushes.size());
+      std::ranges::transform(pushes, pieces.begin(), [&](const Value& result) {
+        return (result.is_tensor() ? result : result[index]).tensor();
+      });
+      const Tensor whole = concat(pieces, axis);
+      const int64_t kept = std::max<int64_t>(whole.extent(axis) - padding * frames / period, 0);
+      runs.push_back(slice(whole, axis, {0, kept}));
+    }
+    const Tensor whole = joined(runs);
+    const int rate = rate_of(frames, period);
     Value sound;
-    if (rate_ != 0 && port["frames"].integer() == report["period"].integer() &&
-        is_float(whole.dtype()) && channels <= kMostChannels) {
-      const std::string bytes =
-          encode_wav(to_sound(whole, axis, static_cast<int>(channels), rate_));
+    if (rate != 0 && is_float(whole.dtype()) &&
+        -element_count(port["shape"].ints()) <= kMostChannels) {
+      const std::string bytes = encode_wav(sound_of(whole, axis + (runs.size() > 1 ? 1 : 0), rate));
       sound = named("sound", folder.add(port["name"].string(), ".wav", bytes).string());
     }
     write(folder, port["name"].string(), whole, std::move(sound));
@@ -255,9 +309,10 @@ class StreamJob {
   Model model_;
   Value state_;
   Value axes_;
-  std::vector<Signal> signals_;
-  Value constants_ = Value::map();  // and the first state
-  int rate_ = 0;                    // of the first signal, if it is a sound
+  std::vector<Input> signals_;
+  std::vector<Input> others_;  // constants, and the first state
+  size_t run_count_ = 1;
+  int rate_ = 0;  // of the first signal, if it is a sound
   std::optional<SoundFile> first_sound_;
   Value written_ = Value::list();
 };

@@ -1,16 +1,9 @@
 // Sound files, through libsndfile.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "cli/sound.hpp"
 
 namespace opdock::cli {
-
-struct Sound {
-  int rate = 0;
-  int channels = 0;
-  std::vector<float> samples;  // frame by frame, from -1 to 1
-};
 
 // Whether the path ends in .wav, in any letter case.
 bool is_wav(const std::string& path);
