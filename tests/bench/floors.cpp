@@ -166,12 +166,12 @@ void add_streaming_and_read_floor(Bench& bench, const std::string& name, int64_t
   }
 }
 
-void add_arithmetic_floor(Bench& bench, const std::string& name, int64_t multiply_adds) {
+void add_arithmetic_floor(Bench& bench, const std::string& name, int64_t multiply_adds,
+                          int threads) {
   bench.add(name, [=] {
     return Trial{[=] {
-      on_threads(kThreads, [&](int /*thread*/) {
-        benchmark::DoNotOptimize(
-            HWY_DYNAMIC_DISPATCH(multiply_add)(multiply_adds / kThreads, 0.5F));
+      on_threads(threads, [&](int /*thread*/) {
+        benchmark::DoNotOptimize(HWY_DYNAMIC_DISPATCH(multiply_add)(multiply_adds / threads, 0.5F));
       });
     }};
   });

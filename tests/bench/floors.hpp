@@ -17,6 +17,7 @@ void add_streaming_floor(Bench& bench, const std::string& name, int64_t count);
 // That, and then a read of as many others.
 void add_streaming_and_read_floor(Bench& bench, const std::string& name, int64_t count);
 // That many multiply-adds, in registers.
-void add_arithmetic_floor(Bench& bench, const std::string& name, int64_t multiply_adds);
+void add_arithmetic_floor(Bench& bench, const std::string& name, int64_t multiply_adds,
+                          int threads);
 
 }  // namespace opdock::bench

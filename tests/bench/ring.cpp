@@ -116,7 +116,8 @@ void add_benchmarks(Bench& bench) {
   };
   add("opdock", sizes, steps);
   add("long", longer, 10 * steps);
-  add_arithmetic_floor(bench, "peak FMA", sizes.batch * sizes.channels * sizes.channels * kTaps);
+  add_arithmetic_floor(bench, "peak FMA", sizes.batch * sizes.channels * sizes.channels * kTaps,
+                       kThreads);
 }
 
 }  // namespace opdock::bench

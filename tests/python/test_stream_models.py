@@ -202,9 +202,10 @@ def test_voice_is_found_in_an_ordinary_stereo_file(models, build, tmp_path):
 def test_a_mono_model_runs_on_each_channel_of_a_sound_of_any_length(build, tmp_path):
     nodes = """axis = Constant <value_ints = [2]> ()
         level = ReduceMax (x, axis)
-        y = Add (x, level)"""
+        y = Add (x, level)
+        t = Neg (s)"""
     model = parse(
-        f"g (float[1, 1, 8] x, float[1] s) => (float[1, 1, 8] y, float[1] t) {{ {nodes} t = Neg (s) }}"
+        f"g (float[1, 1, 8] x, float[1] s) => (float[1, 1, 8] y, float[1] t) {{ {nodes} }}"
     )
     onnx.save(model, tmp_path / "m.onnx")
     sound = write_sound(tmp_path / "in.wav", [[0.25] * 21, [0.125] * 21], 8000)
@@ -219,7 +220,8 @@ def test_a_mono_model_runs_on_each_channel_of_a_sound_of_any_length(build, tmp_p
     ("file", "options", "rate"), [("in.wav", [], 24000), ("in.npy", ["--rate", 22050], 22050)]
 )
 def test_any_model_that_gives_samples_gives_a_sound(file, options, rate, build, tmp_path):
-    nodes = "w = Constant <value = float[1, 1, 3] {1, 1, 1}> () y = ConvTranspose <strides = [3]> (x, w)"
+    nodes = """w = Constant <value = float[1, 1, 3] {1, 1, 1}> ()
+        y = ConvTranspose <strides = [3]> (x, w)"""
     onnx.save(
         parse(f"g (float[1, 1, n] x) => (float[1, 1, m] y) {{ {nodes} }}"), tmp_path / "m.onnx"
     )

@@ -58,7 +58,7 @@ std::optional<Batch> plan_batch(Context& context, const StreamModel& model, cons
     pitches.push_back(size.graph->desc(result).bytes());
   const int64_t saved = size.plan.constant_bytes() / 2 +
                         kLaunchBytes * static_cast<int64_t>(size.plan.kernel_count());
-  if (saved < 2 * std::accumulate(pitches.begin(), pitches.end(), int64_t{0})) return std::nullopt;
+  if (saved < std::accumulate(pitches.begin(), pitches.end(), int64_t{0})) return std::nullopt;
 
   const Planning planning(context, model.dispatcher);
   try {

@@ -126,8 +126,8 @@ class Block(_native.BlockBase):
         state and the inputs that never change. `time_axis` is that of the first input and the
         outputs, or a map by name. `state` maps inputs to the outputs that replace them; without
         it, each operator keeps the history that it needs. `real_time=False` accepts kernels that
-        may allocate. `controls` names the inputs that `Stream.set` can change. With `fixed_latency`,
-        each push gives its whole share of frames.
+        may allocate. `controls` names the inputs that `Stream.set` can change. With
+        `fixed_latency`, each push gives its whole share of frames.
         """
         self._mirror_all()
         by_name = len(examples) == 1 and isinstance(examples[0], Mapping)

@@ -15,7 +15,8 @@ PERMILLE = 1000
 
 
 def take_our_turn(row: Row, case: Case, folders: Folders, names: list[str]) -> list[Turn]:
-    turns = run_python(folders, row.name, case.parameters, names) if row.from_python else []
+    is_in_python = row.from_python and not case.only_cpp
+    turns = run_python(folders, row.name, case.parameters, names) if is_in_python else []
     done = {turn.name for turn in turns}
     by_contender = defaultdict(list)
     for name in names:

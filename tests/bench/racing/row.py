@@ -79,6 +79,7 @@ class Case:
     peers: Sequence[str] = ()
     beside: Sequence[str] = ()  # benchmarks that are shown, but that no target names
     nearby: bool = False
+    only_cpp: bool = False  # in a row that is `from_python`
     prepare: Callable[[Folders], None] | None = None  # makes its files, or raises Absent
     probe: Callable[[Folders], list[Turn]] | None = None  # what neither program nor peers measure
 

@@ -7,6 +7,7 @@ mean time of those after the first, with whatever planning they need.
 
 import json
 import re
+import runpy
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from racing.row import THREADS, WORK
-from racing.runtimes import RUNTIMES, Feed, Model
+from racing.row import ROOT, THREADS, WORK
+from racing.runtimes import RUNTIMES, Feed, Model, Opdock
 
 SECONDS = 2
 TIMED_TOKENS = 64
+FIRST_SAMPLES = 1544  # 70 ms of Piper's
 # What a work finds beside its time.
 counters: dict[str, float] = {}
 random = np.random.default_rng(0)
@@ -73,6 +75,27 @@ def sentences(model: Model) -> float:
         for n in 94 + random.permutation(13)
     )
     return mean_time(model, feeds)
+
+
+def speech(model: Model) -> float:
+    """The first sound of sentences of about ten seconds: a peer's comes with the last."""
+    sentences = [random.integers(1, 60, n) for n in 295 + random.permutation(5)]
+    if not isinstance(model, Opdock):
+        scales = np.array([0, 1, 0], np.float32)
+        feeds = (
+            {"input": each[None], "input_lengths": np.array([len(each)]), "scales": scales}
+            for each in sentences
+        )
+        return mean_time(model, feeds)
+    voice = runpy.run_path(str(ROOT / "samples/python/speak.py"))["Voice"](sys.argv[3])
+    seconds = []
+    for each in sentences:
+        start, samples = time.perf_counter(), 0
+        chunks = voice.speak(each.tolist(), [0, 1, 0])
+        while samples < FIRST_SAMPLES:
+            samples += next(chunks).size
+        seconds.append(time.perf_counter() - start)
+    return float(np.mean(seconds[1:]))
 
 
 def phrases(model: Model) -> float:
@@ -160,7 +183,8 @@ def checked(model: Model) -> float:
     """Beside the model lie its inputs, and what its float32 original makes of them."""
     feed = dict(np.load(Path(sys.argv[3]).with_suffix(".npz")))
     right = feed.pop("expected")
-    counters["error"] = np.linalg.norm(np.asarray(model(feed)[0]) - right) / np.linalg.norm(right)
+    error = np.linalg.norm(np.asarray(model(feed)[0]) - right) / np.linalg.norm(right)
+    counters["error"] = float(error)
     return repeated(model, feed)
 
 
@@ -196,6 +220,7 @@ WORKS: dict[str, Callable[[Model], float]] = {
     "story": partial(tokens_after, 32, 512),
     "tokens after 1024": partial(tokens_after, 1024, TIMED_TOKENS),
     "one thread": fixed,
+    "speech": speech,
 }
 
 

@@ -34,7 +34,8 @@ def decoding(
     goal = Goal(
         f"SmolLM2, {setting or 'by default'}", [Target(LLAMA, limit)], relative_bounds=bounds
     )
-    title = f"SmolLM2-135M {f'with `{setting}`' if setting else 'by default'}, {WORKS[work]}, against {gguf}"
+    how = f"with `{setting}`" if setting else "by default"
+    title = f"SmolLM2-135M {how}, {WORKS[work]}, against {gguf}"
     beside = [quality.against] if quality else []
     return Case(title, {}, [goal], [LLAMA], beside, probe=partial(take_turns, entrants))
 

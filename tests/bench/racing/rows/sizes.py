@@ -49,6 +49,12 @@ ROW = Row(
         case("SmolLM2-135M, a token after 32", "tokens after 32", probes.smol, 1, "SmolLM2"),
         case("SmolLM2-135M, a token after 1,024", "tokens after 1024", probes.smol, 1, "SmolLM2"),
         case("whisper-tiny's merged decoder, a token", "transcript", WHISPER, 1 / 1.5),
+        Case(
+            "Piper, the first 70 ms of sound of 10 s, against all of it",
+            {},
+            [Goal("Piper's first sound", [Target(ORT, 1 / 3)])],
+            probe=against_ort("speech", probes.PIPER),
+        ),
         SUPPRESSION,
         case(
             "TopK, 300 of 672,000, one thread",
