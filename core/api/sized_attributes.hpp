@@ -12,7 +12,7 @@ inline bool is_sized(const od_value& value) {
 // While it lives, the context's trace knows which of their integers it follows.
 class SizedAttributes {
  public:
-  SizedAttributes(Context& context, Attributes given);
+  SizedAttributes(Context& context, Attributes all);
   SizedAttributes(const SizedAttributes&) = delete;
   SizedAttributes& operator=(const SizedAttributes&) = delete;
 

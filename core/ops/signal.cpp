@@ -68,17 +68,20 @@ void infer_irfft(Inference& call) {
   call.add_output(unify(call, Domain::kFloats), shape);
 }
 
-// Of shape (n, bins, 2): what each sample adds to each part of each bin.
-Tensor fourier_table(const Tensor& x, int64_t n) {
-  const Tensor turns = remainder(along(counting(x, n), 0, 2) * counting(x, n / 2 + 1), n);
+// Of shape (n, bins, 2): what each sample adds to each part of each bin, divided by `divisor`.
+Tensor fourier_table(const Tensor& x, int64_t n, int64_t divisor, DType dtype) {
+  const Tensor steps = counting(x, n);
   const Tensor angles =
-      cast(turns, DType::kFloat64) * (2 * std::numbers::pi / static_cast<double>(n));
-  return stack({cos(angles), where(equal(remainder(turns * 2, n), 0), 0, -sin(angles))}, 2);
+      cast(steps, DType::kFloat64) * (2 * std::numbers::pi / static_cast<double>(n));
+  const Tensor circle =
+      stack({cos(angles), where(equal(remainder(steps * 2, n), 0), 0, -sin(angles))}, 1);
+  const Tensor turns = remainder(along(steps, 0, 2) * counting(x, n / 2 + 1), n);
+  return gather(cast(circle / divisor, dtype), turns, 0);
 }
 
+// Adding `x - x` turns an infinity into a NaN, which then reaches its whole line.
 Tensor times_table(const Tensor& x, const Tensor& table, DType dtype) {
-  const Tensor wide = widened(cast(x, dtype));
-  return cast(matmul(wide, cast(table, wide.dtype())), dtype);
+  return cast(matmul(x + (x - x), table), dtype);  // NOLINT(misc-redundant-expression)
 }
 
 Results decompose_rfft(const Signature& call, const Results& inputs) {
@@ -86,21 +89,22 @@ Results decompose_rfft(const Signature& call, const Results& inputs) {
   Sizes shape = inputs[0].sizes();
   shape.back() = n / 2 + 1;
   shape.emplace_back(2);
-  const Tensor table = reshape(fourier_table(inputs[0], n), {n, -1});
-  return {reshape(times_table(inputs[0], table, call.output().dtype()), shape)};
+  const Tensor x = widened(cast(inputs[0], call.output().dtype()));
+  const Tensor table = reshape(fourier_table(x, n, 1, x.dtype()), {n, -1});
+  return {reshape(times_table(x, table, call.output().dtype()), shape)};
 }
 
-// A bin stands for its mirror image too, unless it is that itself.
+// A bin stands for its mirror image too, unless it is that itself. Then it has no imaginary part.
 Results decompose_irfft(const Signature& call, const Results& inputs) {
   const int64_t n = call.integer("n");
-  const Tensor bins = along(counting(inputs[0], n / 2 + 1), 1, 3);
-  const Tensor table = fourier_table(inputs[0], n) / n;
-  const Tensor weighted = where(equal(remainder(bins * 2, n), 0), table, table * 2);
-  Sizes shape = inputs[0].sizes();
+  const Tensor x = widened(cast(inputs[0], call.output().dtype()));
+  const Tensor is_single = equal(remainder(along(counting(x, n / 2 + 1), 0, 2) * 2, n), 0);
+  const Tensor weighted = where(is_single, where(equal(counting(x, 2), 0), x, 0), x * 2);
+  Sizes shape = x.sizes();
   shape.pop_back();
   shape.back() = 2 * (n / 2 + 1);
-  return {times_table(reshape(inputs[0], shape), transpose(reshape(weighted, {n, -1})),
-                      call.output().dtype())};
+  const Tensor table = transpose(reshape(fourier_table(x, n, n, x.dtype()), {n, -1}));
+  return {times_table(reshape(weighted, shape), table, call.output().dtype())};
 }
 
 // Each is the other's adjoint, but for how often a bin counts.

@@ -8,6 +8,8 @@
 namespace opdock::reference {
 namespace {
 
+double finite_or_nan(double x) { return std::isfinite(x) ? x : NAN; }
+
 std::vector<std::complex<double>> circle_of(int64_t n) {
   std::vector<std::complex<double>> points(n);
   for (int64_t i = 0; i < n; ++i) {
@@ -29,11 +31,11 @@ void rfft(Inputs in, const Operand& out) {
     for (int64_t bin = 0; bin <= n / 2; ++bin) {
       std::complex<double> sum;
       for (int64_t i = 0; i < n; ++i)
-        sum += x.get<double>(start + x.offset(last, i)) * circle[i * bin % n];
+        sum += finite_or_nan(x.get<double>(start + x.offset(last, i))) * circle[i * bin % n];
       index[last] = bin;
       for (const int part : {0, 1}) {
         index.back() = part;
-        out.set(index, part == 0 ? sum.real() : 2 * bin % n == 0 ? 0 : sum.imag());
+        out.set(index, part == 0 ? sum.real() : sum.imag());
       }
     }
   });
@@ -52,7 +54,8 @@ void irfft(Inputs in, const Operand& out) {
     double sum = 0;
     for (int64_t bin = 0; bin <= n / 2; ++bin) {
       const auto part = [&](int which) {
-        return x.get<double>(start + x.offset(last, bin) + x.offset(last + 1, which));
+        return finite_or_nan(
+            x.get<double>(start + x.offset(last, bin) + x.offset(last + 1, which)));
       };
       const std::complex<double> turn = circle[index.back() * bin % n];
       sum += 2 * bin % n == 0 ? part(0) * turn.real()

@@ -83,7 +83,7 @@ class AutomaticState {
 
   void record(const Member& member, int64_t units, size_t first_cell, Values& values) const;
   // What no signal leads to is computed in each stage that needs it, from parameters and controls.
-  Tensor& steady(EdgeId edge, Values& values) const;
+  Tensor& steady(EdgeId id, Values& values) const;
 
   // With few channels and many frames, vectors are best filled along time.
   bool is_thin() const {

@@ -53,6 +53,7 @@ std::optional<Batch> plan_batch(Context& context, const StreamModel& model, cons
   constexpr int64_t kLaunchBytes = 1024;
   const std::vector<DescriptorRef> arguments = dense_arguments(model, stage, size.units);
   std::vector<int64_t> pitches;
+  pitches.reserve(arguments.size());
   for (const DescriptorRef& desc : arguments) pitches.push_back(desc->bytes());
   for (const EdgeId result : size.graph->results)
     pitches.push_back(size.graph->desc(result).bytes());

@@ -147,7 +147,7 @@ Step rotary_embedding_step(NodeReader& node, const char* /*op*/) {
     const Tensor x = split_heads(io.tensor(0), is_joined ? heads : 0);
     const int64_t width = stated_width != 0 ? stated_width : x.extent(3);
     const auto angles = [&](size_t input) {
-      const Tensor table = io.has(3) ? gather(io.tensor(input), io.tensor(3)) : io.tensor(input);
+      Tensor table = io.has(3) ? gather(io.tensor(input), io.tensor(3)) : io.tensor(input);
       if (table.rank() != 3 || 2 * table.extent(2) != width || width > x.extent(3)) {
         fail(OD_INVALID_ARGUMENT, "input ", input, " of shape ", io.tensor(input).shape(),
              " cannot turn ", width, " of a head's ", x.extent(3), " elements");

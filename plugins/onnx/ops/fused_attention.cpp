@@ -73,7 +73,7 @@ class MaskedAttention {
     if (mask.rank() != 1 || (mask.size(0) != batch && mask.size(0) != 2 * batch))
       fail(OD_UNSUPPORTED, "a mask of shape ", mask.shape(), " is not supported");
     const Tensor steps = counting(mask, all.k.size(2));
-    const Tensor is_early = steps < along(slice_between(mask, 0, 0, batch), 0, 4);
+    Tensor is_early = steps < along(slice_between(mask, 0, 0, batch), 0, 4);
     if (mask.size(0) == batch) return is_early;
     return logical_and(is_early, steps >= along(slice_between(mask, 0, batch), 0, 4));
   }
@@ -100,7 +100,7 @@ class GroupQueryAttention {
   }
 
   void operator()(NodeCall& io) const {
-    refuse_inputs(io, kBias + 1, SIZE_MAX, "a sink, a scale or a norm");
+    refuse_inputs(io, kScoreBias + 1, SIZE_MAX, "a sink, a scale or a norm");
     Projections all = projections(io);
     const Size fresh = all.q.size(2);
     const Size past = io.has(kPastKeys) ? ranked(io, kPastKeys, 4, 4).size(2) : 0;
@@ -127,13 +127,13 @@ class GroupQueryAttention {
       *x = appends ? concat({cache, *x}, 2) : written(lengthened(cache, 2, total), places, *x);
       io.give(*x, 1 + input++ - kPastKeys);
     }
-    io.give(join_heads(appends
-                           ? attention(all.q, all.k, all.v, if_given(io, kBias), causal_options())
-                           : attend_within(io, all, places, lengths)));
+    io.give(join_heads(
+        appends ? attention(all.q, all.k, all.v, if_given(io, kScoreBias), causal_options())
+                : attend_within(io, all, places, lengths)));
   }
 
  private:
-  enum Input : size_t { kPastKeys = 3, kLasts = 5, kTotal, kCosines, kPositions = 9, kBias };
+  enum Input : size_t { kPastKeys = 3, kLasts = 5, kTotal, kCosines, kPositions = 9, kScoreBias };
 
   Projections projections(const NodeCall& io) const {
     if (io.has(1)) {
@@ -161,8 +161,8 @@ class GroupQueryAttention {
     Tensor is_seen = logical_and(steps <= own, steps < expand_dims(lengths, {1, 3}));
     if (window_ > 0) is_seen = logical_and(is_seen, own - steps < window_);
     Tensor mask = is_seen;
-    if (io.has(kBias))
-      mask = where(is_seen, lengthened(ranked(io, kBias, 4, 4), 3, all.k.size(2)), -HUGE_VAL);
+    if (io.has(kScoreBias))
+      mask = where(is_seen, lengthened(ranked(io, kScoreBias, 4, 4), 3, all.k.size(2)), -HUGE_VAL);
     // What lies beyond a sample's length may be anything.
     const Tensor is_held = expand_dims(steps < lengths, {1, 3});
     return attention(all.q, where(is_held, all.k, 0), where(is_held, all.v, 0), mask,

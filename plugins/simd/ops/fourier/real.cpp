@@ -71,17 +71,26 @@ class RealFourier {
 
   int64_t pitch() const { return padded_pitch(transform_.room()); }
 
+  // A line that is not finite gives NaN throughout. A transform's first value is the line's sum.
+  static bool is_spoiled(Split<T> transformed, std::span<T> results) {
+    if (std::isfinite(transformed.real[0]) && std::isfinite(transformed.imag[0])) return false;
+    std::ranges::fill(results, std::numeric_limits<T>::quiet_NaN());
+    return true;
+  }
+
   void forward(const T* x, Split<T> data, Split<T> spare, T* y) const {
     const int64_t half = n_ / 2;
     auto* bins = reinterpret_cast<Complex*>(y);
     if (n_ % 2 != 0) {
       for (int64_t i = 0; i < n_; ++i) data.set(i, x[i * step_]);
       const Split<T> z = transform_.run(data, spare);
+      if (is_spoiled(z, {y, y + 2 * (half + 1)})) return;
       for (int64_t bin = 0; bin <= half; ++bin) bins[bin] = z.get(bin);
       return bins[0].imag(0);
     }
     for (int64_t i = 0; i < half; ++i) data.set(i, {x[2 * i * step_], x[(2 * i + 1) * step_]});
     const Split<T> z = transform_.run(data, spare);
+    if (is_spoiled(z, {y, y + 2 * (half + 1)})) return;
     bins[0] = z.real[0] + z.imag[0];
     bins[half] = z.real[0] - z.imag[0];
     for (int64_t bin = 1; bin < half; ++bin) {
@@ -104,6 +113,7 @@ class RealFourier {
       data.set(i, bin(i) + mirror + Complex(-odd.imag(), odd.real()));
     }
     const Split<T> swapped = transform_.run({data.imag, data.real}, {spare.imag, spare.real});
+    if (is_spoiled(swapped, {y, y + n_})) return;
     const T scale = T{1} / static_cast<T>(n_);
     for (int64_t i = 0; i < n_; ++i)
       y[i] = scale *

@@ -52,7 +52,9 @@ void pass(const std::vector<std::complex<T>>& turns, int64_t stride, Split<T> fr
   for (int64_t first = 0; first < apart; first += stride) {
     Legs<T, kRadix> twiddles;
     for (int k = 0; k < kRadix; ++k) twiddles[k] = turns[k * first];
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (int64_t i = 0; i < stride; ++i) {
       Legs<T, kRadix> legs;
 #pragma GCC unroll 13
