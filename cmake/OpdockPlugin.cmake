@@ -4,6 +4,7 @@ function(opdock_add_plugin name)
   set(target opdock_${name})
   add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE opdock::abi)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${name}
     PREFIX ""

@@ -26,6 +26,13 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(OPDOCK_PLUGIN_DIRECTORY ${PROJECT_BINARY_DIR}/lib/opdock)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+# Unique symbols cannot be made local, as opdock::embedded needs.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
+# For all but the code that each element goes through.
+if(OPDOCK_EMBEDDED)
+  add_compile_options(-ffunction-sections -fdata-sections -Os)
+  set(OPDOCK_HOT_OPTIONS -O2)
+endif()
 if(OPDOCK_SANITIZE)
   add_compile_options(-fsanitize=${OPDOCK_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${OPDOCK_SANITIZE})

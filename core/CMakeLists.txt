@@ -14,6 +14,7 @@ function(opdock_add_floor folder)
   target_compile_options(${target} PRIVATE -fno-plt -fno-semantic-interposition)
   target_sources(opdock PRIVATE $<TARGET_OBJECTS:${target}>)
   set_property(GLOBAL APPEND PROPERTY OPDOCK_FLOORS ${folder})
+  set_property(GLOBAL APPEND PROPERTY OPDOCK_CORE_TARGETS ${target})
 endfunction()
 
 opdock_add_floor(base file.cpp json.cpp text_table.cpp)

@@ -133,6 +133,10 @@ const od_block_type_def& Catalog::block_type(std::string_view name) const {
   return find_named(*this, &Plugin::block_types, name, "block type");
 }
 
+const od_format_def& Catalog::format(std::string_view name) const {
+  return find_named(*this, &Plugin::formats, name, "format");
+}
+
 const od_format_def& Catalog::format_for(std::string_view path) const {
   std::vector<std::string> known;
   for (const Plugin* plugin : plugins_) {

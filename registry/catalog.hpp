@@ -46,6 +46,7 @@ class Catalog {
   // "; the plugin "acme" was skipped (...)" for each, to end a message that they may explain.
   std::string skipped_plugins() const;
   const od_block_type_def& block_type(std::string_view name) const;
+  const od_format_def& format(std::string_view name) const;
   const od_format_def& format_for(std::string_view path) const;
   const Extension& extension(std::string_view name, uint32_t version) const;
   std::optional<od_replay_def> replay_of(const Device& device) const;

@@ -1,6 +1,7 @@
 // Opening plugin libraries.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "opdock/opdock.h"
@@ -13,5 +14,9 @@ const od_plugin_def* open_plugin(const std::string& path);
 
 // The folder of plugins that lies beside this library.
 std::string bundled_plugin_folder();
+
+// The entry points of the plugins that are linked into this library.
+using Entries = std::span<const od_plugin_def* (*const)()>;
+Entries linked_plugins();
 
 }  // namespace opdock::registry

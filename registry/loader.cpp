@@ -1,10 +1,8 @@
 #include "registry/loader.hpp"
 
-#include <dirent.h>
-
 #include <filesystem>
 
-#include "registry/library.hpp"
+#include "os/os.hpp"
 
 namespace opdock::registry {
 namespace {
@@ -12,14 +10,13 @@ namespace {
 namespace fs = std::filesystem;
 
 // The libraries in a folder, in order. Anything else stands for itself, so that a missing path is
-// listed with its reason. A directory_iterator ends the process if it finds no memory.
+// listed with its reason.
 std::vector<std::string> libraries_at(const std::string& path) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-  if (!folder) return {path};
+  const std::optional<std::vector<std::string>> names = os::names_in(path);
+  if (!names) return {path};
   std::vector<std::string> files;
-  while (const dirent* entry = readdir(folder.get())) {  // NOLINT(concurrency-mt-unsafe): its own
-    const fs::path name = entry->d_name;
-    if (name.extension() == ".so") files.push_back(path / name);
+  for (const fs::path name : *names) {
+    if (name.extension() == os::kLibraryExtension) files.push_back(path / name);
   }
   std::ranges::sort(files);
   return files;
@@ -27,8 +24,14 @@ std::vector<std::string> libraries_at(const std::string& path) {
 
 }  // namespace
 
-Loader::Loader(const od_api* api, const od_plugin_def& standard, std::vector<std::string> folders)
-    : api_(api), standard_(api, standard, cpu_, true), folders_(std::move(folders)) {}
+Loader::Loader(const od_api* api, const od_plugin_def& standard, std::vector<std::string> folders,
+               Entries linked)
+    : api_(api), standard_(api, standard, cpu_, true), folders_(std::move(folders)) {
+  for (const auto entry : linked) {
+    const od_plugin_def definition = Plugin::read_definition(entry());
+    linked_.push_back({.path = "", .definition = definition, .name = definition.name});
+  }
+}
 
 Catalog Loader::catalog(const Policy& policy) {
   std::vector<Source*> sources = added_;
@@ -40,6 +43,7 @@ Catalog Loader::catalog(const Policy& policy) {
       if (std::ranges::find(sources, source) == sources.end()) sources.push_back(source);
     }
   }
+  for (Source& source : linked_) sources.push_back(&source);
   Catalog catalog(standard_, cpu_);
   for (Source* source : sources) admit_or_skip(*source, policy, catalog);
   return catalog;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "registry/catalog.hpp"
+#include "registry/library.hpp"
 #include "registry/policy.hpp"
 
 namespace opdock::registry {
@@ -12,8 +13,9 @@ namespace opdock::registry {
 // prepared kernels in use.
 class Loader {
  public:
-  // `folders` are searched after a policy's own paths.
-  Loader(const od_api* api, const od_plugin_def& standard, std::vector<std::string> folders);
+  // `folders` are searched after a policy's own paths, and `linked` come last.
+  Loader(const od_api* api, const od_plugin_def& standard, std::vector<std::string> folders,
+         Entries linked);
 
   const Plugin& standard() const { return standard_; }
   const Device& cpu() const { return cpu_; }
@@ -46,6 +48,7 @@ class Loader {
   std::vector<std::string> folders_;
   std::map<std::string, Source> files_;  // by canonical path
   std::deque<Source> built_in_;
+  std::vector<Source> linked_;
   std::vector<Source*> added_;
 };
 

@@ -6,6 +6,13 @@ endforeach()
 
 add_subdirectory(plugins)
 
+find_path(LV2_INCLUDE_DIR lv2/core/lv2.h)
+if(NOT LV2_INCLUDE_DIR OR NOT TARGET opdock::embedded)
+  opdock_skip_plugin("sample lv2" "LV2 (lv2-dev), simd and onnx")
+elseif(NOT OPDOCK_SANITIZE)  # whose own tables would not survive the joining of objects
+  add_subdirectory(lv2)
+endif()
+
 # What samples/run builds: the hosts, and whichever plugins this machine has the libraries for.
 add_custom_target(samples)
 add_dependencies(samples sample_ring sample_model)

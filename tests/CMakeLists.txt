@@ -4,6 +4,9 @@ include(GoogleTest)
 add_library(opdock_test_support STATIC support/support.cpp)
 target_include_directories(opdock_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdock_test_support PUBLIC opdock::opdock GTest::gtest)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(opdock_test_support PUBLIC OPDOCK_EMULATOR="${CMAKE_CROSSCOMPILING_EMULATOR}")
+endif()
 string(COMPARE NOTEQUAL "${OPDOCK_SANITIZE}" "" is_sanitized)
 # Tests spend their time in the library, and build much faster this way.
 target_compile_options(opdock_test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>>)
@@ -28,6 +31,6 @@ function(opdock_add_tests name)
 endfunction()
 
 foreach(suite IN ITEMS plugins structure registry core operators simd onednn nn onnx faults cli
-    check kit manual cuda fuzz compatibility python)
+    check kit manual cuda fuzz compatibility embedded python)
   add_subdirectory(${suite})
 endforeach()

@@ -98,6 +98,14 @@ typedef struct od_saving {
   od_error* (*write_data)(void* sink, const void* data, int64_t bytes);
 } od_saving;
 
+/* A file in memory, which is only lent. */
+typedef struct od_bytes {
+  const char*
+      name; /* by which a model refers to it; for the model itself, null or one for errors */
+  const void* data;
+  int64_t size;
+} od_bytes;
+
 /* Its callbacks are thread-safe, and refuse an option that they do not know. */
 typedef struct od_format_def {
   uint32_t struct_size;
@@ -109,6 +117,10 @@ typedef struct od_format_def {
   od_error* (*load)(void* state, od_context* context, const char* path, const od_value* options,
                     int32_t option_count, od_block** block);
   od_error* (*save)(void* state, od_context* context, const od_saving* saving); /* optional */
+  /* Since ABI 2, and optional. As `load`; see od_block_load_bytes. */
+  od_error* (*load_bytes)(void* state, od_context* context, const od_bytes* files,
+                          int32_t file_count, const od_value* options, int32_t option_count,
+                          od_block** block);
 } od_format_def;
 
 #endif

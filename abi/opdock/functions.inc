@@ -453,4 +453,16 @@ OD_FUNCTION(int64_t, stream_latency, (const od_stream* stream, int32_t output))
 OD_FUNCTION(od_error*, stream_push_many, (od_context* context, od_stream* const* streams,
                                           const od_value* chunks, int32_t count, od_value* result))
 
+/* As od_block_load, from memory that is not needed afterwards. `format` is a name, such as "onnx". The
+ * first file is the model, and any others are what it refers to; no file on disk is read. */
+OD_FUNCTION(od_error*, block_load_bytes, (od_context* context, const char* format,
+                                          const od_bytes* files, int32_t file_count,
+                                          const od_value* options, int32_t option_count,
+                                          od_block** block))
+/* As od_tensors_load and od_tensors_save, for a file in memory. Saving gives a plain vector of uint8. */
+OD_FUNCTION(od_error*, tensors_load_bytes, (od_context* context, const void* data, int64_t size,
+                                            od_value* map))
+OD_FUNCTION(od_error*, tensors_save_bytes, (od_context* context, const od_value* map,
+                                            od_tensor** bytes))
+
 /* clang-format on */

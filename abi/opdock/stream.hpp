@@ -99,6 +99,8 @@ class Stream {
   }
   void save(const std::string& path) const { save_tensors(path, state()); }
   void load(const std::string& path) { set_state(load_tensors(path)); }
+  std::vector<std::byte> save() const { return save_tensors(state()); }
+  void load(std::span<const std::byte> file) { set_state(load_tensors(file)); }
 
  private:
   static od_context* context() { return ContextScope::current().get(); }

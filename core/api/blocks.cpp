@@ -56,6 +56,28 @@ od_error* od_block_load(od_context* context, const char* path, const od_value* o
   });
 }
 
+od_error* od_block_load_bytes(od_context* context, const char* format, const od_bytes* files,
+                              int32_t file_count, const od_value* options, int32_t option_count,
+                              od_block** block) {
+  return entering(context, [&](Context& own) {
+    const od_format_def& reader = own.dispatcher().catalog().format(given(format, "the format"));
+    if (reader.load_bytes == nullptr)
+      opdock::fail(OD_UNSUPPORTED, "the format ", reader.name, " can only be read from a file");
+    if (file_count < 1)
+      opdock::fail(OD_INVALID_ARGUMENT, "the first file must be the model, but there is none");
+    for (const od_bytes& file : given(files, file_count, "the files")) {
+      given(static_cast<const std::byte*>(file.data), file.size, "a file's bytes");
+      if (&file != files) given(file.name, "a file's name");
+    }
+    check_options(options, option_count);
+    own.announce_long_work();
+    make_block(block, [&](od_block** made) {
+      return reader.load_bytes(reader.state, context, files, file_count, options, option_count,
+                               made);
+    });
+  });
+}
+
 od_error* od_block_copy(od_block* block, od_block** copy) {
   return guarded([&] {
     od_block*& slot = result_slot(copy);

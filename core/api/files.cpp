@@ -33,6 +33,22 @@ od_error* od_tensors_load(od_context* context, const char* path, od_value* map) 
   });
 }
 
+od_error* od_tensors_save_bytes(od_context* context, const od_value* map, od_tensor** bytes) {
+  return with_file(context, "", [&](Context& own, const std::string& /*file*/) {
+    od_tensor*& slot = result_slot(bytes);
+    slot = save_safetensors(own, checked_value(map, "the map")).detach();
+  });
+}
+
+od_error* od_tensors_load_bytes(od_context* context, const void* data, int64_t size,
+                                od_value* map) {
+  return with_file(context, "", [&](Context& own, const std::string& /*file*/) {
+    od_value& slot = result_slot(map);
+    slot = to_owned(
+        load_safetensors(own, given(static_cast<const std::byte*>(data), size, "the bytes")));
+  });
+}
+
 od_error* od_block_save_parameters(od_context* context, od_block* block, const char* path) {
   return with_file(context, path, [&](Context& own, const std::string& file) {
     save_safetensors(own, file, complete_parameters(unwrap(block)));

@@ -1,11 +1,10 @@
 // The C functions of runtimes and contexts.
-#include <malloc.h>
-
 #include "core/api/boundary.hpp"
 #include "core/eager/host_data.hpp"
 #include "core/memory/values.hpp"
 #include "core/reports/profiler.hpp"
 #include "core/reports/report.hpp"
+#include "os/os.hpp"
 
 using namespace opdock::core;
 
@@ -73,9 +72,7 @@ void od_runtime_trim(od_runtime* runtime) {
   if (auto* own = static_cast<Runtime*>(runtime)) {
     own->dispatcher()->forget_selections();
     own->allocator().trim();
-#ifdef __GLIBC__
-    malloc_trim(0);  // what those freed may lie below memory that is in use
-#endif
+    opdock::os::trim_heap();  // what those freed may lie below memory that is in use
   }
 }
 

@@ -1,10 +1,6 @@
 #include "core/base/file.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <chrono>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 
@@ -15,36 +11,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::chrono::duration<long double> time_of(const timespec& time) {
-  return std::chrono::duration<long double>(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
-// Most file systems let a read overtake a write that is under way, but not this kind of seek.
-void wait_for_writer(const FileHandle& file) { lseek(file.get(), 0, SEEK_DATA); }
-
 [[noreturn]] void refuse_changed_file() {
   fail(OD_BAD_FILE, "it changed while it was read; load it again once it is written");
 }
 
 }  // namespace
 
-FileHandle::~FileHandle() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-std::string system_error_text() { return std::generic_category().message(errno); }
-
-InputFile::InputFile(const std::string& path)
-    : handle_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (!handle_ || fstat(handle_.get(), &opened_) != 0) {
-    const od_code code = errno == ENOENT ? OD_NOT_FOUND : OD_BAD_FILE;
-    fail(code, "cannot read ", path, ": ", system_error_text());
+InputFile::InputFile(const std::string& path) : handle_(os::File::open(path)) {
+  const std::optional<os::FileStatus> status = handle_ ? handle_.status() : std::nullopt;
+  if (!status) {
+    const std::error_code cause = os::last_error();
+    fail(cause == std::errc::no_such_file_or_directory ? OD_NOT_FOUND : OD_BAD_FILE, "cannot read ",
+         path, ": ", cause.message());
   }
-  if (!S_ISREG(opened_.st_mode)) fail(OD_BAD_FILE, "cannot read ", path, ": it is not a file");
-  wait_for_writer(handle_);
+  opened_ = *status;
+  if (!opened_.is_regular) fail(OD_BAD_FILE, "cannot read ", path, ": it is not a file");
+  handle_.wait_for_writer();
   // A write is stamped as it begins, by a coarse clock, and may then take 2 ns for each byte.
-  const auto age = std::chrono::system_clock::now().time_since_epoch() - time_of(opened_.st_ctim);
-  is_fresh_ = (age - std::chrono::milliseconds(20)) / 2 < std::chrono::nanoseconds(size());
+  constexpr int64_t kCoarsenessNs = 20'000'000;
+  is_fresh_ = (os::file_clock_ns() - opened_.changed_ns - kCoarsenessNs) / 2 < size();
 }
 
 void InputFile::read(int64_t offset, std::span<std::byte> target) {
@@ -53,14 +38,9 @@ void InputFile::read(int64_t offset, std::span<std::byte> target) {
 }
 
 void InputFile::peek(int64_t offset, std::span<std::byte> target) const {
-  while (!target.empty()) {
-    const ssize_t got = pread(handle_.get(), target.data(), target.size(), offset);
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) fail(OD_BAD_FILE, "it cannot be read: ", system_error_text());
-    if (got == 0) refuse_changed_file();
-    offset += got;
-    target = target.subspan(got);
-  }
+  const std::optional<size_t> got = handle_.read_at(offset, target);
+  if (!got) fail(OD_BAD_FILE, "it cannot be read: ", os::last_error().message());
+  if (*got < target.size()) refuse_changed_file();
 }
 
 bool InputFile::still_holds(int64_t offset, std::span<const std::byte> bytes) const {
@@ -74,15 +54,12 @@ bool InputFile::still_holds(int64_t offset, std::span<const std::byte> bytes) co
 }
 
 void InputFile::confirm() const {
-  struct stat now {};
-  if (fstat(handle_.get(), &now) != 0 || now.st_size != size() ||
-      time_of(now.st_mtim) != time_of(opened_.st_mtim)) {
-    refuse_changed_file();
-  }
+  const std::optional<os::FileStatus> now = handle_.status();
+  if (!now || now->size != size() || now->modified_ns != opened_.modified_ns) refuse_changed_file();
   // The time of the last change also moves when another file takes this one's name, which is
   // harmless.
-  if (!is_fresh_ && time_of(now.st_ctim) == time_of(opened_.st_ctim)) return;
-  wait_for_writer(handle_);
+  if (!is_fresh_ && now->changed_ns == opened_.changed_ns) return;
+  handle_.wait_for_writer();
   for (const auto& [offset, bytes] : reads_) {
     if (!still_holds(offset, bytes)) refuse_changed_file();
   }
@@ -93,43 +70,37 @@ AtomicFile::AtomicFile(const std::string& path) : path_(path) {
   const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);
   if (error) refuse(error.message());
   target_ = target;
-  struct stat old {};
-  const bool replaces = stat(target_.c_str(), &old) == 0;
-  if (replaces && !S_ISREG(old.st_mode)) refuse("it is not a file");
+  const std::optional<os::FileStatus> old = os::status_of(target_);
+  if (old && !old->is_regular) refuse("it is not a file");
   for (int attempt = 0; !handle_; ++attempt) {
-    std::string name = target.parent_path() / text(".opdock-", getpid(), '-', attempt);
-    handle_ = FileHandle(open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (!handle_ && errno != EEXIST) refuse(system_error_text());
+    std::string name = target.parent_path() / text(".opdock-", os::process_id(), '-', attempt);
+    handle_ = os::File::create(name);
+    if (!handle_ && os::last_error() != std::errc::file_exists) refuse(os::last_error().message());
     if (handle_) temporary_ = std::move(name);
   }
-  if (replaces) fchmod(handle_.get(), old.st_mode & 0777U);  // some file systems have no modes
+  if (old) handle_.try_to_set_permissions(old->permissions);
 }
 
 AtomicFile::~AtomicFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (!temporary_.empty()) static_cast<void>(std::remove(temporary_.c_str()));
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(handle_.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) refuse(system_error_text());
-    if (written > 0) bytes = bytes.subspan(written);
-  }
+  if (!handle_.write(bytes)) refuse(os::last_error().message());
 }
 
 void AtomicFile::finish() {
-  if (handle_ && (fsync(handle_.get()) != 0 || close(handle_.release()) != 0))
-    refuse(system_error_text());
+  if (handle_ && !handle_.sync_and_close()) refuse(os::last_error().message());
 }
 
 void AtomicFile::commit() {
   finish();
   const fs::path parent = fs::path(target_).parent_path();  // nothing may throw after the rename
-  if (rename(temporary_.c_str(), target_.c_str()) != 0) refuse(system_error_text());
+  std::error_code error;
+  fs::rename(temporary_, target_, error);
+  if (error) refuse(error.message());
   temporary_.clear();
-  // Either file is whole after a power cut; this makes it the new one.
-  const FileHandle folder(open(parent.c_str(), O_RDONLY | O_CLOEXEC));
-  if (folder) fsync(folder.get());
+  os::sync_folder(parent.c_str());  // either file is whole after a power cut; now it is the new one
 }
 
 void AtomicFile::refuse(const std::string& why) const {

@@ -1,37 +1,15 @@
 // Files that are read in checked ranges, and files that appear whole or not at all.
 #pragma once
 
-#include <sys/stat.h>
-
 #include <cstdint>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "os/os.hpp"
+
 namespace opdock::core {
-
-// Owns a file descriptor; negative for none.
-class FileHandle {
- public:
-  explicit FileHandle(int descriptor = -1) : descriptor_(descriptor) {}
-  FileHandle(FileHandle&& other) noexcept : descriptor_(other.release()) {}
-  FileHandle& operator=(FileHandle other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~FileHandle();
-
-  explicit operator bool() const { return descriptor_ >= 0; }
-  int get() const { return descriptor_; }
-  int release() { return std::exchange(descriptor_, -1); }
-
- private:
-  int descriptor_;
-};
-
-// What errno says.
-std::string system_error_text();
 
 // A regular file. It is read, not mapped, so one that shrinks meanwhile gives an error, not a
 // signal. Only the constructor's errors name the path.
@@ -39,7 +17,7 @@ class InputFile {
  public:
   explicit InputFile(const std::string& path);
 
-  int64_t size() const { return opened_.st_size; }
+  int64_t size() const { return opened_.size; }
   void peek(int64_t offset, std::span<std::byte> target) const;
   // The same, but it counts for `confirm`, until which `target` must stay as it is.
   void read(int64_t offset, std::span<std::byte> target);
@@ -49,8 +27,8 @@ class InputFile {
  private:
   bool still_holds(int64_t offset, std::span<const std::byte> bytes) const;
 
-  FileHandle handle_;
-  struct stat opened_ {};
+  os::File handle_;
+  os::FileStatus opened_;
   bool is_fresh_ = false;  // so lately written that a further write may leave its times alone
   std::vector<std::pair<int64_t, std::span<const std::byte>>> reads_;
 };
@@ -75,7 +53,7 @@ class AtomicFile {
   std::string path_;
   std::string target_;
   std::string temporary_;  // empty once there is nothing to remove
-  FileHandle handle_;
+  os::File handle_;
 };
 
 }  // namespace opdock::core

@@ -1,9 +1,9 @@
 #include "core/data/epoch.hpp"
 
-#include <unistd.h>
-
 #include <condition_variable>
 #include <thread>
+
+#include "os/os.hpp"
 
 namespace opdock::core {
 
@@ -107,7 +107,7 @@ class Epoch::Workers {
 };
 
 Epoch::Epoch(Loader& loader, int64_t number, int64_t first_batch)
-    : loader_(&loader), next_(first_batch), process_(getpid()) {
+    : loader_(&loader), next_(first_batch), process_(os::process_id()) {
   if (number < 0)
     fail(OD_INVALID_ARGUMENT, "loader: the epoch's number, ", number, ", is negative");
   if (first_batch < 0 || first_batch > loader.batches()) {
@@ -121,7 +121,7 @@ Epoch::~Epoch() { forget_a_parents_workers(); }
 
 // A forked child has neither their threads nor a mutex that it can trust, so it cannot free them.
 void Epoch::forget_a_parents_workers() noexcept {
-  if (workers_ && process_ != getpid()) static_cast<void>(workers_.release());
+  if (workers_ && process_ != os::process_id()) static_cast<void>(workers_.release());
 }
 
 OwnedValue Epoch::next(Context& context) {

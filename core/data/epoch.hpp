@@ -1,8 +1,6 @@
 // One pass over a loader's batches, which workers may make ahead of time.
 #pragma once
 
-#include <sys/types.h>
-
 #include "core/data/loader.hpp"
 
 struct od_epoch {};
@@ -27,7 +25,7 @@ class Epoch : public od_epoch {
   Ref<Loader> loader_;
   Loader::Order order_;
   int64_t next_;
-  pid_t process_;
+  int64_t process_;
   std::unique_ptr<Workers> workers_;
 };
 

@@ -1,8 +1,5 @@
 #include "core/eager/sharing.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include "core/eager/host_data.hpp"
 #include "core/memory/host_spaces.hpp"
 
@@ -13,16 +10,17 @@ const Device& shared_device(const Context& context) {
   return context.dispatcher().catalog().device(kSharedSpace);
 }
 
-FileHandle duplicate(int file) {
-  FileHandle copy(fcntl(file, F_DUPFD_CLOEXEC, 0));
+os::File duplicate(int file) {
+  os::File copy = os::File::duplicate(file);
   if (!copy)
-    fail(OD_INVALID_ARGUMENT, "cannot use file descriptor ", file, ": ", system_error_text());
+    fail(OD_INVALID_ARGUMENT, "cannot use file descriptor ", file, ": ",
+         os::last_error().message());
   return copy;
 }
 
 }  // namespace
 
-std::pair<FileHandle, int64_t> share(const Context& context, const Tensor& tensor) {
+std::pair<os::File, int64_t> share(const Context& context, const Tensor& tensor) {
   const Device& shared = shared_device(context);
   if (&tensor.device() != &shared) {
     fail(OD_INVALID_ARGUMENT, "the tensor is on ", tensor.device().name, ", but only one on ",
@@ -36,9 +34,8 @@ std::pair<FileHandle, int64_t> share(const Context& context, const Tensor& tenso
 TensorRef map_shared(Context& context, const od_desc* foreign, int file, int64_t offset) {
   const Device& shared = shared_device(context);
   const DescriptorRef desc = adopt(foreign, shared);
-  FileHandle own = duplicate(file);
-  struct stat status {};
-  const int64_t bytes = fstat(own.get(), &status) == 0 ? status.st_size : 0;
+  os::File own = duplicate(file);
+  const int64_t bytes = own.status().value_or(os::FileStatus()).size;
   if (offset < -desc->span_begin() || offset > bytes - desc->span_end() ||
       offset % size_of(desc->dtype()) != 0) {
     fail(OD_INVALID_ARGUMENT, desc->summary(), " cannot start at byte ", offset, " of a file of ",

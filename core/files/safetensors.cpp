@@ -105,7 +105,20 @@ void check_coverage(std::vector<Entry> entries, int64_t data_bytes) {
   }
 }
 
-uint64_t read_header_length(const InputFile& file) {
+// What is read as an InputFile is.
+struct FileInMemory {
+  int64_t size() const { return std::ssize(bytes); }
+  void peek(int64_t offset, std::span<std::byte> target) const {
+    std::ranges::copy(bytes.subspan(offset, target.size()), target.begin());
+  }
+  void read(int64_t offset, std::span<std::byte> target) const { peek(offset, target); }
+  static void confirm() {}
+
+  std::span<const std::byte> bytes;
+};
+
+template <class File>
+uint64_t read_header_length(const File& file) {
   uint64_t length = 0;
   if (file.size() < kLengthBytes) fail(OD_BAD_FILE, "it is too short for a safetensors file");
   file.peek(0, std::as_writable_bytes(std::span(&length, 1)));
@@ -135,7 +148,8 @@ auto blaming(const std::string& where, const Work& work) {
   }
 }
 
-Value load(Context& context, InputFile& file) {
+template <class File>
+Value load(Context& context, File& file) {
   std::string json(read_header_length(file), '\0');
   file.read(kLengthBytes, std::as_writable_bytes(std::span(json)));
   const Value header = blaming("its header", [&] { return parse_json(json); });
@@ -175,9 +189,14 @@ Value load(Context& context, InputFile& file) {
   return map;
 }
 
-}  // namespace
+struct Contents {
+  std::string json;
+  std::vector<const Value*> tensors;
+  int64_t bytes;  // of the whole file
+};
 
-void save_safetensors(Context& context, const std::string& path, const Value& map) {
+// `path` is for errors.
+Contents contents_of(const Value& map, const std::string& path) {
   if (map.kind() != OD_MAP) {
     fail(OD_WRONG_TYPE, "what is saved must be a map, not ", Value::name_of_kind(map.kind()));
   }
@@ -224,22 +243,53 @@ void save_safetensors(Context& context, const std::string& path, const Value& ma
          " could not be loaded");
   }
 
-  AtomicFile file(path);
-  file.write(std::as_bytes(std::span(&length, 1)));
-  file.write(json);
+  const int64_t bytes = kLengthBytes + std::ssize(json) + end;
+  return {std::move(json), std::move(tensors), bytes};
+}
+
+void write_contents(Context& context, const Contents& contents,
+                    const std::function<void(std::span<const std::byte>)>& write) {
+  const uint64_t length = contents.json.size();
+  write(std::as_bytes(std::span(&length, 1)));
+  write(std::as_bytes(std::span(contents.json)));
   std::vector<std::byte> staged;
-  for (const Value* item : tensors) {
+  for (const Value* item : contents.tensors) {
     Tensor& tensor = real(context, *static_cast<Tensor*>(item->tensor().get()));
     const Loan loan(tensor.storage());
     if (tensor.device().is_host() && tensor.desc().is_plain()) {
-      file.write({tensor.data(), static_cast<size_t>(tensor.desc().bytes())});
+      write({tensor.data(), static_cast<size_t>(tensor.desc().bytes())});
     } else {
       staged.resize(tensor.desc().bytes());
       read(context, tensor, staged);
-      file.write(staged);
+      write(staged);
     }
   }
+}
+
+}  // namespace
+
+void save_safetensors(Context& context, const std::string& path, const Value& map) {
+  const Contents contents = contents_of(map, path);
+  AtomicFile file(path);
+  write_contents(context, contents, [&](std::span<const std::byte> bytes) { file.write(bytes); });
   file.commit();
+}
+
+TensorRef save_safetensors(Context& context, const Value& map) {
+  const Contents contents = contents_of(map, "the tensors");
+  const DescriptorRef desc =
+      plain_descriptor(OD_UINT8, Shape{contents.bytes}, context.runtime().cpu());
+  return create(context, desc, [&](std::span<std::byte> file) {
+    auto next = file.begin();
+    write_contents(context, contents, [&](std::span<const std::byte> bytes) {
+      next = std::ranges::copy(bytes, next).out;
+    });
+  });
+}
+
+Value load_safetensors(Context& context, std::span<const std::byte> file) {
+  const FileInMemory source{file};
+  return blaming("the file in memory", [&] { return load(context, source); });
 }
 
 Value load_safetensors(Context& context, const std::string& path) {

@@ -8,5 +8,8 @@ namespace opdock::core {
 // See od_tensors_save and od_tensors_load.
 void save_safetensors(Context& context, const std::string& path, const Value& map);
 Value load_safetensors(Context& context, const std::string& path);
+// The same in memory.
+TensorRef save_safetensors(Context& context, const Value& map);
+Value load_safetensors(Context& context, std::span<const std::byte> file);
 
 }  // namespace opdock::core

@@ -1,12 +1,10 @@
 #include "core/memory/allocator.hpp"
 
-#include <sys/mman.h>
-#include <sys/sysinfo.h>
-
 #include <bit>
 #include <cstdlib>
 
 #include "opdock/cpp/desc.hpp"
+#include "os/os.hpp"
 #include "registry/foreign.hpp"
 
 namespace opdock::core {
@@ -14,7 +12,6 @@ namespace {
 
 using registry::Device;
 
-constexpr int64_t kHugePage = int64_t{2} << 20U;
 constexpr size_t kMostCached = 256;
 
 int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
@@ -27,40 +24,25 @@ int64_t capacity_for(int64_t bytes) {
 
 // A kernel that overcommits would map more than that, and kill the process as it fills the pages.
 bool exceeds_machine(int64_t bytes) {
-  struct sysinfo machine {};
-  return bytes >= kHugePage && sysinfo(&machine) == 0 &&
-         static_cast<uint64_t>(bytes) / machine.mem_unit > machine.totalram + machine.totalswap;
-}
-
-// Aligned to a huge page, since only aligned ranges can get one.
-void* map_huge(int64_t capacity) {
-  void* mapped = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
-  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(mapped) % kHugePage);
-  char* aligned = static_cast<char*>(mapped) + lead;
-  if (lead > 0) munmap(mapped, lead);
-  munmap(aligned + capacity, kHugePage - lead);
-  madvise(aligned, capacity, MADV_HUGEPAGE);
-  return aligned;
+  if (bytes < os::kHugePageBytes) return false;
+  const os::MemorySize machine = os::memory_size();
+  return bytes - machine.swap > machine.physical;
 }
 
 // One system call maps small pages in two thirds of the time that their faults would take.
-void populate([[maybe_unused]] const Allocation& fresh, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_POPULATE_WRITE
-  constexpr int64_t kPage = 4096;
-  if (fresh.device->driver != nullptr || bytes < 16 * kPage || fresh.capacity >= kHugePage) return;
-  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(fresh.buffer) % kPage);
-  madvise(static_cast<char*>(fresh.buffer) + lead, bytes - lead, MADV_POPULATE_WRITE);
-#endif
+void populate(const Allocation& fresh, int64_t bytes) {
+  constexpr int64_t kLeastBytes = 64 << 10;
+  if (fresh.device->driver == nullptr && bytes >= kLeastBytes &&
+      fresh.capacity < os::kHugePageBytes)
+    os::advise(fresh.buffer, bytes, os::Advice::kNeededAtOnce);
 }
 
 void give_back(const Allocation& allocation) noexcept {
   if (const od_space_def* space = allocation.device->driver) {
     space->deallocate(space->state, allocation.device->index, allocation.buffer,
                       allocation.capacity);
-  } else if (allocation.capacity >= kHugePage) {
-    munmap(allocation.buffer, allocation.capacity);
+  } else if (allocation.capacity >= os::kHugePageBytes) {
+    os::unmap(allocation.buffer, allocation.capacity);
   } else {
     std::free(allocation.buffer);
   }
@@ -118,8 +100,8 @@ Allocation Allocator::obtain(const Device& device, int64_t capacity) const {
   if (exceeds_machine(capacity)) {
     fail(OD_OUT_OF_MEMORY, failure(), ": that is more than the machine has");
   }
-  allocation.buffer =
-      capacity >= kHugePage ? map_huge(capacity) : std::aligned_alloc(kAlignment, capacity);
+  allocation.buffer = capacity >= os::kHugePageBytes ? os::map_huge_pages(capacity)
+                                                     : std::aligned_alloc(kAlignment, capacity);
   if (allocation.buffer == nullptr) fail(OD_OUT_OF_MEMORY, failure());
   return allocation;
 }

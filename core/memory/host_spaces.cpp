@@ -1,9 +1,5 @@
 #include "core/memory/host_spaces.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <unordered_map>
 #include "opdock/cpp/registrar.hpp"
 
@@ -12,30 +8,18 @@ namespace {
 
 // Both spaces take their pages at once, so asking for too many would bring the kernel's killer.
 void check_fits_memory(int64_t bytes) {
-  if (bytes / sysconf(_SC_PAGESIZE) >= sysconf(_SC_PHYS_PAGES)) {
+  if (bytes >= os::memory_size().physical) {
     fail(OD_OUT_OF_MEMORY, "that is more than the machine has");
   }
-}
-
-void* map_pages(int64_t bytes, int flags, int file) {
-  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
-  if (mapped != MAP_FAILED) return mapped;  // NOLINT(performance-no-int-to-ptr)
-  const od_code code = errno == ENOMEM ? OD_OUT_OF_MEMORY : OD_INVALID_ARGUMENT;
-  fail(code, "cannot map memory: ", system_error_text());
 }
 
 struct PinnedMemory {
   static void* allocate(int64_t bytes) {
     check_fits_memory(bytes);
-    void* buffer = map_pages(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-    // The sanitizers replace mlock with a function that does nothing.
-    if (mlock2(buffer, bytes, 0) == 0) return buffer;
-    const int cause = errno;
-    munmap(buffer, bytes);
-    errno = cause;
-    fail(OD_OUT_OF_MEMORY, "cannot lock its pages (see `ulimit -l`): ", system_error_text());
+    if (void* buffer = os::map_locked(bytes)) return buffer;
+    fail(OD_OUT_OF_MEMORY, "cannot lock its pages (see `ulimit -l`): ", os::last_error().message());
   }
-  static void deallocate(void* buffer, int64_t bytes) { munmap(buffer, bytes); }
+  static void deallocate(void* buffer, int64_t bytes) { os::unmap(buffer, bytes); }
 };
 
 // Each buffer is a nameless file, so a process that is killed leaves nothing behind.
@@ -43,21 +27,23 @@ class SharedMemory {
  public:
   void* allocate(int64_t bytes) {
     check_fits_memory(bytes);
-    FileHandle file(memfd_create("opdock", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    os::File file = os::File::in_memory(bytes);
     if (!file) {
-      fail(OD_OUT_OF_MEMORY, "each buffer needs a file (see `ulimit -n`): ", system_error_text());
+      fail(OD_OUT_OF_MEMORY,
+           "each buffer needs a file (see `ulimit -n`): ", os::last_error().message());
     }
-    // Sealed, no other process can pull the pages away.
-    if (ftruncate(file.get(), bytes) != 0 || fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
-      fail(OD_OUT_OF_MEMORY, system_error_text());
-    }
-    return map(std::move(file), bytes, MAP_POPULATE);
+    return map(std::move(file), bytes, true);
   }
 
-  void* map(FileHandle file, int64_t bytes, int flags = 0) {
-    const auto unmap = [bytes](void* buffer) { munmap(buffer, bytes); };
-    std::unique_ptr<void, decltype(unmap)> buffer(map_pages(bytes, MAP_SHARED | flags, file.get()),
+  void* map(os::File file, int64_t bytes, bool is_needed_at_once = false) {
+    const auto unmap = [bytes](void* buffer) { os::unmap(buffer, bytes); };
+    std::unique_ptr<void, decltype(unmap)> buffer(os::map_shared(file, bytes, is_needed_at_once),
                                                   unmap);
+    if (!buffer) {
+      const std::error_code cause = os::last_error();
+      fail(cause == std::errc::not_enough_memory ? OD_OUT_OF_MEMORY : OD_INVALID_ARGUMENT,
+           "cannot map memory: ", cause.message());
+    }
     const std::lock_guard lock(mutex_);
     files_.emplace(buffer.get(), std::move(file));
     return buffer.release();
@@ -66,19 +52,19 @@ class SharedMemory {
   void deallocate(void* buffer, int64_t bytes) {
     const std::lock_guard lock(mutex_);
     files_.erase(buffer);
-    munmap(buffer, bytes);
+    os::unmap(buffer, bytes);
   }
 
   // Negative for memory that is not this space's own.
   int file_of(void* buffer) {
     const std::lock_guard lock(mutex_);
     const auto found = files_.find(buffer);
-    return found != files_.end() ? found->second.get() : -1;
+    return found != files_.end() ? found->second.number() : -1;
   }
 
  private:
   std::mutex mutex_;
-  std::unordered_map<void*, FileHandle> files_;
+  std::unordered_map<void*, os::File> files_;
 };
 
 template <class Memory>
@@ -110,7 +96,7 @@ void add_host_spaces(Registrar& registrar) {
 
 int shared_file_of(const Device& shared, void* buffer) { return memory_of(shared).file_of(buffer); }
 
-Allocation map_shared_file(const Device& shared, FileHandle file, int64_t bytes) {
+Allocation map_shared_file(const Device& shared, os::File file, int64_t bytes) {
   return {&shared, memory_of(shared).map(std::move(file), bytes), bytes};
 }
 

@@ -2,8 +2,8 @@
 // "cpu_shared".
 #pragma once
 
-#include "core/base/file.hpp"
 #include "core/memory/heap.hpp"
+#include "os/os.hpp"
 
 namespace opdock {
 class Registrar;
@@ -17,6 +17,6 @@ void add_host_spaces(Registrar& registrar);
 
 // `shared` is the device of kSharedSpace. The file is negative for memory that is not its own.
 int shared_file_of(const Device& shared, void* buffer);
-Allocation map_shared_file(const Device& shared, FileHandle file, int64_t bytes);
+Allocation map_shared_file(const Device& shared, os::File file, int64_t bytes);
 
 }  // namespace opdock::core

@@ -1,7 +1,6 @@
 #include "core/memory/stowage.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
+#include "os/os.hpp"
 
 namespace opdock::core {
 
@@ -55,10 +54,7 @@ void Loan::stow(Restore restore) noexcept {
   if (storage.use_ == Storage::Use::kUsed || stowage_->is_stowed) return;
   if (restore) stowage_->restore.swap(restore);
   if (!stowage_->restore || storage.references_ >= Storage::kPin) return;
-  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const uintptr_t lead = -reinterpret_cast<uintptr_t>(storage.address()) % page;
-  if (madvise(static_cast<std::byte*>(storage.address()) + lead,
-              (storage.bytes() - lead) / page * page, MADV_DONTNEED) != 0) {
+  if (!os::advise(storage.address(), storage.bytes(), os::Advice::kDiscard)) {
     return;  // the host has locked its pages
   }
   stowage_->is_stowed = true;

@@ -3,23 +3,25 @@
 #include <cstdio>
 
 #include "core/ops/standard.hpp"
+#include "os/os.hpp"
 #include "registry/library.hpp"
 #include "registry/limits.hpp"
 
 namespace opdock::core {
 namespace {
 
-// Null if it is unset or empty, or if the process has privileges that its user lacks.
 const char* environment(const od_runtime_options& options, const char* name) {
-  const char* value =
-      (options.flags & OD_RUNTIME_NO_ENVIRONMENT) != 0 ? nullptr : secure_getenv(name);
-  return value != nullptr && *value != '\0' ? value : nullptr;
+  return (options.flags & OD_RUNTIME_NO_ENVIRONMENT) != 0 ? nullptr : os::environment(name);
+}
+
+bool wants_bundled_plugins(const od_runtime_options& options) {
+  return (options.flags & OD_RUNTIME_NO_BUNDLED_PLUGINS) == 0;
 }
 
 std::vector<std::string> plugin_folders(const od_runtime_options& options) {
   std::vector<std::string> folders =
       registry::split_search_path(registry::or_empty(environment(options, "OPDOCK_PLUGIN_PATH")));
-  if ((options.flags & OD_RUNTIME_NO_BUNDLED_PLUGINS) == 0) {
+  if (wants_bundled_plugins(options) && !os::is_embedded()) {
     folders.push_back(registry::bundled_plugin_folder());
   }
   return folders;
@@ -33,7 +35,8 @@ void warn_on_stderr(void* /*state*/, const char* message) {
 
 Runtime::Runtime(const od_runtime_options& options)
     : options_(options),
-      loader_(od_get_api(), standard_operators(), plugin_folders(options)),
+      loader_(od_get_api(), standard_operators(), plugin_folders(options),
+              wants_bundled_plugins(options) ? registry::linked_plugins() : registry::Entries()),
       standard_(loader_.standard(), loader_.cpu()),
       ops_{&standard_.op("broadcast_to"), &standard_.op("cast"),  &standard_.op("concat"),
            &standard_.op("copy"),         &standard_.op("slice"), &standard_.op("slice_update")} {

@@ -22,7 +22,6 @@ set_target_properties(opdock_cli PROPERTIES OUTPUT_NAME opdock BUILD_RPATH_USE_O
 # These are mostly their libraries' templates, and run once.
 set_source_files_properties(main.cpp json.cpp PROPERTIES COMPILE_OPTIONS -Og)
 
-find_package(tomlplusplus CONFIG REQUIRED)
 target_sources(opdock_cli PRIVATE
   tune/contender.cpp tune/proposals.cpp tune/rules.cpp tune/search.cpp tune/tune.cpp)
-target_link_libraries(opdock_cli PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(opdock_cli PRIVATE opdock_toml)

@@ -20,3 +20,4 @@ target_sources(opdock_onnx PRIVATE
   export/encode.cpp export/layers.cpp export/movement.cpp export/reduce.cpp
   export/save.cpp export/survey.cpp export/table.cpp)
 target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(opdock_onnx PRIVATE opdock_os)

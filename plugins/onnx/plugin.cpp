@@ -52,19 +52,19 @@ class Forward {
   std::vector<std::optional<DType>> output_dtypes_;
 };
 
-Compiled compile_file(const std::string& path, const Section& section) {
-  const ModelFile file(path);
+// `origin` is as for Weights.
+template <class Origin>
+Compiled compile_file(const ModelFile& file, const Origin& origin, const Section& section) {
   Allowance allowance;
-  const Weights weights(path, file, allowance);
-  Model model = parse_model(file.bytes().view());
+  const Weights weights(origin, file, allowance);
+  Model model = parse_model(file.view());
   section.cut(model.graph);
   Compiled compiled = compile(model, weights);
   weights.require_files_unchanged();
   return compiled;
 }
 
-Block load_model(const std::string& path, const Section& section) {
-  Compiled compiled = compile_file(path, section);
+Block block_of(Compiled compiled) {
   make_names_paths(compiled.parameters);
   Block block = Block::define("onnx", Forward(compiled), compiled.inputs, compiled.outputs);
   add_parameters(block, compiled.parameters);
@@ -75,9 +75,25 @@ Block load_model(const std::string& path, const Section& section) {
 void add_all(Registrar& registrar) {
   const auto load = [](const std::string& path, const Value& options) {
     const Section section(options);
-    return within([&] { return path; }, [&] { return load_model(path, section); });
+    return within([&] { return path; },
+                  [&] {
+                    Compiled compiled =
+                        compile_file(ModelFile(std::filesystem::path(path)), path, section);
+                    return block_of(std::move(compiled));
+                  });
   };
-  add_format(registrar, "onnx", ".onnx", {.load = load, .save = writer::save_model});
+  const auto load_bytes = [](std::span<const od_bytes> files, const Value& options) {
+    const Section section(options);
+    const od_bytes& model = files[0];
+    return within(
+        [&] { return text(model.name != nullptr ? model.name : "the model in memory"); },
+        [&] {
+          const ModelFile file(std::string_view(static_cast<const char*>(model.data), model.size));
+          return block_of(compile_file(file, files.subspan(1), section));
+        });
+  };
+  add_format(registrar, "onnx", ".onnx",
+             {.load = load, .save = writer::save_model, .load_bytes = load_bytes});
   registrar.add_note(
       text(mapping_count(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
 }

@@ -1,12 +1,8 @@
 #include "pool/crew.hpp"
 
-#include <pthread.h>
-
-#include <csignal>
-#include <system_error>
 #include <utility>
 
-#include "pool/cores.hpp"
+#include "os/os.hpp"
 #include "pool/sleeper.hpp"
 
 namespace opdock::pool {
@@ -36,32 +32,15 @@ struct Crew::Job {
 
 class alignas(64) Crew::Worker {
  public:
-  // Signals are for the host's threads, so it starts with them blocked.
   Worker() {
-    sigset_t blocked;
-    sigset_t hosts;
-    sigfillset(&blocked);
-    for (const int fault : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP}) {
-      sigdelset(&blocked, fault);
-    }
-    const std::optional<cpu_set_t> cores = cores_before_pinning();
-    pthread_sigmask(SIG_BLOCK, &blocked, &hosts);
-    const auto start = [](void* self) -> void* {
-      static_cast<Worker*>(self)->serve();
-      return nullptr;
-    };
-    const int status = pthread_create(&thread_, nullptr, start, this);
-    pthread_sigmask(SIG_SETMASK, &hosts, nullptr);
-    if (status != 0) throw std::system_error(status, std::generic_category());
-    pthread_setname_np(thread_, "opdock");
-    if (cores) pthread_setaffinity_np(thread_, sizeof *cores, &*cores);
+    thread_.start([](void* self) { static_cast<Worker*>(self)->serve(); }, this);
   }
 
   // It must be idle.
   void stop() {
     state_.store(kStopped);
     worker_.wake();
-    pthread_join(thread_, nullptr);
+    thread_.join();
   }
 
   // A caller that has reserved it must then offer a task, and later release it.
@@ -109,7 +88,7 @@ class alignas(64) Crew::Worker {
   int32_t index_ = 0;
   Sleeper worker_;
   Sleeper caller_;
-  pthread_t thread_{};
+  os::Thread thread_;
 };
 
 Crew::Crew() = default;

@@ -1,16 +1,22 @@
 // The default thread pool.
-#include <pthread.h>
+#include <climits>
+#include <cstdlib>
 
 #include "opdock/cpp/registrar.hpp"
-#include "pool/cores.hpp"
+#include "os/os.hpp"
 #include "pool/crew.hpp"
 
 namespace opdock::pool {
 namespace {
 
-// How many forks lie between the first process and this one. A fork handler takes no argument, so
-// all runtimes share this.
-std::atomic<int> forks{0};
+// As many as the affinity mask and the quota allow, or fewer if OMP_NUM_THREADS says so.
+int default_threads() {
+  // Launchers and schedulers set it to share a machine among processes.
+  const char* variable = os::environment("OMP_NUM_THREADS");
+  const int64_t asked = variable != nullptr ? std::strtol(variable, nullptr, 10) : 0;
+  const int allowed = std::clamp(os::allowed_cores(), 1, os::quota_in_cores().value_or(INT_MAX));
+  return asked > 0 && asked < allowed ? static_cast<int>(asked) : allowed;
+}
 
 // A forked child has none of its parent's workers, and finds their locks and states as they
 // happened to be. So it starts a crew of its own.
@@ -21,7 +27,7 @@ class Pool {
   Pool& operator=(const Pool&) = delete;
   ~Pool() {
     for (std::unique_ptr<Generation> each(latest_); each; each.reset(each->parent)) {
-      if (each->born_at != forks) each->crew.disown_threads();
+      if (each->born_at != os::forks) each->crew.disown_threads();
     }
   }
 
@@ -32,7 +38,7 @@ class Pool {
 
  private:
   struct Generation {
-    int born_at = forks;
+    int born_at = os::forks;
     Generation* parent = nullptr;  // kept, since another thread may be looking at it
     Crew crew;
   };
@@ -40,7 +46,7 @@ class Pool {
   // Null without memory.
   Crew* crew() noexcept {
     Generation* latest = latest_.load(std::memory_order_acquire);
-    if (latest != nullptr && latest->born_at == forks) return &latest->crew;
+    if (latest != nullptr && latest->born_at == os::forks) return &latest->crew;
     std::unique_ptr<Generation> fresh(new (std::nothrow) Generation);
     if (!fresh) return nullptr;
     fresh->parent = latest;
@@ -51,8 +57,7 @@ class Pool {
 };
 
 void add_pool(Registrar& registrar) {
-  static const int status = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  if (status != 0) fail(OD_OUT_OF_MEMORY, "cannot install the fork handler");
+  if (!os::count_forks()) fail(OD_OUT_OF_MEMORY, "cannot install the fork handler");
 
   auto pool = sized<od_thread_pool>();
   pool.name = "pool";

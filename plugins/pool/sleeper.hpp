@@ -1,13 +1,11 @@
 // How one thread waits for others: it spins for a moment, and then sleeps until it is woken.
 #pragma once
 
-#include <linux/futex.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
+#include <thread>
+
+#include "os/os.hpp"
 
 namespace opdock::pool {
 
@@ -23,14 +21,14 @@ class Sleeper {
   void wait_until(const Condition& is_ready, Patience patience) {
     while (!spin_until(is_ready, patience)) {
       is_asleep_.store(1);
-      if (!is_ready()) futex(FUTEX_WAIT_PRIVATE);
+      if (!is_ready()) os::sleep_while(is_asleep_, 1);
       is_asleep_.store(0);
     }
   }
 
   // Makes a system call only once for each sleep.
   void wake() {
-    if (is_asleep_.load() != 0 && is_asleep_.exchange(0) != 0) futex(FUTEX_WAKE_PRIVATE);
+    if (is_asleep_.load() != 0 && is_asleep_.exchange(0) != 0) os::wake_one(is_asleep_);
   }
 
  private:
@@ -41,25 +39,14 @@ class Sleeper {
     for (bool is_first = true;; is_first = false) {
       for (int poll = 0; poll < kPollsPerRound; ++poll) {
         if (is_ready()) return true;
-        relax();
+        os::relax();
       }
       const auto now = std::chrono::steady_clock::now();
       if (is_first) deadline = now + patience.spinning;
       if (now >= deadline) return false;
-      if (patience.yields) sched_yield();
+      if (patience.yields) std::this_thread::yield();
     }
   }
-
-  static void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
-
-  // Waits while the word is 1, or wakes one thread.
-  void futex(int operation) { syscall(SYS_futex, &is_asleep_, operation, 1, nullptr, nullptr, 0); }
 
   std::atomic<uint32_t> is_asleep_{0};
 };

@@ -4,9 +4,9 @@
 
 #ifdef OPDOCK_HAS_OPENBLAS
 #include <cblas.h>
-#include <dlfcn.h>
 
 #include "common/openmp.hpp"
+#include "os/os.hpp"
 #endif
 
 namespace opdock::reference {
@@ -70,12 +70,7 @@ using Dgemm = decltype(&cblas_dgemm);
 // that one would not heed our thread count. This plugin's own handle leads to the one it was linked
 // with.
 Dgemm linked_dgemm() {
-  Dl_info self{};
-  if (dladdr(reinterpret_cast<void*>(&linked_dgemm), &self) == 0) return cblas_dgemm;
-  void* plugin = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  if (plugin == nullptr) return cblas_dgemm;
-  void* found = dlsym(plugin, "cblas_dgemm");
-  dlclose(plugin);
+  void* found = os::linked_symbol(reinterpret_cast<void*>(&linked_dgemm), "cblas_dgemm");
   return found != nullptr ? reinterpret_cast<Dgemm>(found) : cblas_dgemm;
 }
 

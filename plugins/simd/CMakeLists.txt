@@ -1,5 +1,5 @@
-find_package(hwy CONFIG QUIET)
-if(NOT hwy_FOUND)
+find_path(HWY_INCLUDE_DIR hwy/highway.h)
+if(NOT HWY_INCLUDE_DIR)
   opdock_skip_plugin(simd "Highway (libhwy-dev)")
   return()
 endif()
@@ -7,11 +7,14 @@ endif()
 # Highway compiles each of these once for every target, by including it again.
 add_library(opdock_simd_micro OBJECT
   micro/arithmetic.cpp micro/batch_norm.cpp micro/cells.cpp micro/conversion.cpp micro/depthwise.cpp
-  micro/gemm.cpp micro/integers.cpp micro/narrow.cpp micro/norm.cpp micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
+  micro/gemm.cpp micro/integers.cpp micro/narrow.cpp micro/norm.cpp
+  micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
   micro/reduce.cpp micro/resample.cpp micro/sweep.cpp micro/rectangle_copy.cpp micro/training.cpp
-  micro/transcendental.cpp micro/winograd.cpp micro/along_time.cpp)
+  micro/transcendental.cpp micro/winograd.cpp micro/along_time.cpp micro/targets.cpp)
 set_target_properties(opdock_simd_micro PROPERTIES UNITY_BUILD OFF)
-target_link_libraries(opdock_simd_micro PUBLIC opdock::abi hwy::hwy)
+target_link_libraries(opdock_simd_micro PUBLIC opdock_os)
+target_include_directories(opdock_simd_micro SYSTEM PUBLIC ${HWY_INCLUDE_DIR})
+target_compile_options(opdock_simd_micro PRIVATE ${OPDOCK_HOT_OPTIONS})
 # That leaves AVX-512, AVX2 and the baseline; on Arm, NEON. SSSE3 and SSE4 would each be one more
 # copy of every kernel, and the kernels keep vectors in arrays, which sizeless SVE types forbid.
 target_compile_definitions(opdock_simd_micro PRIVATE

@@ -1,11 +1,13 @@
 #include "simd/fusion/fusers.hpp"
 #include "simd/micro/rows.hpp"
+#include "simd/micro/targets.hpp"
 #include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
 namespace {
 
 void add_all(Registrar& registrar) {
+  choose_target();
   registrar.add_note(text("Highway target ", target_name()));
   add_elementwise_kernels(registrar);
   add_chains(registrar);

@@ -35,6 +35,9 @@ Outcome execute(const std::string& program, const Names& arguments) {
   const std::string out = streams.write("out", "");
   const std::string err = streams.write("err", "");
   std::vector<char*> words{const_cast<char*>(program.c_str())};
+#ifdef OPDOCK_EMULATOR
+  words.insert(words.begin(), const_cast<char*>(OPDOCK_EMULATOR));
+#endif
   for (const std::string& word : arguments) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
   const char* options = std::getenv("ASAN_OPTIONS");
@@ -46,7 +49,7 @@ Outcome execute(const std::string& program, const Names& arguments) {
   posix_spawn_file_actions_addopen(&actions, 2, err.c_str(), O_WRONLY, 0);
   pid_t child = 0;
   const int error =
-      posix_spawn(&child, words[0], &actions, nullptr, words.data(), environment.data());
+      posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   int status = 0;
   if (error != 0 || waitpid(child, &status, 0) != child) {

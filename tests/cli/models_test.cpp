@@ -66,7 +66,9 @@ TEST_P(RealModel, RunsOnceOnednnIsDeleted) {
   EXPECT_TRUE(!is_loaded("simd") || counters.at("fallbacks") == 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, RealModel, ::testing::Values("mnist", "guitar-tcn", "firered-vad"),
+INSTANTIATE_TEST_SUITE_P(, RealModel,
+                         ::testing::Values("mnist", "guitar-tcn", "firered-vad", "gtcrn", "nam-a1",
+                                           "nam-a2-lite", "silero-vad"),
                          [](const auto& entry) {
                            std::string name = entry.param;
                            std::ranges::replace(name, '-', '_');

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <fstream>
+
 namespace opdock::test {
 namespace {
 
@@ -109,10 +111,24 @@ void Stock::make_handles() {
     must(od_block_save_parameters(context, own_.block, parameters_.c_str()));
     must(od_trainer_save(context, own_.trainer, checkpoint_.c_str(), nullptr));
   }
+  const auto in_memory = [&](const std::string& path) {
+    std::ifstream file(path, std::ios::binary);
+    const std::string* bytes = keep(std::string(std::istreambuf_iterator<char>(file), {}));
+    return keep(od_bytes{"name", bytes->data(), std::ssize(*bytes)});
+  };
+  const od_bytes* saved = in_memory(parameters_);
   must(od_tensors_load(context, parameters_.c_str(), &weights_));
-  valid_ = {{"const od_runtime_options*", options}, {"const od_hook_def*", hook},
-            {"const od_loader_def*", loader},       {"const od_stream_def*", stream},
-            {"block_summary arguments", tuple},     {"const od_device*", device}};
+  valid_ = {{"const od_runtime_options*", options},
+            {"const od_hook_def*", hook},
+            {"const od_loader_def*", loader},
+            {"const od_stream_def*", stream},
+            {"block_summary arguments", tuple},
+            {"const od_device*", device},
+            {"const od_bytes*", in_memory(onnx_)},
+            {"const char* format", "onnx"},
+            {"tensors_load_bytes data", saved->data},
+            {"tensors_load_bytes size", saved->size},
+            {"block_load_bytes option_count", int64_t{0}}};
 }
 
 void Stock::make_stream_with_a_control() {

@@ -8,12 +8,11 @@ add_library(opdock_fuzz_targets STATIC
   npy.cpp onnx.cpp policy.cpp safetensors.cpp state.cpp target.cpp
   ${policy_reader} ${PROJECT_SOURCE_DIR}/registry/spelling.cpp)
 find_package(Boost 1.74 CONFIG REQUIRED)
-find_package(tomlplusplus CONFIG REQUIRED)
 target_include_directories(opdock_fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(opdock_fuzz_targets PRIVATE OPDOCK_PLUGINS="${OPDOCK_PLUGIN_DIRECTORY}")
 target_link_libraries(opdock_fuzz_targets
   PUBLIC opdock_test_support
-  PRIVATE opdock_npy opdock_onnx_writer Boost::headers tomlplusplus::tomlplusplus)
+  PRIVATE opdock_npy opdock_onnx_writer Boost::headers opdock_toml)
 add_dependencies(opdock_fuzz_targets opdock_onnx opdock_reference)
 if(TARGET opdock_simd)
   add_dependencies(opdock_fuzz_targets opdock_simd)

@@ -16,12 +16,12 @@ opdock_add_tests(operators
   reference_test.cpp
   view_steps.cpp)
 
-# The pool's reader of CPU quotas is tried on made-up files.
-target_link_libraries(operators_tests PRIVATE opdock_cores)
+# The reader of CPU quotas is tried on made-up files.
+target_link_libraries(operators_tests PRIVATE opdock_os)
 add_dependencies(operators_tests opdock_pool)
 
-find_package(hwy CONFIG QUIET)
 if(TARGET opdock_simd)
+  find_package(hwy CONFIG REQUIRED)
   target_link_libraries(operators_tests PRIVATE hwy::hwy)
   target_compile_definitions(operators_tests PRIVATE OPDOCK_HAS_SIMD)
 endif()

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "operators/thread_probe.hpp"
-#include "pool/cores.hpp"
+#include "os/os.hpp"
 
 namespace opdock::test {
 namespace {
@@ -141,7 +141,7 @@ std::optional<int> quota_with(std::string_view memberships,
   };
   write("proc/self/cgroup", memberships);
   for (const auto& [name, contents] : files) write("sys/fs/cgroup/" + name, contents);
-  return pool::quota_in_cores(root.path());
+  return os::quota_in_cores(root.path());
 }
 
 TEST(CpuQuota, IsTheTightestOnTheWayToTheRoot) {

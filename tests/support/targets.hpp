@@ -14,13 +14,13 @@ inline std::vector<int64_t> simd_targets() {
   return all;
 }
 
-// While it lives, simd uses that target; 0 is the best. Highway's shared library holds the choice
-// for the whole process. The test fails unless the plugin says that it has followed.
+// While it lives, simd uses that target; 0 is the best. The test fails unless the plugin says that
+// it has followed.
 class UsingTarget {
  public:
   explicit UsingTarget(int64_t target) {
-    hwy::SetSupportedTargetsForTest(target);
     if (target == 0) return;
+    setenv(kVariable, hwy::TargetName(target), 1);  // NOLINT(concurrency-mt-unsafe)
     std::string note;
     const Value report =
         Session("[plugins]\ndisable = ['onednn', 'cuda']").runtime.report("plugins");
@@ -31,7 +31,10 @@ class UsingTarget {
   }
   UsingTarget(const UsingTarget&) = delete;
   UsingTarget& operator=(const UsingTarget&) = delete;
-  ~UsingTarget() { hwy::SetSupportedTargetsForTest(0); }
+  ~UsingTarget() { unsetenv(kVariable); }  // NOLINT(concurrency-mt-unsafe)
+
+ private:
+  static constexpr const char* kVariable = "OPDOCK_SIMD_TARGET";
 };
 
 class OnEachTarget : public ::testing::TestWithParam<int64_t> {

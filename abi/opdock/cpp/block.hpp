@@ -163,6 +163,7 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     check(api(), table()->block_load_parameters(ContextScope::current().get(), get(), path.c_str(),
                                                 options.flags()));
   }
+  void load_parameters(std::span<const std::byte> file, LoadOptions options = {}) const;
   void save_parameters(const std::string& path) const {
     check(api(),
           table()->block_save_parameters(ContextScope::current().get(), get(), path.c_str()));
@@ -364,6 +365,23 @@ inline Block load(const std::string& path, const std::vector<Value>& options = {
   return block;
 }
 
+// The same from memory. `others` are the files that the model refers to, by those names.
+inline Block load(
+    std::span<const std::byte> model, const std::string& format,
+    const std::vector<std::pair<std::string, std::span<const std::byte>>>& others = {},
+    const std::vector<Value>& options = {}) {
+  std::vector<od_bytes> files{{nullptr, model.data(), std::ssize(model)}};
+  for (const auto& [name, bytes] : others)
+    files.push_back({name.c_str(), bytes.data(), std::ssize(bytes)});
+  const ContextScope& context = ContextScope::current();
+  const LentValues lent(options);
+  Block block(context.api(), nullptr);
+  check(block.api(), block.api()->block_load_bytes(context.get(), format.c_str(), files.data(),
+                                                   static_cast<int32_t>(files.size()), lent.data(),
+                                                   lent.size(), block.slot()));
+  return block;
+}
+
 // See od_tensors_save and od_tensors_load.
 inline void save_tensors(const std::string& path, const Value& map) {
   const ContextScope& context = ContextScope::current();
@@ -375,6 +393,25 @@ inline Value load_tensors(const std::string& path) {
   return Value::made_by(context.api(), [&](od_value* map) {
     return context.api()->tensors_load(context.get(), path.c_str(), map);
   });
+}
+inline std::vector<std::byte> save_tensors(const Value& map) {
+  const ContextScope& context = ContextScope::current();
+  Tensor file(context.api(), nullptr);
+  check(context.api(),
+        context.api()->tensors_save_bytes(context.get(), LentValues(map).data(), file.slot()));
+  std::vector<std::byte> bytes(file.desc().bytes());
+  file.read(bytes);
+  return bytes;
+}
+inline Value load_tensors(std::span<const std::byte> file) {
+  const ContextScope& context = ContextScope::current();
+  return Value::made_by(context.api(), [&](od_value* map) {
+    return context.api()->tensors_load_bytes(context.get(), file.data(), std::ssize(file), map);
+  });
+}
+
+inline void Block::load_parameters(std::span<const std::byte> file, LoadOptions options) const {
+  set_parameters(load_tensors(file), options);
 }
 
 }  // namespace opdock

@@ -122,6 +122,7 @@ struct Format {
   std::function<void(const Block& block, const Value& arguments, const Value& options,
                      const Write& write)>
       save{};
+  std::function<Block(std::span<const od_bytes> files, const Value& options)> load_bytes{};
 };
 
 inline void add_format(Registrar& registrar, const std::string& name, const std::string& extension,
@@ -160,6 +161,17 @@ inline void add_format(Registrar& registrar, const std::string& name, const std:
           detail::container(api, OD_MAP, saving->options, saving->option_count), write);
     });
   };
+  const auto load_bytes = [](void* state, od_context* context, const od_bytes* files,
+                             int32_t file_count, const od_value* options, int32_t count,
+                             od_block** block) {
+    const auto& bound = *static_cast<Bound*>(state);
+    return guard(bound.api, [&] {
+      const ContextScope scope(bound.api, context);
+      const Value map = detail::container(bound.api, OD_MAP, options, count);
+      *block = bound.payload.load_bytes({files, files + file_count}, map).release();
+    });
+  };
+  if (format.load_bytes) definition.load_bytes = load_bytes;
   if (format.save) definition.save = save;
   definition.state = detail::bind(registrar, std::move(format));
   registrar.api()->register_format(registrar.get(), &definition);

@@ -2,36 +2,13 @@
 
 #include "core/streams/push/settling.hpp"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "os/os.hpp"
 
 namespace opdock::core {
-namespace {
 
-#if defined(__x86_64__)
-constexpr uint64_t kFlushingBits = 0x8040;
-uint64_t float_mode() { return _mm_getcsr(); }
-void set_float_mode(uint64_t bits) { _mm_setcsr(bits); }
-#elif defined(__aarch64__)
-constexpr uint64_t kFlushingBits = 1U << 24U;
-uint64_t float_mode() {
-  uint64_t bits = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(bits));
-  return bits;
-}
-void set_float_mode(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
-#else
-constexpr uint64_t kFlushingBits = 0;
-uint64_t float_mode() { return 0; }
-void set_float_mode(uint64_t /*bits*/) {}
-#endif
+FlushToZero::FlushToZero() : old_(os::flush_denormals()) {}
 
-}  // namespace
-
-FlushToZero::FlushToZero() : old_(float_mode()) { set_float_mode(old_ | kFlushingBits); }
-
-FlushToZero::~FlushToZero() { set_float_mode(old_); }
+FlushToZero::~FlushToZero() { os::restore_float_mode(old_); }
 
 Stream::Stream(std::shared_ptr<const StreamModel> model)
     : model_(std::move(model)),

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "native/bytes.hpp"
 #include "native/exchange.hpp"
 #include "native/members.hpp"
 #include "native/watch.hpp"
@@ -298,6 +299,20 @@ void add_structure_methods() {
     lent.add(options);
     const Value all(od_get_api(), *lent.data());
     take_over(self, in_runtime([&] { return load(file, all.items()); }));
+  });
+  add_method("_load_bytes", [](nb::handle self, const FileInMemory& model,
+                               const std::string& format, const nb::dict& others,
+                               const nb::dict& options) {
+    std::vector<FileInMemory> held;
+    std::vector<std::pair<std::string, std::span<const std::byte>>> files;
+    for (const auto& [name, file] : others) {
+      files.emplace_back(nb::cast<std::string>(name),
+                         bytes_of(held.emplace_back(nb::cast<FileInMemory>(file))));
+    }
+    Lent lent(Lent::Arrays::kBorrow);
+    lent.add(options);
+    const Value all(od_get_api(), *lent.data());
+    take_over(self, in_runtime([&] { return load(bytes_of(model), format, files, all.items()); }));
   });
   add_method("_become_child", [](nb::handle self, nb::handle parent, const std::string& name) {
     take_over(self, block_of(parent).child(name));

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "native/bytes.hpp"
 #include "native/values.hpp"
 
 namespace opdock::python {
@@ -50,6 +51,18 @@ nb::object load_tensors(const nb::bytes& path) {
   return to_python(map);
 }
 
+nb::bytes save_tensors_to_bytes(const nb::dict& map) {
+  Lent lent(Lent::Arrays::kBorrow);
+  lent.add(map);
+  const Value all(od_get_api(), *lent.data());
+  const std::vector<std::byte> file = in_runtime([&] { return opdock::save_tensors(all); });
+  return nb::bytes(file.data(), file.size());
+}
+
+nb::object load_tensors_from_bytes(const FileInMemory& file) {
+  return to_python(in_runtime([&] { return opdock::load_tensors(bytes_of(file)); }));
+}
+
 }  // namespace
 
 void add_runtime(nb::module_& module) {
@@ -75,6 +88,8 @@ void add_runtime(nb::module_& module) {
   module.def("finish_profile", finish_profile, nb::arg().none());
   module.def("save_tensors", save_tensors);
   module.def("load_tensors", load_tensors);
+  module.def("save_tensors_to_bytes", save_tensors_to_bytes);
+  module.def("load_tensors_from_bytes", load_tensors_from_bytes);
   module.def("wait_for_threads", Thread::wait_for_others);
 }
 

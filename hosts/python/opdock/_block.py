@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from opdock import _mirrors, _native
 from opdock._block_state import restore, state_of
 from opdock._dtypes import DTypeLike, as_dtype
 from opdock._exchange import TensorLike
-from opdock._files import Path, existing, loadable, writable
+from opdock._files import Contents, Path, existing, is_path, load_tensors, loadable, writable
 from opdock._gradients import GradMode, mode_code
 from opdock._mirrors import CONTAINERS, Mirror, Mirroring
 from opdock._native import Tensor
@@ -404,11 +404,15 @@ class Block(_native.BlockBase):
         self._set_parameters(tensors, _flags(allow_missing, allow_extra))
 
     def load_parameters(
-        self, path: Path, *, allow_missing: bool = False, allow_extra: bool = False
+        self, path: Path | Contents, *, allow_missing: bool = False, allow_extra: bool = False
     ) -> None:
-        """As `set_parameters`, from a safetensors file."""
+        """As `set_parameters`, from a safetensors file: its path, or its contents."""
+        if not is_path(path):
+            tensors = load_tensors(path)
+            self.set_parameters(tensors, allow_missing=allow_missing, allow_extra=allow_extra)
+            return
         self._mirror_all()
-        self._load_parameters(existing(path), _flags(allow_missing, allow_extra))
+        self._load_parameters(existing(cast(Path, path)), _flags(allow_missing, allow_extra))
 
     def save_parameters(self, path: Path) -> None:
         """Writes a safetensors file, whole or not at all."""

@@ -4,7 +4,7 @@ import errno
 import math
 import os
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias, cast
 
 from opdock import _native
 from opdock._dtypes import float64
@@ -12,6 +12,7 @@ from opdock._exchange import TensorLike, array
 from opdock._native import Tensor
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Contents: TypeAlias = bytes | bytearray | memoryview | BinaryIO
 
 _LARGEST_FLOAT32 = float.fromhex("0x1.fffffep127")
 
@@ -39,6 +40,19 @@ def writable(path: Path) -> bytes:
     return raw
 
 
+def is_path(file: Path | Contents) -> bool:
+    """Bytes are a path unless they hold a null byte, as any safetensors file does."""
+    return b"\0" not in file if isinstance(file, bytes) else isinstance(file, str | os.PathLike)
+
+
+def contents_of(file: Path | Contents) -> memoryview:
+    """The bytes of a buffer, or the rest of an open file."""
+    data = file.read() if hasattr(file, "read") else file
+    if isinstance(data, str):
+        raise TypeError('the file is open as text; open it with "rb"')
+    return memoryview(cast(bytes, data)).cast("B")
+
+
 def _overflows(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_overflows, value))
@@ -54,14 +68,19 @@ def loadable(value: TensorLike | str) -> Tensor | str:
     return _native.as_tensor(value)
 
 
-def save_tensors(path: Path, tensors: Mapping[str, TensorLike | str]) -> None:
-    """Writes a safetensors file, whole or not at all. Strings become its metadata."""
-    _native.save_tensors(writable(path), dict(tensors))
+def save_tensors(path: Path | BinaryIO, tensors: Mapping[str, TensorLike | str]) -> None:
+    """Writes a safetensors file, whole or not at all, or to an open one. Strings are metadata."""
+    if hasattr(path, "write"):
+        path.write(_native.save_tensors_to_bytes(dict(tensors)))
+    else:
+        _native.save_tensors(writable(path), dict(tensors))
 
 
-def load_tensors(path: Path) -> dict[str, Tensor | str]:
-    """Reads the tensors and the metadata of a safetensors file.
+def load_tensors(path: Path | Contents) -> dict[str, Tensor | str]:
+    """Reads the tensors and the metadata of a safetensors file, from its path or its contents.
 
     A string that has the name of a tensor, "w", is under "__metadata__.w". Saving undoes that.
     """
-    return _native.load_tensors(existing(path))
+    if is_path(path):
+        return _native.load_tensors(existing(cast(Path, path)))
+    return _native.load_tensors_from_bytes(contents_of(path))

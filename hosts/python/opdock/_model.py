@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import stat
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
-from opdock._files import Path, existing
+from opdock._files import Contents, Path, contents_of, existing, is_path
 from opdock._native_block import NativeBlock
 from opdock._operands import names_in
 
 # A file this small may be read and replaced within one tick of the file system's clock.
 _MOST_BYTES_HASHED_AT_ONCE = 4 << 20
+_IN_MEMORY = "<memory>"
 
 
 class _Stamp(NamedTuple):
@@ -49,6 +50,11 @@ class _Source:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.path == _IN_MEMORY:
+            raise ValueError(
+                "the model was loaded from memory, and a pickle holds only a path; pickle those "
+                "bytes, or load the model from a file, or use copy.deepcopy"
+            )
         if self.digest is None:
             digest = _digest(self.path) if self.stamp and self.stamp.is_regular else None
             if digest is None or _Stamp.of(self.path) != self.stamp:
@@ -72,6 +78,22 @@ class Model(NativeBlock):
         self._attributes()["path"] = os.fsdecode(os.path.abspath(existing(path)))
         self._restore()
         self.hybridize()
+
+    @classmethod
+    def _from_memory(
+        cls,
+        model: memoryview,
+        format: str,
+        others: dict[str, memoryview],
+        section: dict[str, list[str]],
+    ) -> Self:
+        self = cls.__new__(cls)
+        self._load_bytes(model, format, others, section)
+        self._attributes()["path"] = _IN_MEMORY
+        self._attributes()["_source"] = _Source(_IN_MEMORY, model=weakref.ref(self))
+        self._take_stock()
+        self.hybridize()
+        return self
 
     def _restore(self) -> None:
         known: _Source = self._attributes().get("_source") or _Source(self.path)
@@ -113,12 +135,30 @@ class Model(NativeBlock):
 
 
 def load(
-    path: Path, *, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+    path: Path | Contents,
+    *,
+    format: str | None = None,
+    external_data: Mapping[str, Contents] | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Model:
     """Reads a model, such as an ONNX file, as a hybridized block.
 
     It takes its inputs by position or by name, and gives one tensor or a tuple of several. With
     `inputs` or `outputs`, it is only the section between the file's tensors of those names.
+
+    With a `format`, such as "onnx", `path` may be the file's contents or an open file. Then
+    `external_data` has the files that it refers to, by their names.
     """
     ends = {"inputs": inputs, "outputs": outputs}
-    return Model(path, {end: names_in(names) for end, names in ends.items() if names is not None})
+    section = {end: names_in(names) for end, names in ends.items() if names is not None}
+    if is_path(path) and (format is None or not isinstance(path, bytes)):
+        name = os.fsdecode(cast(Path, path))
+        if external_data is None and (format is None or name.lower().endswith(f".{format}")):
+            return Model(cast(Path, path), section)
+        with open(name, "rb") as file:
+            path = file.read()
+    if format is None:
+        raise ValueError('a model in memory needs its format, such as format="onnx"')
+    others = {name: contents_of(data) for name, data in (external_data or {}).items()}
+    return Model._from_memory(contents_of(path), format, others, section)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from opdock import _native
 from opdock._exchange import TensorLike, array
-from opdock._files import Path, load_tensors, save_tensors
+from opdock._files import Contents, Path, load_tensors, save_tensors
 from opdock._native import Tensor
 
 
@@ -82,11 +82,11 @@ class Stream:
     def state(self, state: Mapping[str, TensorLike | str]) -> None:
         self._handle.set_state(dict(state))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path | BinaryIO) -> None:
         """Writes `state` to a safetensors file, whole or not at all."""
         save_tensors(path, self.state)
 
-    def load(self, path: Path) -> None:
+    def load(self, path: Path | Contents) -> None:
         """Goes on from a saved state. After an error the stream is as it was."""
         self.state = load_tensors(path)
 

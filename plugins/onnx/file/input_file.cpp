@@ -1,12 +1,5 @@
 #include "onnx/file/input_file.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <system_error>
 #include <thread>
 
 #include "opdock/cpp/error.hpp"
@@ -17,45 +10,27 @@ namespace {
 constexpr size_t kComparedAtOnce = 1 << 17;
 
 [[noreturn]] void fail_to_read() {
-  const int cause = errno;
-  fail(cause == ENOENT ? OD_NOT_FOUND : OD_BAD_FILE,
-       "cannot read it: ", std::generic_category().message(cause));
+  const std::error_code cause = os::last_error();
+  fail(cause == std::errc::no_such_file_or_directory ? OD_NOT_FOUND : OD_BAD_FILE,
+       "cannot read it: ", cause.message());
 }
 
 [[noreturn]] void fail_as_changed() {
   fail(OD_BAD_FILE, "it changed while the model was loading; load it again");
 }
 
-int64_t nanoseconds(const timespec& time) {
-  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
-}
-
-FileVersion version_in(const struct stat& status) {
-  if (!S_ISREG(status.st_mode)) fail(OD_BAD_FILE, "it is not a regular file");
-  return {.device = status.st_dev,
-          .inode = status.st_ino,
-          .size = static_cast<uint64_t>(status.st_size),
-          .links = status.st_nlink,
-          .modified_ns = nanoseconds(status.st_mtim),
-          .changed_ns = nanoseconds(status.st_ctim)};
-}
-
-// Of the whole pages in `part`.
-void advise(std::span<char> part, int advice) {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  void* first = part.data();
-  size_t size = part.size();
-  if (std::align(page, page, first, size) != nullptr) madvise(first, size - size % page, advice);
+FileVersion version_in(const std::optional<os::FileStatus>& status) {
+  if (!status) fail_to_read();
+  if (!status->is_regular) fail(OD_BAD_FILE, "it is not a regular file");
+  return {*status};
 }
 
 // A write stamps the file as it starts, and copies into the page cache faster than this.
 bool was_written_long_ago(const FileVersion& version) {
   constexpr int64_t kCoarsestStampNs = 2'000'000'000;
   constexpr int64_t kSlowestByteNs = 50;
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
   const double age_ns =
-      static_cast<double>(nanoseconds(now)) - static_cast<double>(version.modified_ns);
+      static_cast<double>(os::file_clock_ns()) - static_cast<double>(version.modified_ns);
   return age_ns > kCoarsestStampNs + kSlowestByteNs * static_cast<double>(version.size);
 }
 
@@ -63,13 +38,12 @@ bool was_written_long_ago(const FileVersion& version) {
 
 void FileBytes::discard(std::string_view part) const {
   constexpr size_t kLeast = 1 << 16;
-  if (part.size() >= kLeast) advise({data() + (part.data() - data()), part.size()}, MADV_DONTNEED);
+  if (part.size() >= kLeast)
+    os::advise(data() + (part.data() - data()), std::ssize(part), os::Advice::kDiscard);
 }
 
 FileVersion FileVersion::of(const std::filesystem::path& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) fail_to_read();
-  return version_in(status);
+  return version_in(os::status_of(path));
 }
 
 void FileVersion::require_same(const FileVersion& later) const {
@@ -84,29 +58,23 @@ void FileVersion::require_same(const FileVersion& later) const {
 void FileVersion::settle() const {
   constexpr int64_t kLongestTickNs = 10'000'000;
   while (true) {
-    timespec now{};
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    if (changed_ns < nanoseconds(now) || changed_ns > nanoseconds(now) + kLongestTickNs) return;
+    const int64_t now = os::file_clock_ns();
+    if (changed_ns < now || changed_ns > now + kLongestTickNs) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 
-// Without O_NONBLOCK, opening a named pipe would wait for a writer.
-InputFile::Descriptor::Descriptor(const std::filesystem::path& path)
-    : number(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (number < 0) fail_to_read();
-}
-
-InputFile::Descriptor::~Descriptor() { close(number); }
-
 InputFile::InputFile(const std::filesystem::path& path)
-    : file_(path), version_(current_version()), is_at_rest_(was_written_long_ago(version_)) {}
+    : file_(os::File::open(path)),
+      version_(current_version()),
+      is_at_rest_(was_written_long_ago(version_)) {}
 
 FileBytes InputFile::read(uint64_t offset, size_t size) const {
   // Faulting in small pages would take longer than the read.
   constexpr size_t kLeastForHugePages = 1 << 23;
   FileBytes bytes(size);
-  if (size >= kLeastForHugePages) advise({bytes.data(), size}, MADV_HUGEPAGE);
+  if (size >= kLeastForHugePages)
+    os::advise(bytes.data(), static_cast<int64_t>(size), os::Advice::kUseHugePages);
   read(offset, {bytes.data(), size});
   return bytes;
 }
@@ -125,19 +93,14 @@ void InputFile::read(uint64_t offset, std::span<char> target) const {
 }
 
 void InputFile::fill(char* target, uint64_t offset, size_t size) const {
-  for (size_t done = 0; done < size;) {
-    const ssize_t count =
-        pread(file_.number, target + done, size - done, static_cast<off_t>(offset + done));
-    if (count == 0) fail_as_changed();
-    if (count < 0 && errno != EINTR) fail_to_read();
-    done += std::max<ssize_t>(count, 0);
-  }
+  const std::optional<size_t> got =
+      file_.read_at(static_cast<int64_t>(offset), std::as_writable_bytes(std::span(target, size)));
+  if (!got) fail_to_read();
+  if (*got < size) fail_as_changed();
 }
 
 FileVersion InputFile::current_version() const {
-  struct stat status {};
-  if (fstat(file_.number, &status) != 0) fail_to_read();
-  return version_in(status);
+  return version_in(file_ ? file_.status() : std::nullopt);
 }
 
 }  // namespace opdock::onnx

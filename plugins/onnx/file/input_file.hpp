@@ -8,6 +8,8 @@
 #include <span>
 #include <string_view>
 
+#include "os/os.hpp"
+
 namespace opdock::onnx {
 
 // A copy of part of a file.
@@ -27,20 +29,13 @@ class FileBytes {
 };
 
 // What tells one state of a path from another. Errors give the cause, but not the path.
-struct FileVersion {
+struct FileVersion : os::FileStatus {
   static FileVersion of(const std::filesystem::path& path);
 
   // Fails unless `later` has the same contents.
   void require_same(const FileVersion& later) const;
   // Returns once a further write is sure to get another time stamp: within a tick of the clock.
   void settle() const;
-
-  uint64_t device = 0;
-  uint64_t inode = 0;
-  uint64_t size = 0;
-  uint64_t links = 0;
-  int64_t modified_ns = 0;
-  int64_t changed_ns = 0;
 };
 
 // A regular file. Errors give the cause, but not the path.
@@ -58,19 +53,10 @@ class InputFile {
   FileBytes read(uint64_t offset, size_t size) const;
 
  private:
-  struct Descriptor {
-    explicit Descriptor(const std::filesystem::path& path);
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor();
-
-    int number;
-  };
-
   void fill(char* target, uint64_t offset, size_t size) const;
   FileVersion current_version() const;
 
-  Descriptor file_;
+  os::File file_;
   FileVersion version_;
   bool is_at_rest_;
 };

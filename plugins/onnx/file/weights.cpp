@@ -104,10 +104,10 @@ std::optional<int64_t> claimed_bytes(DType dtype, Ints shape) {
 }
 
 // So that a model's bytes and its tensors together take little more than either.
-void discard_all_but_name(const StoredTensor& stored, const FileBytes& bytes) {
+void discard_all_but_name(const StoredTensor& stored, const ModelFile& file) {
   const size_t name = stored.name.empty() ? 0 : stored.name.data() - stored.message.data();
-  bytes.discard(stored.message.substr(0, name));
-  bytes.discard(stored.message.substr(name + stored.name.size()));
+  file.discard(stored.message.substr(0, name));
+  file.discard(stored.message.substr(name + stored.name.size()));
 }
 
 bool is_inside(const fs::path& file, const fs::path& folder) {
@@ -120,6 +120,17 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 Weights::Weights(const fs::path& model, const ModelFile& file, Allowance& allowance)
     : model_(fs::absolute(model)), file_(file), allowance_(allowance) {
   allowance_.add_file(file.version().size);
+}
+
+Weights::Weights(std::span<const od_bytes> others, const ModelFile& file, Allowance& allowance)
+    : file_(file), allowance_(allowance) {
+  allowance_.add_file(file.view().size());
+  for (const od_bytes& other : others) {
+    const std::string_view bytes(static_cast<const char*>(other.data), other.size);
+    if (!in_memory_.emplace(fs::path(other.name).lexically_normal(), bytes).second)
+      fail(OD_INVALID_ARGUMENT, "two files are named ", quote(other.name));
+    allowance_.add_file(other.size);
+  }
 }
 
 Weights::Decoded Weights::decode(const StoredTensor& stored) const {
@@ -152,10 +163,23 @@ Weights::Decoded Weights::decode(const StoredTensor& stored) const {
   const auto from_model = [&](std::string_view bytes) {
     admit(bytes.size());
     Decoded tensor = tensor_of(bytes);
-    if (stored.is_decoded_once) discard_all_but_name(stored, file_.bytes());
+    if (stored.is_decoded_once) discard_all_but_name(stored, file_);
     return tensor;
   };
+  const auto length_within = [&](uint64_t size) {
+    const uint64_t length = fields.length.value_or(needed);
+    if (fields.offset > size || length > size - fields.offset) {
+      fail(OD_BAD_FILE, length, " bytes at offset ", fields.offset, " go past its end, at ", size);
+    }
+    admit(length);
+    return length;
+  };
   const auto from_file = [&] {
+    if (model_.empty()) {
+      const std::string_view bytes = find_in_memory(fields.location);
+      const uint64_t length = length_within(bytes.size());
+      return tensor_of(bytes.substr(fields.offset, length));
+    }
     const fs::path path = locate(fields.location);
     const InputFile file(path);
     const uint64_t size = file.version().size;
@@ -165,12 +189,7 @@ Weights::Decoded Weights::decode(const StoredTensor& stored) const {
       allowance_.add_file(size);
       file.version().settle();
     }
-    const uint64_t length = fields.length.value_or(needed);
-    if (fields.offset > size || length > size - fields.offset) {
-      fail(OD_BAD_FILE, length, " bytes at offset ", fields.offset, " go past its end, at ", size);
-    }
-    admit(length);
-    return tensor_of(file.read(fields.offset, length).view());
+    return tensor_of(file.read(fields.offset, length_within(size)).view());
   };
 
   if (fields.external) {
@@ -192,6 +211,13 @@ void Weights::require_files_unchanged() const {
     within([&] { return text("external data ", quote(file.first.filename().native())); },
            [&] { file.second.require_same(FileVersion::of(file.first)); });
   }
+}
+
+std::string_view Weights::find_in_memory(const fs::path& location) const {
+  const auto found = in_memory_.find(location.lexically_normal());
+  if (found == in_memory_.end())
+    fail(OD_NOT_FOUND, "the model is in memory, so give this file with it, under that name");
+  return found->second;
 }
 
 fs::path Weights::locate(const fs::path& location) const {

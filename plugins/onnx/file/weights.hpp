@@ -15,6 +15,8 @@ class Weights {
  public:
   // Borrows `file` and `allowance`, which grows with each file that is read.
   Weights(const std::filesystem::path& model, const ModelFile& file, Allowance& allowance);
+  // For a model in memory, whose external data can only be among `others`, which it borrows too.
+  Weights(std::span<const od_bytes> others, const ModelFile& file, Allowance& allowance);
 
   Allowance& allowance() const { return allowance_; }
 
@@ -31,7 +33,10 @@ class Weights {
   // Refuses a location that leads out of the model's folder.
   std::filesystem::path locate(const std::filesystem::path& location) const;
 
-  std::filesystem::path model_;
+  std::string_view find_in_memory(const std::filesystem::path& location) const;
+
+  std::filesystem::path model_;  // empty for one in memory
+  std::map<std::filesystem::path, std::string_view> in_memory_;
   const ModelFile& file_;
   Allowance& allowance_;
   mutable std::map<std::filesystem::path, FileVersion> external_files_;  // as first seen

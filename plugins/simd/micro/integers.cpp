@@ -1,11 +1,9 @@
 #include "simd/micro/integers.hpp"
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include <limits>
 #include <utility>
+
+#include "os/os.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/micro/integers.cpp"
@@ -41,9 +39,12 @@ HWY_INLINE Words splat_quad(const uint8_t* from) {
   return splat(quad);
 }
 
+// How a row's bytes are kept: as they are, less 128, or as int16.
+enum class Staged { kUnsigned, kSigned, kSplit };
+
 // Each of these adds to every lane of a tile the four products of a row's quad and a column's.
 struct PlainQuads {
-  static constexpr bool kSplitsRows = false;
+  static constexpr Staged kStaged = Staged::kUnsigned;
   static constexpr int kRows = 4;
   static constexpr double kTermsPerCycle = 0.5;
 
@@ -63,7 +64,7 @@ struct PlainQuads {
 
 // vpmaddubsw would saturate, so this multiplies pairs of int16.
 struct SplitQuads {
-  static constexpr bool kSplitsRows = true;
+  static constexpr Staged kStaged = Staged::kSplit;
   static constexpr int kRows = kRegisters == 32 ? 8 : 4;
   static constexpr double kTermsPerCycle = 3.4;
 
@@ -88,15 +89,12 @@ struct SplitQuads {
 
 // Highway has no name for this instruction, nor a target for each kind of VNNI.
 struct VnniQuads {
-  static constexpr bool kSplitsRows = false;
+  static constexpr Staged kStaged = Staged::kUnsigned;
   static constexpr int kRows = kRegisters == 32 ? 8 : 6;
   static constexpr double kTermsPerCycle = 7;
 
   static bool exists() {
-    std::array<unsigned, 4> words{};
-    const bool is_wide = HWY_TARGET != HWY_AVX2;
-    __get_cpuid_count(7, is_wide ? 0 : 1, words.data(), &words[1], &words[2], &words[3]);
-    return ((is_wide ? words[2] >> 11U : words[0] >> 4U) & 1U) != 0;
+    return HWY_TARGET == HWY_AVX2 ? os::processor().has_avx_vnni : os::processor().has_avx512_vnni;
   }
 
   template <class Tile>
@@ -115,6 +113,46 @@ struct VnniQuads {
   }
 };
 
+#elif HWY_TARGET == HWY_NEON
+
+// NEON multiplies only bytes of one signedness. A product fits int16, but a sum of two may not.
+struct LongQuads {
+  static constexpr Staged kStaged = Staged::kSigned;
+  static constexpr int kRows = 8;
+  static constexpr double kTermsPerCycle = 1.6;
+
+  template <class Tile>
+  static HWY_INLINE void add(Tile& sums, const uint8_t* a, int64_t pitch, int64_t /*odd*/,
+                             const Words* w) {
+    sums.for_each([&](Words& sum, int r, int v) HWY_ATTR {
+      const int8x16_t quad = vreinterpretq_s8_s32(splat_quad(a + r * pitch).raw);
+      const int8x16_t weights = vreinterpretq_s8_s32(w[v].raw);
+      const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(quad), vget_low_s8(weights)));
+      const int32x4_t high = vpaddlq_s16(vmull_high_s8(quad, weights));
+      sum = hn::Add(sum, Words(vpaddq_s32(low, high)));
+    });
+  }
+};
+
+// Highway has no target with this instruction.
+struct DotQuads {
+  static constexpr Staged kStaged = Staged::kSigned;
+  static constexpr int kRows = 8;
+  static constexpr double kTermsPerCycle = 7;
+
+  template <class Tile>
+  static HWY_INLINE void add(Tile& sums, const uint8_t* a, int64_t pitch, int64_t /*odd*/,
+                             const Words* w) {
+    sums.for_each([&](Words& sum, int r, int v) HWY_ATTR {
+      auto held = sum.raw;
+      asm(".arch armv8.2-a+dotprod+crypto\n\tsdot %0.4s, %1.16b, %2.16b"
+          : "+w"(held)
+          : "w"(splat_quad(a + r * pitch).raw), "w"(w[v].raw));
+      sum = Words(held);
+    });
+  }
+};
+
 #endif
 
 template <class Quads, int kRows>
@@ -126,7 +164,8 @@ HWY_FLATTEN void multiply_integers(const IntegerTile& given) {
   for (int64_t block = 0; block < tile.blocks; ++block) {
     Sums<Tag<int32_t>, kRows, kVectors> sums;
     sums.for_each([&](Words& sum, int /*row*/, int v) HWY_ATTR {
-      sum = hn::Mul(load_words(panel + 4 * v * kStep), splat(-tile.a_zero));
+      sum = hn::Mul(load_words(panel + 4 * v * kStep),
+                    splat((Quads::kStaged == Staged::kSigned ? 128 : 0) - tile.a_zero));
     });
     panel += 4 * kWidth;
     for (const uint8_t* end = a + 4 * tile.quads; a < end; a += 4, panel += 4 * kWidth) {
@@ -160,7 +199,7 @@ HWY_FLATTEN void multiply_integers(const IntegerTile& given) {
   }
 }
 
-template <bool kSplits>
+template <Staged kStaged>
 int32_t stage_row(uint8_t* terms, int64_t count, uint8_t flip, int64_t odd_offset) {
   const Words low_bytes = splat<int32_t>(0x00FF00FF);
   const Words flips = splat(static_cast<int32_t>(flip * 0x01010101U));
@@ -169,8 +208,9 @@ int32_t stage_row(uint8_t* terms, int64_t count, uint8_t flip, int64_t odd_offse
     const Words quads = hn::Xor(load_words(terms + i), flips);
     const Words even = hn::And(quads, low_bytes);
     const Words odd = hn::And(hn::ShiftRight<8>(quads), low_bytes);
-    store_words(kSplits ? even : quads, terms + i);
-    if constexpr (kSplits) store_words(odd, terms + odd_offset + i);
+    const Words signs = splat(static_cast<int32_t>(kStaged == Staged::kSigned ? 0x80808080U : 0));
+    store_words(kStaged == Staged::kSplit ? even : hn::Xor(quads, signs), terms + i);
+    if constexpr (kStaged == Staged::kSplit) store_words(odd, terms + odd_offset + i);
     const Words pairs = hn::Add(even, odd);
     sums =
         hn::Add(sums, hn::Add(hn::And(pairs, splat<int32_t>(0xFFFF)), hn::ShiftRight<16>(pairs)));
@@ -203,8 +243,8 @@ constexpr IntegerTarget target_of(std::integer_sequence<int, kIndex...> /*rows*/
   return {.width = kWidth,
           .most_rows = Quads::kRows,
           .terms_per_cycle = Quads::kTermsPerCycle,
-          .splits_rows = Quads::kSplitsRows,
-          .stage = stage_row<Quads::kSplitsRows>,
+          .splits_rows = Quads::kStaged == Staged::kSplit,
+          .stage = stage_row<Quads::kStaged>,
           .round = round_terms,
           .multiply = {multiply_integers<Quads, kIndex + 1>...}};
 }
@@ -215,8 +255,9 @@ constexpr IntegerTarget kTargetOf =
 
 const IntegerTarget* own_integer_target() {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  static const bool kHasVnni = VnniQuads::exists();
-  return kHasVnni ? &kTargetOf<VnniQuads> : &kTargetOf<SplitQuads>;
+  return VnniQuads::exists() ? &kTargetOf<VnniQuads> : &kTargetOf<SplitQuads>;
+#elif HWY_TARGET == HWY_NEON
+  return os::processor().has_neon_dot ? &kTargetOf<DotQuads> : &kTargetOf<LongQuads>;
 #else
   return &kTargetOf<PlainQuads>;
 #endif
