@@ -4,15 +4,19 @@
 # It takes the objects of the ordinary build and links them into one, in which all symbols are local
 # but the hidden od_*. So nothing in it meets a namesake of the host's, or of another copy's.
 
-# Links the objects of some targets into `output`, and passes the other arguments to objcopy.
+# Links the objects of some targets into `output`, in which only the symbols to KEEP, if any are named, stay global.
 function(opdock_join_objects output)
-  cmake_parse_arguments(PARSE_ARGV 1 join "" "" "TARGETS;OBJECTS;LINK;OBJCOPY")
+  cmake_parse_arguments(PARSE_ARGV 1 join "" "" "TARGETS;OBJECTS;KEEP;OBJCOPY")
   foreach(target IN LISTS join_TARGETS)
     list(APPEND join_OBJECTS $<TARGET_OBJECTS:${target}>)
   endforeach()
+  if(join_KEEP)
+    set(groups --force-group-allocation)
+    list(APPEND join_OBJCOPY --wildcard --keep-global-symbol=${join_KEEP})
+  endif()
   add_custom_command(OUTPUT ${output}
-    COMMAND ${CMAKE_LINKER} -r --force-group-allocation ${join_LINK} -o ${output} ${join_OBJECTS}
-    COMMAND ${CMAKE_OBJCOPY} --wildcard ${join_OBJCOPY} ${output}
+    COMMAND ${CMAKE_LINKER} -r ${groups} -o ${output} ${join_OBJECTS}
+    COMMAND ${CMAKE_OBJCOPY} ${join_OBJCOPY} ${output}
     DEPENDS ${join_TARGETS} ${join_OBJECTS}
     COMMAND_EXPAND_LISTS VERBATIM)
 endfunction()
@@ -48,8 +52,14 @@ function(opdock_add_embedded target)
     endforeach()
     string(MAKE_C_IDENTIFIER opdock_plugin_${name} entry)
     string(APPEND entries " ENTRY(${entry})")
-    opdock_join_objects(${folder}/${name}.plugin.o TARGETS ${holders}
-      OBJCOPY --redefine-sym opdock_plugin=${entry} --keep-global-symbol=${entry})
+    # The bundled plugins have a namespace each, and share the code of their headers with the core.
+    get_property(is_bundled TARGET opdock_${name} PROPERTY OPDOCK_IS_BUNDLED)
+    set(sealing KEEP ${entry})
+    if(is_bundled)
+      set(sealing "")
+    endif()
+    opdock_join_objects(${folder}/${name}.plugin.o TARGETS ${holders} ${sealing}
+      OBJCOPY --redefine-sym opdock_plugin=${entry})
     list(APPEND parts ${folder}/${name}.plugin.o)
   endforeach()
 
@@ -65,7 +75,7 @@ function(opdock_add_embedded target)
   opdock_join_objects(${folder}/opdock.o
     TARGETS ${target}_entries ${core} opdock_registry opdock_os
     OBJECTS ${parts}
-    OBJCOPY --keep-global-symbol=od_*)
+    KEEP od_*)
   add_library(${target} STATIC ${folder}/opdock.o)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
   find_package(Threads REQUIRED)

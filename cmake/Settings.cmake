@@ -28,10 +28,16 @@ set(OPDOCK_PLUGIN_DIRECTORY ${PROJECT_BINARY_DIR}/lib/opdock)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
 # Unique symbols cannot be made local, as opdock::embedded needs.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
-# For all but the code that each element goes through.
+# Small, but for the code that every element goes through.
 if(OPDOCK_EMBEDDED)
-  add_compile_options(-ffunction-sections -fdata-sections -Os)
+  add_compile_options(-Oz -fno-asynchronous-unwind-tables $<$<COMPILE_LANGUAGE:CXX>:-fno-rtti>)
   set(OPDOCK_HOT_OPTIONS -O2)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND OPDOCK_HOT_OPTIONS -falign-functions=1 -falign-jumps=1 -freorder-blocks-algorithm=simple)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+      add_compile_options(-mstringop-strategy=libcall)  # the shortest way to copy is a slow one
+    endif()
+  endif()
 endif()
 if(OPDOCK_SANITIZE)
   add_compile_options(-fsanitize=${OPDOCK_SANITIZE} -fno-sanitize-recover=all)

@@ -62,6 +62,11 @@ Plugin::Plugin(const od_api* api, const od_plugin_def& definition, const Device&
   if (definition.destroy != nullptr) instance_.reset(instance, definition.destroy);
   throw_mistake();
   std::vector<std::string> claimed = claims();
+  // A kernel's full name has its plugin's in it, so only this one could repeat it.
+  for (const Kernel& kernel : kernels) {
+    claimed.push_back(
+        text("kernel \"", name, '/', kernel.name, "\" for ", kernel.op, " on ", kernel.space));
+  }
   std::ranges::sort(claimed);
   if (const auto twice = std::ranges::adjacent_find(claimed); twice != claimed.end()) {
     fail(OD_BAD_FILE, "it registers ", *twice, " twice");
@@ -194,10 +199,6 @@ std::vector<std::string> Plugin::claims() const {
   claim(block_types, "block type");
   claim(formats, "format");
   claim(extensions, "extension");
-  for (const Kernel& kernel : kernels) {
-    claimed.push_back(
-        text("kernel \"", name, '/', kernel.name, "\" for ", kernel.op, " on ", kernel.space));
-  }
   return claimed;
 }
 

@@ -5,7 +5,9 @@
 namespace opdock::core {
 
 BlockTrace* BlockTrace::of(const Context& context) {
-  return dynamic_cast<BlockTrace*>(context.trace);
+  return context.trace != nullptr && context.trace->is_of_block()
+             ? static_cast<BlockTrace*>(context.trace)
+             : nullptr;
 }
 
 void BlockTrace::watch(Block& block) {

@@ -13,6 +13,7 @@ class BlockTrace final : public Trace {
 
   // Null unless the context is making one.
   static BlockTrace* of(const Context& context);
+  bool is_of_block() const override { return true; }
 
   TensorRef parameter(Block& block, std::string_view path);
   // Has each call set the parameter. False if the caller is to set it now: it is new or changes its

@@ -25,6 +25,7 @@ class Tracer {
   virtual void note_decomposition(const Operator& op, Inputs inputs, Attributes attributes) = 0;
   virtual void note_recording() = 0;
   virtual std::shared_ptr<const Site> site() = 0;
+  virtual bool is_of_block() const { return false; }
 
   // Computes the results, if they are set, and all that escaped placeholders stand for.
   virtual std::vector<TensorRef> abandon(std::string cause) = 0;

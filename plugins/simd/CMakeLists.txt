@@ -25,12 +25,18 @@ set_source_files_properties(micro/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno
 set_source_files_properties(micro/gemm.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts;-fno-tree-scev-cprop>")
 
-opdock_add_plugin(simd plugin.cpp
-  fusion/chains.cpp fusion/convolutions.cpp fusion/epilogues.cpp fusion/quantized.cpp
-  fusion/line_sums.cpp fusion/transformers.cpp
+add_library(opdock_simd_engines OBJECT
   gemm/direct.cpp gemm/epilogue.cpp gemm/packed.cpp gemm/panels.cpp gemm/product.cpp gemm/rows.cpp
   gemm/script.cpp gemm/strategy.cpp gemm/windows.cpp loops/assembly.cpp loops/copy.cpp loops/map.cpp
   loops/nest.cpp loops/program.cpp loops/reduction.cpp loops/steps.cpp loops/walk.cpp
+  ops/fourier/real.cpp ops/fourier/transform.cpp)
+target_link_libraries(opdock_simd_engines PUBLIC opdock::abi)
+target_compile_options(opdock_simd_engines PRIVATE ${OPDOCK_HOT_OPTIONS})
+set_target_properties(opdock_simd_engines PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
+
+opdock_add_plugin(simd plugin.cpp
+  fusion/chains.cpp fusion/convolutions.cpp fusion/epilogues.cpp fusion/quantized.cpp
+  fusion/line_sums.cpp fusion/transformers.cpp
   ops/attention/few_queries.cpp ops/attention/fused.cpp ops/attention/heads.cpp
   ops/attention/strips.cpp ops/ranges.cpp ops/suppression.cpp ops/topk.cpp
   ops/batch_norm.cpp ops/chain.cpp ops/channelwise.cpp ops/cross_entropy.cpp
@@ -42,12 +48,12 @@ opdock_add_plugin(simd plugin.cpp
   ops/matmul/matmul.cpp ops/matmul/packed.cpp ops/matmul/panels.cpp ops/matmul/tiles.cpp
   ops/quantized/conversions.cpp ops/quantized/integers.cpp ops/quantized/narrow.cpp
   ops/quantized/product.cpp ops/quantized/quads.cpp
-  ops/conv/along_time.cpp ops/fourier/real.cpp ops/fourier/transform.cpp)
-target_link_libraries(opdock_simd PRIVATE opdock_simd_micro)
+  ops/conv/along_time.cpp)
+target_link_libraries(opdock_simd PRIVATE opdock_simd_engines opdock_simd_micro)
 
 # The sanitizers' trees are not optimized, but kernels need to be.
 if(OPDOCK_SANITIZE)
-  target_compile_options(opdock_simd PRIVATE -O1)
+  target_compile_options(opdock_simd_engines PUBLIC -O1)
   # Checking each reference would keep Highway's vectors in memory.
   target_compile_options(opdock_simd_micro PRIVATE
     -O1 -fno-sanitize=alignment,null,object-size,vptr -Wno-pass-failed)

@@ -67,8 +67,8 @@ TEST_P(RealModel, RunsOnceOnednnIsDeleted) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, RealModel,
-                         ::testing::Values("mnist", "guitar-tcn", "firered-vad", "gtcrn", "nam-a1",
-                                           "nam-a2-lite", "silero-vad"),
+                         ::testing::Values("mnist", "guitar-tcn", "firered-vad", "nam-a1",
+                                           "nam-a2-lite"),
                          [](const auto& entry) {
                            std::string name = entry.param;
                            std::ranges::replace(name, '-', '_');

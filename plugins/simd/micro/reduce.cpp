@@ -103,6 +103,9 @@ template <class T, ReduceKind kKind>
 struct Folder {
   static constexpr bool kCompensated = kKind == ReduceKind::kSum && std::is_floating_point_v<T>;
 
+  // Only these get the loops for special shapes, which would double the code of all.
+  static constexpr bool kIsCommon =
+      kCompensated || (std::is_same_v<T, float> && kKind != ReduceKind::kProd);
   static constexpr int64_t kMaxAcross = 64 * kLanes<T>;
 
   static constexpr T identity() {
@@ -239,7 +242,8 @@ struct Folder {
     // A sum starts from 0, which turns -0 into 0.
     part = combine(hn::Set(d, identity()), part);
     T* values = slots<T>(totals.values, slot);
-    count == hn::MaxLanes(d) ? hn::StoreU(part, d, values) : store_first(part, values, count);
+    std::cmp_equal(count, hn::MaxLanes(d)) ? hn::StoreU(part, d, values)
+                                           : store_first(part, values, count);
   }
 
   static void start(Totals totals, int64_t count) {
@@ -301,8 +305,8 @@ struct Folder {
     };
     const auto load_last = [&](const T* at)
                                HWY_ATTR { return read.padded(read.last(at), identity()); };
-    if (slab.depth == 1 && read.last_column() == 0) fold_short_rows(load_last);
-    if (slab.depth == 1 && read.last_column() == kLanes<T>) {
+    if (kIsCommon && slab.depth == 1 && read.last_column() == 0) fold_short_rows(load_last);
+    if (kIsCommon && slab.depth == 1 && read.last_column() == kLanes<T>) {
       fold_short_rows([&](const T* at) HWY_ATTR {
         const Pair<T> parts = read.pair(at);
         return combine(parts.first, read.unrepeated(parts.second, identity()));
@@ -340,7 +344,8 @@ struct Folder {
   }
 
   static HWY_FLATTEN void down(const Slab& block, Totals totals, int64_t slot) {
-    if (block.alone && block.columns >= kLanes<T>) return down_alone(block, totals, slot);
+    if (kIsCommon && block.alone && block.columns >= kLanes<T>)
+      return down_alone(block, totals, slot);
     const Slab slab = block;
     Reader<T> read(slab);
     const auto fold_run = [&](const T* from, int64_t depth, int64_t stride) HWY_ATTR {
@@ -363,7 +368,7 @@ struct Folder {
       // With few vectors of totals, each absorb waits for the last, so it takes several runs.
       constexpr int64_t kRuns = 4;
       const int64_t last = read.last_column();
-      while (last <= kLanes<T> && depth + kRuns <= gap) {
+      while (kIsCommon && last <= kLanes<T> && depth + kRuns <= gap) {
         Vec<T> first = splat(identity());
         Vec<T> second = first;
         for (const int64_t end = depth + kRuns; depth < end; ++depth) {
