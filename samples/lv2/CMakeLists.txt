@@ -1,6 +1,6 @@
 # An LV2 plug-in with Opdock and a model inside. It is a project of its own:
 #   cmake -S samples/lv2 -B build/lv2 -DCMAKE_BUILD_TYPE=Release && cmake --build build/lv2
-#   LV2_PATH=$PWD/build/lv2 lv2apply -i in.wav -o out.wav -c drive 4 urn:opdock:saturator
+#   LV2_PATH=$PWD/build/lv2/bundles lv2apply -i in.wav -o out.wav -c drive 4 urn:opdock:saturator
 cmake_minimum_required(VERSION 3.25)
 project(saturator LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
@@ -22,7 +22,7 @@ add_custom_target(saturator_model DEPENDS ${model})
 
 # Makes the bundle NAME.lv2 for the plug-in urn:opdock:NAME.
 function(add_saturator name runtime)
-  set(bundle ${CMAKE_CURRENT_BINARY_DIR}/${name}.lv2)
+  set(bundle ${CMAKE_CURRENT_BINARY_DIR}/bundles/${name}.lv2)
   set(model ${saturator_BINARY_DIR}/saturator.onnx)
   add_library(${name} MODULE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/saturator.cpp)
   target_link_libraries(${name} PRIVATE ${runtime})

@@ -26,6 +26,6 @@ add_executable(embedded_tests embedded_test.cpp)
 target_link_libraries(embedded_tests PRIVATE GTest::gtest_main PkgConfig::sndfile ${CMAKE_DL_LIBS})
 target_compile_options(embedded_tests PRIVATE -Og)
 target_compile_definitions(embedded_tests PRIVATE
-  HERE="${CMAKE_CURRENT_BINARY_DIR}" SAMPLE="${saturator_BINARY_DIR}")
+  HERE="${CMAKE_CURRENT_BINARY_DIR}" SAMPLE="${saturator_BINARY_DIR}/bundles")
 add_dependencies(embedded_tests saturator lean bare full_probe lean_probe)
 gtest_discover_tests(embedded_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS embedded)

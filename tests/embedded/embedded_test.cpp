@@ -147,9 +147,9 @@ TEST(Embedded, ExportsNothingAndNeedsOnlyTheRuntimes) {
 
 TEST(Lv2, TwoProductsShareAProcess) {
   const Effect first(kSaturator);
-  const Effect second(HERE "/lean.lv2/lean.so");
+  const Effect second(HERE "/bundles/lean.lv2/lean.so");
   ASSERT_TRUE(first.has_started() && second.has_started());
-  EXPECT_FALSE(Effect(HERE "/bare.lv2/bare.so").has_started())
+  EXPECT_FALSE(Effect(HERE "/bundles/bare.lv2/bare.so").has_started())
       << "it has used another's onnx plugin";
   Signal a = chirp();
   Signal b = chirp();

@@ -314,7 +314,7 @@ struct Folder {
     }
     // Fewer rows than this are cheaper one at a time.
     constexpr int64_t kFewestRows = 4;
-    for (; row + kFewestRows <= slab.rows; row += kLanes<T>) {
+    for (; kIsCommon && row + kFewestRows <= slab.rows; row += kLanes<T>) {
       const int64_t count = std::min(kLanes<T>, slab.rows - row);
       Vec<T> parts[kLanes<T>];
       for (int64_t i = 0; i < kLanes<T>; ++i)
