@@ -1,6 +1,5 @@
 """Puts the licences of all that an unpacked wheel holds in its dist-info folder, the argument."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-# Debian's packages whose headers are compiled in. auditwheel lists those of the libraries.
+# Debian's packages whose headers are compiled in.
 HEADERS = (
     "libboost1.81-dev",
     "libcli11-dev",
@@ -21,6 +20,12 @@ HEADERS = (
 COMMON = Path("/usr/share/common-licenses")
 
 
+def package_of(library: Path) -> str:
+    """It fails for a library that is not Debian's, whose licence is not known."""
+    name = re.sub(r"-[0-9a-f]{8}(?=[-.])", "", library.name)  # auditwheel's mark
+    return subprocess.check_output(("dpkg-query", "--search", f"*/{name}"), text=True).split(":")[0]
+
+
 def source_of(package: str) -> str:
     query = ("dpkg-query", "--show", "--showformat=${source:Package} ${source:Version}\n", package)
     return subprocess.check_output(query, text=True).splitlines()[0]
@@ -29,12 +34,7 @@ def source_of(package: str) -> str:
 def main(information: Path) -> None:
     folder = information / "licenses"
     folder.mkdir(exist_ok=True)
-    bill = json.loads((information / "sboms/auditwheel.cdx.json").read_text(encoding="utf-8"))
-    libraries = [part["name"] for part in bill["components"] if part["purl"].startswith("pkg:deb/")]
-    inside = list(information.parent.glob("*.libs/*"))
-    if len(libraries) != len(inside):
-        sys.exit(f"Only {libraries} of these are Debian's, with a known licence: {inside}")
-
+    libraries = map(package_of, information.parent.glob("*.libs/*"))
     lines = ["This wheel holds code of these packages. `apt-get source` gives each one's source.\n"]
     for package in sorted({*libraries, *HEADERS}):
         notice = Path("/usr/share/doc", package, "copyright").read_bytes()
