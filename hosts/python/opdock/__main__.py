@@ -13,6 +13,8 @@ def main() -> NoReturn:
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # Without /proc, as in a bare chroot, only this tells the loader where the command lies.
+    os.environ["LD_ORIGIN_PATH"] = os.path.dirname(COMMAND)
     try:
         os.execv(COMMAND, [COMMAND, *sys.argv[1:]])
     except OSError as error:
