@@ -57,7 +57,9 @@ def with_onnx():
 
 def check_one_openmp():
     found = re.findall(r"/\S*/lib[gi]?omp[^/\s]*$", Path("/proc/self/maps").read_text(), re.M)
-    assert len(set(found)) == 1, set(found)
+    # A manylinux wheel must bring its own, which no other library sees.
+    private = {path for path in found if "/opdock.libs/" in path}
+    assert len(set(found) - private or private) == 1, set(found)
 
 
 def check_torch_keeps_its_threads():
