@@ -81,7 +81,7 @@ void CallEntry::finish(Context& context, Outputs results) {
     const Descriptor& desc = *outputs.emplace_back(&results[i]->desc());
     note_edges(context, *results[i]);
     const Link link{is_float(desc.dtype()) ? this : nullptr, static_cast<int32_t>(i)};
-    results[i] = relinked(std::move(results[i]), link);
+    relink(results[i], link);
     saved.push_back((saves_ & OD_SAVE_OUTPUT(i)) != 0 ? for_saving(context, *results[i]) : nullptr);
   }
 }

@@ -53,7 +53,7 @@ void record(Context& context, const Operator& op, Inputs inputs, Attributes attr
   const Override paused(context.recording, false);
   if (op.has_flag(OD_OP_NO_GRADIENT)) {
     work();
-    for (TensorRef& output : outputs) output = relinked(std::move(output), {});
+    for (TensorRef& output : outputs) relink(output, {});
     return;
   }
   const Ref<CallEntry> entry = make_ref<CallEntry>(context, op, inputs, attributes);
@@ -90,8 +90,7 @@ void update_attached(Context& context, const Operator& op, Outputs targets, Inpu
   std::ranges::copy(others, inputs.span().begin() + std::ssize(targets));
   update_values(context, op, targets, inputs.span(), attributes);
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (links[i].entry)
-      targets[i] = attached_like(context.runtime(), std::move(targets[i]), links[i]);
+    if (links[i].entry) attach_like(context.runtime(), targets[i], links[i]);
   }
 }
 
@@ -115,7 +114,7 @@ void update_or_record(Context& context, const Operator& op, Outputs targets, Inp
     std::ranges::move(results, targets.begin());
   } else if (!records) {
     update_values(context, op, targets, inputs, attributes);
-    for (TensorRef& target : targets) target = relinked(std::move(target), {});
+    for (TensorRef& target : targets) relink(target, {});
   } else if (decomposes(context, op, inputs, attributes, results)) {
     std::ranges::move(results, targets.begin());
   } else {

@@ -5,17 +5,24 @@
 
 namespace opdock::core {
 
-TensorRef relinked(TensorRef tensor, Link link) {
+void relink(TensorRef& tensor, Link link) {
   if (tensor->entry() == link.entry && (!link.entry || tensor->link().output == link.output))
-    return tensor;
+    return;
   if (const Placeholder* placeholder = tensor->placeholder()) {
-    if (placeholder->trace != nullptr)
-      return placeholder->trace->placeholder(placeholder->edge, std::move(link));
-    return placeholder->value ? relinked(placeholder->value, std::move(link)) : tensor;
+    if (placeholder->trace != nullptr) {
+      tensor = placeholder->trace->placeholder(placeholder->edge, std::move(link));
+    } else if (placeholder->value) {
+      tensor = relinked(placeholder->value, std::move(link));
+    }
+    return;
   }
   if (!tensor->is_unique())
     tensor = make_ref<Tensor>(&tensor->desc(), &tensor->storage(), tensor->offset());
   tensor->set_link(std::move(link));
+}
+
+TensorRef relinked(TensorRef tensor, Link link) {
+  relink(tensor, std::move(link));
   return tensor;
 }
 
@@ -25,17 +32,19 @@ TensorRef attached(Runtime& runtime, TensorRef tensor, od_grad_mode mode) {
   return relinked(std::move(tensor), std::move(link));
 }
 
-TensorRef attached_like(Runtime& runtime, TensorRef updated, const Link& old) {
+void attach_like(Runtime& runtime, TensorRef& updated, const Link& old) {
   if (!old.entry || old.entry->kind != TapeEntry::Kind::kLeaf || !is_float(updated->desc().dtype()))
-    return relinked(std::move(updated), {});
-  if (updated->entry() == old.entry) return updated;
+    return relink(updated, {});
+  if (updated->entry() == old.entry) return;
   const auto& leaf = static_cast<const Leaf&>(*old.entry);
-  updated = attached(runtime, std::move(updated), leaf.mode);
-  if (updated->desc().dtype() == desc_of(old).dtype() &&
-      std::ranges::equal(updated->desc().shape(), desc_of(old).shape())) {
-    leaf_of(*updated)->exchange(leaf.gradient());
-  }
-  return updated;
+  const bool is_alike = updated->desc().dtype() == desc_of(old).dtype() &&
+                        std::ranges::equal(updated->desc().shape(), desc_of(old).shape());
+  // Should there be no memory for a leaf of its own, a parameter must not end up frozen.
+  if (is_alike) relink(updated, old);
+  Link own;
+  own.entry = make_ref<Leaf>(runtime, updated->desc(), leaf.mode);
+  relink(updated, std::move(own));
+  if (is_alike) leaf_of(*updated)->exchange(leaf.gradient());
 }
 
 od_grad_mode checked_mode(od_grad_mode mode) {

@@ -7,11 +7,13 @@ namespace opdock::core {
 
 // The same values with another link, or with none. It may be a placeholder.
 TensorRef relinked(TensorRef tensor, Link link);
+// The same in place. A failure leaves `tensor` as it was.
+void relink(TensorRef& tensor, Link link);
 
 // With a new leaf that has no gradient yet, or untracked if the mode asks for none.
 TensorRef attached(Runtime& runtime, TensorRef tensor, od_grad_mode mode);
 // `updated`, attached if `old` was. A new leaf takes over the mode, and the gradient if that fits.
-TensorRef attached_like(Runtime& runtime, TensorRef updated, const Link& old);
+void attach_like(Runtime& runtime, TensorRef& updated, const Link& old);
 
 inline bool wants_gradient(od_grad_mode mode) {
   return mode == OD_GRAD_REPLACE || mode == OD_GRAD_ACCUMULATE;

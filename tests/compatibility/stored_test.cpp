@@ -57,7 +57,7 @@ TEST_F(Stored, ParametersGiveWhatTheExportedModelDoes) {
 }
 
 TEST_F(Stored, ACheckpointAndAPolicy) {
-  Runtime({.policy_file = STORED "policy.toml"});
+  EXPECT_NO_THROW(Runtime({.policy_file = STORED "policy.toml"}).trim());
   const Trainer trainer(blank_network(), "adamw", {{"lr", 1}});
   EXPECT_EQ(trainer.load(STORED "checkpoint-adamw.safetensors")["epoch"].string(), "2");
   EXPECT_EQ(trainer.steps(), 3);

@@ -33,7 +33,7 @@ HWY_INLINE void store_words(Words words, void* to) {
   std::memcpy(to, &words.raw, kStep * sizeof(int32_t));
 }
 
-HWY_INLINE Words splat_quad(const uint8_t* from) {
+[[maybe_unused]] HWY_INLINE Words splat_quad(const uint8_t* from) {
   int32_t quad = 0;
   std::memcpy(&quad, from, sizeof quad);
   return splat(quad);
