@@ -30,7 +30,8 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
 # Small, but for the code that every element goes through.
 if(OPDOCK_EMBEDDED)
-  add_compile_options(-Os -fno-asynchronous-unwind-tables $<$<COMPILE_LANGUAGE:CXX>:-fno-rtti>)
+  add_compile_options(-Os $<$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,12>:-Oz>
+    -fno-asynchronous-unwind-tables $<$<COMPILE_LANGUAGE:CXX>:-fno-rtti>)
   set(OPDOCK_HOT_OPTIONS -O2)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     list(APPEND OPDOCK_HOT_OPTIONS -falign-functions=1 -falign-jumps=1 -freorder-blocks-algorithm=simple)

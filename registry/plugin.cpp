@@ -1,5 +1,7 @@
 #include "registry/plugin.hpp"
 
+#include <set>
+
 #include "opdock/world.h"
 #include "registry/limits.hpp"
 #include "registry/spelling.hpp"
@@ -62,14 +64,17 @@ Plugin::Plugin(const od_api* api, const od_plugin_def& definition, const Device&
   if (definition.destroy != nullptr) instance_.reset(instance, definition.destroy);
   throw_mistake();
   std::vector<std::string> claimed = claims();
-  // A kernel's full name has its plugin's in it, so only this one could repeat it.
-  for (const Kernel& kernel : kernels) {
-    claimed.push_back(
-        text("kernel \"", name, '/', kernel.name, "\" for ", kernel.op, " on ", kernel.space));
-  }
   std::ranges::sort(claimed);
   if (const auto twice = std::ranges::adjacent_find(claimed); twice != claimed.end()) {
     fail(OD_BAD_FILE, "it registers ", *twice, " twice");
+  }
+  // A kernel's full name has its plugin's in it, so no other plugin could repeat it.
+  std::set<std::array<std::string_view, 3>> seen;
+  for (const Kernel& kernel : kernels) {
+    if (!seen.insert({kernel.op, kernel.name, kernel.space}).second) {
+      fail(OD_BAD_FILE, "it registers kernel \"", name, '/', kernel.name, "\" for ", kernel.op,
+           " on ", kernel.space, " twice");
+    }
   }
 }
 

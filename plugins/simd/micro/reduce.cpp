@@ -105,7 +105,7 @@ struct Folder {
 
   // Only these get the loops for special shapes, which would double the code of all.
   static constexpr bool kIsCommon =
-      kCompensated || (std::is_same_v<T, float> && kKind != ReduceKind::kProd);
+      kLanes<T> != 1 && (kCompensated || (std::is_same_v<T, float> && kKind != ReduceKind::kProd));
   static constexpr int64_t kMaxAcross = 64 * kLanes<T>;
 
   static constexpr T identity() {
