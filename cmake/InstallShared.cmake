@@ -20,7 +20,9 @@ foreach(folder IN LISTS folders)
   cmake_path(GET folder FILENAME plugin)
   if(TARGET opdock_${plugin})
     set_target_properties(opdock_${plugin} PROPERTIES
-      INSTALL_RPATH $ORIGIN/.. INSTALL_RPATH_USE_LINK_PATH ON)
+      INSTALL_RPATH $ORIGIN/.. INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+    # A RUNPATH would hide the host's own RPATH, by which a conda environment shares its OpenMP.
+    target_link_options(opdock_${plugin} PRIVATE LINKER:--disable-new-dtags)
     install(TARGETS opdock_${plugin} DESTINATION ${CMAKE_INSTALL_LIBDIR}/opdock)
   endif()
 endforeach()
