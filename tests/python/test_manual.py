@@ -81,11 +81,9 @@ def test_no_example_goes_unchecked():
 def test_an_example_is_cut_from_a_file_that_is_built(example):
     source = ROOT / example.mark
     is_kit_project = source.is_relative_to(ROOT / "samples/plugins")
-    assert (
-        is_kit_project
-        or source.name
-        in next(filter(Path.exists, (up / "CMakeLists.txt" for up in source.parents))).read_text()
-    )
+    listed = source.parent if source.name == "CMakeLists.txt" else source
+    lists = next(filter(Path.exists, (up / "CMakeLists.txt" for up in listed.parents)))
+    assert is_kit_project or listed.name in lists.read_text()
 
     def flat(code):
         return "".join(f"\n{line.strip()}" for line in code.splitlines()) + "\n"
