@@ -22,23 +22,27 @@ uint32_t lost_in_float16(float x) {
          (bits < kLeastNormal ? bits ^ rounded : 0U);
 }
 
-template <uint32_t (*kLost)(float)>
-bool loses_nothing(std::span<const float> values) {
+template <class Fault>
+bool has_none(std::span<const float> values, const Fault& fault) {
   constexpr size_t kAtOnce = 256;
   for (; values.size() >= kAtOnce; values = values.subspan(kAtOnce)) {
-    uint32_t lost = 0;
-    for (size_t i = 0; i < kAtOnce; ++i) lost |= kLost(values[i]);
-    if (lost != 0) return false;
+    uint32_t found = 0;
+    for (size_t i = 0; i < kAtOnce; ++i) found |= fault(values[i]);
+    if (found != 0) return false;
   }
-  return std::ranges::none_of(values, kLost);
+  return std::ranges::none_of(values, fault);
+}
+
+std::span<const float> floats_of(const Tensor& weight) {
+  const Descriptor& desc = weight.desc();
+  return {reinterpret_cast<const float*>(weight.data() + desc.span_begin()),
+          desc.span_bytes() / sizeof(float)};
 }
 
 std::optional<DType> scan(const Tensor& weight) {
-  const Descriptor& desc = weight.desc();
-  const std::span values(reinterpret_cast<const float*>(weight.data() + desc.span_begin()),
-                         desc.span_bytes() / sizeof(float));
-  if (loses_nothing<lost_in_bfloat16>(values)) return DType::kBFloat16;
-  if (loses_nothing<lost_in_float16>(values)) return DType::kFloat16;
+  const std::span<const float> values = floats_of(weight);
+  if (has_none(values, [](float x) { return lost_in_bfloat16(x); })) return DType::kBFloat16;
+  if (has_none(values, [](float x) { return lost_in_float16(x); })) return DType::kFloat16;
   return std::nullopt;
 }
 
@@ -53,6 +57,11 @@ std::optional<DType> exact_16_bit_dtype(const Tensor& weight) {
   if (!loan.has_effect() || desc.span_bytes() != weight.storage().bytes()) return scan(weight);
   if (!loan.exact_dtype()) loan.exact_dtype().emplace(scan(weight));
   return *loan.exact_dtype();
+}
+
+bool is_below(const Tensor& weight, float limit) {
+  const Loan loan(weight.storage());
+  return has_none(floats_of(weight), [limit](float x) { return std::abs(x) < limit ? 0U : ~0U; });
 }
 
 bool allow_narrowed_weights(Context& context, const Graph& graph,

@@ -18,4 +18,7 @@ inline bool narrows_exactly(const Graph& graph, const Node& node) {
 bool allow_narrowed_weights(Context& context, const Graph& graph,
                             std::span<const TensorRef> parameters);
 
+// Whether the magnitudes of a dense float32 tensor on the host are all below `limit`.
+bool is_below(const Tensor& weight, float limit);
+
 }  // namespace opdock::core

@@ -50,9 +50,9 @@ struct Node {
   bool is_open() const { return origin != kNone || !sizes.empty(); }
 };
 
-// A constant for each channel, and what is done with it.
+// A constant for each channel, and what is done with it; or the weights that it is folded into.
 struct Scaling {
-  enum class Kind { kMultiply, kDivide, kShift };
+  enum class Kind { kMultiply, kDivide, kShift, kWeights };
   EdgeId factor;
   Kind kind;
 };

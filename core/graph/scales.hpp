@@ -11,11 +11,11 @@ namespace opdock::core {
 
 class Magnitudes {
  public:
-  // Computes and reads these constant edges, with as few of `nodes` as it takes.
+  // Computes and reads these factors, with as few of `nodes` as it takes.
   Magnitudes(Context& context, const Graph& graph, std::span<const Node> nodes,
-             std::span<const TensorRef> parameters, const EdgeIds& edges);
+             std::span<const TensorRef> parameters, const ScaleChain& scalings);
 
-  // Whether each shift, and each product of the scales up to some point, is moderate.
+  // Whether the weights, each shift, and each product of the scales up to some point, are moderate.
   bool allow(const ScaleChain& chain) const;
 
  private:
@@ -27,6 +27,7 @@ class Magnitudes {
   static Extremes extremes_of(Context& context, Tensor& tensor);
 
   std::unordered_map<EdgeId, Extremes> extremes_;
+  std::unordered_map<EdgeId, bool> are_moderate_;  // of weights
 };
 
 // Whether the scales that the graph has folded are still moderate with these parameters.

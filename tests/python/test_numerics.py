@@ -91,6 +91,19 @@ def test_extreme_scales_are_not_folded(scale, size, traces_first):
     np.testing.assert_allclose(planned, net.hybridize(False)(x).numpy(), rtol=1e-4)
 
 
+@pytest.mark.parametrize("traces_first", [False, True])
+def test_no_scale_is_folded_into_weights_that_it_would_overflow(traces_first):
+    net = Scaled().hybridize()
+    net.first = od.full((4, 1, 1), 1e6)
+    x = od.array(noise(1, 2, 5, 5) * np.float32(1e-30))
+    if traces_first:
+        net(x)
+    net.conv.weight = od.array(noise(4, 2, 1, 1) * np.float32(1e35))
+    planned = net(x).numpy()
+    assert np.isfinite(planned).all()
+    np.testing.assert_allclose(planned, net.hybridize(False)(x).numpy(), rtol=1e-4)
+
+
 @pytest.mark.parametrize("mean", [0.5, 1000])
 @pytest.mark.parametrize("layout", ["ncw", "nwc", "nCw8c"])
 def test_batch_statistics_are_exact_at_any_length_and_mean(layout, mean, hybridized):

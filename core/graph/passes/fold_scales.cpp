@@ -32,14 +32,34 @@ std::optional<Scaling> scaling_of(const Graph& graph, const Node& node, int side
   return Scaling{factor, node.is("multiply") ? kMultiply : node.is("divide") ? kDivide : kShift};
 }
 
-EdgeIds all_factors(const Graph& graph) {
-  EdgeIds factors;
+bool has_constant_weights(const Graph& graph, const Node& node) {
+  return (node.is("conv") ||
+          (node.is("conv_transpose") && !graph.desc(node.inputs[1]).is_empty())) &&
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [&](EdgeId edge) { return graph.edges[edge].is_constant; });
+}
+
+struct Candidates {
+  ScaleChain scalings;
+  EdgeIds weights;  // for each edge, those of the convolution that it scales or shifts, or kNone
+};
+
+Candidates find_candidates(const Graph& graph) {
+  Candidates found{{}, EdgeIds(graph.edges.size(), kNone)};
   for (const Node& node : graph.nodes) {
+    if (has_constant_weights(graph, node)) found.weights[node.outputs[0]] = node.inputs[1];
     for (const int side : {0, 1}) {
-      if (const auto scaling = scaling_of(graph, node, side)) factors.push_back(scaling->factor);
+      const std::optional<Scaling> scaling = scaling_of(graph, node, side);
+      if (!scaling) continue;
+      found.scalings.push_back(*scaling);
+      const EdgeId weights = found.weights[node.inputs[side]];
+      if (weights == kNone) continue;
+      found.weights[node.outputs[0]] = weights;
+      if (scaling->kind != Scaling::Kind::kShift)
+        found.scalings.push_back({weights, Scaling::Kind::kWeights});
     }
   }
-  return factors;
+  return found;
 }
 
 // Turns (x * a + b) * c + d into x * (a * c) + (b * c + d), where a relu and a convolution follow.
@@ -139,10 +159,11 @@ void mirror(Context& context, Graph& graph, Node& node) {
 
 class ScaleFolder {
  public:
-  ScaleFolder(Context& context, Graph& graph, const Magnitudes& magnitudes)
+  ScaleFolder(Context& context, Graph& graph, const Magnitudes& magnitudes, const EdgeIds& weights)
       : context_(context),
         graph_(graph),
         magnitudes_(magnitudes),
+        weights_(weights),
         uses_(graph.uses()),
         convs_(graph.edges.size(), kNone) {}
 
@@ -150,17 +171,11 @@ class ScaleFolder {
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
     graph_.nodes.reserve(nodes.size());
     for (Node& node : nodes) {
-      const auto is_constant = [&](EdgeId edge) { return graph_.edges[edge].is_constant; };
-      const auto has_constant_weights = [&] {
-        return (node.is("conv") ||
-                (node.is("conv_transpose") && !graph_.desc(node.inputs[1]).is_empty())) &&
-               std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
-      };
-      if (node.is("conv_transpose") && has_constant_weights()) mirror(context_, graph_, node);
+      if (node.is("conv_transpose") && has_constant_weights(graph_, node)) mirror(context_, graph_, node);
       for (const int side : {0, 1}) {
         if (extend_chain(node, side)) node = folded(node, side);
       }
-      if (has_constant_weights()) convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
+      if (has_constant_weights(graph_, node)) convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
       graph_.nodes.push_back(std::move(node));
     }
     std::erase_if(graph_.nodes, [](const Node& node) { return node.op == nullptr; });
@@ -178,6 +193,8 @@ class ScaleFolder {
     const auto earlier = chains_.find(result);
     ScaleChain chain = earlier != chains_.end() ? earlier->second : ScaleChain();
     chain.push_back(*scaling);
+    if (scaling->kind != Scaling::Kind::kShift)
+      chain.push_back({weights_[result], Scaling::Kind::kWeights});
     if (!magnitudes_.allow(chain)) return false;
     chains_.erase(result);
     chains_.emplace(node.outputs[0], std::move(chain));
@@ -235,6 +252,7 @@ class ScaleFolder {
   Context& context_;
   Graph& graph_;
   const Magnitudes& magnitudes_;
+  const EdgeIds& weights_;
   std::map<EdgeId, ScaleChain> chains_;  // by the result of the convolution that has them
   std::vector<int> uses_;
   std::vector<int> convs_;  // for each edge, the convolution with constant weights that makes it
@@ -248,8 +266,9 @@ void fold_scales(Context& context, Graph& graph, std::span<const TensorRef> para
     return node.is("conv") || node.is("conv_transpose");
   };
   if (std::ranges::none_of(graph.nodes, convolves)) return;
-  const Magnitudes magnitudes(context, graph, graph.nodes, parameters, all_factors(graph));
-  ScaleFolder(context, graph, magnitudes).run();
+  const Candidates candidates = find_candidates(graph);
+  const Magnitudes magnitudes(context, graph, graph.nodes, parameters, candidates.scalings);
+  ScaleFolder(context, graph, magnitudes, candidates.weights).run();
   merge_scales(context, graph, magnitudes);
 }
 
