@@ -97,7 +97,10 @@ Tensor weighted_taps(const Tensor& x, int axis, const ResizeAxis& taps,
   }
   Tensor terms = gather(x, beside(x, array(indices)), axis);
   if (taps.taps() == 1) return terms;
-  terms *= along(beside(x, cast(array(weights), x.dtype())), axis, x.rank());
+  const Tensor factors = along(beside(x, cast(array(weights), x.dtype())), axis, x.rank());
+  terms *= factors;
+  // A tap of weight zero adds nothing, even if its element is not finite.
+  if (std::ranges::count(weights, 0.0) > 0) terms = where(equal(factors, 0), 0, terms);
   if (count == 1) return terms;
   Shape shape = terms.shape();
   shape[axis] = count;

@@ -209,3 +209,16 @@ def test_each_axis_has_its_own_scale_and_calls_that_differ_in_one_share_no_plan(
         resized(sizes=(2, 4), scales=1.6)
     with pytest.raises(ValueError, match="a scale of 2.0* does not take axis 1"):
         resized(sizes=4, scales=2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw8c"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_a_tap_of_weight_zero_spreads_nothing(poison, mode, layout, dtype):
+    x = X.astype(dtype)
+    x[:, :, 4, 7] = poison
+    doubled = od.resize(
+        od.array(x).to(layout=layout), (19, 45), mode=mode, coordinates="align_corners"
+    )
+    np.testing.assert_allclose(doubled.numpy()[:, :, ::2, ::2], x, 0, 1e-6)

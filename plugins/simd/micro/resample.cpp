@@ -14,22 +14,28 @@ using D = Tag<float>;
 using V = Vec<float>;
 constexpr int64_t kStep = kLanes<float>;
 
+// A tap of weight zero adds nothing, even if its pixel is not finite.
+HWY_INLINE V weighted(V pixels, V weights) {
+  return hn::IfThenZeroElse(hn::Eq(weights, hn::Zero(D())), hn::Mul(pixels, weights));
+}
+HWY_INLINE float weighted(float pixel, float weight) { return weight != 0 ? pixel * weight : 0; }
+
 // Vectors run along the pixels.
 void resample_planar(const LineTaps& line, const float* x, float* y) {
   int64_t i = 0;
   for (; i + kStep <= line.size; i += kStep) {
     const auto term = [&](int64_t at) HWY_ATTR {
-      return hn::Mul(hn::GatherIndex(D(), x, hn::LoadU(Tag<int32_t>(), line.offsets + at)),
-                     hn::LoadU(D(), line.weights + at));
+      return weighted(hn::GatherIndex(D(), x, hn::LoadU(Tag<int32_t>(), line.offsets + at)),
+                      hn::LoadU(D(), line.weights + at));
     };
     V sum = term(i);
     for (int64_t tap = 1; tap < line.taps; ++tap) sum = hn::Add(sum, term(tap * line.size + i));
     hn::StoreU(sum, D(), y + i);
   }
   for (; i < line.size; ++i) {
-    float sum = x[line.offsets[i]] * line.weights[i];
+    float sum = weighted(x[line.offsets[i]], line.weights[i]);
     for (int64_t at = line.size + i; at < line.taps * line.size; at += line.size)
-      sum += x[line.offsets[at]] * line.weights[at];
+      sum += weighted(x[line.offsets[at]], line.weights[at]);
     y[i] = sum;
   }
 }
@@ -40,9 +46,11 @@ void resample_pixels(const LineTaps line, const float* x, float* y) {
   const int64_t taps = kTaps > 0 ? kTaps : line.taps;
   for (int64_t i = 0; i < line.size; ++i, y += line.channels) {
     const auto sum_of = [&](const auto& load) HWY_ATTR {
-      V sum = hn::Mul(load(x + line.offsets[i]), splat(line.weights[i]));
-      for (int64_t tap = 1, at = line.size + i; tap < taps; ++tap, at += line.size)
-        sum = hn::MulAdd(load(x + line.offsets[at]), splat(line.weights[at]), sum);
+      V sum = splat(-0.0F);
+      for (int64_t tap = 0, at = i; tap < taps; ++tap, at += line.size) {
+        if (line.weights[at] != 0)
+          sum = hn::MulAdd(load(x + line.offsets[at]), splat(line.weights[at]), sum);
+      }
       return sum;
     };
     int64_t c = 0;

@@ -165,15 +165,18 @@ class Resize {
       const LineTaps down =
           down_.is_kept() ? down_.kept()
                           : down_.compute({row, row + 1}, row_indices.data(), row_weights.data());
+      bool is_begun = false;
       for (int64_t tap = 0; tap < down.taps; ++tap) {
         const int64_t entry = down_.is_kept() ? tap * down.size + row : tap;
+        if (down.weights[entry] == 0) continue;  // its line may not be finite
         const int64_t index = down.offsets[entry];
         const int64_t slot = index % down.taps;
         const float* source = plane + index * x_line_;
         if (std::exchange(held[slot], source) != source)
           resampler_.resample(across, source, ring + slot * width);
-        resampler_.blend(ring + slot * width, down.weights[entry], tap > 0, result, width);
+        resampler_.blend(ring + slot * width, down.weights[entry], std::exchange(is_begun, true), result, width);
       }
+      if (!is_begun) std::fill_n(result, width, 0.0F);
     }
   }
 
