@@ -1,6 +1,7 @@
 #include "core/eager/call.hpp"
 
 #include "core/eager/append.hpp"
+#include "core/eager/picks.hpp"
 #include "core/reports/explain.hpp"
 
 namespace opdock::core {
@@ -129,6 +130,11 @@ void call_eagerly(Context& context, const Operator& op, Inputs inputs, Attribute
     call_view(context, op, inputs, attributes, outputs);
   } else if (&op == context.runtime().ops().concat && outputs.size() == 1) {
     outputs[0] = concat(context, inputs, attributes);
+  } else if (&op == context.runtime().ops().index) {
+    const std::optional<Picks> picks = find_picks(context, op, inputs, attributes);
+    if (!picks) return dispatch(context, op, inputs, attributes, outputs);
+    const std::array operands{picks->span.get(), picks->places.get()};
+    dispatch(context, context.runtime().op("gather"), operands, {}, outputs);
   } else {
     dispatch(context, op, inputs, attributes, outputs);
   }

@@ -1,5 +1,6 @@
 // Writing in place, where that cannot be told from making a new tensor.
 #include "core/eager/call.hpp"
+#include "core/eager/picks.hpp"
 #include "core/reports/explain.hpp"
 #include "opdock/cpp/call.hpp"
 
@@ -65,6 +66,13 @@ bool overwrite(Context& context, const Operator& op, Outputs targets, Inputs inp
   return true;
 }
 
+bool overwrite_picks(Context& context, const Operator& op, Inputs inputs, Attributes attributes) {
+  std::optional<Picks> picks = find_picks(context, op, inputs, attributes);
+  if (!picks) return false;
+  const std::array operands{picks->span.get(), picks->places.get(), inputs.back()};
+  return overwrite(context, context.runtime().op("scatter"), {&picks->span, 1}, operands, {});
+}
+
 }  // namespace
 
 void update_values(Context& context, const Operator& op, Outputs targets, Inputs inputs,
@@ -77,6 +85,10 @@ void update_values(Context& context, const Operator& op, Outputs targets, Inputs
   if (!op.has_flag(OD_OP_VIEW) && &op != ops.concat && std::ranges::all_of(targets, is_free)) {
     if (&op == ops.slice_update && targets.size() == 1 &&
         assign_through_view(context, inputs, attributes)) {
+      return;
+    }
+    if (&op == ops.index_update && targets.size() == 1 &&
+        overwrite_picks(context, op, inputs, attributes)) {
       return;
     }
     if (overwrite(context, op, targets, inputs, attributes)) return;

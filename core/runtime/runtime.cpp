@@ -38,8 +38,10 @@ Runtime::Runtime(const od_runtime_options& options)
       loader_(od_get_api(), standard_operators(), plugin_folders(options),
               wants_bundled_plugins(options) ? registry::linked_plugins() : registry::Entries()),
       standard_(loader_.standard(), loader_.cpu()),
-      ops_{&standard_.op("broadcast_to"), &standard_.op("cast"),  &standard_.op("concat"),
-           &standard_.op("copy"),         &standard_.op("slice"), &standard_.op("slice_update")} {
+      ops_{&standard_.op("broadcast_to"), &standard_.op("cast"),
+           &standard_.op("concat"),       &standard_.op("copy"),
+           &standard_.op("index"),        &standard_.op("index_update"),
+           &standard_.op("slice"),        &standard_.op("slice_update")} {
   registry::check_flags(options.flags, OD_RUNTIME_NO_ENVIRONMENT | OD_RUNTIME_NO_BUNDLED_PLUGINS,
                         "the options");
   if (options_.warn == nullptr) options_.warn = warn_on_stderr;

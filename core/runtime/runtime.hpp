@@ -18,6 +18,8 @@ struct CoreOperators {
   const Operator* cast;
   const Operator* concat;
   const Operator* copy;
+  const Operator* index;
+  const Operator* index_update;
   const Operator* slice;
   const Operator* slice_update;
 };

@@ -190,3 +190,30 @@ def test_a_write_to_a_tensor_that_something_holds_takes_effect():
     net.parameter("weight")[0] -= 1
     net.parameters()["weight"][[True, False]] -= 1
     assert [t.tolist() for t in (local, items[0], named["k"], net.weight)] == [[1, 0]] * 4
+
+
+@examples(300)
+@given(st.data(), st.sampled_from(["ncw", "nwc", "nCw8c"]))
+def test_a_few_elements_of_a_large_tensor(data, layout):
+    x = np.arange(17 * 19 * 23, dtype="f").reshape(17, 19, 23)
+    key = data.draw(advanced_keys(x.shape, False))
+    tensor = od.array(x).to(layout=layout) + 0
+    np.testing.assert_array_equal(tensor[key].numpy(), x[key], strict=True)
+    before = tensor.copy() if data.draw(st.booleans()) else None
+    value = -np.arange(x[key].size, dtype="f").reshape(x[key].shape)
+    tensor[key] = value
+    if before is not None:
+        np.testing.assert_array_equal(before.numpy(), x)
+    x[key] = value
+    np.testing.assert_array_equal(tensor.numpy(), x)
+
+
+@pytest.mark.parametrize("others", [[3], 3, slice(2, 5)])
+def test_assigning_through_arrays_copies_only_what_it_picks(counted, others):
+    x = od.zeros((500, 500)) + 0
+    for row in range(500):
+        x[[row], others] = 1
+        assert x[[row], [3]].item() == 1
+    assert counted("bytes_copied") < 500 * 1000
+    with pytest.raises(IndexError, match="500"):
+        x[[500], others] = 1

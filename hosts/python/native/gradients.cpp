@@ -54,6 +54,7 @@ void add_gradients(nb::module_& module) {
     return old;
   });
   module.def("is_recording", [] { return Thread::current().recording(); });
+  module.def("is_tracing", [] { return Thread::current().is_tracing(); });
   module.def("attach", attach);
   module.def("detach", [](const Tensor& x) { return in_runtime([&] { return x.detach(); }); });
   module.def("is_tracked", [](const Tensor& x) { return x.is_tracked(); });

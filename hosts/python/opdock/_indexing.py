@@ -6,12 +6,14 @@ This only reads the key. Its integers, slices, None and Ellipsis make a view, an
 
 from __future__ import annotations
 
+from itertools import count, zip_longest
+from math import prod
 from operator import index
 from typing import Any
 
 from opdock._dtypes import bool_, int64
 from opdock._exchange import array
-from opdock._native import Operator, Tensor, is_recording
+from opdock._native import Operator, Tensor, is_recording, is_tracing
 from opdock._operands import beside, tensor
 
 _cast = Operator("cast")
@@ -24,6 +26,9 @@ _scatter = Operator("scatter")
 _where = Operator("where")
 
 _ALL = slice(None)
+# The runtime reaches single elements without a pass over the rest, if they are at most this share.
+_FEW = 1 / 16
+_MANY_ELEMENTS = 4096
 
 
 def _read(item: Any) -> Any:
@@ -83,7 +88,7 @@ class _Key:
             axis += width
             place += sum(type(part) is not int for part in parts)
 
-        self.basic = tuple(basic)
+        self.basic = tuple(basic + [_ALL] * (x.ndim - axis))
         self.is_whole = all(part == _ALL for part in basic)
         # If anything lies between tensors and integers, NumPy puts the tensors' axes first.
         picking = [i for i, item in enumerate(items) if type(item) in (int, Tensor)]
@@ -99,12 +104,49 @@ class _Key:
             axes += range(place, place + len(rows))
         return indices, axes
 
+    def mesh(self, x: Tensor) -> list[Tensor] | None:
+        """Indices for every axis of `x`, which broadcast to the selection. None unless that is a
+        small part of a large tensor."""
+        tensors = self.tensors.values()
+        # A trace would then hold only for these extents.
+        if is_tracing() or is_recording() or x.size < _MANY_ELEMENTS:
+            return None
+        if any(each.dtype == bool_ for each in tensors):
+            return None
+        x[self.basic]  # it names an index that is out of range
+        extents = iter(x.shape)
+        chosen = [range(1) if part is None else range(next(extents))[part] for part in self.basic]
+        viewed = [each for each in chosen if type(each) is range]
+        kept = [place for place in range(len(viewed)) if place not in self.tensors]
+        picks = prod(map(max, zip_longest(*(each.shape[::-1] for each in tensors), fillvalue=1)))
+        if picks * prod(len(viewed[place]) for place in kept) > x.size * _FEW:
+            return None
+
+        before = 0 if self.leading else min(self.tensors)
+        picked_rank = max(each.ndim for each in tensors)
+        mesh = []
+        places = count()
+        for part, each in zip(self.basic, chosen, strict=True):
+            if type(part) is int:
+                mesh.append(array(each, int64))
+            elif (place := next(places)) in self.tensors:
+                own = self.tensors[place]
+                left, right = before + picked_rank - own.ndim, len(kept) - before
+                mesh.append(_reshape(own, shape=(1,) * left + own.shape + (1,) * right))
+            elif part is not None:
+                at = kept.index(place)
+                after = len(kept) - at - 1 + (picked_rank if at < before else 0)
+                mesh.append(_reshape(array(list(each), int64), shape=(len(each),) + (1,) * after))
+        return [beside(x, each) for each in mesh]
+
 
 def select(x: Tensor, key: Any) -> Tensor:
     """`x[key]`."""
     parsed = _Key(x, key)
     if not parsed.tensors:
         return x[parsed.basic]
+    if len(parsed.tensors) > 1 and (mesh := parsed.mesh(x)):
+        return _index(x, *mesh)
     view = x if parsed.is_whole else x[parsed.basic]
     indices, axes = parsed.indices()
     if len(indices) == 1 and not parsed.leading:
@@ -122,6 +164,9 @@ def assign(x: Tensor, key: Any, value: Any) -> None:
         value = beside(x, array(value, x.dtype))
     while value.shape[:1] == (1,):  # NumPy allows more of these than the selection has
         value = value[0]
+    if (len(parsed.tensors) > 1 or not parsed.is_whole) and (mesh := parsed.mesh(x)):
+        _index_update._update(x, *mesh, value)
+        return
     part = x if parsed.is_whole else x[parsed.basic]
     _write(part, parsed, value)
     if part is not x:
