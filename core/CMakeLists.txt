@@ -29,8 +29,8 @@ opdock_add_floor(runtime
   context.cpp queue.cpp replays.cpp runtime.cpp site.cpp tracer.cpp world.cpp)
 opdock_add_floor(reports explain.cpp profiler.cpp report.cpp)
 opdock_add_floor(eager
-  append.cpp call.cpp host_data.cpp launch.cpp numbers.cpp outputs.cpp selection.cpp sharing.cpp
-  update.cpp)
+  append.cpp call.cpp host_data.cpp launch.cpp numbers.cpp outputs.cpp picks.cpp selection.cpp
+  sharing.cpp update.cpp)
 opdock_add_floor(files safetensors.cpp)
 opdock_add_floor(graph
   appending.cpp batching.cpp evaluate.cpp exactness.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
@@ -38,9 +38,8 @@ opdock_add_floor(graph
   passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp
   passes/narrow_weights.cpp passes/quantized_idioms.cpp passes/rewrite_idioms.cpp)
 opdock_add_floor(plans
-  compiled.cpp decisions.cpp folds.cpp lower.cpp place_concats.cpp placement.cpp restoring.cpp
-  reuse_memory.cpp
-  run.cpp templates.cpp)
+  compiled.cpp decisions.cpp folds.cpp lower.cpp patching.cpp place_concats.cpp placement.cpp
+  restoring.cpp reuse_memory.cpp run.cpp templates.cpp)
 opdock_add_floor(gradients
   backward.cpp call_entry.cpp host_call.cpp part.cpp propagate.cpp sum.cpp tape.cpp tape_entry.cpp)
 opdock_add_floor(tracing guard.cpp open_trace.cpp segment.cpp size_tracer.cpp trace.cpp)

@@ -11,10 +11,11 @@ class Instance::Resizing {
       : context_(context), own_(instance), traced_(*instance.traced_), sizes_(sizes) {}
 
   bool run(Inputs arguments) {
-    for (const EdgeId edge : own_.argument_edges_) {
-      if (!set(edge, &arguments[traced_.graph.edges[edge].index]->desc())) return false;
+    for (const auto& [edge, index] : own_.arguments_) {
+      if (!set(edge, &arguments[index]->desc())) return false;
     }
-    for (size_t index = 0; index < traced_.graph.nodes.size(); ++index) {
+    for (size_t index = 0; index < own_.is_stale_.size(); ++index) {
+      if (!own_.is_stale_[index] && !own_.has_sizes_[index]) continue;
       if (!evaluate_terms(index) || !update(index)) return false;
     }
     return evaluate_terms(SIZE_MAX);
@@ -23,18 +24,17 @@ class Instance::Resizing {
  private:
   bool set(EdgeId edge, const Descriptor* desc) {
     if (own_.descs_[edge]->equals(*desc)) return true;
-    const Descriptor& first = traced_.graph.desc(edge);
-    if (desc->dtype() != first.dtype() || desc->rank() != first.rank() ||
-        desc->device()->processor() != first.device()->processor() || desc->is_dynamic()) {
+    const Descriptor& last = *own_.descs_[edge];
+    if (desc->dtype() != last.dtype() || desc->rank() != last.rank() ||
+        desc->device()->processor() != last.device()->processor() || desc->is_dynamic()) {
       return false;
     }
     if (own_.is_described_[edge] &&
-        !(traced_.follows_cut ? std::ranges::equal(desc->shape(), first.shape())
-                              : desc->equals(first))) {
+        !(traced_.follows_cut && std::ranges::equal(desc->shape(), last.shape()))) {
       return false;
     }
     own_.descs_[edge] = desc;
-    own_.changed_at_[edge] = own_.now_;
+    own_.readers_.mark(edge, own_.is_stale_);
     return true;
   }
 
@@ -60,12 +60,10 @@ class Instance::Resizing {
 
   bool update(size_t index) {
     const Node& node = traced_.graph.nodes[index];
-    uint64_t& ran_at = own_.ran_at_[index];
     for (const SizeUse& use : node.sizes) {
-      if (own_.attributes_.set(index, use, sizes_[use.size])) ran_at = 0;
+      if (own_.attributes_.set(index, use, sizes_[use.size])) own_.is_stale_[index] = true;
     }
-    const auto is_newer = [&](EdgeId input) { return own_.changed_at_[input] > ran_at; };
-    if (ran_at != 0 && std::ranges::none_of(node.inputs, is_newer)) return true;
+    if (!own_.is_stale_[index]) return true;
 
     Few<const Descriptor*> inputs;
     for (const EdgeId input : node.inputs) inputs.push_back(own_.descs_[input].get());
@@ -82,7 +80,7 @@ class Instance::Resizing {
     for (size_t i = 0; i < results.size(); ++i) {
       if (!set(node.outputs[i], results[i].get())) return false;
     }
-    ran_at = own_.now_;
+    own_.is_stale_[index] = false;
     return true;
   }
 
@@ -99,18 +97,18 @@ Instance::Instance(std::shared_ptr<const TracedGraph> traced)
       descs_(traced_->graph.edges.size()),
       attributes_(traced_->graph.nodes),
       is_described_(descs_.size()),
-      changed_at_(descs_.size()),
-      ran_at_(traced_->graph.nodes.size(), 1) {
+      readers_(traced_->graph),
+      is_stale_(traced_->graph.nodes.size()) {
   for (EdgeId id = 0; id < std::ssize(descs_); ++id) {
     const Edge& edge = traced_->graph.edges[id];
     descs_[id] = edge.desc;
-    if (edge.source == Edge::Source::kArgument) argument_edges_.push_back(id);
+    if (edge.source == Edge::Source::kArgument) arguments_.emplace_back(id, edge.index);
   }
+  for (const Node& node : traced_->graph.nodes) has_sizes_.push_back(!node.sizes.empty());
   for (const EdgeId edge : traced_->described) is_described_[edge] = true;
 }
 
 bool Instance::resize(Context& context, Inputs arguments, std::span<int64_t> sizes) {
-  ++now_;
   try {
     return Resizing(context, *this, sizes).run(arguments);
   } catch (const Error& error) {

@@ -1,6 +1,7 @@
 // A traced graph at one size.
 #pragma once
 
+#include "core/graph/readers.hpp"
 #include "core/graph/traced_graph.hpp"
 
 namespace opdock::core {
@@ -36,11 +37,11 @@ class Instance {
   std::vector<DescriptorRef> descs_;
   AttributeTable attributes_;
   std::vector<bool> is_described_;
-  EdgeIds argument_edges_;
-  // A node is out of date if an input has changed after it ran. Both count calls of `resize`.
-  std::vector<uint64_t> changed_at_;
-  std::vector<uint64_t> ran_at_;
-  uint64_t now_ = 1;
+  std::vector<std::pair<EdgeId, int>> arguments_;  // with their places in a call
+  Readers readers_;
+  // Of each node: whether it has traced sizes, and whether it has to run its shape rule again.
+  std::vector<bool> has_sizes_;
+  std::vector<bool> is_stale_;
 };
 
 }  // namespace opdock::core

@@ -104,6 +104,8 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
     decisions_.reset();
     Graph planned = std::exchange(fused_, {});
     if (plan_ && context.recording) fused_.edges = std::move(planned.edges);
+  } else {
+    patcher_.emplace(*decisions_, plan_);
   }
   constants = folding.make_all(plan_constants(), true);
 }
@@ -130,6 +132,7 @@ std::shared_ptr<const Plan> Compiled::plan_at(Context& context, const Instance& 
   const Override varying(context.sizes_vary, true);
   try {
     const Decisions decisions(context, *decisions_, instance, arguments);
+    if (std::shared_ptr<const Plan> patched = patcher_->patch(decisions)) return patched;
     std::shared_ptr<const Plan> plan = assemble(context, decisions, *plan_->device);
     if (std::ranges::equal(plan->constants, plan_->constants, same_constant)) return plan;
   } catch (const Error& error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/plans/folds.hpp"
+#include "core/plans/patching.hpp"
 
 namespace opdock::core {
 
@@ -59,6 +60,7 @@ class Compiled {
   std::shared_ptr<const Plan> plan_;
   Graph fused_;                         // only if it is open, or for a backward
   std::optional<Decisions> decisions_;  // only if it is open
+  std::optional<Patcher> patcher_;      // likewise
   std::vector<PlanConstant> given_;     // what those calls read besides the arguments
 };
 

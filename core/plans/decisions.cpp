@@ -36,7 +36,7 @@ class Decisions::Maker {
     const Node& node = graph_.nodes[index];
     Few<const Descriptor*> outputs;
     for (const EdgeId output : node.outputs) outputs.push_back(own_.descs_[output]);
-    Call call = call_of(node, (*own_.attributes_)[index]);
+    Call call = call_of(node, own_.shared_->attributes[index]);
     call.outputs = span_of(outputs);
     const uint64_t tag = node.room ? node.room->whole->hash() : node.wanted_layout ? 1 : 0;
     own_.of_nodes_[index] = memo_.of(call, tag, [&] {
@@ -50,11 +50,12 @@ class Decisions::Maker {
                     Inputs arguments) {
     const Node& node = graph_.nodes[index];
     const Room* room = node.appends_to != kNone ? room_of(*arguments[node.appends_to]) : nullptr;
-    const Attributes known = (*first.attributes_)[index];
+    const Attributes known = first.shared_->attributes[index];
     const Attributes attributes = node.origin != kNone ? instance.attributes()[node.origin] : known;
     const auto is_same = [&](EdgeId edge) { return own_.descs_[edge] == first.descs_[edge]; };
     if (std::ranges::all_of(node.inputs, is_same) && (room != nullptr) == node.room.has_value() &&
         (node.origin == kNone || registry::same_attributes(attributes, known))) {
+      own_.differs_[index] = false;
       return;
     }
     if (node.is_tied) refuse_size(node);
@@ -64,7 +65,7 @@ class Decisions::Maker {
                                        room != nullptr ? room->axis + 1 : 0);
     const Decision* decision = memo_.of(call, tag, [&] {
       Decision& fresh = own_.made_.emplace_back();
-      if (!make_views(node, call, fresh)) follow(node, call, precedent, room, fresh);
+      if (!make_views(node, call, fresh)) follow(node, call, precedent, room, instance, fresh);
       return &fresh;
     });
     if (decision->results.size() != node.outputs.size()) refuse_size(node);
@@ -77,7 +78,9 @@ class Decisions::Maker {
           !std::ranges::equal(result.shape(), instance.descs()[edge]->shape())) {
         refuse_size(node);
       }
-      if (!result.equals(*own_.descs_[edge])) own_.descs_[edge] = &result;
+      if (result.equals(*own_.descs_[edge])) continue;
+      own_.descs_[edge] = &result;
+      first.readers().mark(node.outputs[i], own_.differs_);
     }
   }
 
@@ -128,7 +131,19 @@ class Decisions::Maker {
 
   // The results keep the layouts of the precedent's.
   void follow(const Node& node, Call call, const Decision& precedent, const Room* given,
-              Decision& decision) const {
+              const Instance& instance, Decision& decision) const {
+    // The instance has run the shape rule already, and selecting will check against it.
+    if (const auto edge = static_cast<size_t>(node.outputs[0]);
+        given == nullptr && node.outputs.size() == 1 && edge < instance.descs().size() &&
+        precedent.selection && !precedent.selection->inference.results()[0].desc->has_layout() &&
+        !precedent.results[0]->is_opaque()) {
+      const Descriptor& like = *precedent.results[0];
+      const DescriptorRef result = Descriptor::make(
+          Desc::dense(like.dtype(), instance.descs()[edge]->shape(), like.layout()), like.device());
+      const Descriptor* output = result.get();
+      call.outputs = {&output, 1};
+      return select(call, std::nullopt, &precedent, decision);
+    }
     const registry::Inference inference = infer(call);
     if (inference.results().size() != precedent.results.size()) refuse_size(node);
     std::optional<Room> room;
@@ -190,8 +205,16 @@ class Decisions::Maker {
   CallMemo<const Decision*> memo_;
 };
 
+Decisions::Shared::Shared(const Graph& graph) : attributes(graph.nodes), readers(graph) {
+  for (EdgeId edge = 0; edge < std::ssize(graph.edges); ++edge) {
+    if (graph.edges[edge].source == Edge::Source::kArgument) arguments.push_back(edge);
+  }
+  for (const Node& node : graph.nodes)
+    may_differ.push_back(node.origin != kNone || node.appends_to != kNone);
+}
+
 Decisions::Decisions(Context& context, const Graph& graph)
-    : graph_(graph), attributes_(graph.nodes), of_nodes_(graph.nodes.size()) {
+    : graph_(graph), shared_(graph), of_nodes_(graph.nodes.size()) {
   descs_.reserve(graph.edges.size());
   for (const Edge& edge : graph.edges) descs_.push_back(edge.desc.get());
   Maker maker(context, *this);
@@ -207,15 +230,20 @@ Decisions::Decisions(Context& context, const Graph& graph)
 
 Decisions::Decisions(Context& context, const Decisions& first, const Instance& instance,
                      Inputs arguments)
-    : graph_(first.graph_), of_nodes_(first.of_nodes_), descs_(first.descs_) {
-  for (size_t edge = 0; edge < instance.descs().size(); ++edge) {
-    if (graph_.edges[edge].source != Edge::Source::kArgument) continue;
+    : graph_(first.graph_),
+      differs_(first.shared_->may_differ),
+      of_nodes_(first.of_nodes_),
+      descs_(first.descs_) {
+  for (const EdgeId edge : first.shared_->arguments) {
     const Descriptor* desc = instance.descs()[edge].get();
-    if (!desc->equals(*descs_[edge])) descs_[edge] = desc;
+    if (desc->equals(*descs_[edge])) continue;
+    descs_[edge] = desc;
+    first.readers().mark(edge, differs_);
   }
   Maker maker(context, *this);
-  for (size_t index = 0; index < graph_.nodes.size(); ++index)
-    maker.decide_again(index, first, instance, arguments);
+  for (size_t index = 0; index < differs_.size(); ++index) {
+    if (differs_[index]) maker.decide_again(index, first, instance, arguments);
+  }
 }
 
 }  // namespace opdock::core

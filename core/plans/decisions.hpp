@@ -32,12 +32,26 @@ class Decisions {
   const Graph& graph() const { return graph_; }
   const Decision& of(size_t node) const { return *of_nodes_[node]; }
   const Descriptor& desc(EdgeId edge) const { return *descs_[edge]; }
+  // Only at the graph's own size.
+  const Readers& readers() const { return shared_->readers; }
+  // Only at another: for each node, whether it was decided again.
+  const std::vector<bool>& differs() const { return differs_; }
 
  private:
   class Maker;
+  // What the other sizes start from.
+  struct Shared {
+    explicit Shared(const Graph& graph);
+
+    AttributeTable attributes;
+    Readers readers;
+    EdgeIds arguments;
+    std::vector<bool> may_differ;  // of each node: although its operands do not
+  };
 
   const Graph& graph_;
-  std::optional<AttributeTable> attributes_;  // only at the graph's own size
+  std::optional<Shared> shared_;  // only at the graph's own size
+  std::vector<bool> differs_;
   std::vector<const Decision*> of_nodes_;
   std::vector<const Descriptor*> descs_;
   std::deque<Decision> made_;

@@ -37,6 +37,12 @@ void execute(std::span<const Launch> launches, od_frame frame, od_operand* opera
              const Driver& driver) {
   frame.inputs = operands;
   for (const Launch& launch : launches) {
+    // Large weights push a plan out of the caches on every call.
+    if (&launch != &launches.back()) {
+      __builtin_prefetch((&launch + 1)->operands.data());
+      __builtin_prefetch((&launch + 1)->selection);
+      __builtin_prefetch((&launch + 1)->instruction);
+    }
     od_operand* next = operands;
     for (const auto& [fixed, base] : launch.operands) {
       const Address start =

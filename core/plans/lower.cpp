@@ -141,6 +141,8 @@ class Lowering {
     }
     check_stays(*selection);
     Instruction instruction{selection, {}, node.site};
+    instruction.node = static_cast<int>(&node - graph_.nodes.data());
+    instruction.operands.reserve(node.inputs.size() + node.outputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Place place = place_of(node.inputs[i]);
       instruction.operands.push_back(selection->before.empty()
@@ -168,7 +170,8 @@ class Lowering {
 
   void plan_room(const Decision& decision, Instruction& instruction) {
     Buffer& buffer = plan_.buffers[instruction.operands.back().buffer];
-    buffer.room = decision.room;
+    buffer.room = static_cast<int>(plan_.rooms.size());
+    plan_.rooms.push_back(*decision.room);
     if (!decision.append) return;
     instruction.append = decision.append;
     buffer.kind = Buffer::Kind::kAppended;

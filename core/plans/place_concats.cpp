@@ -147,6 +147,7 @@ class ConcatPlacer {
       }
     }
     if (copies.size() == parts->size()) return std::nullopt;
+    plan_.buffers[concat.operands.back().buffer].has_parts = true;
     return copies;
   }
 

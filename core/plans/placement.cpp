@@ -67,7 +67,7 @@ TensorRef Placement::tensor(const Place& place) const {
 
 Placement::Result Placement::allocate(const Buffer& buffer) const {
   StorageRef storage = context_.allocate_storage(*plan_.device, buffer.bytes);
-  if (buffer.room) storage->annex().room = *buffer.room;
+  if (buffer.room != kNone) storage->annex().room = plan_.rooms[buffer.room];
   return {std::move(storage)};
 }
 
@@ -79,7 +79,7 @@ Placement::Result Placement::claim_room(const Instruction& instruction) const {
     return allocate(buffer);
   const TensorRef first = tensor(instruction.operands[0]);
   const Room* room = room_of(*first);
-  const int axis = buffer.room->axis;
+  const int axis = plan_.rooms[buffer.room].axis;
   // Later kernels were prepared for the planned strides.
   if (room == nullptr || room->axis != axis ||
       !std::ranges::equal(room->whole->strides(), output.desc->strides())) {

@@ -20,9 +20,10 @@ struct Buffer {
   Kind kind = Kind::kTemporary;
   int index = 0;  // among those of its kind; results and appended ones count together
   int64_t bytes = 0;
-  int parent = kNone;          // a buffer that it lies inside
-  int64_t offset = 0;          // in the parent, or else in the arena
-  std::optional<Room> room{};  // if a concat makes it
+  int parent = kNone;      // a buffer that it lies inside
+  int64_t offset = 0;      // in the parent, or else in the arena
+  int room = kNone;        // among the plan's, if a concat makes it
+  bool has_parts = false;  // that lie inside it because a concat was placed
 };
 
 struct Place {
@@ -53,6 +54,7 @@ struct Instruction {
   std::vector<OperandConversion> conversions{};
   // Concats that are complete after it, without having run. They are kept for the records.
   std::vector<Instruction> placed{};
+  int node = kNone;  // if it stands for a whole one
 
   size_t input_count() const { return operands.size() - selection->outputs.size(); }
 };
@@ -61,6 +63,7 @@ struct Plan : std::enable_shared_from_this<Plan> {
   const Device* device = nullptr;
   std::optional<od_replay_def> replay;  // if its calls may be recorded
   std::vector<Buffer> buffers;
+  std::vector<Room> rooms;
   std::vector<PlanConstant> constants;
   std::vector<Instruction> instructions;
   std::vector<Place> results;
@@ -69,6 +72,10 @@ struct Plan : std::enable_shared_from_this<Plan> {
   std::vector<int> result_buffers;
   std::vector<int> appends;      // the instructions that may append
   std::vector<Launch> launches;  // their bases are buffers
+  // What a call runs. A patched plan has only the instructions in which it differs from `original`,
+  // and runs the others from there.
+  std::vector<std::span<const Launch>> stretches;
+  std::shared_ptr<const Plan> original;
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;
   size_t most_operands = 0;

@@ -117,6 +117,7 @@ void flatten(Plan& plan) {
       buffer->offset += plan.buffers[buffer->parent].offset;
       buffer->parent = plan.buffers[buffer->parent].parent;
     }
+    if (buffer->parent != kNone && buffer->has_parts) plan.buffers[buffer->parent].has_parts = true;
   }
   const auto lift = [&](Place& place) {
     const Buffer& buffer = plan.buffers[place.buffer];

@@ -69,8 +69,9 @@ class Run {
   void* scratch_buffer() const { return scratch_ != nullptr ? scratch_->buffer() : nullptr; }
 
   void enqueue_all(void* queue) const {
-    execute(plan_.launches, empty_frame(context_.dispatcher(), scratch_buffer(), queue),
-            operands_.span().data(), *this);
+    const od_frame frame = empty_frame(context_.dispatcher(), scratch_buffer(), queue);
+    for (const std::span<const Launch> stretch : plan_.stretches)
+      execute(stretch, frame, operands_.span().data(), *this);
   }
 
   void enqueue(const Instruction& instruction, const Selection& selection, od_frame& frame) const {
@@ -159,7 +160,7 @@ void list_launches(Plan& plan) {
       whole.operands.push_back({{place.desc->get(), nullptr, place.offset}, place.buffer});
     if (instruction.append) {
       const Place& output = instruction.operands.back();
-      const int axis = plan.buffers[output.buffer].room->axis;
+      const int axis = plan.rooms[plan.buffers[output.buffer].room].axis;
       Launch rest{&instruction,
                   instruction.append.get(),
                   {whole.operands.begin() + 1, whole.operands.end()}};
@@ -171,6 +172,7 @@ void list_launches(Plan& plan) {
     }
     plan.launches.push_back(std::move(whole));
   }
+  plan.stretches = {plan.launches};
 }
 
 void run_kernels(Context& context, const Plan& plan, std::span<const TensorRef> constants,

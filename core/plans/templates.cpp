@@ -182,6 +182,7 @@ int64_t Binding::bytes() const {
   int64_t total = kInstructionBytes;
   for (const TensorRef& literal : literals) total += literal->desc().span_bytes();
   if (!plan) return total;
+  total += std::ssize(plan->buffers) * int64_t{sizeof(Buffer)};
   for (const Instruction& instruction : plan->instructions)
     total += kInstructionBytes + instruction.selection->prepared_bytes;
   return total;

@@ -39,6 +39,35 @@ def test_a_forward_that_reads_extents_is_matched_to_a_template(counted):
     assert counted("templates") <= 6
 
 
+def test_a_plan_in_which_few_nodes_change_is_right_at_every_size():
+    """Its views move, its temporaries outgrow their places, and a cache is appended to."""
+
+    class Mostly(od.Block):
+        def __init__(self):
+            super().__init__()
+            self.fixed = nn.Sequential(*(nn.Dense(8) for _ in range(30)))
+
+        def forward(self, x, cache, signal):
+            cache = od.concat([cache, od.tanh(self.fixed(x))])
+            scores = od.softmax(od.exp(signal) @ cache.T)
+            last = signal[-1:] * x
+            return cache, signal[-2:], od.relu(scores + 1).sum(0), od.concat([last, -x], axis=1)
+
+    block, x = Mostly(), od.array(noise(1, 8))
+    lengths = [3, 4, 9, 2, 300, 5, 40_000, 7, 1, 6, 6]
+
+    def run():
+        cache = od.array(noise(2, 8))
+        for length in lengths:
+            cache, *others = block(x, cache, od.array(noise(length, 8)))
+            yield from (each.numpy() for each in (cache, *others))
+
+    wanted = list(run())
+    block.hybridize()
+    for got, right in zip(run(), wanted, strict=True):
+        np.testing.assert_allclose(got, right, rtol=1e-4, atol=1e-6)
+
+
 def test_standard_layers_are_traced_once_and_pack_once(counted):
     net = nn.Sequential(
         nn.Conv2d(16, 3, padding=1), nn.BatchNorm(), nn.ReLU(), nn.MaxPool(2), nn.GroupNorm(4),
