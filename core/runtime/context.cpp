@@ -1,5 +1,7 @@
 #include "core/runtime/context.hpp"
 
+#include "os/os.hpp"
+
 #include "registry/limits.hpp"
 
 namespace opdock::core {
@@ -56,10 +58,20 @@ StorageRef Context::allocate_or_drain(const Device& device, int64_t bytes) {
 }
 
 Storage& Context::at_least(StorageRef& kept, const Device& device, int64_t bytes) {
-  if (!kept || kept->bytes() < bytes) {
-    kept.reset();
-    kept = allocate_storage(device, bytes);
+  if (kept && kept->bytes() >= bytes) return *kept;
+  // Fresh pages are slow to touch, and cost nothing until then. So one that has had to grow leaves
+  // room to grow again, and its old pages do not wait in the cache for a size that will not return.
+  const int64_t outgrown = kept && device.is_host() ? kept->bytes() : 0;
+  kept.reset();
+  if (outgrown >= os::kHugePageBytes) {
+    runtime_->allocator().trim();
+    try {
+      kept = allocate_storage(device, std::max(bytes, outgrown + outgrown / 2));
+    } catch (const Error& error) {
+      if (error.code() != OD_OUT_OF_MEMORY) throw;
+    }
   }
+  if (!kept) kept = allocate_storage(device, bytes);
   return *kept;
 }
 
