@@ -5,8 +5,9 @@ if(NOT PROTOZERO_INCLUDE_DIR)
 endif()
 
 opdock_add_plugin(onnx
-  compile.cpp datum.cpp folding.cpp functions.cpp names.cpp node_call.cpp node_reader.cpp order.cpp
-  parameters.cpp plugin.cpp precision.cpp program.cpp scope.cpp section.cpp steering.cpp training.cpp
+  angles.cpp compile.cpp datum.cpp folding.cpp functions.cpp names.cpp node_call.cpp
+  node_reader.cpp order.cpp parameters.cpp plugin.cpp precision.cpp program.cpp scope.cpp
+  section.cpp steering.cpp training.cpp
   file/input_file.cpp file/model.cpp file/model_file.cpp file/other_formats.cpp file/weights.cpp
   ops/activation.cpp ops/attention.cpp ops/control.cpp ops/einsum.cpp ops/indexing.cpp
   ops/detection.cpp ops/integer_products.cpp ops/pool.cpp ops/random.cpp

@@ -1,5 +1,6 @@
 #include "onnx/compile.hpp"
 
+#include "onnx/angles.hpp"
 #include "onnx/errors.hpp"
 #include "onnx/folding.hpp"
 #include "onnx/functions.hpp"
@@ -107,7 +108,9 @@ class Compiler {
     if (site.depth > kDeepestNesting) {
       fail(OD_BAD_FILE, "graphs and functions are nested more than ", kDeepestNesting, " deep");
     }
-    for (const Node* node : running_order(graph)) add_node(*node, site);
+    const auto angles = find_angles(graph);
+    for (const Node* node : running_order(graph))
+      add_node(*node, angles.contains(node) ? angles.at(node) : find_mapping(*node), site);
   }
 
   static std::vector<Source> results_of(const Graph& graph, Scope& scope) {
@@ -126,11 +129,11 @@ class Compiler {
     mark_last_uses(scope.program());
   }
 
-  void add_node(const Node& node, const Site& site) {
+  // Without a mapping it is a call of a function.
+  void add_node(const Node& node, const Mapping* mapping, const Site& site) {
     const auto place = [&] { return node.description(); };
     if (!calls_.empty())
       charge_inlining(weights_.allowance(), site.label.size() + site.description.size());
-    const Mapping* mapping = find_mapping(node);
     std::vector<Source> outputs =
         mapping == nullptr
             ? within(place, [&] { return inline_call(node, site); })

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx_models import load, parse, results
 
 import opdock as od
 
@@ -52,3 +53,16 @@ def test_mistakes_are_named():
         od.rfft(od.zeros((2, 0)))
     with pytest.raises(ValueError, match=r"it must end in \(5, 2\)"):
         od.irfft(od.zeros((5, 3)))
+
+
+def test_an_exported_angle_is_pytorchs_on_the_real_axis(tmp_path, hybridized):
+    model = parse("""g (float[6] y, float[6] x) => (float[6] angle, float[6] bare) {
+        zero = Constant <value = float {0}> ()  pi = Constant <value = float {3.14159265}> ()
+        slope = Div (y, x)  a = Atan (slope)  above = Add (a, pi)  below = Sub (a, pi)
+        is_above = Greater (y, zero)  is_left = Less (x, zero)
+        left = Where (is_above, above, below)  angle = Where (is_left, left, a)
+        inverse = Div (x, y)  bare = Atan (inverse) }""")
+    y, x = np.float32([0, 1, -1, 2, np.nan, 0]), np.float32([0, 0, -3, 1, 0, -2])
+    angle, bare = results(load(tmp_path, model).hybridize(hybridized), y, x)
+    np.testing.assert_allclose(angle, np.arctan2(y, x), atol=1e-6)
+    assert np.isnan(bare[0])

@@ -1,4 +1,6 @@
 // ONNX Runtime's operators of attention.
+#include <cmath>
+
 #include "onnx/ops/heads.hpp"
 #include "onnx/ops/quantized.hpp"
 
