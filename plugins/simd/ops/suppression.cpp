@@ -1,5 +1,5 @@
-// non_max_suppression takes a class's candidates from a heap, so it orders only those that it gets
-// to. It allocates, so it is not for real time.
+// non_max_suppression takes a class's best candidates a batch at a time, so it orders only those
+// that it gets to. It allocates, so it is not for real time.
 #include "simd/gemm/rows.hpp"
 #include "simd/ops/above.hpp"
 #include "simd/ops/pass.hpp"
@@ -26,10 +26,11 @@ class KeptBoxes {
     areas_.push_back(box.area);
   }
 
-  bool hide(const Box& box, float most_overlap) const {
+  // Whether one of those from `start` on does.
+  bool hide(const Box& box, float most_overlap, int64_t start) const {
     constexpr int64_t kBlock = 16;
     const bool hides_apart = 0 > most_overlap;
-    for (int64_t first = 0; first < count(); first += kBlock) {
+    for (int64_t first = start; first < count(); first += kBlock) {
       int32_t found = 0;
       for (int64_t i = first, end = std::min(first + kBlock, count()); i < end; ++i) {
         const float height = std::min(bottoms_[i], box.bottom) - std::max(tops_[i], box.top);
@@ -71,6 +72,8 @@ class Suppression {
   }
 
  private:
+  static constexpr int64_t kFirstBatch = 32;
+
   struct Workspace {
     std::vector<std::pair<float, int64_t>> candidates;  // scores, and negated indices
     KeptBoxes kept;
@@ -101,15 +104,32 @@ class Suppression {
         scores, 0, all.extent(2),
         [least = *frame.input<float>(4)](float score) { return score > least; },
         [&](int64_t i) { candidates.emplace_back(scores[i], -i); });
-    std::ranges::make_heap(candidates);
     work.kept.clear();
-    for (auto end = candidates.end();
-         end != candidates.begin() && work.kept.count() < *frame.input<int64_t>(2);) {
-      std::pop_heap(candidates.begin(), end--);
-      const Box box = box_at(frame, sample, -end->second);
-      if (work.kept.hide(box, *frame.input<float>(3))) continue;
-      work.kept.add(box);
-      work.selected.insert(work.selected.end(), {sample, kind, -end->second});
+    const float most_overlap = *frame.input<float>(3);
+    int64_t swept = 0;  // so many of the kept boxes hide no candidate
+    const auto is_hidden = [&](const auto& candidate) {
+      return work.kept.hide(box_at(frame, sample, -candidate.second), most_overlap, swept);
+    };
+    const int64_t most = *frame.input<int64_t>(2);
+    for (int64_t batch = kFirstBatch; !candidates.empty(); batch *= 4) {
+      const auto end = candidates.begin() + std::min(batch, std::ssize(candidates));
+      std::ranges::partial_sort(candidates, end, std::greater());
+      int64_t refused = 0;
+      for (auto best = candidates.begin(); best != end; ++best) {
+        if (work.kept.count() >= most) return;
+        if (is_hidden(*best)) {
+          ++refused;
+          continue;
+        }
+        work.kept.add(box_at(frame, sample, -best->second));
+        work.selected.insert(work.selected.end(), {sample, kind, -best->second});
+      }
+      candidates.erase(candidates.begin(), end);
+      // Most of the rest are then hidden too, and need never be ordered.
+      if (2 * refused > batch && work.kept.count() < most) {
+        std::erase_if(candidates, is_hidden);
+        swept = work.kept.count();
+      }
     }
   }
 
@@ -119,7 +139,7 @@ class Suppression {
 }  // namespace
 
 void add_suppression_kernel(Registrar& registrar) {
-  registrar.add_kernel<Suppression>("non_max_suppression", "heap");
+  registrar.add_kernel<Suppression>("non_max_suppression", "batches");
 }
 
 }  // namespace opdock::simd
