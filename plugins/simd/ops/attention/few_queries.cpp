@@ -78,16 +78,19 @@ class FewQueries {
   }
 
   // The keys are the rows of the product, so that the dot kernel walks along them.
-  // Meanwhile later keys are fetched, which have long left the cache.
-  void score(const float* queries, const float* keys, int64_t count, float* scores) const {
+  // Meanwhile later keys are fetched, and the values, all of which have long left the cache.
+  void score(const float* queries, const float* keys, const float* values, int64_t count,
+             float* scores) const {
     constexpr int64_t kKeysAtOnce = 8;
     constexpr int64_t kKeysAhead = 16;
     const MicroKernels<float>& dots = gemm_target().floats.dot;
     for (int64_t first = 0; first < count; first += kKeysAtOnce) {
-      for (int64_t key = first + kKeysAhead;
-           key < std::min(first + kKeysAhead + kKeysAtOnce, count); ++key) {
+      for (int64_t key = first; key < std::min(first + kKeysAtOnce, count); ++key) {
+        const float* later = keys + std::min(key + kKeysAhead, count - 1) * heads_.k.steps.row;
         for (int64_t i = 0; i < heads_.size; i += kCacheLine / kFloatBytes)
-          __builtin_prefetch(keys + key * heads_.k.steps.row + i);
+          __builtin_prefetch(later + i);
+        for (int64_t i = 0; i < heads_.value_size; i += kCacheLine / kFloatBytes)
+          __builtin_prefetch(values + key * heads_.v.steps.row + i, 0, 2);
       }
       for (int64_t row = 0; row < rows_; ++row) {
         const int64_t column = row * heads_.size;
@@ -112,8 +115,9 @@ class FewQueries {
       for (int64_t i = 0; i < heads_.size; ++i)
         queries[row * heads_.size + i] = heads_.scale * q[i * heads_.q.steps.column];
     }
-    score(queries, frame.input<float>(kKeys) + heads_.k.at(key_head, keys.begin), keys.size(),
-          scores);
+    const float* values = frame.input<float>(kValues) + heads_.v.at(key_head, keys.begin);
+    score(queries, frame.input<float>(kKeys) + heads_.k.at(key_head, keys.begin), values,
+          keys.size(), scores);
     for (int64_t row = 0; row < rows_; ++row) {
       const RowWeights weights = heads_.weigh(
           frame, head_of(key_head, row), row % heads_.query_count, keys, scores + row * pitch_);
@@ -123,7 +127,6 @@ class FewQueries {
 
     // The values are a panel as they lie.
     const MicroKernels<float>& kernels = gemm_target().panels;
-    const float* values = frame.input<float>(kValues) + heads_.v.at(key_head, keys.begin);
     const int64_t width = panel_width(kernels, heads_.value_size, rows_);
     Tile tile{.terms = {.count = keys.size(), .b_step = heads_.v.steps.row},
               .a_rows = {.step = pitch_},

@@ -117,7 +117,10 @@ void Heads::add_mask(const Frame& frame, int64_t head, int64_t query, Interval k
   }
   const float* biases = mask_row<float>(frame, head, query) + keys.begin * step;
   if (step == 1) {
-    std::transform(scores, scores + keys.size(), biases, scores, std::plus());
+    auto* row = reinterpret_cast<std::byte*>(scores);
+    const std::array<Source, 2> terms{
+        {{row, Source::kWhole}, {reinterpret_cast<const std::byte*>(biases), Source::kWhole}}};
+    add_(row, terms.data(), keys.size());
   } else {
     for (int64_t i = 0; i < keys.size(); ++i) scores[i] += biases[i * step];
   }

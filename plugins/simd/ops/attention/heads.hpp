@@ -72,6 +72,7 @@ struct Heads {
                 float* scores) const;
 
   const RowKernels& row_kernels_ = row_kernels();
+  RowFunction add_ = find_arithmetic("add", DType::kFloat32);
   bool is_causal_;
   int64_t window_;
   Zeroes zeroes_;
