@@ -151,6 +151,7 @@ struct Processor {
   bool has_avx512 = false;  // F, VL, DQ and BW
   bool has_avx_vnni = false;
   bool has_avx512_vnni = false;
+  bool has_avx512_bf16 = false;
   bool has_neon_dot = false;
   unsigned amd_family = 0;  // 0 for other makes
 };

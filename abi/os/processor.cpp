@@ -35,6 +35,7 @@ Processor examine() {
                      __builtin_cpu_supports("avx512bw");
   found.has_avx_vnni = found.has_avx2 && has(leaf(7, 1)[kA], 4);
   found.has_avx512_vnni = found.has_avx512 && __builtin_cpu_supports("avx512vnni");
+  found.has_avx512_bf16 = found.has_avx512 && has(leaf(7, 1)[kA], 5);
   if (__builtin_cpu_is("amd"))
     found.amd_family = (basic[kA] >> 8U & 0xFU) + (basic[kA] >> 20U & 0xFFU);
   return found;

@@ -49,6 +49,27 @@ DType take_integer_input(Inference& call) {
   return dtype;
 }
 
+void take_float_input(Inference& call) {
+  if (!is_float(call.input(kInput).dtype()) || !call.flag("scaled") ||
+      dtype_attribute(call) != DType::kFloat32) {
+    fail(OD_WRONG_TYPE, "an input without a scale must be of floats, and gives scaled float32");
+  }
+  call.cast_input(kInput, DType::kFloat32);
+}
+
+void require_16_bit_weights(const Signature& call, int64_t block) {
+  const DType dtype = call.input(kWeight).dtype();
+  if (!is_float(dtype) || size_of(dtype) != 2 || block > 0)
+    fail(OD_WRONG_TYPE, "weights without scales are float16 or bfloat16, and have no blocks");
+}
+
+void check_compute(const Signature& call) {
+  const std::string_view compute = call.string("compute");
+  if (compute != "float32" && compute != "bfloat16" && compute != "int8")
+    fail(OD_INVALID_ARGUMENT, "compute is \"", compute,
+         "\", but must be float32, bfloat16 or int8");
+}
+
 void infer_quantized_matmul(Inference& call) {
   const DescView x = call.input(kInput);
   const DescView weight = call.input(kWeight);
@@ -59,24 +80,20 @@ void infer_quantized_matmul(Inference& call) {
     fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), " and the weights stand for ",
          matrix, ", but they must be a matrix, whose rows are as long as the input's");
   }
-  const std::string_view compute = call.string("compute");
-  if (compute != "float32" && compute != "int8")
-    fail(OD_INVALID_ARGUMENT, "compute is \"", compute, "\", but must be float32 or int8");
+  check_compute(call);
   const int64_t block = call.integer("block");
   if (count > kScale) {
     take_weight_factors(call, block > 0 ? matrix[1] / block : 1);
-  } else if (!is_float(weight.dtype()) || size_of(weight.dtype()) != 2 || block > 0) {
-    fail(OD_WRONG_TYPE, "weights without scales are float16 or bfloat16, and have no blocks");
+  } else {
+    require_16_bit_weights(call, block);
   }
   DType dtype = DType::kFloat32;
   if (count > kInputScale) {
     if (block > 0 || call.integer("bits") != 8)
       fail(OD_INVALID_ARGUMENT, "an input of integers needs weights of 8 bits, without blocks");
     dtype = take_integer_input(call);
-  } else if (!is_float(x.dtype()) || !call.flag("scaled") || dtype_attribute(call) != dtype) {
-    fail(OD_WRONG_TYPE, "an input without a scale must be of floats, and gives scaled float32");
   } else {
-    call.cast_input(kInput, dtype);
+    take_float_input(call);
   }
   Shape shape = copy_of(x.shape());
   shape.back() = matrix[0];
@@ -85,6 +102,16 @@ void infer_quantized_matmul(Inference& call) {
 
 void infer_quantized_conv(Inference& call) {
   const Shape shape = convolved_shape(call);
+  check_compute(call);
+  if (call.input_count() == kScale) {
+    require_16_bit_weights(call, 0);
+    take_float_input(call);
+    return call.add_output(DType::kFloat32, shape);
+  }
+  if (call.input_count() <= kInputZero) {
+    fail(OD_INVALID_ARGUMENT, "it takes 2 operands, or 6 with the scales and zero points, not ",
+         call.input_count());
+  }
   take_weight_factors(call, 1);
   call.add_output(take_integer_input(call), shape);
 }
@@ -117,44 +144,47 @@ Results decompose_quantized_matmul(const Signature& call, const Results& inputs)
 }
 
 Results decompose_quantized_conv(const Signature& call, const Results& inputs) {
-  return {sum_in_integers(call, inputs, 1, [&](const Tensor& x, const Tensor& weight) {
+  const auto product = [&](const Tensor& x, const Tensor& weight) {
     return conv(x, weight, {},
                 {copy_of(call.ints("stride")), copy_of(call.ints("padding")),
                  copy_of(call.ints("dilation")), call.integer("groups")});
-  })};
+  };
+  if (inputs.size() > kScale) return {sum_in_integers(call, inputs, 1, product)};
+  return {product(cast(inputs[kInput], DType::kFloat32), cast(inputs[kWeight], DType::kFloat32))};
 }
 
 }  // namespace
 
 void add_quantized_products(Registrar& registrar) {
+  const AttributeDef compute{"compute", OD_STRING, "float32"};
   const AttributeDef scaled{"scaled", OD_FLAG, true};
   const AttributeDef dtype{"dtype", OD_INT, int64_t{OD_FLOAT32}};
-  add_operator(registrar, {.name = "quantized_matmul",
-                           .summary = "Rows times the rows of a matrix of 16, 8 or 4 bits",
-                           .min_inputs = 2,
-                           .max_inputs = 6,
-                           .attributes = {{"bits", OD_INT, 8},
-                                          {"block", OD_INT, 0},
-                                          {"compute", OD_STRING, "float32"},
-                                          scaled,
-                                          dtype},
-                           .flags = OD_OP_TRACES_SIZES,
-                           .weights = 0b1110,
-                           .infer = infer_quantized_matmul,
-                           .decompose = decompose_quantized_matmul});
-  add_operator(registrar, {.name = "quantized_conv",
-                           .summary = "A convolution of bytes with bytes, summed in integers",
-                           .min_inputs = 6,
-                           .attributes = {{"stride", OD_INTS, Shape{1}},
-                                          {"padding", OD_INTS, Shape{0}},
-                                          {"dilation", OD_INTS, Shape{1}},
-                                          {"groups", OD_INT, 1},
-                                          scaled,
-                                          dtype},
-                           .flags = OD_OP_TRACES_SIZES,
-                           .weights = 0b1110,
-                           .infer = infer_quantized_conv,
-                           .decompose = decompose_quantized_conv});
+  add_operator(registrar,
+               {.name = "quantized_matmul",
+                .summary = "Rows times the rows of a matrix of 16, 8 or 4 bits",
+                .min_inputs = 2,
+                .max_inputs = 6,
+                .attributes = {{"bits", OD_INT, 8}, {"block", OD_INT, 0}, compute, scaled, dtype},
+                .flags = OD_OP_TRACES_SIZES,
+                .weights = 0b1110,
+                .infer = infer_quantized_matmul,
+                .decompose = decompose_quantized_matmul});
+  add_operator(registrar,
+               {.name = "quantized_conv",
+                .summary = "A convolution of bytes with bytes, or with weights of 16 bits",
+                .min_inputs = 2,
+                .max_inputs = 6,
+                .attributes = {{"stride", OD_INTS, Shape{1}},
+                               {"padding", OD_INTS, Shape{0}},
+                               {"dilation", OD_INTS, Shape{1}},
+                               {"groups", OD_INT, 1},
+                               compute,
+                               scaled,
+                               dtype},
+                .flags = OD_OP_TRACES_SIZES,
+                .weights = 0b1110,
+                .infer = infer_quantized_conv,
+                .decompose = decompose_quantized_conv});
 }
 
 }  // namespace opdock::ops

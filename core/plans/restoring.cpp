@@ -24,11 +24,10 @@ struct Window {
   int64_t offset;
 };
 
-// An opaque layout may hold sums of the elements, as Winograd's does.
+// An opaque layout may hold only sums of the elements.
 bool gives_back(Context& context, const Tensor& view, Tensor& packed) {
   const int64_t bytes = view.storage().bytes();
   if (!packed.desc().is_opaque()) return true;
-  if (packed.storage().bytes() > bytes + bytes / 4) return false;
   const StorageRef copy = context.allocate_storage(view.device(), bytes);
   try {
     copy_into(context, packed, Window(view).on(copy), Origin::kReadout);

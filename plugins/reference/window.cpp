@@ -91,6 +91,7 @@ Loop conv(const Signature& call) {
 }
 
 Loop quantized_conv(const Signature& call) {
+  if (call.input_count() == 2) return conv(call);
   const Window window(call, call.input(1).shape().subspan(kLeadingAxes));
   return [window, groups = call.integer("groups"), is_scaled = call.flag("scaled")](
              Inputs in, const Operand& out) {

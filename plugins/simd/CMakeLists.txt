@@ -7,7 +7,7 @@ endif()
 # Highway compiles each of these once for every target, by including it again.
 add_library(opdock_simd_micro OBJECT
   micro/arithmetic.cpp micro/batch_norm.cpp micro/cells.cpp micro/conversion.cpp micro/depthwise.cpp
-  micro/gemm.cpp micro/integers.cpp micro/narrow.cpp micro/norm.cpp
+  micro/gemm.cpp micro/narrow.cpp micro/norm.cpp micro/quantize.cpp micro/words.cpp
   micro/philox.cpp micro/plain.cpp micro/pool_gradient.cpp
   micro/reduce.cpp micro/resample.cpp micro/sweep.cpp micro/rectangle_copy.cpp micro/training.cpp
   micro/transcendental.cpp micro/winograd.cpp micro/along_time.cpp micro/targets.cpp)
@@ -22,7 +22,7 @@ target_compile_definitions(opdock_simd_micro PRIVATE
 # Otherwise a loop that chooses between floats is not vectorized.
 set_source_files_properties(micro/conversion.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # GCC would rewrite the micro-kernels' indices into more pointers than there are registers.
-set_source_files_properties(micro/gemm.cpp PROPERTIES
+set_source_files_properties(micro/gemm.cpp micro/words.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-ivopts;-fno-tree-scev-cprop>")
 
 add_library(opdock_simd_engines OBJECT
@@ -46,8 +46,9 @@ opdock_add_plugin(simd plugin.cpp
   ops/conv/panels.cpp ops/conv/separable.cpp ops/conv/slabs.cpp ops/conv/sliding.cpp
   ops/conv/thin.cpp ops/conv/weight_gradient.cpp ops/conv/winograd.cpp ops/conv/winograd_weights.cpp
   ops/matmul/matmul.cpp ops/matmul/packed.cpp ops/matmul/panels.cpp ops/matmul/tiles.cpp
-  ops/quantized/conversions.cpp ops/quantized/integers.cpp ops/quantized/narrow.cpp
-  ops/quantized/product.cpp ops/quantized/quads.cpp
+  ops/quantized/byte_steps.cpp ops/quantized/conversions.cpp ops/quantized/narrow.cpp
+  ops/quantized/product.cpp ops/quantized/windows.cpp ops/quantized/word_panels.cpp
+  ops/quantized/words.cpp
   ops/conv/along_time.cpp)
 target_link_libraries(opdock_simd PRIVATE opdock_simd_engines opdock_simd_micro)
 

@@ -78,7 +78,7 @@ inline constexpr double kRecurrentStepNs = 40;
 inline constexpr double kLossSampleNs = 20;
 inline constexpr double kResizeEntryNs = 8;     // one that is computed on each call
 inline constexpr double kWinogradWeightNs = 2;  // to pack one
-inline constexpr double kQuadWeightNs = 2;      // likewise
+inline constexpr double kWordWeightNs = 2;      // likewise
 
 // Not measured: it only breaks a tie in favour of the layout that an operand has.
 inline constexpr double kReluctance = 1.01;

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +93,32 @@ def test_nan_reaches_only_what_it_would_in_floats(policy, setting):
     x, weight = noise(3, 320), WEIGHT.copy()
     x[1, 7] = weight[5, 9] = np.nan
     np.testing.assert_array_equal(np.isnan(Layer(weight)(x).numpy()), np.isnan(x @ weight))
+
+
+def test_computing_in_bfloat16_uses_the_cpus_instructions_if_it_has_them(policy):
+    net = od.nn.Sequential(
+        od.nn.Conv2d(64, 1), od.nn.ReLU(), od.nn.Flatten(), od.nn.Dense(32), od.nn.ReLU()
+    )
+    x = noise(8, 192, 12, 12)
+    right = net(x).numpy()
+    policy('[precision]\ncompute = "bfloat16"\n[dispatch]\nprefer = ["simd"]')
+    net.hybridize()(x)
+    with od.explain() as records:
+        y = net(x).numpy()
+    assert 1e-4 < np.linalg.norm(y - right) / np.linalg.norm(right) < 0.01
+    has_them = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    assert sum(each["kernel"] == "bfloat16_products" for each in records) == 2 * has_them
+
+
+def test_winograds_weights_are_in_memory_once(policy):
+    policy('[dispatch]\nprefer = ["simd"]')
+    weight, layer = noise(128, 128, 3, 3), od.nn.Conv2d(128, 3, padding=1, bias=False)
+    layer.set_parameter("weight", weight)
+    net = od.nn.Sequential(layer, od.nn.ReLU()).hybridize()
+    assert run(net, od.array(noise(1, 128, 56, 56)).to(layout="nhwc"))[1] == "winograd"
+    packed_alone = bytes_in_use()
+    np.testing.assert_array_equal(layer.weight.numpy(), weight)
+    assert bytes_in_use() - packed_alone >= weight.nbytes
 
 
 def bytes_in_use():

@@ -85,8 +85,26 @@ def test_a_static_network(tmp_path, hybridized, style, activations, per_channel)
     assert error_of(ours, right) < 1.2 * error_of(theirs, right)
     if hybridized:
         # Each layer takes the bytes that the last one's epilogue wrote.
-        layers = [op for op, _ in kernels_of(block, IMAGES[0]) if op not in ("copy", "dequantize")]
-        assert layers[:4] == ["quantize", *["simd.quantized_conv"] * 3]
+        layers = [op for op, _ in kernels_of(block, IMAGES[0]) if op != "copy"]
+        between = ["simd.byte_steps", "simd.byte_max_pool"]
+        assert layers[:6] == ["quantize", *["simd.quantized_conv"] * 3, *between]
+
+
+@pytest.mark.parametrize("scale", [0.5, -0.25])
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("shape", [(2, 70, 11), (1, 3, 8, 9), (2, 5, 4, 2, 7)])
+@pytest.mark.parametrize("dtypes", [("uint8", "uint8"), ("int8", "int8"), ("int8", "uint8")])
+def test_bytes_are_pooled_as_their_floats_would_be(dtypes, shape, ceil_mode, scale):
+    class Pool(od.Block):
+        def forward(self, q):
+            x = od.ops.dequantize(q, scale, 3.0)
+            y = od.ops.max_pool(x, window=3, stride=2, padding=1, ceil_mode=ceil_mode)
+            return od.ops.quantize(y, 0.5, 3.0, dtype=getattr(od, dtypes[1]))
+
+    q = od.array(np.random.default_rng(0).integers(0, 256, shape).astype(dtypes[0]))
+    block = Pool().hybridize()
+    assert ("simd.byte_max_pool", "bytes") in kernels_of(block, q)
+    np.testing.assert_array_equal(block(q).numpy(), Pool()(q).numpy(), strict=True)
 
 
 def test_a_dynamic_network(tmp_path, hybridized):

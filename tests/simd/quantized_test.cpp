@@ -1,4 +1,6 @@
 // Narrow weights and products of integers, on each instruction set.
+#include <random>
+
 #include "support/targets.hpp"
 
 namespace opdock::test {
@@ -48,6 +50,40 @@ TEST_P(Narrow, SumsOfExtremeBytesAreExact) {
                                     cast(ones({3, 30000}) * -128, DType::kInt8));
   EXPECT_TRUE(close(cast(sums, DType::kFloat64),
                     cast(ones({2, 3}), DType::kFloat64) * (30000.0 * 254 * -129), 0));
+}
+
+TEST_P(Narrow, WindowsOfAnyGeometryAreSummedExactly) {
+  std::mt19937 generator(7);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same cases on each run
+  const auto one_of = [&](const Shape& choices) { return choices[generator() % choices.size()]; };
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t rank = one_of({1, 2, 2, 3});
+    Shape x{one_of({1, 3}), one_of({1, 3, 4, 18})};
+    Shape weight{one_of({1, 17, 33}), x[1]};
+    ConvOptions options{.stride = {}, .padding = Shape(2 * rank), .dilation = {}};
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      weight.push_back(one_of({1, 2, 3}));
+      options.stride.push_back(one_of({1, 1, 2, 5}));
+      options.dilation.push_back(one_of({1, 1, 2, rank == 1 ? 300 : 3}));
+      options.padding[axis] = one_of({0, 1, 4});
+      options.padding[rank + axis] = one_of({0, 2});
+      x.push_back((weight.back() - 1) * options.dilation.back() + one_of({1, 2, 20 / rank}));
+    }
+    const DType left = trial % 2 == 0 ? DType::kUInt8 : DType::kInt8;
+    const DType right = trial % 3 == 0 ? DType::kUInt8 : DType::kInt8;
+    const auto of_bytes = [&] {
+      const Tensor scales = ones({weight[0], 1});
+      return quantized_conv({bytes(x, left, 1), ones({}), cast(ones({}) * trial, left)},
+                            {bytes(weight, right, 2), scales, cast(scales * (trial % 4), right)},
+                            options);
+    };
+    const auto of_bfloat16 = [&] {
+      return quantized_conv(cast(bytes(x, left, 1), DType::kFloat32),
+                            {cast(bytes(weight, right, 2) / 4, DType::kBFloat16)}, options,
+                            "bfloat16");
+    };
+    EXPECT_TRUE(agrees(of_bytes)) << text(x, " by ", weight);
+    EXPECT_TRUE(agrees(of_bfloat16)) << text(x, " by ", weight);
+  }
 }
 
 TEST_P(Narrow, RoundedRowsStayNearTheProduct) {

@@ -39,6 +39,17 @@ inline Tensor quantized_matmul(const Tensor& x, const Quantized& weight,
               {{"bits", weight.bits}, {"block", weight.block}, {"compute", compute}});
 }
 
+// `weight` is of 16-bit floats.
+inline Tensor quantized_conv(const Tensor& x, const Quantized& weight,
+                             const ConvOptions& options = {}, const char* compute = "float32") {
+  return call("quantized_conv", {x, weight.values},
+              {{"stride", options.stride},
+               {"padding", options.padding},
+               {"dilation", options.dilation},
+               {"groups", options.groups},
+               {"compute", compute}});
+}
+
 // These two sum in integers.
 inline Tensor quantized_matmul(const Quantized& x, const Quantized& weight) {
   return call("quantized_matmul",

@@ -45,6 +45,10 @@ class IdiomFinder {
   }
 
   bool has_kernel(const Node& node) { return !options_.of(NodeCall(graph_, node).get()).empty(); }
+  // It must have one.
+  double kernel_ns(const Node& node) {
+    return options_.of(NodeCall(graph_, node).get())[0].kernel_ns;
+  }
   // Whether the policy likes the backend that would take `fresh` no less than that of `old`, and
   // it is no fallback.
   bool may_replace(const Node& old, const Node& fresh) {
@@ -68,6 +72,15 @@ class IdiomFinder {
   EdgeId emit_for(const Node& user, const char* op, EdgeIds inputs,
                   std::vector<Value> attributes = {}) {
     return graph_.emit(context_, node_for(user, op, std::move(inputs), std::move(attributes)));
+  }
+
+  // The node that adds the bias of `conv` to sums that lack it.
+  Node bias_added(const Node& conv, EdgeId sums) {
+    Shape channels(graph_.desc(sums).rank() - 1, 1);
+    channels[0] = graph_.desc(sums).extent(1);
+    return node_for(
+        conv, "add",
+        {sums, emit_for(conv, "reshape", {conv.inputs[2]}, {named("shape", channels)})});
   }
 
   Context& context_;

@@ -38,6 +38,7 @@ class WeightNarrower : IdiomFinder {
  private:
   std::optional<Node> narrowed(const Node& node) {
     if (node.is("matmul") && has_large_weight(node, 1)) return narrowed_product(node);
+    if (node.is("conv")) return narrowed_convolution(node);
     if (node.is("gather") && has_large_weight(node, 0)) return narrowed_lookup(node);
     return std::nullopt;
   }
@@ -67,6 +68,10 @@ class WeightNarrower : IdiomFinder {
   EdgeId emit_cast(const Node& user, EdgeId x, DType dtype) {
     if (const auto known = casts_.find(x); known != casts_.end()) return known->second;
     return emit_for(user, "cast", {x}, {named("dtype", int64_t{raw(dtype)})});
+  }
+
+  EdgeId emit_rounding(const Node& user, EdgeId x) {
+    return emit_for(user, "cast", {x}, {named("dtype", int64_t{OD_BFLOAT16})});
   }
 
   void note_exact(EdgeId weight, EdgeId cast) {
@@ -106,18 +111,41 @@ class WeightNarrower : IdiomFinder {
       emit_for(product, "quantize_rows", {rows_of(weight)}, fresh.attributes);
       std::ranges::copy(graph_.nodes.back().outputs, std::back_inserter(fresh.inputs));
       if (policy.compute == Precision::kInt8) fresh.attributes.push_back(named("compute", "int8"));
-    } else if (graph_.desc(weight).dtype() != DType::kFloat32) {
-      fresh.inputs.push_back(rows_of(weight));
     } else {
-      const std::optional<DType> exact = exact_dtype_of(weight);
+      const DType own = graph_.desc(weight).dtype();
+      std::optional<DType> exact = own == DType::kFloat32 ? exact_dtype_of(weight) : own;
+      if (policy.compute == Precision::kBFloat16) {
+        fresh.attributes = {named("compute", "bfloat16")};
+        if (exact != DType::kBFloat16) exact.reset();
+      }
       if (!exact && asked == Precision::kExact) return std::nullopt;
-      const EdgeId narrow = emit_cast(product, weight, exact.value_or(DType::kBFloat16));
-      if (exact) exact_cast = narrow;
+      const EdgeId narrow = exact == own ? weight
+                            : exact      ? emit_cast(product, weight, *exact)
+                                         : emit_rounding(product, weight);
+      if (exact && exact != own) exact_cast = narrow;
       fresh.inputs.push_back(rows_of(narrow));
     }
     if (!may_replace(product, fresh)) return std::nullopt;
     if (exact_cast != kNone) note_exact(weight, exact_cast);
     return fresh;
+  }
+
+  // A convolution reads each weight many times, so only narrower arithmetic can speed it up.
+  std::optional<Node> narrowed_convolution(const Node& conv) {
+    const auto is_constant = [&](EdgeId edge) { return graph_.edges[edge].is_constant; };
+    if (context_.dispatcher().policy().compute == Precision::kExact || conv.is_open() ||
+        is_constant(conv.inputs[0]) ||
+        !std::all_of(conv.inputs.begin() + 1, conv.inputs.end(), is_constant) ||
+        graph_.desc(conv.outputs[0]).dtype() != DType::kFloat32) {
+      return std::nullopt;
+    }
+    const EdgeId weight = emit_rounding(conv, conv.inputs[1]);
+    Node fresh = node_for(conv, "quantized_conv", {conv.inputs[0], weight}, conv.attributes);
+    fresh.attributes.push_back(named("compute", "bfloat16"));
+    if (!has_kernel(conv) || !may_replace(conv, fresh) || kernel_ns(fresh) >= kernel_ns(conv))
+      return std::nullopt;
+    if (conv.inputs.size() < 3) return fresh;
+    return bias_added(conv, graph_.emit(context_, std::move(fresh)));
   }
 
   std::vector<Node> old_;

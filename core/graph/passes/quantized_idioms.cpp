@@ -125,12 +125,8 @@ class QuantizedJoiner : IdiomFinder {
                                      conv.attributes))) {
       return false;
     }
-    if (conv.inputs.size() < 3) return true;
-    const EdgeId sums = graph_.nodes.back().outputs[0];
-    Shape channels(graph_.desc(sums).rank() - 1, 1);
-    channels[0] = graph_.desc(sums).extent(1);
-    emit_for(conv, "add",
-             {sums, emit_for(conv, "reshape", {conv.inputs[2]}, {named("shape", channels)})});
+    if (conv.inputs.size() > 2)
+      graph_.emit(context_, bias_added(conv, graph_.nodes.back().outputs[0]));
     return true;
   }
 

@@ -12,7 +12,16 @@ namespace {
 // Several operators' errors add up, and a fusion may use another algorithm, such as Winograd's.
 constexpr Tolerance kGraphTolerance{4096, true};
 
-enum class Weights { kFloat32, kBFloat16, kFloat16, kInt8, kInt4, kWithBytes };
+enum class Weights {
+  kFloat32,
+  kBFloat16,
+  kFloat16,
+  kInt8,
+  kInt4,
+  kWithBytes,
+  kWithRounding,
+  kNoneButBytes
+};
 
 // A head, if any, and then steps, each on the result so far.
 struct Graph {
@@ -50,6 +59,15 @@ std::vector<Graph> heads() {
        .x = {2, 19, 5, 6},
        .weight = {11, 19, 3, 3},
        .weights = Weights::kWithBytes},
+      {.name = "matmul_rounded",
+       .x = {13, 19},
+       .weight = {21, 19},
+       .weights = Weights::kWithRounding},
+      {.name = "conv_rounded",
+       .x = {2, 19, 5, 6},
+       .weight = {11, 19, 3, 3},
+       .weights = Weights::kWithRounding},
+      {.name = "between_bytes", .x = {2, 19, 5, 6}, .weights = Weights::kNoneButBytes},
       {"map", {2, 19, 3, 5}},
       {"map_matrix", {7, 33}}};
 }
@@ -74,7 +92,27 @@ constexpr std::array kTails{"relu",
                             "clip-depthwise-gate",
                             "relu-depthwise-relu-project"};
 
+// A residual sum and a pooling, as a quantized network has them. Nothing in it is inexact.
+Tensor between_bytes(const Tensor& x) {
+  const auto through = [&](const Tensor& y, double scale, int zero, DType dtype) {
+    Quantized bytes{{}, scalar(scale, x), cast(scalar(zero, x), dtype)};
+    bytes.values = quantize(y, bytes.scale, bytes.zero, dtype);
+    return dequantize(bytes);
+  };
+  const Tensor sum =
+      through(x, 1.0 / 64, 120, DType::kUInt8) + through(-x, 1.0 / 8, -3, DType::kInt8);
+  const Tensor pooled = call("max_pool", {through(call("relu", {sum}), 1.0 / 32, 9, DType::kUInt8)},
+                             {{"window", 3}, {"stride", 2}, {"padding", 1}});
+  return through(pooled, 1.0 / 16, -100, DType::kInt8);
+}
+
 Tensor quantized_layer(Weights format, const Tensor& x, const Tensor& weight) {
+  if (format == Weights::kWithRounding) {
+    const Tensor rounded = cast(cast(x, DType::kBFloat16), DType::kFloat32);
+    const Quantized narrow{cast(weight, DType::kBFloat16)};
+    return weight.rank() > 2 ? quantized_conv(rounded, narrow, {.padding = {1}}, "bfloat16")
+                             : quantized_matmul(rounded, narrow, "bfloat16");
+  }
   if (format == Weights::kBFloat16 || format == Weights::kFloat16) {
     const DType dtype = format == Weights::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
     return quantized_matmul(x, {cast(weight, dtype)});
@@ -118,7 +156,9 @@ class Model {
     };
     const bool convolves = graph_.weight.size() > 2;
     Tensor y = x;
-    if (graph_.weights != Weights::kFloat32) {
+    if (graph_.weights == Weights::kNoneButBytes) {
+      y = between_bytes(x);
+    } else if (graph_.weights != Weights::kFloat32) {
       y = quantized_layer(graph_.weights, x, parameter("weight", graph_.weight, 0.125));
     } else if (convolves) {
       y = call("conv",

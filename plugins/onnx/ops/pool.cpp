@@ -3,6 +3,7 @@
 
 #include "onnx/ops/parts.hpp"
 #include "onnx/ops/window.hpp"
+#include "opdock/cpp/quantized.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -75,10 +76,14 @@ Step pool_step(NodeReader& node, const char* op) {
                                                {"dilation", window.dilations()},
                                                {"ceil_mode", ceil_mode},
                                                {"count_padding", count_padding}}};
-    // 8-bit integers are pooled as floats, which hold them exactly.
-    const Tensor y = call(op, {x}, std::span(attributes).first(averages ? 6 : 5));
-    if (io.wants(1)) io.give(find_maxima(cast(x, y.dtype()), y, window, column_major), 1);
-    io.give(cast(y, x.dtype()));
+    // Bytes are spelled as in a QDQ file, so that a fuser which pools them as they are finds both.
+    const bool has_bytes = !averages && is_integer(x.dtype()) && size_of(x.dtype()) == 1;
+    const Tensor one = has_bytes ? scalar(1.0, x) : Tensor();
+    const Tensor zero = has_bytes ? scalar(0.0, x) : Tensor();
+    const Tensor floats = has_bytes ? dequantize({x, one, zero}) : x;
+    const Tensor y = call(op, {floats}, std::span(attributes).first(averages ? 6 : 5));
+    if (io.wants(1)) io.give(find_maxima(cast(floats, y.dtype()), y, window, column_major), 1);
+    io.give(has_bytes ? quantize(y, one, zero, x.dtype()) : cast(y, x.dtype()));
   };
 }
 

@@ -88,7 +88,7 @@ Epilogue::Operand Epilogue::operand_of(const Signature& call, int input,
   if (is_by_channel_)
     return {input, is_per_channel(own, rows_.shape) ? kAlongColumns : kLikeResult, {}, size};
   const RowStarts starts(own, rows_);
-  const bool is_like_result = registers == Registers::kAll && own.dtype() == DType::kFloat32 &&
+  const bool is_like_result = registers >= Registers::kAll && own.dtype() == DType::kFloat32 &&
                               std::ranges::equal(own.shape(), rows_.shape) &&
                               std::ranges::equal(own.strides(), call.output().strides());
   if (is_like_result && !starts.are_all_zero()) return {input, kLikeResult, {}, size};
@@ -121,7 +121,7 @@ bool Epilogue::absorb_gate(std::span<const Operand> operands, size_t first, int 
   return true;
 }
 
-size_t Epilogue::absorb(std::span<const Operand> operands) {
+size_t Epilogue::absorb(std::span<const Operand> operands, Registers registers) {
   using enum Operand::Kind;
   enum Stage { kScale, kBias, kAddend, kLow, kHigh, kDone };
   Stage next = addend_ >= 0 ? kLow : bias_.input >= 0 ? kAddend : kScale;
@@ -150,6 +150,9 @@ size_t Epilogue::absorb(std::span<const Operand> operands) {
     const bool is_shared = operand.is_shared();
     if (step.is("multiply") && is_shared && reach(kScale)) {
       scale_ = operand.input;
+    } else if (step.is("multiply") && is_per_column && !is_shared && count == 0 && next == kScale &&
+               registers == Registers::kAllAndColumnScales) {
+      column_scales_ = operand.input;
     } else if (step.is("add") && is_per_column && reach(kBias)) {
       bias_ = {operand.input, is_shared};
     } else if (step.is("add") && operand.kind == kLikeResult && reach(kAddend)) {
@@ -176,7 +179,7 @@ void Epilogue::prepare(const Signature& call, Registers registers, const DescVie
   for (int i = inputs_.first_operand; i < inputs_.end; ++i)
     operands.push_back(operand_of(call, i, registers));
   const std::span rest =
-      std::span(steps_).subspan(registers == Registers::kNone ? 0 : absorb(operands));
+      std::span(steps_).subspan(registers == Registers::kNone ? 0 : absorb(operands, registers));
   if (rest.empty()) return;
 
   // The program's inputs are what the registers leave, and the operands that are still needed.

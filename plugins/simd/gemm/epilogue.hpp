@@ -29,7 +29,7 @@ class Epilogue {
     int residual = -1;
     int end = -1;  // of the operands, unless they are the last inputs
   };
-  enum class Registers { kNone, kWithoutResidual, kAll };
+  enum class Registers { kNone, kWithoutResidual, kAll, kAllAndColumnScales };
 
   // A part of the result: rows[r] + the offset of each column, for r in `range`.
   struct Window {
@@ -83,6 +83,8 @@ class Epilogue {
     return finish;
   }
 
+  // The input with a factor for each column, which the caller applies first; or a negative number.
+  int column_scales() const { return column_scales_; }
   bool has_program() const { return program_.step_count() > 0; }
   // Whether long runs of columns suit the program better than blocks of them.
   bool wants_long_rows() const { return block_ > kMaxLanes; }
@@ -111,7 +113,7 @@ class Epilogue {
   Epilogue(const Signature& call, Ints steps, Inputs inputs, Rows rows, bool is_by_channel);
   Operand operand_of(const Signature& call, int input, Registers registers) const;
   // Moves the leading steps that registers can do there, and gives their number.
-  size_t absorb(std::span<const Operand> operands);
+  size_t absorb(std::span<const Operand> operands, Registers registers);
 
   // Whether the five steps from `first` on are a hard swish of `value`. If so, it takes them.
   bool absorb_gate(std::span<const Operand> operands, size_t first, int value);
@@ -123,6 +125,7 @@ class Epilogue {
   std::vector<DType> dtypes_;  // of the result, then the operands
   std::vector<Step> steps_;
 
+  int column_scales_ = -1;
   int scale_ = -1;
   ColumnInput bias_;
   int addend_;

@@ -96,7 +96,10 @@ class TileSums : public Sums<typename Format::D, kRows, kVectors> {
   using V = hn::Vec<D>;
   static constexpr bool kPrefetches = Format::kFinishes && !Format::kIsDepthwise && kVectors > 1;
   // Large tiles leave no slack for counting and masking, so they have code for the usual cases.
-  static constexpr bool kIsLarge = kPrefetches && kRows * kVectors >= kRegisters / 2;
+  // Nor does the tallest of one vector, which is all that a layer of few filters can use.
+  static constexpr bool kIsLarge =
+      kPrefetches ? kRows * kVectors >= kRegisters / 2
+                  : Format::kFinishes && !Format::kIsDepthwise && kRows == kMostTileRows;
 
   HWY_INLINE TileSums(const Tile& tile, const TileData<T>& data, int64_t first_row,
                       const std::byte*& ahead)
@@ -159,7 +162,7 @@ class TileSums : public Sums<typename Format::D, kRows, kVectors> {
                                             : hn::Set(D(), rows_[r][a]);
       const V weight = Format::load(weights + columns_[v]);
       sum = hn::MulAdd(factor, weight, sum);
-      if constexpr (kIsLarge) keep_apart(sum, factor, weight);
+      if constexpr (kIsLarge && kVectors > 1) keep_apart(sum, factor, weight);
     });
   }
 

@@ -18,6 +18,7 @@ constexpr int64_t kStep = kLanes<float>;
 constexpr int64_t kWidth = kVectors * kStep;
 // Hardware does not fetch across pages.
 constexpr int64_t kBytesAhead = 2048;
+constexpr int64_t kBlocksAhead = 4;
 // Sums of so many terms are added to the totals, so that their error does not grow with the length.
 constexpr int64_t kLongestPlainRun = 1024;
 
@@ -93,6 +94,8 @@ HWY_INLINE void for_each_block(const NarrowPanel& panel, Interval terms, const V
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       if constexpr (Format::kBits < 16) {
+        __builtin_prefetch(panel.scales + (block + kBlocksAhead) * kWidth + v * kStep);
+        if (v == 0) __builtin_prefetch(panel.zeros + (block + kBlocksAhead) * kWidth);
         scales[v] = hn::LoadU(Tag<float>(), panel.scales + block * kWidth + v * kStep);
         zeros[v] = promoted<typename Format::Zero>(panel.zeros, block * kWidth + v * kStep);
       } else {

@@ -46,6 +46,12 @@ struct Sums {
   // With kIsWhole, the last vector is known to be full.
   template <bool kIsWhole = false>
   HWY_INLINE void finish(const Finish<T>& how, const Destination<T, kRows, kVectors>& to) {
+    apply<kIsWhole>(how, to);
+    store<kIsWhole>(to);
+  }
+
+  template <bool kIsWhole>
+  HWY_INLINE void apply(const Finish<T>& how, const Destination<T, kRows, kVectors>& to) {
     const auto load = [&](const T* source, int v) HWY_ATTR {
       return kIsWhole || v < kLast ? hn::LoadU(D(), source)
                                    : load_first(D(), source, to.last_lanes);
@@ -92,7 +98,6 @@ struct Sums {
         return hn::IfThenElse(hn::Lt(sum, hn::Zero(D())), hn::Mul(sum, slope), sum);
       });
     }
-    store<kIsWhole>(to);
   }
 
   template <bool kIsWhole>

@@ -22,6 +22,16 @@ Call of_bytes(std::string name, const Shape& x, DType x_dtype, const Shape& weig
           element_count(weight) / weight[0]};
 }
 
+// Its input is such numbers already, so that rounding it changes nothing.
+Call in_bfloat16(std::string name, const Shape& x, const Shape& weight,
+                 std::vector<Value> attributes = {}) {
+  attributes.push_back(named("compute", "bfloat16"));
+  return {std::move(name),
+          {{x, DType::kBFloat16}, {weight, DType::kBFloat16}},
+          std::move(attributes),
+          element_count(weight) / weight[0]};
+}
+
 std::vector<Value> exact_sums() {
   return {named("scaled", false), named("dtype", int64_t{OD_INT32})};
 }
@@ -83,6 +93,8 @@ Calls quantized_products() {
   add("row", {1, 96}, 35);
   add("batched", {2, 7, 64}, 19);
   add("large", {30, 1056}, 70);
+  calls.push_back(in_bfloat16("rounded", {13, 67}, {37, 67}));
+  calls.push_back(in_bfloat16("rounded_row", {1, 512}, {19, 512}));
   calls.push_back(of_bytes("bytes", {13, 19}, kUInt8, {21, 19}, kInt8));
   calls.push_back(of_bytes("row_of_bytes", {1, 130}, kInt8, {35, 130}, kUInt8));
   calls.push_back(of_bytes("sums", {2, 5, 67}, kUInt8, {19, 67}, kUInt8, exact_sums()));
@@ -102,6 +114,9 @@ Calls quantized_convolutions() {
       of_bytes("volume", {1, 4, 3, 4, 5}, kUInt8, {6, 4, 2, 3, 2}, kInt8, {padding}),
       of_bytes("depthwise", ragged(), kUInt8, {19, 1, 3, 3}, kInt8, {padding, named("groups", 19)}),
       of_bytes("sums", {1, 16, 5, 5}, kUInt8, {33, 16, 1, 1}, kUInt8, exact_sums()),
+      of_bytes("skipping", {2, 6, 9, 8}, kUInt8, {5, 6, 1, 1}, kUInt8,
+               {ints("stride", {2, 3}), padding}),
+      in_bfloat16("rounded", ragged(), {11, 19, 3, 3}, {padding}),
       of_bytes("large", {1, 37, 19, 21}, kUInt8, {40, 37, 3, 3}, kInt8, {padding})};
 }
 

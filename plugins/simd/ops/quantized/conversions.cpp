@@ -1,6 +1,6 @@
 // quantize and dequantize.
 #include "simd/loops/map.hpp"
-#include "simd/micro/integers.hpp"
+#include "simd/micro/quantize.hpp"
 #include "simd/ops/elementwise.hpp"
 #include "simd/ops/quantized/product.hpp"
 

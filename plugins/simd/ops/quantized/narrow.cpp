@@ -3,13 +3,13 @@
 #include "simd/micro/narrow.hpp"
 
 #include "simd/gemm/panels.hpp"
-#include "simd/ops/quantized/quads.hpp"
+#include "simd/ops/quantized/word_panels.hpp"
 
 namespace opdock::simd {
 namespace {
 
 constexpr int64_t kMostFewRows = 4;
-constexpr int64_t kWidenedTerms = 768;
+constexpr int64_t kWidenedTerms = 1536;
 
 const WeightFormat& format_of(const Signature& call) {
   const DType dtype = call.input(Head::kWeight).dtype();
@@ -63,7 +63,8 @@ class NarrowProduct {
         units_(ending_.rows(), ceil_div(ending_.columns(), width_),
                std::clamp<int64_t>(call.machine().l2_bytes / 2 / (terms_ * kFloatBytes), 96, 256),
                common::threads_for(call.machine(), narrow_ns(call, ending_))) {
-    ending_.prepare(call);
+    const bool is_one_pass = !is_few() && terms_ <= kWidenedTerms;
+    ending_.prepare(call, is_one_pass ? Epilogue::Registers::kAll : Epilogue::Registers::kNone);
   }
 
   int64_t scratch_bytes() const { return units_.threads() * thread_floats() * kFloatBytes; }
@@ -81,7 +82,8 @@ class NarrowProduct {
                           ending_.columns(),
                           std::min(width_, ending_.columns() - panel * width_)};
         is_few() ? multiply_few(panel_at(frame, panel), all, rows.size())
-                 : multiply_many(panel_at(frame, panel), all, rows.size(), scratch);
+                 : multiply_many(panel_at(frame, panel), all, rows.size(),
+                                 ending_.in_registers(frame, rows.begin, panel * width_), scratch);
       }
       ending_.finish(frame, sums, rows,
                      {panels.begin * width_, std::min(panels.end * width_, ending_.columns())});
@@ -116,7 +118,7 @@ class NarrowProduct {
   }
 
   void multiply_many(const NarrowPanel& panel, const FewRows& rows, int64_t count,
-                     float* floats) const {
+                     Finish<float> finish, float* floats) const {
     Tile tile{.a_rows = {.step = rows.a_pitch}, .y_rows = {.step = rows.y_pitch}};
     for (int64_t first = 0; first < terms_; first += kWidenedTerms) {
       const int64_t end = std::min(first + kWidenedTerms, terms_);
@@ -124,7 +126,7 @@ class NarrowProduct {
       Prefetch next = weights_ahead(kernels_, width_, count,
                                     reinterpret_cast<const float*>(panel.weights + bytes_of(end)),
                                     32 / format_.bits);
-      const Finish<float> finish{.addend = first > 0 ? rows.y : nullptr};
+      if (first > 0) finish.addend = rows.y;
       Panels{width_, end - first}.multiply(kernels_, tile,
                                            {rows.a + first, floats, rows.y, finish, &next},
                                            {0, count}, {0, rows.columns});

@@ -1,12 +1,10 @@
 #include "simd/ops/quantized/product.hpp"
 
 #include "common/conv_shape.hpp"
-#include "simd/micro/integers.hpp"
+#include "simd/micro/quantize.hpp"
 
 namespace opdock::simd {
 namespace {
-
-bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
 
 bool requantizes(const Signature& call) {
   return is_fused(call) && call.integer("dtype") != OD_FLOAT32;
@@ -23,7 +21,7 @@ Epilogue ending_epilogue(const Signature& call, Ints shape) {
 // The result's shape, or none if the standard operator would refuse the operands.
 std::optional<Shape> head_shape(const Signature& call) {
   const int64_t head = call.integer("head");
-  if ((head != 6 && (convolves(call) || (head != 2 && head != 4))) ||
+  if ((head != 6 && head != 2 && (convolves(call) || head != 4)) ||
       head + (requantizes(call) ? 2 : 0) > call.input_count()) {
     return std::nullopt;
   }
@@ -103,9 +101,30 @@ void Ending::offer(Query& query, Offer offer) const {
   query.offer(offer);
 }
 
-void Ending::prepare(const Signature& call) {
-  epilogue_.prepare(call, Epilogue::Registers::kNone);
+void Ending::prepare(const Signature& call, Epilogue::Registers registers) {
+  epilogue_.prepare(call, registers);
   if (y_scale_ >= 0) quantize_ = find_quantize(call.output().dtype());
+}
+
+Finish<float> Ending::in_registers(const Frame& frame, int64_t row, int64_t column) const {
+  Finish<float> finish = epilogue_.finish<float>(frame);
+  for (PerColumn<float>* operand : {&finish.bias, &finish.slope}) {
+    if (operand->values != nullptr && !operand->is_shared) operand->values += column;
+  }
+  if (finish.addend != nullptr) finish.addend += row * columns_ + column;
+  return finish;
+}
+
+void Ending::aim(const Frame& frame, Interval rows, int64_t column, float* scratch,
+                 WordEnd& end) const {
+  if (y_scale_ < 0 || has_program()) {
+    end.y = reinterpret_cast<std::byte*>(sums(frame, rows, scratch) + column);
+    return;
+  }
+  end.dtype = frame.output_desc().dtype();
+  end.y = frame.output() + rows.begin * columns_ + column;
+  end.y_scale = *frame.input<float>(y_scale_);
+  end.y_zero = *frame.input<float>(y_scale_ + 1);
 }
 
 void Ending::finish(const Frame& frame, float* sums, Interval rows, Interval columns) const {
@@ -145,7 +164,8 @@ Units::Units(int64_t rows, int64_t panels, int64_t most_rows, int threads)
 
 void add_quantized_kernels(Registrar& registrar) {
   const auto add = [&](const char* name, std::vector<AttributeDef> attributes) {
-    attributes.insert(attributes.end(), {{"scaled", OD_FLAG, true},
+    attributes.insert(attributes.end(), {{"compute", OD_STRING, "float32"},
+                                         {"scaled", OD_FLAG, true},
                                          {"dtype", OD_INT, int64_t{OD_FLOAT32}},
                                          AttributeDef::required("head", OD_INT),
                                          {"steps", OD_INTS, Shape()}});
@@ -157,15 +177,15 @@ void add_quantized_kernels(Registrar& registrar) {
                              .weights = 0b1110,
                              .infer = infer_quantized_layer});
   };
-  add(kQuantizedProducts[1],
-      {{"bits", OD_INT, 8}, {"block", OD_INT, 0}, {"compute", OD_STRING, "float32"}});
+  add(kQuantizedProducts[1], {{"bits", OD_INT, 8}, {"block", OD_INT, 0}});
   add(kQuantizedConvolutions[1], {AttributeDef::required("stride", OD_INTS),
                                   AttributeDef::required("padding", OD_INTS),
                                   AttributeDef::required("dilation", OD_INTS),
                                   {"groups", OD_INT, 1}});
   add_narrow_kernels(registrar);
-  add_integer_kernels(registrar);
-  add_quad_packing(registrar);
+  add_word_kernels(registrar);
+  add_word_packing(registrar);
+  add_byte_steps(registrar);
   add_conversion_kernels(registrar);
 }
 

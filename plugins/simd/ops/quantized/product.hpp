@@ -8,6 +8,7 @@
 
 #include "simd/gemm/epilogue.hpp"
 #include "simd/gemm/tiles.hpp"
+#include "simd/micro/words.hpp"
 #include "simd/ops/ops.hpp"
 
 namespace opdock::simd {
@@ -20,6 +21,9 @@ struct Head {
 inline constexpr std::array kQuantizedProducts{"quantized_matmul", "simd.quantized_matmul"};
 inline constexpr std::array kQuantizedConvolutions{"quantized_conv", "simd.quantized_conv"};
 
+inline constexpr size_t kMostByteSteps = 6;
+
+inline bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
 inline bool is_fused(const Signature& call) { return call.op().starts_with("simd."); }
 inline bool convolves(const Signature& call) { return call.op().ends_with("conv"); }
 inline int head_count(const Signature& call) {
@@ -42,7 +46,17 @@ class Ending {
   // Completes an offer that has the layouts of the head, and makes it.
   void offer(Query& query, Offer offer) const;
 
-  void prepare(const Signature& call);
+  void prepare(const Signature& call, Epilogue::Registers registers);
+  // The steps that registers do, for the part of the result that starts at this row and column.
+  Finish<float> in_registers(const Frame& frame, int64_t row, int64_t column) const;
+  // Null unless there is such a step, which comes before those.
+  const float* column_scales(const Frame& frame) const {
+    return epilogue_.column_scales() < 0 ? nullptr : frame.input<float>(epilogue_.column_scales());
+  }
+  bool has_program() const { return epilogue_.has_program(); }
+  // Sends a panel to the result, or to `sums` if there is a program for `finish` to run.
+  void aim(const Frame& frame, Interval rows, int64_t column, float* scratch, WordEnd& end) const;
+
   int64_t scratch_floats(int64_t rows) const { return quantize_ != nullptr ? rows * columns_ : 0; }
   // Where the sums of the first of `rows` go.
   float* sums(const Frame& frame, Interval rows, float* scratch) const {
@@ -89,8 +103,9 @@ class Units {
 };
 
 void add_narrow_kernels(Registrar& registrar);
-void add_integer_kernels(Registrar& registrar);
-void add_quad_packing(Registrar& registrar);
+void add_word_kernels(Registrar& registrar);
+void add_word_packing(Registrar& registrar);
 void add_conversion_kernels(Registrar& registrar);
+void add_byte_steps(Registrar& registrar);
 
 }  // namespace opdock::simd
