@@ -8,6 +8,7 @@ endif()
 
 opdock_add_plugin(onednn
   claims.cpp conv.cpp conv_transpose.cpp conv_weights.cpp convolution.cpp division.cpp fused.cpp
-  kernels.cpp matmul.cpp memory.cpp pieces.cpp plugin.cpp pool.cpp primitive.cpp reorder.cpp)
+  kernels.cpp matmul.cpp memory.cpp narrow.cpp pieces.cpp plugin.cpp pool.cpp primitive.cpp
+  reorder.cpp)
 target_include_directories(opdock_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(opdock_onednn PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX)

@@ -53,7 +53,8 @@ double conv_ns(const Signature& call, const PrimitiveDesc& desc, double weight_b
   // call bears a part of that, so that it is not chosen to save a few microseconds.
   constexpr double kGeneratingNs = 30e6 / 500;
   const double slowdown = common::slowdown_in_batches(machine, call.input(1), call.output());
-  const double flops = Convolution::flops_of(call, false) * padding;
+  const double flops =
+      Convolution::flops_of(call, false) * padding / speedup_of(call.input(1).dtype());
   const auto activations = static_cast<double>(call.input(0).bytes() + call.output().bytes());
   return kSetUpNs + slowdown * common::compute_ns(machine, flops, efficiency) +
          common::traffic_ns(machine, activations + weight_bytes) + hidden_reorders_ns(call, desc) +

@@ -6,7 +6,6 @@
 #include "common/openmp.hpp"
 
 namespace opdock::onednn {
-namespace {}  // namespace
 
 Convolution::Convolution(const Signature& call, Window window, bool is_transposed,
                          Describe describe)
@@ -63,7 +62,8 @@ std::optional<Convolution::Layouts> Convolution::preferred_layouts() const {
   const Piece& piece = ways[0][0];
   const common::WithoutOpenMp one_thread;
   const PrimitiveDesc desc =
-      describe(piece, any_layout(piece.boxes.front().shape), any_layout(piece.boxes.back().shape));
+      describe(piece, any_layout(piece.boxes.front().shape, call_.input(0).dtype()),
+               any_layout(piece.boxes.back().shape, call_.output().dtype()));
   if (!desc) return std::nullopt;
   const std::optional<Desc> x = in_layout_of(desc.src_desc(0), call_.input(0));
   const std::optional<Desc> y = in_layout_of(desc.dst_desc(0), call_.output());
@@ -137,7 +137,8 @@ PrimitiveDesc Convolution::describe(const Piece& piece, const MemoryDesc& x,
   const MemoryDesc bias =
       call_.input_count() > 2 ? plain_layout(piece.boxes[kBias].shape) : MemoryDesc();
   return describe_(x,
-                   any_layout(in_other_order(grouped(weights.shape, groups_in(weights)), weights)),
+                   any_layout(in_other_order(grouped(weights.shape, groups_in(weights)), weights),
+                              call_.input(kWeights).dtype()),
                    bias, y, piece.window);
 }
 
@@ -148,7 +149,8 @@ std::optional<Desc> Convolution::weights_of(const PrimitiveDesc& desc, const Box
     std::iota(axes.begin(), axes.end(), 0);
     chosen = chosen.permute_axes(in_other_order(axes, box));
   }
-  return from_onednn(chosen, Desc(DType::kFloat32, box.shape).on(call_.input(kWeights).device()));
+  const DescView whole = call_.input(kWeights);
+  return from_onednn(chosen, Desc(whole.dtype(), box.shape).on(whole.device()));
 }
 
 }  // namespace opdock::onednn

@@ -2,6 +2,7 @@
 
 #include "common/conv_shape.hpp"
 #include "common/cost.hpp"
+#include "onednn/inner_call.hpp"
 #include "onednn/kernels.hpp"
 
 namespace opdock::onednn {
@@ -16,62 +17,38 @@ struct Form {
   bool is_conv() const { return std::string_view(op) == "conv"; }
 };
 
-// The product within a fused call.
-class Inner {
- public:
-  Inner(const Signature& call, const Form& form) : output_(call.output().get()) {
-    for (int i = form.first(); i < call.input_count(); ++i) inputs_.push_back(call.input(i).get());
-    raw_ = {sizeof raw_,
-            static_cast<int32_t>(inputs_.size()),
-            1,
-            static_cast<int32_t>(call.attributes().size()),
-            form.op,
-            inputs_.data(),
-            &output_,
-            call.attributes().data(),
-            &call.machine(),
-            call.variant(),
-            call.expected_runs()};
-    epilogue = {form.adds, call.string("activation") == "relu"};
-  }
-  Inner(const Inner&) = delete;
-  Inner& operator=(const Inner&) = delete;
+InnerCall product_within(const Signature& call, const Form& form) {
+  std::vector<Desc> operands = operands_of(call);
+  operands.erase(operands.begin(), operands.begin() + form.first());
+  return {call, form.op, std::move(operands)};
+}
 
-  Signature call() const { return Signature(&raw_); }
-
-  Epilogue epilogue;
-
- private:
-  std::vector<const od_desc*> inputs_;
-  const od_desc* output_;
-  od_signature raw_{};
-};
+Epilogue epilogue_of(const Signature& call, const Form& form) {
+  return {form.adds, call.string("activation") == "relu"};
+}
 
 class Fused : public DividedKernel {
  public:
   static void query(Query& query, const dnnl::engine& engine, const Form& form) {
     if (!accept_operands(query)) return;
-    const Inner inner(query, form);
+    const InnerCall inner = product_within(query, form);
+    const Epilogue epilogue = epilogue_of(query, form);
     const auto bytes = static_cast<double>(query.output().bytes());
     const double pass_ns = common::traffic_ns(query.machine(), bytes) / query.threads();
-    for (Offer& offer : form.product.offers(query, inner.call(), engine, inner.epilogue)) {
+    for (Offer& offer : form.product.offers(query, inner.call(), engine, epilogue)) {
       if (form.adds) {
         offer.inputs.insert(offer.inputs.begin(), offer.outputs[0]);
         offer.flags |= OD_OFFER_IN_PLACE;
         offer.cost_ns += pass_ns;
       }
-      if (inner.epilogue.rectifies) offer.cost_ns += pass_ns;
+      if (epilogue.rectifies) offer.cost_ns += pass_ns;
       query.offer(offer);
     }
   }
 
   Fused(const Signature& call, const dnnl::engine& engine, const Form& form)
-      : DividedKernel(prepare(Inner(call, form), engine, form)) {}
-
- private:
-  static DividedKernel prepare(const Inner& inner, const dnnl::engine& engine, const Form& form) {
-    return form.product.prepare(inner.call(), engine, inner.epilogue);
-  }
+      : DividedKernel(form.product.prepare(product_within(call, form).call(), engine,
+                                           epilogue_of(call, form))) {}
 };
 
 // The extents of a bias, and those of a matrix product, are left for oneDNN to refuse.

@@ -28,6 +28,19 @@ bool accept_sum(Query& query, int64_t terms) {
   return false;
 }
 
+double speedup_of(DType dtype) {
+  const auto has = [](dnnl::cpu_isa isa) {
+    const auto bits = static_cast<unsigned>(isa);
+    return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+  };
+  if (dtype == DType::kFloat32) return 1;
+  // Not measured: the tiles' peak is eight times that of the vectors, and memory takes some of it.
+  const double tiles = has(dnnl::cpu_isa::avx512_core_amx) ? 4 : 1;
+  if (dtype == DType::kBFloat16) return has(dnnl::cpu_isa::avx512_core_bf16) ? 2 * tiles : 0;
+  const bool has_vnni = has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni);
+  return dtype == DType::kInt8 && has_vnni ? 4 * tiles : 0;
+}
+
 std::vector<Desc> operands_of(const Signature& call) {
   std::vector<Desc> operands;
   operands.reserve(call.input_count() + 1);

@@ -10,6 +10,7 @@ void add_conv(Registrar& registrar, const dnnl::engine& engine);
 void add_conv_transpose(Registrar& registrar, const dnnl::engine& engine);
 void add_conv_weights(Registrar& registrar, const dnnl::engine& engine);
 void add_matmul(Registrar& registrar, const dnnl::engine& engine);
+void add_narrow_products(Registrar& registrar, const dnnl::engine& engine);
 void add_pools(Registrar& registrar, const dnnl::engine& engine);
 void add_reorder(Registrar& registrar, const dnnl::engine& engine);
 void add_fusion(Registrar& registrar, const dnnl::engine& engine);
@@ -19,6 +20,10 @@ void add_fusion(Registrar& registrar, const dnnl::engine& engine);
 bool accept_operands(Query& query);
 // Likewise unless oneDNN, which adds terms one after another, may be given so many.
 bool accept_sum(Query& query, int64_t terms);
+
+// How many times faster than float32 this CPU multiplies weights of that dtype; 0 if it has no
+// instruction for them. oneDNN's sums of bytes would then saturate.
+double speedup_of(DType dtype);
 
 // The call's inputs, and then its result.
 std::vector<Desc> operands_of(const Signature& call);

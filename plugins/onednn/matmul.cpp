@@ -77,7 +77,7 @@ std::vector<Pieces> ways_to_cut(std::span<const Desc> operands, int threads) {
 MemoryDesc describe_part(const Desc& operand, const Box& box) {
   const Desc part = part_of(operand, box);
   const Dims strides = blocking_of(to_onednn(part.is_dense() ? part : operand).value()).strides;
-  return {box.shape, dnnl::memory::data_type::f32, strides};
+  return {box.shape, type_of(operand.dtype()), strides};
 }
 
 // Leaves in `operands` the layout of packed weights, on which all the pieces must agree.
@@ -91,10 +91,12 @@ std::optional<Division> divide(const Signature& call, const dnnl::engine& engine
     const auto describe = [&](const Piece& piece) -> PrimitiveDesc {
       const auto part = [&](size_t i) { return describe_part(operands[i], piece.boxes[i]); };
       const Box& weights = piece.boxes[kWeights];
-      PrimitiveDesc desc = matmul_desc(
-          engine, part(0), variant == kPacked ? any_layout(weights.shape) : part(kWeights),
-          call.input_count() > 2 ? part(kBias) : MemoryDesc(), part(operands.size() - 1),
-          epilogue.adds_residual);
+      PrimitiveDesc desc =
+          matmul_desc(engine, part(0),
+                      variant == kPacked ? any_layout(weights.shape, operands[kWeights].dtype())
+                                         : part(kWeights),
+                      call.input_count() > 2 ? part(kBias) : MemoryDesc(),
+                      part(operands.size() - 1), epilogue.adds_residual);
       if (!is_tuned(desc)) return {};
       if (variant == kUnpacked) return desc;
       const std::optional<Desc> own =
@@ -117,11 +119,11 @@ double matmul_ns(const Signature& call) {
   const od_machine& machine = call.machine();
   const DescView b = call.input(kWeights);
   const int64_t columns = b.shape().back();
-  const int64_t lanes = std::max<int64_t>(machine.vector_bytes / size_of(b.dtype()), 1);
+  const int64_t lanes = std::max<int64_t>(machine.vector_bytes / size_of(call.output().dtype()), 1);
   const double padding =
       static_cast<double>(ceil_div(columns, lanes) * lanes) / static_cast<double>(columns);
   const auto bytes = static_cast<double>(call.input(0).bytes() + b.bytes() + call.output().bytes());
-  return common::compute_ns(machine, matmul_flops(call) * padding, 0.95) +
+  return common::compute_ns(machine, matmul_flops(call) * padding / speedup_of(b.dtype()), 0.95) +
          common::traffic_ns(machine, bytes) +
          kMatrixNs * static_cast<double>(element_count(b.shape().first(b.rank() - 2)));
 }

@@ -54,7 +54,7 @@ std::optional<MemoryDesc> from_channel_blocked(const DescView& desc) {
                                                      {Tag::nCw16c, Tag::nChw16c, Tag::nCdhw16c}}};
   for (int i = 0; i < 3 && desc.rank() >= 3 && desc.rank() <= 5; ++i) {
     if (desc.is_dense(Layout::channel_blocked(desc.rank(), 4 << i))) {
-      return MemoryDesc(dims_of(desc), kFloat32, kTags[i][desc.rank() - 3]);
+      return MemoryDesc(dims_of(desc), type_of(desc.dtype()), kTags[i][desc.rank() - 3]);
     }
   }
   return std::nullopt;
@@ -62,7 +62,7 @@ std::optional<MemoryDesc> from_channel_blocked(const DescView& desc) {
 
 // With leading axes of extent 1, up to `rank`. oneDNN recognizes a layout by its strides, even
 // those of such axes.
-MemoryDesc in_order(Dims dims, const Layout& layout, int rank) {
+MemoryDesc in_order(Dims dims, DType dtype, const Layout& layout, int rank) {
   Dims strides(dims.size());
   int64_t step = 1;
   for (auto axis = layout.order.rbegin(); axis != layout.order.rend(); ++axis) {
@@ -71,7 +71,7 @@ MemoryDesc in_order(Dims dims, const Layout& layout, int rank) {
   const int added = std::max(rank - layout.rank(), 0);
   dims.insert(dims.begin(), added, 1);
   strides.insert(strides.begin(), added, step);
-  return {dims, kFloat32, strides};
+  return {dims, type_of(dtype), strides};
 }
 
 // Joins the axis of groups with that of each group's filters, if one stride can step through both.
@@ -93,10 +93,16 @@ bool join_groups(Blocking& layout) {
 
 }  // namespace
 
-MemoryDesc any_layout(const Dims& dims) { return {dims, kFloat32, Tag::any}; }
+dnnl::memory::data_type type_of(DType dtype) {
+  using Type = dnnl::memory::data_type;
+  if (is_float(dtype)) return dtype == DType::kBFloat16 ? Type::bf16 : Type::f32;
+  return dtype == DType::kInt32 ? Type::s32 : dtype == DType::kInt8 ? Type::s8 : Type::u8;
+}
+
+MemoryDesc any_layout(const Dims& dims, DType dtype) { return {dims, type_of(dtype), Tag::any}; }
 
 MemoryDesc plain_layout(const Dims& dims) {
-  return in_order(dims, Layout::plain(static_cast<int>(dims.size())), 0);
+  return in_order(dims, DType::kFloat32, Layout::plain(static_cast<int>(dims.size())), 0);
 }
 
 int64_t padded_bytes(const DescView& desc) {
@@ -110,7 +116,7 @@ std::optional<MemoryDesc> to_onednn(const DescView& desc, int rank) {
   if (desc.is_opaque()) return from_opaque(desc);
   if (desc.is_blocked()) return from_channel_blocked(desc);
   if (!desc.is_dense()) return std::nullopt;
-  return in_order(dims_of(desc), desc.layout(), rank);
+  return in_order(dims_of(desc), desc.dtype(), desc.layout(), rank);
 }
 
 Activations::Activations(const DescView& x, const DescView& y)
@@ -120,7 +126,8 @@ Activations::Activations(const DescView& x, const DescView& y)
 std::optional<MemoryDesc> Activations::describe(const DescView& part) const {
   if (!have_channels_last_) return to_onednn(part);
   const Layout layout = Layout::channels_last(part.rank());
-  return part.is_dense(layout) ? std::optional(in_order(dims_of(part), layout, 0)) : std::nullopt;
+  return part.is_dense(layout) ? std::optional(in_order(dims_of(part), part.dtype(), layout, 0))
+                               : std::nullopt;
 }
 
 std::optional<Desc> in_layout_of(const MemoryDesc& chosen, const DescView& whole) {
@@ -131,7 +138,8 @@ std::optional<Desc> in_layout_of(const MemoryDesc& chosen, const DescView& whole
                        Layout::channel_blocked(rank, static_cast<int>(blocking.tile_sizes[0])));
   }
   for (const Layout& layout : {Layout::channels_last(rank), Layout::plain(rank)}) {
-    if (chosen == in_order(blocking.dims, layout, 0)) return Desc::dense(whole, layout);
+    if (chosen == in_order(blocking.dims, whole.dtype(), layout, 0))
+      return Desc::dense(whole, layout);
   }
   return std::nullopt;
 }

@@ -1,4 +1,4 @@
-// Translates between Opdock's descriptors and oneDNN's, all of float32.
+// Translates between Opdock's descriptors and oneDNN's. Only float32 has opaque layouts.
 //
 // Offsets never enter a descriptor: some primitives ignore them, so they are added to pointers.
 #pragma once
@@ -10,8 +10,11 @@ namespace opdock::onednn {
 
 inline Dims dims_of(const DescView& desc) { return {desc.shape().begin(), desc.shape().end()}; }
 
+// Of float32, bfloat16, int32 or bytes.
+dnnl::memory::data_type type_of(DType dtype);
+
 // With the layout left to oneDNN.
-MemoryDesc any_layout(const Dims& dims);
+MemoryDesc any_layout(const Dims& dims, DType dtype = DType::kFloat32);
 MemoryDesc plain_layout(const Dims& dims);
 
 // With its padding. It must be dense or opaque.

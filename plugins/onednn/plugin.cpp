@@ -20,6 +20,7 @@ void add_all(Registrar& registrar) {
   add_conv_transpose(registrar, engine);
   add_conv_weights(registrar, engine);
   add_matmul(registrar, engine);
+  add_narrow_products(registrar, engine);
   add_pools(registrar, engine);
   add_reorder(registrar, engine);
   add_fusion(registrar, engine);
