@@ -78,7 +78,8 @@ class Series:
             WORK.mkdir(parents=True, exist_ok=True)
             (WORK / "series.toml").write_text(self.policy)
             environment["OPDOCK_POLICY"] = str(WORK / "series.toml")
-        python = PEERS[self.runtime].python(folders.peers) if self.runtime in PEERS else None
+        peer = PEERS.get(self.runtime.partition(",")[0])
+        python = peer.python(folders.peers) if peer else None
         command = [
             str(python or folders.python),
             "-B",

@@ -3,6 +3,7 @@
 """Opdock and its peers, as series.py calls them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from racing.row import THREADS
@@ -45,10 +46,10 @@ class OnnxRuntime:
 
 
 class OpenVino:
-    def __init__(self, path: str, threads: int) -> None:
+    def __init__(self, path: str, threads: int, precision: str = "f32") -> None:
         from racing.peers.openvino import compile_model
 
-        self.request = compile_model(path, threads).create_infer_request()
+        self.request = compile_model(path, threads, precision=precision).create_infer_request()
         self.shapes = {port.any_name: port.partial_shape for port in self.request.model_inputs}
         self.outputs = [port.any_name for port in self.request.model_outputs]
 
@@ -62,9 +63,17 @@ def llama_decoder(path: str, threads: int) -> Model:
     return Decoder(path, threads)
 
 
+def python_layer(mode: str, _: int) -> Model:
+    from racing.ours.layer import Layer
+
+    return Layer(mode)
+
+
 RUNTIMES: dict[str, Callable[[str, int], Model]] = {
     "opdock": Opdock,
     "ONNX Runtime": OnnxRuntime,
     "OpenVINO": OpenVino,
+    "OpenVINO, in bfloat16": partial(OpenVino, precision="bf16"),
+    "opdock, in Python": python_layer,
     "llama.cpp": llama_decoder,
 }

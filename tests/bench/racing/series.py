@@ -32,8 +32,10 @@ def mean_time(model: Model, feeds: Iterable[Feed]) -> float:
     seconds = []
     for feed in feeds:
         start = time.perf_counter()
-        model(feed)
+        results = model(feed)
         seconds.append(time.perf_counter() - start)
+        if not np.isfinite(np.asarray(results[0])).all():
+            raise ArithmeticError("a result is not finite")
     return float(np.mean(seconds[1:]))
 
 
@@ -202,6 +204,13 @@ def transcript(model: Model) -> float:
     return float(np.mean([seconds for seconds, _ in decode(model, feeds)][1:]))
 
 
+def growing(model: Model) -> float:
+    """The third call to the thousandth."""
+    feed = {"x": random.random(model.shapes["x"], "f")}
+    model(feed)
+    return mean_time(model, [feed] * 999)
+
+
 def fixed(model: Model) -> float:
     return repeated(
         model, {name: random.random(shape, "f") for name, shape in model.shapes.items()}
@@ -210,7 +219,7 @@ def fixed(model: Model) -> float:
 
 WORKS: dict[str, Callable[[Model], float]] = {
     work.__name__: work
-    for work in (steady, clips, sentences, phrases, transcript, fixed, prompts, checked)
+    for work in (steady, clips, sentences, phrases, transcript, fixed, prompts, checked, growing)
 } | {
     "new texts": partial(at_new_sizes, texts),
     "known texts": partial(at_known_sizes, texts),

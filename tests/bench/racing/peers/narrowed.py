@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
-"""What ONNX Runtime's tools make of a float32 model: `source`, or else ResNet-18."""
+"""What ONNX Runtime's tools make of a float32 model: `source`, or else a ResNet."""
 
 import logging
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import float16, optimizer
 
 from racing.peers.architectures import built_network
-from racing.peers.networks import evaluate
+from racing.peers.networks import evaluate, light_network
 from racing.peers.work import noise
 
 
@@ -53,10 +53,12 @@ WAYS: dict[str, Callable[[Any, Path], Any]] = {
 }
 
 
-def write_narrowed(way: str, path: Path, source: str) -> None:
+def write_narrowed(name: str, path: Path, source: str) -> None:
     """Beside it go inputs and the original's result, unless it has a cache."""
     logging.disable(logging.WARNING)
-    model = onnx.load(source) if source else built_network("resnet18")
+    network, _, way = name.rpartition("-")
+    build = light_network if network == "resnet50" else built_network
+    model = onnx.load(source) if source else build(network)
     names = [port.name for port in model.graph.input]
     if not any(name.startswith("past") for name in names):
         inputs, expected = evaluate(model)

@@ -13,13 +13,11 @@ from racing.peers.work import Array, Pushes, Trial, Trials, Work
 from racing.row import THREADS
 
 VERSION = ov.__version__.split("-")[0]
-OPTIONS = {
-    "PERFORMANCE_HINT": "LATENCY",
-    "INFERENCE_PRECISION_HINT": "f32",  # where it can, it would otherwise compute in bfloat16
-}
 
 
-def compile_model(model: bytes | str, threads: int = THREADS, state: Any = None) -> Any:
+def compile_model(
+    model: bytes | str, threads: int = THREADS, state: Any = None, precision: str = "f32"
+) -> Any:
     """`state` maps inputs to outputs. OpenVINO then keeps them itself, starting from zeros."""
     core = ov.Core()
     graph = core.read_model(model)
@@ -27,7 +25,11 @@ def compile_model(model: bytes | str, threads: int = THREADS, state: Any = None)
         passes = Manager()
         passes.register_pass(MakeStateful(state))
         passes.run_passes(graph)
-    options = OPTIONS | {"INFERENCE_NUM_THREADS": str(threads)}
+    options = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": precision,  # unasked, it computes in bfloat16 where it can
+        "INFERENCE_NUM_THREADS": str(threads),
+    }
     return core.compile_model(graph, "CPU", options)
 
 

@@ -64,7 +64,7 @@ def main(name: str, path: str, source: str = "") -> None:
     elif name in MODELS:
         onnx.save(MODELS[name](), path)
     else:
-        write_narrowed(name.rpartition("-")[2], Path(path), source)
+        write_narrowed(name, Path(path), source)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Weights of 16, 8 and 4 bits, with a measure of quality beside each time."""
 
 from functools import partial
+from pathlib import Path
 
 from racing import probes
+from racing.environments import Absent
 from racing.probes import ORT, PEAK, Finder, Series, generated, take_turns
-from racing.row import FASTEST_PEER, Bound, Case, Goal, Row, Target
+from racing.row import FASTEST_PEER, Bound, Case, Folders, Goal, Row, Target
 
 LLAMA = "llama.cpp"
 OPENVINO = "OpenVINO"
@@ -54,6 +56,20 @@ def quantized(title: str, name: str, limit: float) -> Case:
     return Case(title, {}, [goal], peers, probe=partial(take_turns, entrants))
 
 
+def in_bfloat16(title: str, network: str) -> Case:
+    def find(folders: Folders) -> str:
+        if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+            raise Absent("this CPU has no instructions for bfloat16")
+        return variant(f"{network}-float32")(folders)
+
+    entrants = {
+        "opdock": Series("checked", find, policy='[precision]\ncompute = "bfloat16"'),
+        OPENVINO: Series("checked", find, f"{OPENVINO}, in bfloat16"),
+    }
+    goal = Goal("bfloat16", [Target(OPENVINO, 1)], relative_bounds=[Bound("error", OPENVINO, 1.2)])
+    return Case(title, {}, [goal], [OPENVINO], probe=partial(take_turns, entrants))
+
+
 def converted(title: str, network: str, way: str) -> Case:
     entrants = {
         "opdock": Series("checked", variant(f"{network}-{way}")),
@@ -82,6 +98,8 @@ ROW = Row(
         converted("ResNet-18 in float16", "resnet18", "float16"),
         converted("all-MiniLM-L6-v2 in float16", "minilm", "float16"),
         converted("all-MiniLM-L6-v2 after ONNX Runtime's optimizer", "minilm", "optimized"),
+        in_bfloat16('ResNet-50 with `compute = "bfloat16"`', "resnet50"),
+        in_bfloat16('all-MiniLM-L6-v2 with `compute = "bfloat16"`', "minilm"),
     ],
     only_probes=True,
 )

@@ -37,6 +37,20 @@ SUPPRESSION = Case(
     ),
 )
 
+IN_PYTHON = "opdock, in Python"
+GROWING = Case(
+    "an attention layer in Python, whose cache grows to 1,000",
+    {},
+    [Goal("a growing cache", [Target("eager", 1)])],
+    probe=partial(
+        probes.take_turns,
+        {
+            "opdock": Series("growing", lambda _: "hybridized", IN_PYTHON),
+            "eager": Series("growing", lambda _: "eager", IN_PYTHON),
+        },
+    ),
+)
+
 ROW = Row(
     "sizes",
     [
@@ -55,6 +69,7 @@ ROW = Row(
             [Goal("Piper's first sound", [Target(ORT, 1 / 3)])],
             probe=against_ort("speech", probes.PIPER),
         ),
+        GROWING,
         SUPPRESSION,
         case(
             "TopK, 300 of 672,000, one thread",
