@@ -6,8 +6,8 @@ target_include_directories(opdock_toml SYSTEM INTERFACE ${TOML_INCLUDE_DIR})
 
 add_library(opdock_registry OBJECT
   call.cpp candidate.cpp catalog.cpp descriptor.cpp dispatcher.cpp inference.cpp library.cpp
-  loader.cpp machine.cpp offers.cpp plugin.cpp policy.cpp policy_reader.cpp route.cpp
-  selection_cache.cpp selector.cpp spelling.cpp)
+  loader.cpp machine.cpp offers.cpp plugin.cpp plugin_options.cpp policy.cpp policy_check.cpp
+  policy_reader.cpp route.cpp scopes.cpp selection_cache.cpp selector.cpp spelling.cpp wildcards.cpp)
 target_include_directories(opdock_registry PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(opdock_registry PRIVATE BOOST_DLL_USE_STD_FS)
 target_link_libraries(opdock_registry

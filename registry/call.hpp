@@ -25,9 +25,12 @@ struct Call {
   uint64_t constant_weights = 0;           // bit i: converting input i is paid for only once
   Origin origin = Origin::kCaller;
   bool sizes_vary = false;  // the next such call may well have other extents
+  ScopeId scope = kNoScope;
 
-  // Calls that differ only in `sizes_vary` differ in their hash.
-  [[gnu::always_inline]] uint64_t hash() const { return hash_if(sizes_vary); }
+  // Calls that differ only in `sizes_vary` or their scope differ in their hash.
+  [[gnu::always_inline]] uint64_t hash() const {
+    return hash_if(sizes_vary) ^ uint64_t { scope } << 1U;
+  }
 
   [[gnu::always_inline]] uint64_t hash_if(bool varies) const {
     uint64_t hash = reinterpret_cast<uintptr_t>(op);

@@ -24,6 +24,11 @@ bool Fitting::uses_layout() const {
          call_.origin == Origin::kCaller;
 }
 
+bool Fitting::can_follow_rule() const {
+  return !uses_layout() || Layout::parse(rule_->use_layout, call_.inputs[0]->rank()).rank() ==
+                               call_.inputs[0]->rank();
+}
+
 DescriptorRef Fitting::in_ruled_layout(const DescriptorRef& desc) const {
   const Layout layout = Layout::parse(rule_->use_layout, desc->rank());
   if (layout.rank() != desc->rank()) {

@@ -41,6 +41,8 @@ class Fitting {
   DescriptorRef delivered(size_t index, const DescriptorRef& output) const;
   // Sketches its routes, and works out its cost with them.
   void connect(Candidate& candidate, const od_machine& machine) const;
+  // False if the rule asks for a layout of another rank.
+  bool can_follow_rule() const;
   // Whether it takes the first operand in another layout than the rule's.
   bool breaks_rule(const KernelOffer& offer) const;
 

@@ -42,6 +42,7 @@ void Catalog::add(const Plugin& plugin, const std::string& path) {
 void Catalog::index(const Plugin& plugin) {
   for (const Operator& op : plugin.operators) operators_.emplace(op.name, &op);
   for (const Kernel& kernel : plugin.kernels) kernels_[kernel.op].push_back(&kernel);
+  if (plugin.partitioner) kernels_[plugin.partitioner->op.name] = {&plugin.partitioner->kernel};
   for (const Device& device : plugin.devices) devices_.push_back(&device);
 }
 
@@ -58,7 +59,7 @@ std::string Catalog::why_absent(std::string_view name) const {
   }
   std::vector<std::string> known;
   for (const Plugin* plugin : plugins_) {
-    if (!plugin->kernels.empty()) known.push_back(plugin->name);
+    if (plugin->is_backend()) known.push_back(plugin->name);
   }
   return "was not found" + suggestion(name, known);
 }

@@ -15,6 +15,8 @@ struct Listing {
   const Plugin* plugin = nullptr;  // null if it is skipped or disabled
   bool disabled = false;
   std::string reason{};
+
+  bool operator==(const Listing&) const = default;
 };
 
 // Built once, then only read. Lookups throw OD_NOT_FOUND with a suggestion.

@@ -3,7 +3,6 @@
 #include "registry/limits.hpp"
 #include "registry/machine.hpp"
 #include "registry/selector.hpp"
-#include "registry/spelling.hpp"
 
 namespace opdock::registry {
 namespace {
@@ -32,39 +31,38 @@ Dispatcher::Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings
   const int threads = asked != 0 && pool != nullptr ? asked : pool_.default_threads;
   machine_ = describe_machine(pool_, std::clamp(threads, 1, kMaxThreads));
 
-  for (const Rule& rule : policy_.rules) {
-    // An operator with a namespace may belong to a plugin that is loaded later.
-    if (!rule.op.empty() && rule.op.find('.') == std::string::npos &&
-        catalog_.find_op(rule.op) == nullptr) {
-      fail(OD_BAD_FILE, rule.op_where, ": unknown operator \"", rule.op, "\" in [[rule]]",
-           suggestion(rule.op, catalog_.op_names()));
-    }
-  }
-  for (const std::string& name : policy_.prefer) {
-    if (catalog_.find_plugin(name) == nullptr) {
-      surroundings_.warn(text(policy_.prefer_where, ": the preferred backend \"", name, "\" ",
-                              catalog_.why_absent(name)));
-    }
-  }
+  problems_ = check_policy(policy_, catalog_);
   if (asked > 1 && pool == nullptr) {
-    surroundings_.warn(text(asked, " threads were asked for, but no plugin supplies a thread pool",
-                            catalog_.skipped_plugins()));
+    problems_.push_back(
+        {text(asked, " threads were asked for, but no plugin supplies a thread pool",
+              catalog_.skipped_plugins()),
+         false});
   }
 }
 
+Rules Dispatcher::rules_for(std::string_view op, ScopeId scope) const {
+  Rules rules = policy_.rules_for(op, scope);
+  const auto is_idle = [&](const Rule* rule) {
+    const Plugin* plugin = catalog_.find_plugin(rule->backend);
+    const bool partitions = plugin != nullptr && plugin->partitioner;
+    if (partitions && rule->kernel == plugin->partitioner->kernel.name) return true;
+    return (rule->is_optional || partitions) &&
+           std::ranges::count(catalog_.kernels(op), plugin, &Kernel::plugin) == 0;
+  };
+  std::erase_if(rules, is_idle);
+  return rules;
+}
+
 std::shared_ptr<Dispatcher> Dispatcher::on_one_thread(bool wants_real_time) const {
-  Surroundings quiet = surroundings_;  // this one has warned of the policy already
-  quiet.warn = [](const std::string& /*message*/) {};
-  quiet.threads = 1;
-  quiet.wants_real_time = wants_real_time;
-  auto serial = std::make_shared<Dispatcher>(policy_, catalog_, std::move(quiet));
-  serial->surroundings_.warn = surroundings_.warn;
-  return serial;
+  Surroundings serial = surroundings_;
+  serial.threads = 1;
+  serial.wants_real_time = wants_real_time;
+  return std::make_shared<Dispatcher>(policy_, catalog_, std::move(serial));
 }
 
 SelectionRef Dispatcher::select(const Call& call) {
   if (SelectionRef cached = cache_.find(call)) return cached;
-  if (catalog_.find_op(call.op->name) != call.op) {
+  if (!call.op->is_partition && catalog_.find_op(call.op->name) != call.op) {
     fail(OD_NOT_FOUND, call.op->name, ": its plugin is disabled, or it is another runtime's");
   }
   surroundings_.misses->fetch_add(1, std::memory_order_relaxed);

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "registry/catalog.hpp"
-#include "registry/policy.hpp"
+#include "registry/policy_check.hpp"
 #include "registry/selection_cache.hpp"
 
 namespace opdock::registry {
@@ -22,7 +22,7 @@ class Dispatcher {
     bool wants_real_time = false;  // where a call has offers that are safe for it, no others count
   };
 
-  // Throws if a rule names an operator that does not exist.
+  // Throws as check_policy does. It is for the caller to warn of the problems.
   Dispatcher(Policy policy, Catalog catalog, Surroundings surroundings);
 
   // The same policy and plugins, for work that stays on the caller's thread.
@@ -34,6 +34,11 @@ class Dispatcher {
   const Catalog& catalog() const { return catalog_; }
   const od_machine& machine() const { return machine_; }
   const od_thread_pool& pool() const { return pool_; }
+  const std::vector<Problem>& problems() const { return problems_; }
+
+  // The rules that might decide a single call of `op` there. Those of a backend that could take it
+  // only in a partition are left out, as are optional ones whose backend has no kernel for it.
+  Rules rules_for(std::string_view op, ScopeId scope) const;
 
   // Throws OD_UNSUPPORTED, with every kernel's reason, if nothing that is allowed can run the call.
   SelectionRef select(const Call& call);
@@ -52,6 +57,7 @@ class Dispatcher {
   Surroundings surroundings_;
   od_thread_pool pool_;
   od_machine machine_;
+  std::vector<Problem> problems_;
   SelectionCache cache_;
   std::mutex warned_mutex_;
   std::set<std::string> warned_;

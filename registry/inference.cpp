@@ -15,15 +15,17 @@ LentSignature::LentSignature(const Operator& op, std::span<const od_value> attri
 
 Inference::Inference(const od_api* api, const Call& call, const Device& cpu,
                      const od_machine& machine)
-    : call_(call) {
+    : api_(api), call_(call), machine_(machine) {
   const Operator& op = *call.op;
   try {
     check_inputs(cpu);
     bind_attributes();
     const Few<od_value, 6> bound = attributes_;  // the rule may replace those
     LentSignature signature(op, span_of(bound), machine);
-    check(api, op.infer(op.state, signature.with(call.inputs, Descriptors()), this));
-    throw_mistake();
+    const std::unique_ptr<od_error, void (*)(od_error*)> error(
+        op.infer(op.state, signature.with(call.inputs, Descriptors()), this), api->error_release);
+    throw_mistake();  // which may be what the rule gave up on
+    if (error) fail(api->error_code(error.get()), api->error_message(error.get()));
     if (views_ != 0 && (views_ != results_.size() || !op.has_flag(OD_OP_VIEW))) {
       fail(OD_FAILED, "a shape rule that gives views needs OD_OP_VIEW, and gives nothing else");
     }
@@ -150,6 +152,38 @@ void Inference::cast(int32_t index, od_dtype dtype) {
     casts_.push_back(call_.inputs[i]->dtype());
   }
   casts_[index] = static_cast<DType>(dtype);
+}
+
+const od_desc* Inference::reuse(const char* name, std::span<const int32_t> inputs) {
+  const std::deque<Operator>& standard = call_.op->standard->operators;
+  const auto op = std::ranges::find(standard, std::string_view(name), &Operator::name);
+  if (op == standard.end() || op->has_flag(OD_OP_VIEW))
+    fail(OD_FAILED, "the shape rule reuses \"", name, "\", which is a view or not standard");
+  Few<const Descriptor*> operands;
+  for (const int32_t index : inputs) {
+    if (index < 0 || index >= std::ssize(call_.inputs))
+      fail(OD_FAILED, "the shape rule passes on input ", index, ", which is not there");
+    operands.push_back(call_.inputs[index]);
+  }
+  Few<od_value, 6> shared;
+  for (const od_value& attribute : attributes_) {
+    if (std::ranges::count(op->schema, std::string_view(attribute.key), &od_attribute_def::name) >
+        0)
+      shared.push_back(attribute);
+  }
+  const Call call{&*op, span_of(operands), span_of(shared)};
+  const Inference inner(api_, call, *device_->cpu, machine_);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inner.input_dtype(i) != operands[i]->dtype()) cast(inputs[i], raw(inner.input_dtype(i)));
+  }
+  for (const od_value& attribute : inner.attributes()) {
+    if (attribute.kind != OD_NONE &&
+        std::ranges::count(shared, std::string_view(attribute.key), &od_value::key) > 0) {
+      set_attribute(&attribute);
+    }
+  }
+  results_.insert(results_.end(), inner.results().begin(), inner.results().end());
+  return inner.results()[0].desc->get();
 }
 
 void Inference::set_attribute(const od_value* value) {

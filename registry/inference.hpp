@@ -70,6 +70,8 @@ class Inference : public od_inference, public Collector {
   void add_view(const od_desc* desc, int64_t offset);
   void cast(int32_t index, od_dtype dtype);
   void set_attribute(const od_value* value);
+  // See od_inference_reuse.
+  const od_desc* reuse(const char* name, std::span<const int32_t> inputs);
   void set_decomposes(bool always) { decomposes_ = always; }
 
  private:
@@ -78,7 +80,9 @@ class Inference : public od_inference, public Collector {
   size_t index_of(const char* attribute) const;
   od_value converted(const od_value& value, const od_attribute_def& definition, bool copy);
 
+  const od_api* api_;
   const Call& call_;
+  const od_machine& machine_;  // only while the rule runs
   const Device* device_ = nullptr;
   uint32_t schema_version_ = 1;
   size_t views_ = 0;

@@ -22,11 +22,16 @@ std::vector<std::string> libraries_at(const std::string& path) {
   return files;
 }
 
+PluginOptions options_of(std::string_view plugin, const Policy& policy) {
+  const auto found = policy.options.find(plugin);
+  return found != policy.options.end() ? found->second : PluginOptions();
+}
+
 }  // namespace
 
 Loader::Loader(const od_api* api, const od_plugin_def& standard, std::vector<std::string> folders,
                Entries linked)
-    : api_(api), standard_(api, standard, cpu_, true), folders_(std::move(folders)) {
+    : api_(api), standard_(api, standard, cpu_, nullptr), folders_(std::move(folders)) {
   for (const auto entry : linked) {
     const od_plugin_def definition = Plugin::read_definition(entry());
     linked_.push_back({.path = "", .definition = definition, .name = definition.name});
@@ -35,7 +40,8 @@ Loader::Loader(const od_api* api, const od_plugin_def& standard, std::vector<std
 
 Catalog Loader::catalog(const Policy& policy) {
   std::vector<Source*> sources = added_;
-  std::vector<std::string> places = policy.paths;
+  std::vector<std::string> places;
+  for (const Mention& path : policy.paths) places.push_back(path.name);
   places.insert(places.end(), folders_.begin(), folders_.end());
   for (const std::string& place : places) {
     for (const std::string& path : libraries_at(place)) {
@@ -46,12 +52,23 @@ Catalog Loader::catalog(const Policy& policy) {
   for (Source& source : linked_) sources.push_back(&source);
   Catalog catalog(standard_, cpu_);
   for (Source* source : sources) admit_or_skip(*source, policy, catalog);
+  for (const Plugin* plugin : catalog.plugins()) {
+    const PluginOptions given = options_of(plugin->name, policy);
+    if (!plugin->options.are(given)) {
+      fail(OD_BAD_FILE, "the plugin \"", plugin->name, "\" is part of the host, so it keeps the ",
+           "options that the policy had when it was added");
+    }
+    plugin->options.check(plugin->name, given);
+  }
   return catalog;
 }
 
 void Loader::add_file(const std::string& path, const Policy& policy, Catalog current) {
   Source& source = file_source(path);
-  if (source.plugin == nullptr || current.find_plugin(source.name) != source.plugin.get()) {
+  const auto is_loaded = [&](const std::unique_ptr<Plugin>& instance) {
+    return instance.get() == current.find_plugin(source.name);
+  };
+  if (std::ranges::none_of(source.instances, is_loaded)) {
     try {
       admit(source, policy, current);
     } catch (const Error& error) {
@@ -66,7 +83,8 @@ void Loader::add_built_in(const od_plugin_def* definition, const Policy& policy,
     Source source{"", Plugin::read_definition(definition)};
     source.name = source.definition.name;
     // The host's definition is only lent, so the plugin starts now even if it is disabled.
-    source.plugin = std::make_unique<Plugin>(api_, source.definition, cpu_, false);
+    instance_under(source, policy);
+    source.is_lent = true;
     admit(source, policy, current);
     added_.push_back(&built_in_.emplace_back(std::move(source)));
   } catch (const Error& error) {
@@ -94,10 +112,16 @@ void Loader::admit(Source& source, const Policy& policy, Catalog& catalog) {
   if (catalog.find_plugin(source.name) != nullptr) {
     fail(OD_BAD_FILE, "a plugin named \"", source.name, "\" is already loaded");
   }
-  if (source.plugin == nullptr) {
-    source.plugin = std::make_unique<Plugin>(api_, source.definition, cpu_, false);
+  catalog.add(instance_under(source, policy), source.path);
+}
+
+const Plugin& Loader::instance_under(Source& source, const Policy& policy) {
+  const PluginOptions given = options_of(source.name, policy);
+  for (const std::unique_ptr<Plugin>& instance : source.instances) {
+    if (source.is_lent || instance->options.are(given)) return *instance;
   }
-  catalog.add(*source.plugin, source.path);
+  return *source.instances.emplace_back(
+      std::make_unique<Plugin>(api_, source.definition, cpu_, &standard_, given));
 }
 
 void Loader::admit_or_skip(Source& source, const Policy& policy, Catalog& catalog) {

@@ -20,7 +20,7 @@ class Loader {
   const Plugin& standard() const { return standard_; }
   const Device& cpu() const { return cpu_; }
 
-  // Of two plugins with one name, the one found first is used.
+  // Of two plugins with one name, the one found first is used. Throws for a mistake in the options.
   Catalog catalog(const Policy& policy);
 
   // These add a plugin to all later catalogs, or throw why it does not fit `current`.
@@ -35,10 +35,12 @@ class Loader {
     std::string path;  // empty for a plugin that is part of the host
     od_plugin_def definition{};
     std::string name{};
-    std::unique_ptr<Plugin> plugin{};
+    std::vector<std::unique_ptr<Plugin>> instances{};  // one for each set of options
+    bool is_lent = false;  // the host gave the definition, which cannot be used again
   };
 
   Source& file_source(const std::string& path);
+  const Plugin& instance_under(Source& source, const Policy& policy);
   void admit(Source& source, const Policy& policy, Catalog& catalog);
   void admit_or_skip(Source& source, const Policy& policy, Catalog& catalog);
 

@@ -21,8 +21,10 @@ Answer::Answer(const od_api* api, const Kernel& kernel, LentSignature& signature
 
 void Answer::add_offer(const od_offer* foreign) {
   const od_offer offer = read_sized(foreign, "the offer");
-  check_flags(offer.flags, OD_OFFER_REAL_TIME | OD_OFFER_IN_PLACE | OD_OFFER_ALL_IN_PLACE,
-              "the offer");
+  check_flags(
+      offer.flags,
+      OD_OFFER_REAL_TIME | OD_OFFER_IN_PLACE | OD_OFFER_ALL_IN_PLACE | OD_OFFER_MAKES_OBJECT,
+      "the offer");
   if (!(offer.cost_ns >= 0 && offer.prepare_ns >= 0)) {
     fail(OD_FAILED, "the offer's cost is negative or NaN");
   }
@@ -30,6 +32,13 @@ void Answer::add_offer(const od_offer* foreign) {
       expected_runs_ > 0 ? offer.prepare_ns / static_cast<double>(expected_runs_) : 0;
   KernelOffer own{offer.cost_ns + share_ns, offer.flags, offer.variant,
                   layouts(offer.inputs, inputs_), layouts(offer.outputs, outputs_)};
+  if ((offer.flags & OD_OFFER_MAKES_OBJECT) != 0 &&
+      (kernel_.op != std::string_view("copy") || !own.outputs[0]->is_opaque() ||
+       !own.outputs[0]->device()->is_host() ||
+       own.outputs[0]->span_bytes() < int64_t{sizeof(od_object)})) {
+    fail(OD_FAILED, "OD_OFFER_MAKES_OBJECT is for a copy on the CPU into an opaque layout of at ",
+         "least ", sizeof(od_object), " bytes");
+  }
   offers.push_back(std::move(own));
 }
 

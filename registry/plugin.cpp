@@ -50,9 +50,11 @@ od_plugin_def Plugin::read_definition(const od_plugin_def* foreign) {
   return definition;
 }
 
-Plugin::Plugin(const od_api* api, const od_plugin_def& definition, const Device& cpu, bool standard)
+Plugin::Plugin(const od_api* api, const od_plugin_def& definition, const Device& cpu,
+               const Plugin* standard, PluginOptions given_options)
     : name(definition.name),
       summary(or_empty(definition.summary)),
+      options(std::move(given_options)),
       api_(api),
       cpu_(cpu),
       flags_(definition.flags),
@@ -90,7 +92,8 @@ void Plugin::add(const od_operator_def* foreign) {
   check_flags(op.flags, kOperatorFlags, op.name);
   op.summary = keep(or_empty(op.summary));
   op.version = std::max(op.version, 1U);
-  if (!standard_) demand_namespace("operator", op.name, name);
+  op.standard = standard_ != nullptr ? standard_ : this;
+  if (standard_ != nullptr) demand_namespace("operator", op.name, name);
   demand(all_set(op.infer), "operator \"", op.name, "\" has no shape rule");
   demand(op.min_inputs >= (op.has_flag(OD_OP_VIEW) ? 1 : 0) && op.min_inputs <= op.max_inputs,
          "operator \"", op.name, "\" has a wrong range of inputs");
@@ -138,9 +141,9 @@ void Plugin::add(const od_space_def* foreign) {
   check_flags(space.flags, OD_DEVICE_HOST | OD_DEVICE_SHARED, space.name);
   demand(space.name != std::string_view(cpu_.space) && std::strchr(space.name, ':') == nullptr &&
              space.name == lowercase(space.name) &&
-             (standard_ || !std::string_view(space.name).starts_with("cpu_")),
+             (standard_ == nullptr || !std::string_view(space.name).starts_with("cpu_")),
          "a space cannot be named \"", space.name, '"');
-  demand(standard_ || (space.flags & OD_DEVICE_SHARED) == 0, "space \"", space.name,
+  demand(standard_ == nullptr || (space.flags & OD_DEVICE_SHARED) == 0, "space \"", space.name,
          "\" cannot have OD_DEVICE_SHARED");
   demand(space.device_count >= 0 && space.device_count <= kMaxDevices, "space \"", space.name,
          "\" has ", space.device_count, " devices, but may have from 0 to ", kMaxDevices);
@@ -185,6 +188,37 @@ void Plugin::add(const od_fuser_def* foreign) {
   demand(all_set(fuser.claim), "fuser \"", fuser.name, "\" has no claim function");
 }
 
+Partitioner& Plugin::add(const od_partitioner_def* foreign) {
+  demand(!partitioner, "it registers two partitioners");
+  Partitioner& own = partitioner.emplace(Partitioner{read_sized(foreign, "a partitioner"), this});
+  check_flags(own.flags, OD_PARTITIONER_ANY_SIZE, "the partitioner");
+  demand(all_set(own.claim, own.compile, own.run), "its partitioner lacks claim, compile or run");
+  demand(own.cache == nullptr || all_set(own.save), "its partitioner has a cache, but no save");
+  if (own.layout != nullptr) Layout::parse(own.layout, 0);
+  own.version = keep(or_empty(own.version));
+  own.device = own.device != nullptr ? keep(own.device) : cpu_.name;
+  own.layout = keep(own.layout != nullptr ? own.layout : "plain");
+  if (own.cache != nullptr) own.cache = keep(own.cache);
+
+  own.op.name = keep(name + ".partition");
+  own.op.is_partition = true;
+  own.op.version = 1;
+  own.op.max_inputs = OD_VARIADIC;
+  own.op.state = &own;
+  const od_attribute_def id{sizeof id, OD_ATTRIBUTE_REQUIRED, "id", OD_INT, 1, nullptr};
+  const od_attribute_def cost{sizeof cost, OD_ATTRIBUTE_REQUIRED, "cost_ns", OD_FLOAT, 1, nullptr};
+  own.op.defaults.reserve(2);
+  add_attribute(own.op, &id);
+  add_attribute(own.op, &cost);
+  own.kernel.plugin = this;
+  own.kernel.schema_version = 1;
+  own.kernel.op = own.op.name;
+  own.kernel.name = "partition";
+  own.kernel.space = cpu_.space;
+  own.kernel.state = &own;
+  return own;
+}
+
 void Plugin::add(Extension extension) {
   extension.name = keep_name(extension.name, "an extension");
   if (extension.name != std::string_view(OD_WORLD_EXTENSION)) {
@@ -200,6 +234,7 @@ std::vector<std::string> Plugin::claims() const {
     for (const auto& thing : things) claimed.push_back(text(what, " \"", thing.name, '"'));
   };
   claim(operators, "operator");
+  if (partitioner) claim(std::span(&partitioner->op, 1), "operator");
   claim(spaces, "space");
   claim(block_types, "block type");
   claim(formats, "format");

@@ -15,16 +15,12 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-std::string trimmed(std::string_view name) {
-  const size_t first = name.find_first_not_of(" \t");
-  if (first == std::string_view::npos) return "";
-  return std::string(name.substr(first, name.find_last_not_of(" \t") - first + 1));
-}
-
 class Reader {
  public:
-  // `folder` is empty for a policy that is not from a file.
-  Reader(std::string name, fs::path folder) : name_(std::move(name)), folder_(std::move(folder)) {}
+  Reader(const PolicySource& source, Policy base)
+      : name_(source.name), folder_(source.folder), policy_(std::move(base)) {
+    policy_.sources.push_back(source);
+  }
 
   Policy read(std::string_view contents) {
     screen(contents);
@@ -41,6 +37,7 @@ class Reader {
     if (const toml::table* table = section(root, "memory")) read_memory(*table);
     if (const toml::table* table = section(root, "planner")) read_planner(*table);
     if (const toml::table* table = section(root, "precision")) read_precision(*table);
+    const std::vector<Rule> earlier = std::exchange(policy_.rules, {});
     if (const toml::node* rules = root.get("rule")) {
       if (!rules->is_array()) refuse(*rules, "write each rule as [[rule]]");
       for (const toml::node& rule : *rules->as_array()) {
@@ -48,6 +45,9 @@ class Reader {
         read_rule(*rule.as_table());
       }
     }
+    policy_.rules.insert(policy_.rules.end(), earlier.begin(), earlier.end());
+    const bool is_scoped = std::ranges::any_of(policy_.rules, &Rule::is_scoped);
+    policy_.scopes = is_scoped ? std::make_shared<Scopes>() : nullptr;
     return std::move(policy_);
   }
 
@@ -118,7 +118,7 @@ class Reader {
   }
 
   std::string string(const toml::node& node, std::string_view key) const {
-    std::string value = node.is_string() ? trimmed(node.as_string()->get()) : "";
+    std::string value(node.is_string() ? trimmed(node.as_string()->get()) : "");
     if (value.empty()) refuse(node, '"', key, "\" takes a string that is not empty");
     if (value.find('\0') != std::string::npos) refuse(node, '"', key, "\" holds a zero byte");
     return value;
@@ -135,6 +135,30 @@ class Reader {
       for (const toml::node& item : *node->as_array()) values.push_back(string(item, key));
     }
     return values;
+  }
+
+  // One, or a list of at least one.
+  Names patterns(const toml::table& table, std::string_view key) const {
+    const toml::node* node = table.get(key);
+    if (node == nullptr) return {};
+    if (!node->is_array()) return {string(*node, key)};
+    if (node->as_array()->empty())
+      refuse(*node, '"', key, "\" is an empty list, which nothing would match");
+    return strings(table, key);
+  }
+
+  std::vector<Mention> mentions(const toml::table& table, std::string_view key,
+                                const Names& all) const {
+    std::vector<Mention> found;
+    for (const std::string& name : all) found.push_back({name, where(*table.get(key))});
+    return found;
+  }
+
+  std::optional<bool> flag(const toml::table& table, std::string_view key) const {
+    const toml::node* node = table.get(key);
+    if (node == nullptr) return std::nullopt;
+    if (!node->is_boolean()) refuse(*node, '"', key, "\" must be true or false");
+    return node->as_boolean()->get();
   }
 
   // A plugin or device need not be there, so a name that none could have would go unnoticed.
@@ -178,8 +202,11 @@ class Reader {
     return found - choices.begin();
   }
 
-  Permission permission(const toml::table& table, std::string_view key) const {
-    return static_cast<Permission>(choice(table, key, {"allow", "warn", "error"}).value_or(0));
+  // The choices are in the order of the enumeration.
+  template <class Enumeration>
+  void choose(const toml::table& table, std::string_view key, const Names& choices,
+              Enumeration& chosen) const {
+    if (const auto index = choice(table, key, choices)) chosen = static_cast<Enumeration>(*index);
   }
 
   std::string layout(const toml::table& table, std::string_view key) const {
@@ -203,7 +230,7 @@ class Reader {
     } else if (valid) {
       const std::string spelled = lowercase(string(node, "shape")) + 'x';
       for (size_t at = 0; at < spelled.size(); at = spelled.find('x', at) + 1) {
-        const std::string part = trimmed(spelled.substr(at, spelled.find('x', at) - at));
+        const std::string part(trimmed(spelled.substr(at, spelled.find('x', at) - at)));
         const char* end = part.data() + part.size();
         const auto parsed = std::from_chars(part.data(), end, extents.emplace_back(OD_UNKNOWN));
         valid = valid && (part == "*" || (parsed.ec == std::errc() && parsed.ptr == end));
@@ -217,28 +244,81 @@ class Reader {
   }
 
   void read_plugins(const toml::table& table) {
-    check_keys(table, "in [plugins]", {"paths", "disable"});
-    for (const std::string& path : strings(table, "paths")) {
-      if (folder_.empty() && fs::path(path).is_relative()) {
-        refuse(*table.get("paths"), '"', path, "\" must be absolute in a policy that has no file");
+    check_keys(table, "in [plugins]", {"paths", "disable", "require", "options"});
+    std::vector<Mention> paths = mentions(table, "paths", strings(table, "paths"));
+    for (Mention& path : paths) {
+      if (folder_.empty() && fs::path(path.name).is_relative()) {
+        refuse(*table.get("paths"), '"', path.name,
+               "\" must be absolute in a policy that has no file");
       }
-      policy_.paths.push_back((folder_ / path).lexically_normal());
+      path.name = (folder_ / path.name).lexically_normal();
     }
-    policy_.disable = names(table, "disable");
+    policy_.paths.insert(policy_.paths.begin(), paths.begin(), paths.end());
+    if (table.contains("disable")) policy_.disable = names(table, "disable");
+    if (table.contains("require"))
+      policy_.require = mentions(table, "require", names(table, "require"));
+    const toml::node* all = table.get("options");
+    if (all == nullptr) return;
+    const char* advice = "write a plugin's options as a [plugins.options.NAME] table";
+    if (!all->is_table()) refuse(*all, advice);
+    for (const auto& [plugin, keys] : *all->as_table()) {
+      if (!keys.is_table()) refuse(keys, advice);
+      PluginOptions& options = policy_.options[name_in(table, "options", plugin.str())];
+      for (const auto& [key, node] : *keys.as_table()) {
+        const std::string name(key.str());
+        if (name.empty() || name.find('\0') != std::string::npos) refuse(key, "this is not a key");
+        std::erase_if(options, [&](const PluginOption& old) { return old.value.key() == name; });
+        options.push_back({named(name, option_value(node, name)), where(node), folder_});
+      }
+    }
+  }
+
+  Value option_value(const toml::node& node, std::string_view key) const {
+    if (node.is_boolean()) return node.as_boolean()->get();
+    if (node.is_integer()) return node.as_integer()->get();
+    if (node.is_floating_point()) return node.as_floating_point()->get();
+    if (node.is_string()) return node.as_string()->get().empty() ? "" : string(node, key);
+    const auto is_number = [](const toml::node& item) { return item.is_number(); };
+    const toml::array* items = node.as_array();
+    if (items == nullptr || !std::all_of(items->begin(), items->end(), is_number))
+      refuse(node, '"', key, "\" takes a flag, a number, a string or a list of numbers");
+    Shape integers;
+    std::vector<double> reals;
+    for (const toml::node& item : *items) {
+      if (item.is_integer()) integers.push_back(item.as_integer()->get());
+      reals.push_back(item.is_integer() ? static_cast<double>(integers.back())
+                                        : item.as_floating_point()->get());
+    }
+    return integers.size() == reals.size() ? Value(integers) : Value(reals);
   }
 
   void read_dispatch(const toml::table& table) {
-    check_keys(table, "in [dispatch]", {"prefer", "fallback", "reorder", "pool", "threads"});
-    policy_.prefer = names(table, "prefer");
-    if (table.contains("prefer")) policy_.prefer_where = where(*table.get("prefer"));
-    policy_.fallback = permission(table, "fallback");
-    policy_.reorder = permission(table, "reorder");
-    policy_.pool = lowercase(string(table, "pool"));
-    if (table.contains("pool")) policy_.pool_where = where(*table.get("pool"));
-    policy_.threads = static_cast<int>(integer(table, "threads", 1, kMaxThreads).value_or(0));
+    check_keys(table, "in [dispatch]",
+               {"prefer", "avoid", "fallback", "reorder", "pool", "threads"});
+    if (table.contains("prefer")) {
+      policy_.prefer = names(table, "prefer");
+      policy_.prefer_where = where(*table.get("prefer"));
+    }
+    if (table.contains("avoid")) policy_.avoid = mentions(table, "avoid", strings(table, "avoid"));
+    for (Mention& pattern : policy_.avoid) {
+      const size_t slash = pattern.name.find('/');
+      const std::string_view whole = pattern.name;
+      pattern.name = text(lowercase(trimmed(whole.substr(0, slash))), '/',
+                          slash != std::string::npos ? trimmed(whole.substr(slash + 1)) : "*");
+    }
+    choose(table, "fallback", {"allow", "warn", "error"}, policy_.fallback);
+    choose(table, "reorder", {"allow", "warn", "error"}, policy_.reorder);
+    if (table.contains("pool")) {
+      policy_.pool = lowercase(string(table, "pool"));
+      policy_.pool_where = where(*table.get("pool"));
+    }
+    policy_.threads =
+        static_cast<int>(integer(table, "threads", 1, kMaxThreads).value_or(policy_.threads));
   }
 
   void read_memory(const toml::table& table) {
+    if (policy_.sources.size() > 1)
+      refuse(table, "[memory] is the whole runtime's, so a block's policy cannot set it");
     check_keys(table, "in [memory]", {"cache_megabytes", "limit_megabytes"});
     if (const auto megabytes = integer(table, "limit_megabytes", 1, INT32_MAX)) {
       policy_.limit_bytes = *megabytes << 20U;
@@ -250,18 +330,14 @@ class Reader {
 
   void read_precision(const toml::table& table) {
     check_keys(table, "in [precision]", {"weights", "compute"});
-    policy_.weights = static_cast<Precision>(
-        choice(table, "weights", {"exact", "bfloat16", "int8", "int4"}).value_or(0));
-    policy_.compute = static_cast<Precision>(
-        choice(table, "compute", {"float32", "bfloat16", "int8"}).value_or(0));
+    choose(table, "weights", {"exact", "bfloat16", "int8", "int4"}, policy_.weights);
+    choose(table, "compute", {"float32", "bfloat16", "int8"}, policy_.compute);
   }
 
   void read_planner(const toml::table& table) {
     check_keys(table, "in [planner]", {"disable", "replay"});
-    if (const toml::node* replay = table.get("replay")) {
-      if (!replay->is_boolean()) refuse(*replay, "\"replay\" must be true or false");
-      policy_.replay = replay->as_boolean()->get();
-    }
+    policy_.replay = flag(table, "replay").value_or(policy_.replay);
+    if (table.contains("disable")) policy_.disabled_passes.reset();
     const Names passes(kPassNames.begin(), kPassNames.end());
     for (const std::string& name : names(table, "disable")) {
       const auto found = std::ranges::find(passes, name);
@@ -274,11 +350,14 @@ class Reader {
 
   void read_rule(const toml::table& table) {
     check_keys(table, "in [[rule]]",
-               {"op", "dtype", "layout", "device", "shape", "min_elements", "backend", "kernel",
-                "use_layout"});
+               {"op", "model", "block", "label", "dtype", "layout", "device", "shape",
+                "min_elements", "backend", "kernel", "use_layout", "optional"});
     Rule& rule = policy_.rules.emplace_back();
     rule.where = where(table);
-    rule.op = string(table, "op");
+    rule.ops = patterns(table, "op");
+    rule.models = patterns(table, "model");
+    rule.blocks = patterns(table, "block");
+    rule.labels = patterns(table, "label");
     if (table.contains("op")) rule.op_where = where(*table.get("op"));
     Names dtypes;
     for (const NamedDType& entry : kDTypes) dtypes.emplace_back(entry.name);
@@ -290,6 +369,7 @@ class Reader {
     rule.backend = name_in(table, "backend", string(table, "backend"));
     rule.kernel = string(table, "kernel");
     rule.use_layout = layout(table, "use_layout");
+    rule.is_optional = flag(table, "optional").value_or(false);
     if (rule.backend.empty()) refuse(table, "this rule needs a \"backend\"");
   }
 
@@ -298,9 +378,7 @@ class Reader {
   Policy policy_;
 };
 
-}  // namespace
-
-Policy read_policy_file(const std::string& path) {
+std::string contents_of(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string contents;
   for (std::array<char, 4096> part{}; file && contents.size() <= kMaxPolicyBytes;) {
@@ -312,9 +390,21 @@ Policy read_policy_file(const std::string& path) {
     fail(cause == ENOENT ? OD_NOT_FOUND : OD_BAD_FILE, "cannot read the policy ", path, ": ",
          std::generic_category().message(cause));
   }
-  return Reader(path, fs::absolute(path).parent_path()).read(contents);
+  return contents;
 }
 
-Policy read_policy_text(std::string_view contents) { return Reader("policy", {}).read(contents); }
+}  // namespace
+
+PolicySource PolicySource::of(const char* file, const char* text) {
+  if (file != nullptr && text != nullptr)
+    fail(OD_INVALID_ARGUMENT, "give a policy's file or its text, not both");
+  if (file == nullptr) return {.contents = text != nullptr ? text : ""};
+  std::string contents = contents_of(file);
+  return {file, fs::absolute(file).parent_path(), std::move(contents)};
+}
+
+Policy read_policy(const PolicySource& source, Policy base) {
+  return Reader(source, std::move(base)).read(source.contents);
+}
 
 }  // namespace opdock::registry

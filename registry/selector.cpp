@@ -28,8 +28,7 @@ class Selector {
   void run() {
     if (settle_if_empty()) return;
     if (!selection_.inference.must_decompose()) {
-      find_rule();
-      if (choose_on(home_)) return;
+      if (under_some_rule([&] { return choose_on(home_); })) return;
     }
     if (rule_ == nullptr && selection_.inference.may_decompose()) {
       selection_.how = Selection::How::kDecomposition;
@@ -43,10 +42,12 @@ class Selector {
   bool follow_precedent() {
     if (settle_if_empty()) return true;
     if (selection_.inference.must_decompose()) return false;
-    find_rule();
     counts_preparing_ = false;
     std::vector<Candidate> candidates;
-    ask(*precedent_->kernel, precedent_->device, candidates);
+    under_some_rule([&] {
+      ask(*precedent_->kernel, precedent_->device, candidates);
+      return !candidates.empty();
+    });
     std::erase_if(candidates, [&](const Candidate& candidate) { return repacks(candidate); });
     const auto winner = std::ranges::min_element(candidates, {}, &Candidate::cost_ns);
     if (winner == candidates.end() || !complete(*winner)) return false;
@@ -58,16 +59,18 @@ class Selector {
   std::vector<Option> options() {
     if (settle_if_empty()) return {{selection_.results}};
     if (selection_.inference.must_decompose()) return {};
-    find_rule();
+    std::vector<Candidate> candidates;
+    under_some_rule([&] { return !(candidates = candidates_on(home_)).empty(); });
     std::vector<Option> options;
-    for (const Candidate& candidate : candidates_on(home_)) {
+    for (const Candidate& candidate : candidates) {
       if (!options.empty() && candidate.standing != options[0].standing) break;
       options.push_back({{},
                          candidate.cost_ns,
                          candidate.offer.cost_ns,
                          candidate.standing,
                          candidate.kernel->plugin->name,
-                         candidate.offer.flags});
+                         candidate.offer.flags,
+                         rule_});
       for (size_t i = 0; i < selection_.results.size(); ++i) {
         options.back().results.push_back(fitting().delivered(i, candidate.offer.outputs[i]));
       }
@@ -106,25 +109,48 @@ class Selector {
     return true;
   }
 
-  void find_rule() {
+  bool converts_opaque() const {
     const auto opaque = [](const Descriptor* desc) { return desc->is_opaque(); };
-    const bool inserted = call_.origin == Origin::kDispatcher;
-    if (call_.origin == Origin::kReadout ||
+    return call_.origin != Origin::kCaller && (std::ranges::any_of(call_.inputs, opaque) ||
+                                               std::ranges::any_of(call_.outputs, opaque));
+  }
+
+  Rules matching_rules() const {
+    if (policy_.rules.empty() || op_.is_partition || call_.origin == Origin::kReadout ||
         (selection_.inference.may_decompose() && dispatcher_.catalog().kernels(op_.name).empty()) ||
-        (inserted && (std::ranges::any_of(call_.inputs, opaque) ||
-                      std::ranges::any_of(call_.outputs, opaque)))) {
-      return;
+        converts_opaque()) {
+      return {};
     }
-    const auto found = std::ranges::find_if(policy_.rules, [&](const Rule& rule) {
-      return (!inserted || !rule.op.empty()) &&
-             rule.matches(op_.name, call_.inputs.empty() ? nullptr : call_.inputs[0]);
-    });
-    if (found == policy_.rules.end()) return;
-    rule_ = &*found;
-    if (dispatcher_.catalog().find_plugin(rule_->backend) == nullptr) {
-      fail(OD_NOT_FOUND, op_.name, ": the rule at ", rule_->where, " needs the backend \"",
-           rule_->backend, "\", which ", dispatcher_.catalog().why_absent(rule_->backend));
+    Rules matching;
+    for (const Rule* rule : dispatcher_.rules_for(op_.name, call_.scope)) {
+      const bool is_named = std::ranges::count(rule->ops, op_.name) > 0;
+      if ((is_named || call_.origin == Origin::kCaller) &&
+          rule->matches(call_.inputs.empty() ? nullptr : call_.inputs[0])) {
+        matching.push_back(rule);
+      }
     }
+    return matching;
+  }
+
+  // Makes the attempt under the first rule that matches. If that is optional and the attempt fails,
+  // it goes on to the next, and at last to none.
+  template <class Attempt>
+  bool under_some_rule(const Attempt& attempt) {
+    for (const Rule* rule : matching_rules()) {
+      rule_ = rule;
+      if (!rule->is_optional) {
+        if (dispatcher_.catalog().find_plugin(rule->backend) != nullptr) return attempt();
+        fail(OD_NOT_FOUND, op_.name, ": the rule at ", rule->where, " needs the backend \"",
+             rule->backend, "\", which ", dispatcher_.catalog().why_absent(rule->backend));
+      }
+      const size_t earlier_losers = selection_.losers.size();
+      if (fitting().can_follow_rule() && attempt()) return true;
+      selection_.losers.resize(earlier_losers);
+      passed_over_ +=
+          text("; ", rule->backend, " does not take it under the optional rule at ", rule->where);
+    }
+    rule_ = nullptr;
+    return attempt();
   }
 
   // The preferred backends come first, each with a standing of its own.
@@ -181,6 +207,11 @@ class Selector {
     if (rule_ != nullptr && (rule_->backend != kernel.plugin->name ||
                              (!rule_->kernel.empty() && rule_->kernel != kernel.name))) {
       return lose({}, text("the rule at ", rule_->where, " names another"));
+    }
+    const bool is_named = rule_ != nullptr && !rule_->kernel.empty();
+    if (const Mention* pattern = policy_.avoids(kernel.plugin->name, kernel.name);
+        pattern != nullptr && !is_named && call_.origin != Origin::kReadout && !converts_opaque()) {
+      return lose({}, text("the policy avoids it, at ", pattern->where));
     }
     if (kernel.schema_version < selection_.inference.schema_version()) {
       return lose(
@@ -298,6 +329,7 @@ class Selector {
                         : winner.standing < usual_standing() ? "the policy prefers it"
                                                              : "it costs least";
     warn_about(winner);
+    selection_.reason += passed_over_;
     for (size_t i = 0; i < selection_.results.size(); ++i) {
       selection_.results[i] = fitting().delivered(i, winner.offer.outputs[i]);
     }
@@ -384,6 +416,7 @@ class Selector {
   const Device* home_;
   LentSignature signature_;
   const Rule* rule_ = nullptr;
+  std::string passed_over_;  // the optional rules, for the reason
   bool counts_preparing_ = true;
 };
 

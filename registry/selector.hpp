@@ -14,7 +14,8 @@ struct Option {
   double kernel_ns = 0;  // without
   size_t standing = 0;   // under the policy: lower is better
   std::string_view backend{};
-  uint32_t flags = 0;  // the offer's
+  uint32_t flags = 0;          // the offer's
+  const Rule* rule = nullptr;  // that decides the call
 };
 
 // The offers on the operands' device that have the best standing, cheapest first. It prepares and

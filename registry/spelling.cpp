@@ -53,4 +53,10 @@ std::string lowercase(std::string_view name) {
   return lowered;
 }
 
+std::string_view trimmed(std::string_view name) {
+  const size_t first = name.find_first_not_of(" \t");
+  if (first == std::string_view::npos) return "";
+  return name.substr(first, name.find_last_not_of(" \t") - first + 1);
+}
+
 }  // namespace opdock::registry

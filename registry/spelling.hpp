@@ -14,5 +14,7 @@ std::string listed(std::span<const std::string> names);
 std::string suggestion(std::string_view name, std::span<const std::string> choices);
 
 std::string lowercase(std::string_view name);
+// Without the spaces and tabs around it.
+std::string_view trimmed(std::string_view name);
 
 }  // namespace opdock::registry

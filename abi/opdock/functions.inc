@@ -40,7 +40,8 @@ OD_FUNCTION(od_error*, runtime_create, (const od_runtime_options* options, od_ru
 OD_FUNCTION(void, runtime_retain, (od_runtime* runtime))
 OD_FUNCTION(void, runtime_release, (od_runtime* runtime))
 /* Replace the policy, and load the plugins that it adds. Give a file or a text. Calls in flight
- * finish under the old one, which also stays in force after an error. */
+ * finish under the old one, which also stays in force after an error. Giving the same one again
+ * keeps every plan. */
 OD_FUNCTION(od_error*, runtime_configure, (od_runtime* runtime, const char* policy_file,
                                            const char* policy_text))
 /* Overrides the policy's thread count; 0 goes back to it. */
@@ -48,7 +49,7 @@ OD_FUNCTION(od_error*, runtime_set_threads, (od_runtime* runtime, int32_t thread
 /* Add a plugin from a file, or one that is part of the host. */
 OD_FUNCTION(od_error*, runtime_load_plugin, (od_runtime* runtime, const char* path))
 OD_FUNCTION(od_error*, runtime_add_plugin, (od_runtime* runtime, const od_plugin_def* plugin))
-/* The report on "plugins", "operators", "devices", "machine", "world" or "counters". */
+/* The report on "plugins", "operators", "devices", "machine", "world", "policy" or "counters". */
 OD_FUNCTION(od_error*, runtime_report, (od_runtime* runtime, const char* topic, od_value* report))
 /* These three give pointers that live as long as the runtime. A device is "cpu", "SPACE:INDEX" or
  * "SPACE"; an extension is found if its version is at least `version`. */
@@ -464,5 +465,28 @@ OD_FUNCTION(od_error*, tensors_load_bytes, (od_context* context, const void* dat
                                             od_value* map))
 OD_FUNCTION(od_error*, tensors_save_bytes, (od_context* context, const od_value* map,
                                             od_tensor** bytes))
+
+/* Gives the block a policy of its own, as a file or a text; with neither, it takes that away. Its keys
+ * replace those of the runtime's policy, and its rules come first, whenever the block is called. */
+OD_FUNCTION(od_error*, block_configure, (od_block* block, const char* policy_file,
+                                         const char* policy_text))
+
+/* For a plugin's create. register_option declares a key, and gives what the policy has for it, or
+ * null. That lives as long as the plugin. */
+OD_FUNCTION(const od_value*, register_option, (od_registrar* registrar,
+                                               const od_option_def* definition))
+OD_FUNCTION(void, register_partitioner, (od_registrar* registrar,
+                                         const od_partitioner_def* definition))
+
+/* For a partitioner's claim. Nodes of different groups are never joined. `cost_ns` is the node's share
+ * of a partition's time, without transfers. A node that is neither taken nor declined is declined. */
+OD_FUNCTION(void, claims_take, (od_claims* claims, int32_t node, int32_t group, double cost_ns))
+OD_FUNCTION(void, claims_decline, (od_claims* claims, int32_t node, const char* reason))
+
+/* For a shape rule. Runs that of the standard operator `op` on the inputs with these indices, and on
+ * the attributes that the two schemas share by name. Its results, casts and canonical attributes become
+ * this call's. Gives the first result, until the rule returns; or null, and the call will then fail. */
+OD_FUNCTION(const od_desc*, inference_reuse, (od_inference* inference, const char* op,
+                                              const int32_t* inputs, int32_t input_count))
 
 /* clang-format on */

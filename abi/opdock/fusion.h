@@ -8,7 +8,7 @@
 
 #include "opdock/operator.h"
 
-/* Collects a fuser's answers; see od_claims_add. */
+/* Collects the answers of a fuser or a partitioner; see od_claims_*. */
 typedef struct od_claims od_claims;
 
 /* It follows from parameters and constants alone. */

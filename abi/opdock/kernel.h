@@ -13,6 +13,15 @@ typedef struct od_query od_query;
 #define OD_OFFER_IN_PLACE 2U
 /* With that: so may each further output be that of the input with its index. */
 #define OD_OFFER_ALL_IN_PLACE 4U
+/* Since ABI 2, for a `copy` on the CPU into an opaque layout: run stores an od_object there. That
+ * is how a library packs a weight into an object of its own. It is made once for each weight, and
+ * destroyed with it. The kernels that offer the layout find the od_object as their operand. */
+#define OD_OFFER_MAKES_OBJECT 8U
+
+typedef struct od_object {
+  void* object;
+  void (*destroy)(void* object); /* on any thread, and before the plugin's own destroy */
+} od_object;
 
 /* One way in which a kernel can do a call. The dispatcher adds the cost of any conversion that the
  * layouts imply, so an offer may differ even from an output layout that the query required. */

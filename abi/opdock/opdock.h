@@ -8,6 +8,7 @@
 #include "opdock/kernel.h"
 #include "opdock/loader.h"
 #include "opdock/operator.h"
+#include "opdock/partition.h"
 #include "opdock/plugin.h"
 #include "opdock/runtime.h"
 #include "opdock/space.h"

@@ -14,6 +14,19 @@ typedef struct od_registrar od_registrar;
  * them. */
 #define OD_PLUGIN_LOOSE_NUMERICS 2U
 
+/* The option is a string that names a file or folder. The plugin gets it as an absolute path. */
+#define OD_OPTION_PATH 1U
+
+/* Since ABI 2. A key that a policy may set in [plugins.options.PLUGIN]. */
+typedef struct od_option_def {
+  uint32_t struct_size;
+  uint32_t flags;
+  const char* name;
+  const char* summary;
+  od_kind kind; /* OD_FLAG, OD_INT, OD_FLOAT, OD_STRING, OD_INTS or OD_FLOATS */
+  uint32_t reserved;
+} od_option_def;
+
 typedef struct od_plugin_def {
   uint32_t struct_size;
   uint32_t abi_version; /* OD_TARGET_ABI: it meets no dtype or layout feature of a later one */
@@ -25,9 +38,9 @@ typedef struct od_plugin_def {
   const char* summary;
   void* state; /* handed to create */
 
-  /* Called once for each runtime. All of the plugin's state belongs in `instance`, which must hold
-   * no tensor, context or block: those would keep the runtime alive. After an error nothing that
-   * it registered is kept, and destroy is not called. */
+  /* Called once for each runtime and set of options. All of the plugin's state belongs in
+   * `instance`, which must hold no tensor, context or block: those would keep the runtime alive.
+   * After an error nothing that it registered is kept, and destroy is not called. */
   od_error* (*create)(void* state, const od_api* api, od_registrar* registrar, void** instance);
   void (*destroy)(void* instance); /* optional; called after everything that it made is gone */
 } od_plugin_def;

@@ -3,4 +3,6 @@
 
 #include "opdock/cpp/definitions.hpp"
 #include "opdock/cpp/fusion.hpp"
+#include "opdock/cpp/packed.hpp"
+#include "opdock/cpp/partition.hpp"
 #include "opdock/opdock.hpp"

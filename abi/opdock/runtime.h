@@ -20,6 +20,9 @@ typedef struct od_runtime_options {
   /* Receives warnings, from any thread. By default they go to standard error. */
   void (*warn)(void* state, const char* message);
   void* warn_state;
+  /* Since ABI 2. Folders or files of plugins, separated by colons, that are searched after
+   * OPDOCK_PLUGIN_PATH. */
+  const char* plugin_path;
 } od_runtime_options;
 
 #endif

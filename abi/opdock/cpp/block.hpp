@@ -109,6 +109,16 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
     return block;
   }
 
+  // See od_block_configure. An empty string takes the block's own policy away.
+  void configure(const std::string& policy_file) const {
+    check(api(), api()->block_configure(get(), policy_file.empty() ? nullptr : policy_file.c_str(),
+                                        nullptr));
+  }
+  void configure_text(const std::string& policy_text) const {
+    check(api(), api()->block_configure(get(), nullptr,
+                                        policy_text.empty() ? nullptr : policy_text.c_str()));
+  }
+
   // See od_block_hybridize.
   void hybridize(bool active = true) const {
     check(api(), table()->block_hybridize(get(), active ? 1 : 0));

@@ -26,16 +26,25 @@ struct Claim {
   std::vector<Value> attributes{};  // each made by `named`
 };
 
-// What a fuser reads and answers.
-class Fusion {
+class GraphView {
  public:
-  Fusion(const od_api* api, const od_graph* graph, od_claims* claims)
-      : api_(api), graph_(graph), claims_(claims) {}
+  explicit GraphView(const od_graph* graph) : graph_(graph) {}
 
   int32_t node_count() const { return graph_->node_count; }
   int64_t edge_count() const { return graph_->edge_count; }
   GraphNode node(int32_t index) const { return GraphNode(graph_->nodes[index]); }
   const od_edge& edge(int32_t index) const { return *graph_->edges[index]; }
+  bool is_constant(int32_t index) const { return (edge(index).flags & OD_EDGE_CONSTANT) != 0; }
+
+ private:
+  const od_graph* graph_;
+};
+
+// What a fuser reads and answers.
+class Fusion : public GraphView {
+ public:
+  Fusion(const od_api* api, const od_graph* graph, od_claims* claims)
+      : GraphView(graph), api_(api), claims_(claims) {}
 
   void add(const Claim& claim) {
     const LentValues attributes(claim.attributes);
@@ -52,7 +61,6 @@ class Fusion {
 
  private:
   const od_api* api_;
-  const od_graph* graph_;
   od_claims* claims_;
 };
 

@@ -34,6 +34,13 @@ class Inference : public Signature {
   void canonicalize(const Attribute& attribute) {
     api_->inference_attribute(inference_, &attribute);
   }
+  // See od_inference_reuse. It gives the first result.
+  DescView reuse(const char* op, std::initializer_list<int32_t> inputs) {
+    const od_desc* result =
+        api_->inference_reuse(inference_, op, inputs.begin(), static_cast<int32_t>(inputs.size()));
+    if (result == nullptr) fail(OD_INVALID_ARGUMENT, "the shape rule of ", op, " refuses the call");
+    return result;
+  }
   // Otherwise a call decomposes only if no kernel accepts it.
   void set_decomposes(bool always) { api_->inference_decomposes(inference_, always ? 1 : 0); }
 

@@ -39,6 +39,26 @@ class Registrar {
 
   void add_note(const std::string& note) { api_->register_note(raw_, note.c_str()); }
 
+  // These declare a key of [plugins.options.PLUGIN], and give what the policy has for it.
+  template <class T>
+  requires std::is_arithmetic_v<T> T option(const char* name, const char* summary, T fallback) {
+    constexpr od_kind kKind = std::is_same_v<T, bool> ? OD_FLAG
+                              : std::is_integral_v<T> ? OD_INT
+                                                      : OD_FLOAT;
+    const od_value* value = find_option(name, summary, kKind, 0);
+    if (value == nullptr) return fallback;
+    return kKind == OD_FLOAT ? static_cast<T>(value->as.real) : static_cast<T>(value->as.integer);
+  }
+  std::string option(const char* name, const char* summary, std::string_view fallback) {
+    const od_value* value = find_option(name, summary, OD_STRING, 0);
+    return std::string(value != nullptr ? value->as.string : fallback);
+  }
+  // Absolute, or else empty.
+  std::string path_option(const char* name, const char* summary) {
+    const od_value* value = find_option(name, summary, OD_STRING, OD_OPTION_PATH);
+    return value != nullptr ? value->as.string : "";
+  }
+
   // `bound` is copied, and follows the first argument of the kernel's query and constructor.
   template <class Kernel, class... Bound>
   void add_kernel(const KernelOptions& options, Bound... bound) {
@@ -74,6 +94,11 @@ class Registrar {
   }
 
  private:
+  const od_value* find_option(const char* name, const char* summary, od_kind kind, uint32_t flags) {
+    const od_option_def definition{sizeof definition, flags, name, summary, kind, 0};
+    return api_->register_option(raw_, &definition);
+  }
+
   template <class Kernel, class... Bound>
   struct KernelGlue {
     const od_api* api;

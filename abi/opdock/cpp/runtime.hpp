@@ -15,6 +15,7 @@ struct RuntimeOptions {
   const od_thread_pool* pool = nullptr;
   void (*warn)(void* state, const char* message) = nullptr;
   void* warn_state = nullptr;
+  std::string plugin_path{};
 };
 
 // A shared handle: copies are the same runtime.
@@ -30,6 +31,7 @@ class Runtime
     raw.pool = options.pool;
     raw.warn = options.warn;
     raw.warn_state = options.warn_state;
+    raw.plugin_path = options.plugin_path.c_str();
     check(table, table->runtime_create(&raw, slot()));
   }
 
