@@ -26,17 +26,20 @@ opdock_add_floor(ops
   quantize.cpp quantized_products.cpp random.cpp recurrent.cpp
   reduce.cpp resize.cpp rules.cpp signal.cpp slice.cpp standard.cpp unary.cpp views.cpp)
 opdock_add_floor(runtime
-  context.cpp queue.cpp replays.cpp runtime.cpp site.cpp tracer.cpp world.cpp)
+  context.cpp own_policy.cpp queue.cpp replays.cpp runtime.cpp site.cpp tracer.cpp world.cpp)
 opdock_add_floor(reports explain.cpp profiler.cpp report.cpp)
 opdock_add_floor(eager
   append.cpp call.cpp host_data.cpp launch.cpp numbers.cpp outputs.cpp picks.cpp selection.cpp
   sharing.cpp update.cpp)
 opdock_add_floor(files safetensors.cpp)
 opdock_add_floor(graph
-  appending.cpp batching.cpp evaluate.cpp exactness.cpp graph.cpp instance.cpp scales.cpp traced_graph.cpp
+  appending.cpp batching.cpp evaluate.cpp exactness.cpp graph.cpp instance.cpp lent_graph.cpp
+  scales.cpp traced_graph.cpp
   passes/attention_idiom.cpp passes/choose_layouts.cpp passes/claims.cpp passes/drop_dead.cpp
   passes/fold_constants.cpp passes/fold_scales.cpp passes/fuse.cpp passes/push_slices.cpp
   passes/narrow_weights.cpp passes/quantized_idioms.cpp passes/rewrite_idioms.cpp)
+opdock_add_floor(partitions
+  assignment.cpp disk_cache.cpp operator.cpp partition.cpp pass.cpp subgraph.cpp)
 opdock_add_floor(plans
   compiled.cpp decisions.cpp folds.cpp lower.cpp patching.cpp place_concats.cpp placement.cpp
   restoring.cpp reuse_memory.cpp run.cpp templates.cpp)

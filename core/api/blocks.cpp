@@ -1,4 +1,6 @@
 // The C functions of blocks.
+#include <filesystem>
+
 #include "core/api/boundary.hpp"
 #include "core/blocks/block_call.hpp"
 #include "core/blocks/block_trace.hpp"
@@ -15,11 +17,12 @@ namespace {
 
 // Runs make(&block), a plugin's callback.
 template <class Make>
-void make_block(od_block** result, const Make& make) {
+void make_block(od_block** result, const Make& make, std::string file = "") {
   od_block*& slot = result_slot(result);
   od_block* block = nullptr;
   opdock::check(od_get_api(), make(&block));
   slot = given(block, "the block that the plugin made");
+  if (auto* own = static_cast<Block*>(block); own->is_unique()) own->set_file(std::move(file));
 }
 
 }  // namespace
@@ -50,9 +53,12 @@ od_error* od_block_load(od_context* context, const char* path, const od_value* o
     const od_format_def& format = own.dispatcher().catalog().format_for(given(path, "the path"));
     check_options(options, option_count);
     own.announce_long_work();
-    make_block(block, [&](od_block** made) {
-      return format.load(format.state, context, path, options, option_count, made);
-    });
+    make_block(
+        block,
+        [&](od_block** made) {
+          return format.load(format.state, context, path, options, option_count, made);
+        },
+        std::filesystem::absolute(path).lexically_normal());
   });
 }
 
@@ -71,10 +77,13 @@ od_error* od_block_load_bytes(od_context* context, const char* format, const od_
     }
     check_options(options, option_count);
     own.announce_long_work();
-    make_block(block, [&](od_block** made) {
-      return reader.load_bytes(reader.state, context, files, file_count, options, option_count,
-                               made);
-    });
+    make_block(
+        block,
+        [&](od_block** made) {
+          return reader.load_bytes(reader.state, context, files, file_count, options, option_count,
+                                   made);
+        },
+        opdock::registry::or_empty(files[0].name));
   });
 }
 
@@ -142,6 +151,12 @@ od_error* od_block_call_into(od_context* context, od_block* block, const od_valu
 
 od_error* od_block_hybridize(od_block* block, int32_t active) {
   return guarded([&] { unwrap(block).hybridize(active != 0); });
+}
+
+od_error* od_block_configure(od_block* block, const char* policy_file, const char* policy_text) {
+  return guarded([&] {
+    unwrap(block).configure(opdock::registry::PolicySource::of(policy_file, policy_text));
+  });
 }
 
 od_error* od_block_invalidate(od_block* block) {

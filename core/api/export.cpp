@@ -12,12 +12,14 @@ using namespace opdock::core;
 namespace {
 
 Capture::Options options_for(const od_value* operators) {
-  if (operators == nullptr) return {.keeps = [](const Operator& /*op*/) { return true; }};
+  if (operators == nullptr)
+    return {.keeps = [](const Operator& /*op*/) { return true; }, .is_for_export = true};
   const opdock::Value list = checked_value(operators, "the operators");
   std::set<std::string> names;
   for (const opdock::Value& name : list.items()) names.insert(name.string());
   return {.keeps = [names](const Operator& op) { return names.contains(op.name); },
-          .follows_sizes = names.contains("integers")};
+          .follows_sizes = names.contains("integers"),
+          .is_for_export = true};
 }
 
 struct Sink {

@@ -1,5 +1,6 @@
 // The C functions through which plugins answer: registration, shape rules, queries and claims.
 #include "core/graph/passes/claims.hpp"
+#include "core/partitions/operator.hpp"
 #include "registry/offers.hpp"
 
 using namespace opdock::registry;
@@ -42,6 +43,18 @@ void od_register_fuser(od_registrar* registrar, const od_fuser_def* definition) 
   answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(definition); });
 }
 
+void od_register_partitioner(od_registrar* registrar, const od_partitioner_def* definition) {
+  answer<Plugin>(registrar, [&](Plugin& plugin) {
+    opdock::core::complete_partitioner(plugin.add(definition));
+  });
+}
+
+const od_value* od_register_option(od_registrar* registrar, const od_option_def* definition) {
+  const od_value* value = nullptr;
+  answer<Plugin>(registrar, [&](Plugin& plugin) { value = plugin.options.declare(definition); });
+  return value;
+}
+
 void od_register_extension(od_registrar* registrar, const char* name, uint32_t version,
                            const void* table) {
   answer<Plugin>(registrar, [&](Plugin& plugin) { plugin.add(Extension{name, version, table}); });
@@ -72,6 +85,15 @@ void od_inference_decomposes(od_inference* inference, int32_t always) {
   answer<Inference>(inference, [&](Inference& own) { own.set_decomposes(always != 0); });
 }
 
+const od_desc* od_inference_reuse(od_inference* inference, const char* op, const int32_t* inputs,
+                                  int32_t input_count) {
+  const od_desc* result = nullptr;
+  answer<Inference>(inference, [&](Inference& own) {
+    result = own.reuse(given(op, "the operator"), given(inputs, input_count, "the inputs"));
+  });
+  return result;
+}
+
 void od_query_offer(od_query* query, const od_offer* offer) {
   answer<Answer>(query, [&](Answer& own) { own.add_offer(offer); });
 }
@@ -82,4 +104,15 @@ void od_query_decline(od_query* query, const char* reason) {
 
 void od_claims_add(od_claims* claims, const od_claim* claim) {
   answer<opdock::core::Claims>(claims, [&](opdock::core::Claims& own) { own.add(claim); });
+}
+
+void od_claims_take(od_claims* claims, int32_t node, int32_t group, double cost_ns) {
+  answer<opdock::core::Claims>(claims, [&](opdock::core::Claims& own) {
+    own.answer(node, {.is_taken = true, .group = group, .cost_ns = cost_ns});
+  });
+}
+
+void od_claims_decline(od_claims* claims, int32_t node, const char* reason) {
+  answer<opdock::core::Claims>(
+      claims, [&](opdock::core::Claims& own) { own.answer(node, {.reason = or_empty(reason)}); });
 }

@@ -249,6 +249,9 @@ od_error* od_stream_create(od_context* context, od_block* block, const od_stream
   return entering(context, [&](Context& own) {
     od_stream*& slot = result_slot(stream);
     const od_stream_def whole = opdock::registry::read_sized(definition, "the definition");
+    std::optional<UnderDispatcher> under;
+    if (auto dispatcher = opdock::core::unwrap(block).own_dispatcher(own))
+      under.emplace(own, std::move(dispatcher));
     slot = std::make_unique<StreamHandle>(
                Stream(stream_model(own, opdock::core::unwrap(block), whole)))
                .release();

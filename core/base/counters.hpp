@@ -25,6 +25,8 @@ struct Counters {
   Counter templates{0};
   Counter bindings{0};
   Counter replays{0};
+  Counter partitions_compiled{0};
+  Counter partitions_restored{0};
   Counter allocations{0};
   Counter bytes_in_use{0};
   Counter peak_bytes{0};

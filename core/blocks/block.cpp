@@ -1,7 +1,7 @@
 #include "core/blocks/block.hpp"
 
+#include "core/blocks/block_call.hpp"
 #include "core/blocks/block_trace.hpp"
-#include "core/blocks/hybrid.hpp"
 #include "core/blocks/summary.hpp"
 #include "core/eager/call.hpp"
 #include "core/eager/outputs.hpp"
@@ -12,6 +12,25 @@
 #include "registry/limits.hpp"
 
 namespace opdock::core {
+
+namespace {
+
+// Has run(context, arguments) called between two segments of the plan. The trace's dependencies
+// keep the block alive that it refers to.
+template <class Run>
+od_value cut_at(BlockTrace& trace, std::span<const od_value> arguments, const Run& run) {
+  const Leaves leaves(arguments);
+  std::vector<TensorRef> none(leaves.tensors().size());
+  const auto pattern = std::make_shared<OwnedValue>(copy_value(tuple_of(arguments), none));
+  const auto with_operands = [run, pattern](Context& context, Inputs operands) {
+    std::vector<TensorRef> tensors(operands.begin(), operands.end());
+    const OwnedValue tuple(copy_value(pattern->get(), tensors));
+    return OwnedValue(run(context, items_of(tuple.get())));
+  };
+  return trace.cut(leaves.tensors(), with_operands).release();
+}
+
+}  // namespace
 
 struct Block::StateOwner {
   StateOwner() = default;
@@ -44,6 +63,7 @@ Block::Block(const Block* original)
       definition_(original->definition_),
       state_owner_(original->state_owner_),
       type_(original->type_),
+      file_(original->file_),
       inputs_(original->inputs_),
       outputs_(original->outputs_),
       hybrid_(std::make_unique<Hybrid>(*this)) {
@@ -52,6 +72,8 @@ Block::Block(const Block* original)
   for (const auto& [name, child] : original->children_.entries()) children_.set(name, child);
   deferred_ = original->deferred_;
   modes_ = original->modes_;
+  policy_ = original->policy_;
+  has_policy_ = policy_ != nullptr;
 }
 
 // The state goes before the parameters and children, which it may refer to.
@@ -78,9 +100,51 @@ od_value Block::check_and_run(Context& context, std::span<const od_value> argume
   if (&context.runtime() != runtime_.get()) {
     fail(OD_INVALID_ARGUMENT, "the block belongs to another runtime");
   }
+  if (has_policy_.load(std::memory_order_relaxed)) [[unlikely]] {
+    if (auto own = own_dispatcher(context))
+      return run_under(std::move(own), context, arguments, outputs);
+  }
   if (inputs_.empty()) return start(context, arguments, outputs);
   const Override varying(context.sizes_vary, context.sizes_vary || inputs_.sizes_vary());
   return start(context, span_of(inputs_.bind(arguments)), outputs);
+}
+
+// One plan has one policy, so the trace of a parent ends a segment before this call.
+od_value Block::run_under(std::shared_ptr<Dispatcher> dispatcher, Context& context,
+                          std::span<const od_value> arguments, const Outputs* outputs) {
+  if (BlockTrace* trace = BlockTrace::of(context); trace != nullptr && !trace->is_for_export) {
+    trace->watch(*this);
+    if (trace->may_cut() && !holds_object(arguments)) {
+      return cut_at(*trace, arguments, [this](Context& own, std::span<const od_value> reals) {
+        return call(own, reals);
+      });
+    }
+    trace->abandon("it calls a block that has a policy of its own");
+  }
+  const UnderDispatcher under(context, std::move(dispatcher));
+  return check_and_run(context, arguments, outputs);
+}
+
+std::shared_ptr<Dispatcher> Block::own_dispatcher(const Context& context) const {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const OwnPolicy> policy = policy_;
+  lock.unlock();
+  return policy && !policy->is_in_force(context) ? policy->dispatcher(*runtime_) : nullptr;
+}
+
+void Block::configure(registry::PolicySource source) {
+  std::unique_lock lock(mutex_);
+  if (source == (policy_ ? policy_->source() : registry::PolicySource())) return;
+  lock.unlock();
+  std::shared_ptr<const OwnPolicy> policy;
+  if (source != registry::PolicySource())
+    policy = std::make_shared<OwnPolicy>(*runtime_, std::move(source));
+  lock.lock();
+  policy_.swap(policy);
+  has_policy_ = policy_ != nullptr;
+  lock.unlock();
+  hybrid_->forget();
+  change_structure();
 }
 
 od_value Block::run_eagerly(const Invocation& call) {
@@ -144,15 +208,9 @@ od_value Block::call_part(Context& context, const od_part_def& part,
   if (BlockTrace* trace = BlockTrace::of(context)) trace->watch(*this);
   if (BlockTrace* trace = BlockTrace::of(context);
       trace != nullptr && steers && trace->may_cut() && !holds_object(arguments)) {
-    std::vector<TensorRef> none(leaves.tensors().size());
-    const auto pattern = std::make_shared<OwnedValue>(copy_value(tuple_of(arguments), none));
-    // The trace's dependencies keep this block alive.
-    const auto run = [this, part, pattern](Context& own, Inputs operands) {
-      std::vector<TensorRef> tensors(operands.begin(), operands.end());
-      const OwnedValue tuple(copy_value(pattern->get(), tensors));
-      return OwnedValue(forward(own, part, items_of(tuple.get())));
-    };
-    return trace->cut(leaves.tensors(), run).release();
+    return cut_at(*trace, arguments, [this, part](Context& own, std::span<const od_value> reals) {
+      return forward(own, part, reals);
+    });
   }
   if (steers || context.trace != nullptr || context.summary != nullptr || !hybridized_)
     return forward(context, part, arguments);

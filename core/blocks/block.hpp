@@ -7,6 +7,7 @@
 #include "core/blocks/hooks.hpp"
 #include "core/blocks/named_list.hpp"
 #include "core/blocks/ports.hpp"
+#include "core/runtime/own_policy.hpp"
 #include "core/runtime/site.hpp"
 
 struct od_block {};
@@ -46,6 +47,10 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   // That, with the result delivered.
   od_value run_eagerly(const Invocation& call);
   void hybridize(bool active);
+  // See od_block_configure. An empty source takes its policy away.
+  void configure(registry::PolicySource source);
+  // Null unless the block has a policy, and the context is not under it yet.
+  std::shared_ptr<Dispatcher> own_dispatcher(const Context& context) const;
   Hybrid& hybrid() const { return *hybrid_; }
   int64_t add_hook(const od_hook_def& hook);
   void remove_hook(int64_t id);
@@ -85,6 +90,9 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   const Ports& outputs() const { return outputs_; }
   Value report();
   const std::string& type() const override { return type_; }
+  const std::string& file() const override { return file_; }
+  // Before the host has the block.
+  void set_file(std::string path) { file_ = std::move(path); }
   // The model that its streams with that recipe share, if any still does. Otherwise `fresh`, which
   // may be null, is theirs from now on.
   std::shared_ptr<const StreamModel> share_stream_model(const std::string& recipe,
@@ -114,6 +122,8 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   od_value run(const Invocation& call);
   // For a call that is traced, hooked, summarized or profiled.
   od_value run_watched(const Invocation& call);
+  od_value run_under(std::shared_ptr<Dispatcher> dispatcher, Context& context,
+                     std::span<const od_value> arguments, const Outputs* outputs);
 
   RuntimeRef runtime_;
   od_block_def definition_;
@@ -121,6 +131,7 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   struct StateOwner;
   std::shared_ptr<StateOwner> state_owner_;
   std::string type_;
+  std::string file_;
   Ports inputs_;
   Ports outputs_;
   mutable std::mutex mutex_;
@@ -133,6 +144,8 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   std::shared_ptr<const void> blueprint_;
   std::atomic<uint64_t> structure_{0};
   std::atomic<bool> hybridized_{false};
+  std::shared_ptr<const OwnPolicy> policy_;
+  std::atomic<bool> has_policy_{false};
   std::unique_ptr<Hybrid> hybrid_;
 };
 

@@ -81,6 +81,7 @@ Capture capture(Context& context, Block& block, std::span<const od_value> argume
   Capture capture;
   std::optional<BlockTrace> trace(std::in_place, context, leaves, guard, dependencies);
   trace->make_strict(options.keeps);
+  trace->is_for_export = options.is_for_export;
   if (options.shows_lengths) trace->show_lengths();
   if (options.follows_sizes) trace->follow_sizes(block.inputs().shapes());
   try {

@@ -11,6 +11,7 @@ struct Capture {
     Trace::Keeps keeps{};
     bool follows_sizes = false;
     bool shows_lengths = false;
+    bool is_for_export = false;
   };
   // Its sources are arguments and literals. Each parameter has become a literal with the value that
   // it has now.

@@ -11,6 +11,21 @@ using registry::Route;
 // Enough for the views of one weight that a model uses, in a layout or two each.
 constexpr size_t kMostPackings = 32;
 
+void launch_copy(Context& context, const Selection& selection, Tensor* input, TensorRef& output) {
+  launch(context, selection, {&input, 1}, {&output, 1});
+}
+
+// The object dies with the tensor that holds it, even if the call fails once it is made.
+void launch_packer(Context& context, const Selection& selection, Tensor* input, TensorRef& output) {
+  Annex& annex = output->storage().annex();
+  annex.release_state = new (output->data()) od_object{};
+  annex.release = [](void* held) {
+    const auto [object, destroy] = *static_cast<od_object*>(held);
+    if (destroy != nullptr) destroy(object);
+  };
+  launch_copy(context, selection, input, output);
+}
+
 // The last conversion writes into `target`, if there is one.
 TensorRef convert(Context& context, const Route& route, TensorRef current,
                   const TensorRef& target = nullptr) {
@@ -21,7 +36,8 @@ TensorRef convert(Context& context, const Route& route, TensorRef current,
       transfer(context, *current, *next);
     } else if (conversion.selection->how == Selection::How::kKernel) {
       Tensor* input = current.get();
-      launch(context, *conversion.selection, {&input, 1}, {&next, 1});
+      const bool makes_object = (conversion.selection->flags & OD_OFFER_MAKES_OBJECT) != 0;
+      (makes_object ? launch_packer : launch_copy)(context, *conversion.selection, input, next);
     }
     if (conversion.kind == Conversion::Kind::kReorder) count_reorder(context, *conversion.from);
     current = std::move(next);

@@ -1,5 +1,7 @@
 #include "core/graph/graph.hpp"
 
+#include <bit>
+
 #include "registry/offers.hpp"
 
 namespace opdock::core {
@@ -9,6 +11,10 @@ bool is_constant(const Graph& graph, const Node& node) {
   return node.is_pure() && !node.is_open() && std::ranges::all_of(node.inputs, [&](EdgeId input) {
            return graph.edges[input].is_constant;
          });
+}
+
+std::string bits_of(Reals reals) {
+  return {reinterpret_cast<const char*>(reals.data()), reals.size_bytes()};
 }
 
 }  // namespace
@@ -62,6 +68,15 @@ bool has_exposed_literal(const Graph& graph) {
   });
 }
 
+void note_lost_claim(Node& node, const PartitionNotes::LostClaim& claim) {
+  Site site = *node.site;
+  PartitionNotes notes = site.notes ? *site.notes : PartitionNotes();
+  if (std::ranges::count(notes.lost, claim) > 0) return;
+  notes.lost.push_back(claim);
+  site.notes = std::make_shared<PartitionNotes>(std::move(notes));
+  node.site = std::make_shared<Site>(std::move(site));
+}
+
 NodeCall::NodeCall(const Graph& graph, const Node& node) : attributes_(node.attributes) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Edge& edge = graph.edges[node.inputs[i]];
@@ -69,6 +84,7 @@ NodeCall::NodeCall(const Graph& graph, const Node& node) : attributes_(node.attr
     if (node.op->is_weight(i) && edge.is_constant) call_.constant_weights |= uint64_t{1} << i;
   }
   call_.op = node.op;
+  if (node.site) call_.scope = node.site->scope;
   call_.inputs = span_of(inputs_);
   call_.attributes = {attributes_.data(), node.attributes.size()};
 }
@@ -80,6 +96,18 @@ void NodeCall::require(const Descriptor& output) {
 
 void NodeCall::require_outputs(const Graph& graph, const Node& node) {
   for (const EdgeId output : node.outputs) require(graph.desc(output));
+}
+
+std::string recipe_of(const Value& attribute) {
+  const od_kind kind = attribute.kind();
+  const std::string value = kind == OD_FLAG     ? text(int{attribute.flag()})
+                            : kind == OD_INT    ? text(attribute.integer())
+                            : kind == OD_FLOAT  ? text(std::bit_cast<int64_t>(attribute.real()))
+                            : kind == OD_STRING ? attribute.string()
+                            : kind == OD_INTS   ? text(attribute.ints())
+                            : kind == OD_FLOATS ? bits_of(attribute.reals())
+                                                : "";
+  return text(' ', attribute.key(), '/', kind, '/', value.size(), '=', value);
 }
 
 const od_value& canonical(const registry::Inference& inference, std::string_view name) {

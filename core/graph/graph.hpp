@@ -94,6 +94,17 @@ struct Graph {
 // Whether the host has got the address of a literal that the graph takes for a constant.
 bool has_exposed_literal(const Graph& graph);
 
+// For the node's dispatch record.
+void note_lost_claim(Node& node, const PartitionNotes::LostClaim& claim);
+
+// The policy's rules that might decide a call of `op` in the node's place.
+inline registry::Rules rules_at(const Context& context, const Node& node, std::string_view op) {
+  return context.dispatcher().rules_for(op, node.site->scope);
+}
+inline registry::Rules rules_for(const Context& context, const Node& node) {
+  return rules_at(context, node, node.op->name);
+}
+
 // A node as the dispatcher sees it. It borrows the node.
 class NodeCall {
  public:
@@ -118,6 +129,9 @@ class NodeCall {
   LentValues attributes_;
   Call call_;
 };
+
+// Text that only an equal attribute has.
+std::string recipe_of(const Value& attribute);
 
 // An attribute after the shape rule.
 const od_value& canonical(const registry::Inference& inference, std::string_view name);

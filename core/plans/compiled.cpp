@@ -4,6 +4,7 @@
 #include "core/graph/exactness.hpp"
 #include "core/graph/passes/passes.hpp"
 #include "core/graph/scales.hpp"
+#include "core/partitions/pass.hpp"
 
 namespace opdock::core {
 
@@ -71,11 +72,19 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
   const Override varying(context.sizes_vary, sizes_vary_);
   const registry::Policy& policy = context.dispatcher().policy();
   if (policy.runs(Pass::kDropDead)) drop_dead(graph_);
+  // Folding moves work onto the weights, which pays only if that is done once.
+  const bool folds_scales = policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants);
+  // A compiler gets the operators that the host called, and not what suits the kernels.
+  Partitioning partitioning;
+  if (policy.runs(Pass::kPartition) && may_partition(context, graph_)) {
+    if (folds_scales) fold_scales(context, graph_, parameters);
+    partitioning = partition(context, graph_, parameters, is_open);
+    has_partitions_ = !partitioning.partitions.empty();
+    is_open = is_open && !partitioning.needs_this_size;
+  }
   if (policy.runs(Pass::kRewriteIdioms)) rewrite_idioms(context, graph_);
   if (policy.runs(Pass::kPushSlices) && !is_open) push_slices(context, graph_);
-  // It moves work onto the weights, which pays only if that is done once.
-  if (policy.runs(Pass::kFoldScales) && policy.runs(Pass::kFoldConstants))
-    fold_scales(context, graph_, parameters);
+  if (folds_scales) fold_scales(context, graph_, parameters);
   if (policy.runs(Pass::kNarrowWeights) && policy.runs(Pass::kFoldConstants) && !context.recording)
     narrow_weights(context, graph_, parameters);
   if (policy.runs(Pass::kFoldConstants)) fold_constants(graph_);
@@ -108,6 +117,7 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
     patcher_.emplace(*decisions_, plan_);
   }
   constants = folding.make_all(plan_constants(), true);
+  constants.partitions = std::move(partitioning.partitions);
 }
 
 void Compiled::make_plan(Context& context, Inputs arguments) {
@@ -149,7 +159,7 @@ std::vector<DescriptorRef> Compiled::layouts() const {
 }
 
 bool Compiled::suits(Context& context, std::span<const TensorRef> parameters) const {
-  return allow_folded_scales(context, graph_, parameters) &&
+  return !has_partitions_ && allow_folded_scales(context, graph_, parameters) &&
          allow_narrowed_weights(context, graph_, parameters);
 }
 

@@ -56,6 +56,7 @@ class Compiled {
 
   Graph graph_;
   bool sizes_vary_;
+  bool has_partitions_ = false;  // with the first parameters in them
   // Without one, the nodes run as eager calls: where one decomposes or leaves the device.
   std::shared_ptr<const Plan> plan_;
   Graph fused_;                         // only if it is open, or for a backward

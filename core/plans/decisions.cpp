@@ -87,7 +87,7 @@ class Decisions::Maker {
  private:
   // It holds until the next one.
   Call call_of(const Node& node, Attributes attributes) {
-    Call call{.op = node.op, .attributes = attributes};
+    Call call{.op = node.op, .attributes = attributes, .scope = node.site->scope};
     inputs_.clear();
     for (const EdgeId input : node.inputs) {
       if (node.op->is_weight(inputs_.size()) && graph_.edges[input].is_constant)

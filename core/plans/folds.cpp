@@ -1,6 +1,5 @@
 #include "core/plans/folds.hpp"
 
-#include <bit>
 #include "core/graph/exactness.hpp"
 
 namespace opdock::core {
@@ -10,7 +9,7 @@ namespace {
 constexpr int64_t kMostSpelledBytes = 64;
 constexpr int64_t kLeastToTrim = 1 << 18;
 
-std::string recipe_of(const Tensor& tensor) {
+std::string tensor_recipe(const Tensor& tensor) {
   const Descriptor& desc = tensor.desc();
   const std::string format = text(desc.summary(), desc.strides(), desc.device()->name);
   if (desc.device()->is_host() && desc.bytes() <= kMostSpelledBytes && desc.is_plain()) {
@@ -20,22 +19,6 @@ std::string recipe_of(const Tensor& tensor) {
   return text(format, '@',
               Shape{static_cast<int64_t>(tensor.storage().id()),
                     static_cast<int64_t>(tensor.storage().version()), tensor.offset()});
-}
-
-std::string bits_of(Reals reals) {
-  return {reinterpret_cast<const char*>(reals.data()), reals.size_bytes()};
-}
-
-std::string recipe_of(const Value& attribute) {
-  const od_kind kind = attribute.kind();
-  const std::string value = kind == OD_FLAG     ? text(int{attribute.flag()})
-                            : kind == OD_INT    ? text(attribute.integer())
-                            : kind == OD_FLOAT  ? text(std::bit_cast<int64_t>(attribute.real()))
-                            : kind == OD_STRING ? attribute.string()
-                            : kind == OD_INTS   ? text(attribute.ints())
-                            : kind == OD_FLOATS ? bits_of(attribute.reals())
-                                                : "";
-  return text(' ', attribute.key(), '/', kind, '/', value.size(), '=', value);
 }
 
 bool is_folded(const Edge& edge) { return edge.source == Edge::Source::kNode && edge.is_constant; }
@@ -99,7 +82,7 @@ Folding::Folding(Context& context, Folds& folds, const Graph& graph,
     std::string recipe = text(policy, ' ', node.op->name, node.wanted_layout ? " if need be" : "");
     if (narrows_exactly(graph, node)) recipe += " for the runtime alone";
     for (const EdgeId input : node.inputs) {
-      if (!folds_[input]) folds_[input] = fold_of(recipe_of(*values_[input]));
+      if (!folds_[input]) folds_[input] = fold_of(tensor_recipe(*values_[input]));
       recipe += text(' ', folds_[input]->id);
     }
     for (const Value& attribute : node.attributes) recipe += recipe_of(attribute);

@@ -26,6 +26,7 @@ using FoldRef = std::shared_ptr<Fold>;
 struct Constants {
   std::vector<TensorRef> tensors;  // of each PlanConstant
   std::vector<FoldRef> folds;
+  std::vector<std::shared_ptr<const void>> partitions;  // compiled with them
 };
 
 // The folds that some Constants still hold. Thread-safe.

@@ -99,6 +99,9 @@ class Lowering {
       }
       if (conversion.kind == Conversion::Kind::kTransfer)
         fail(OD_UNSUPPORTED, node.op->name, ": it leaves its device");
+      // Nothing would destroy one that lay in the arena.
+      if ((conversion.selection->flags & OD_OFFER_MAKES_OBJECT) != 0)
+        fail(OD_UNSUPPORTED, node.op->name, ": it packs an operand that is not constant");
       const Place source = std::exchange(place, add_temporary(conversion.to));
       place.origin = source.origin;
       known.emplace_back(conversion.from, place);

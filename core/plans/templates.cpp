@@ -38,7 +38,7 @@ bool same_role(const Edge& a, const Edge& b) {
 bool same_place(const Node& a, const Node& b) {
   return a.op == b.op && a.inputs == b.inputs && a.outputs == b.outputs &&
          a.wanted_layout == b.wanted_layout && a.site->block == b.site->block &&
-         a.site->label == b.site->label;
+         a.site->label == b.site->label && a.site->scope == b.site->scope;
 }
 
 // Training resumes from a checkpoint to the same bits, so there a plan follows from its own size

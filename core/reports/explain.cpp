@@ -54,8 +54,20 @@ Value describe_conversions(const Selection& selection, size_t first_input) {
   return list;
 }
 
-Value describe_losers(const Selection* selection) {
+Value describe_partition(const PartitionNotes& notes) {
+  Value members = Value::list();
+  for (const auto& [op, label] : notes.members)
+    members.push_back(Value::map({named("op", op), named("label", label)}));
+  return Value::map({named("calls", std::move(members)), named("device", notes.device),
+                     named("from_cache", notes.is_from_cache)});
+}
+
+Value describe_losers(const Selection* selection, const PartitionNotes& notes) {
   Value list = Value::list();
+  for (const auto& [backend, why] : notes.lost) {
+    list.push_back(Value::map({named("backend", backend), named("kernel", "partition"),
+                               named("cost_ns", Value()), named("why", why)}));
+  }
   if (selection == nullptr) return list;
   for (const registry::Loser& loser : selection->losers) {
     list.push_back(Value::map({named("backend", loser.kernel->plugin->name),
@@ -71,23 +83,27 @@ void emit(Context& context, const Operator& op, const char* how, const Selection
           const In& inputs, const Out& outputs, Value conversions) {
   const registry::Kernel* kernel = selection != nullptr ? selection->kernel : nullptr;
   const bool ran = kernel != nullptr;
+  const PartitionNotes none;
+  const PartitionNotes& notes =
+      context.site != nullptr && context.site->notes ? *context.site->notes : none;
   const Value record = Value::map({
       named("op", op.name),
       named("label", registry::or_empty(context.label)),
       named("block", block_path(context)),
-      named("how", how),
+      named("how", op.is_partition && ran ? "partition" : how),
       named("inputs", describe_operands(inputs)),
       named("outputs", describe_operands(outputs)),
       named("backend", ran ? kernel->plugin->name : ""),
       named("kernel", ran ? kernel->name : ""),
-      named("reason", ran ? selection->reason : ""),
+      named("reason", op.is_partition ? notes.reason : (ran ? selection->reason : "")),
       named("cost_ns", ran ? selection->cost_ns : 0.0),
       named("scratch_bytes", ran ? selection->scratch_bytes : 0),
       named("real_time", ran && (selection->flags & OD_OFFER_REAL_TIME) != 0),
       named("in_place", ran && (selection->flags & OD_OFFER_IN_PLACE) != 0),
       named("fallback", ran && selection->is_fallback),
       named("conversions", std::move(conversions)),
-      named("candidates", describe_losers(selection)),
+      named("candidates", describe_losers(selection, notes)),
+      named("partition", op.is_partition ? describe_partition(notes) : Value()),
   });
   context.observer(context.observer_state, LentValues(record).data());
 }

@@ -22,6 +22,17 @@ Value strings(const auto& strings) {
   return list_of(strings, [](const std::string& string) { return string; });
 }
 
+constexpr std::array kKinds{"none", "flag", "int", "float", "string", "ints", "floats"};
+
+Value describe_option(const registry::DeclaredOptions::Key& key) {
+  return Value::map({named("name", key.name), named("summary", key.summary),
+                     named("kind", kKinds.at(key.kind)), named("path", key.is_path)});
+}
+
+Value describe_problem(const registry::Problem& problem) {
+  return Value::map({named("message", problem.message), named("foreseen", problem.is_foreseen)});
+}
+
 Value describe_plugin(const registry::Listing& listing) {
   const Plugin* plugin = listing.plugin;
   const bool loaded = plugin != nullptr;
@@ -51,12 +62,14 @@ Value describe_plugin(const registry::Listing& listing) {
       named("block_types", names(&Plugin::block_types)),
       named("formats", names(&Plugin::formats)),
       named("fusers", names(&Plugin::fusers)),
+      named("partitions",
+            loaded && plugin->partitioner ? Value(plugin->partitioner->device) : Value()),
+      named("options", loaded ? list_of(plugin->options.keys(), describe_option) : Value::list()),
       named("extensions", names(&Plugin::extensions)),
   });
 }
 
 Value describe_attribute(const od_attribute_def& attribute) {
-  constexpr std::array kKinds{"none", "flag", "int", "float", "string", "ints", "floats"};
   return Value::map({named("name", attribute.name), named("kind", kKinds.at(attribute.kind)),
                      named("required", (attribute.flags & OD_ATTRIBUTE_REQUIRED) != 0),
                      named("default", Value(od_get_api(), *attribute.fallback))});
@@ -110,12 +123,14 @@ Value describe_counters(Runtime& runtime, const Catalog& catalog) {
   add("templates", counters.templates);
   add("bindings", counters.bindings);
   add("replays", counters.replays);
+  add("partitions_compiled", counters.partitions_compiled);
+  add("partitions_restored", counters.partitions_restored);
   add("allocations", counters.allocations);
   add("bytes_in_use", counters.bytes_in_use);
   add("peak_bytes", counters.peak_bytes);
   add("bytes_cached", runtime.allocator().cached_bytes());
   for (const Plugin* plugin : catalog.plugins()) {
-    if (!plugin->kernels.empty()) add("calls." + plugin->name, plugin->calls);
+    if (plugin->is_backend()) add("calls." + plugin->name, plugin->calls);
   }
   return map;
 }
@@ -128,6 +143,9 @@ Value report(Runtime& runtime, std::string_view topic) {
   if (topic == "counters") return describe_counters(runtime, catalog);
   if (topic == "machine") return describe_machine(dispatcher->machine());
   if (topic == "plugins") return list_of(catalog.listings(), describe_plugin);
+  if (topic == "policy")
+    return Value::map({named("problems", list_of(dispatcher->problems(), describe_problem)),
+                       named("passes", strings(registry::kPassNames))});
   if (topic == "devices") {
     return list_of(catalog.devices(), [](const Device* device) { return device->name; });
   }
@@ -140,8 +158,8 @@ Value report(Runtime& runtime, std::string_view topic) {
     const World world = world_of(catalog);
     return Value::map({named("rank", world.rank), named("size", world.size)});
   }
-  const std::vector<std::string> topics{"plugins", "operators", "devices",
-                                        "machine", "world",     "counters"};
+  const std::vector<std::string> topics{"plugins", "operators", "devices", "machine",
+                                        "world",   "policy",    "counters"};
   fail(OD_NOT_FOUND, "there is no report on \"", topic, '"', registry::suggestion(topic, topics));
 }
 

@@ -1,7 +1,7 @@
 #include "core/runtime/context.hpp"
 
+#include "core/runtime/site.hpp"
 #include "os/os.hpp"
-
 #include "registry/limits.hpp"
 
 namespace opdock::core {
@@ -22,13 +22,16 @@ void Context::prepare_entry() {
 }
 
 // A selection that holds much memory is left to the runtime's cache, which is bounded and can be
-// trimmed.
+// trimmed. So is one that depends on where the call is made, which the quick lookups do not ask.
 const SelectionRef& Context::fetch_selection(const Call& call, SelectionRef& recent) {
   constexpr int64_t kMostLightBytes = 16 << 10;
   announce_long_work();
-  SelectionRef selection = dispatcher_->select(in_context(call));
-  SelectionRef& place = selection->prepared_bytes > kMostLightBytes ? heavy_selection_ : recent;
-  return place = std::move(selection);
+  Call whole = in_context(call);
+  const bool is_scoped = dispatcher_->policy().has_scoped_rule_for(call.op->name);
+  if (is_scoped && whole.scope == registry::kNoScope) whole.scope = rule_scope(*this);
+  SelectionRef selection = dispatcher_->select(whole);
+  const bool is_kept = !is_scoped && selection->prepared_bytes <= kMostLightBytes;
+  return (is_kept ? recent : latest_selection_) = std::move(selection);
 }
 
 SelectionRef Context::select_if_any(const Call& call) {

@@ -14,6 +14,7 @@ using registry::Selection;
 using registry::SelectionRef;
 
 class Scope;
+struct Site;
 // Higher floors keep these here; the context never looks inside.
 class Profiler;
 class Summary;
@@ -145,6 +146,7 @@ class Context : public od_context {
   std::string located_error;
   // While nodes of a graph run, the path of the block that each was traced in.
   const std::string* traced_path = nullptr;
+  const Site* site = nullptr;  // likewise
   Tracer* trace = nullptr;
   Summary* summary = nullptr;
   std::shared_ptr<Profiler> profiler;
@@ -168,7 +170,7 @@ class Context : public od_context {
   int depth_ = 0;
   std::shared_ptr<Dispatcher> dispatcher_;
   std::array<SelectionRef, 512> recent_selections_;
-  SelectionRef heavy_selection_;
+  SelectionRef latest_selection_;  // of those that are not kept
   std::array<DescriptorRef, 64> recent_descriptors_;
   Workspace host_workspace_;
   std::unordered_map<const Device*, Workspace> device_workspaces_;

@@ -21,6 +21,8 @@ bool wants_bundled_plugins(const od_runtime_options& options) {
 std::vector<std::string> plugin_folders(const od_runtime_options& options) {
   std::vector<std::string> folders =
       registry::split_search_path(registry::or_empty(environment(options, "OPDOCK_PLUGIN_PATH")));
+  for (std::string& folder : registry::split_search_path(registry::or_empty(options.plugin_path)))
+    folders.push_back(std::move(folder));
   if (wants_bundled_plugins(options) && !os::is_embedded()) {
     folders.push_back(registry::bundled_plugin_folder());
   }
@@ -62,14 +64,10 @@ Runtime::Runtime(const od_runtime_options& options)
 Runtime::~Runtime() { allocator().trim(); }
 
 void Runtime::configure(const char* policy_file, const char* policy_text) {
-  if (policy_file != nullptr && policy_text != nullptr) {
-    fail(OD_INVALID_ARGUMENT, "give a policy's file or its text, not both");
-  }
-  const registry::Policy policy = policy_file != nullptr   ? registry::read_policy_file(policy_file)
-                                  : policy_text != nullptr ? registry::read_policy_text(policy_text)
-                                                           : registry::Policy();
+  const registry::Policy policy =
+      registry::read_policy(registry::PolicySource::of(policy_file, policy_text));
   const std::lock_guard lock(configuring_);
-  install(policy, threads_);
+  install(policy, threads_, nullptr);
 }
 
 void Runtime::set_threads(int threads) {
@@ -78,7 +76,8 @@ void Runtime::set_threads(int threads) {
          registry::kMaxThreads);
   }
   const std::lock_guard lock(configuring_);
-  install(dispatcher()->policy(), threads);
+  const auto current = dispatcher();
+  install(current->policy(), threads, current.get());
 }
 
 void Runtime::load_plugin(const std::string& path) {
@@ -97,22 +96,50 @@ void Runtime::extend(const std::function<void(const Dispatcher& current)>& add) 
   const size_t count = loader_.added_count();
   try {
     add(*current);
-    install(current->policy(), threads_);
+    install(current->policy(), threads_, current.get());
   } catch (...) {
     loader_.keep_added(count);
     throw;
   }
 }
 
-void Runtime::install(const registry::Policy& policy, int threads) {
+std::shared_ptr<Dispatcher> Runtime::amend(const Dispatcher& base,
+                                           const registry::PolicySource& source) {
+  const registry::Policy policy = registry::read_policy(source, base.policy());
+  const std::lock_guard lock(configuring_);
+  // The block's own thread count is the more particular wish.
+  auto amended = dispatcher_under(policy, policy.threads != base.policy().threads ? 0 : threads_);
+  warn_of_problems(*amended, &base);
+  return amended;
+}
+
+std::shared_ptr<Dispatcher> Runtime::dispatcher_under(const registry::Policy& policy, int threads) {
   const auto warn = [this](const std::string& message) {
     options_.warn(options_.warn_state, message.c_str());
   };
-  auto next = std::make_shared<Dispatcher>(
+  return std::make_shared<Dispatcher>(
       policy, loader_.catalog(policy),
       Dispatcher::Surroundings{od_get_api(), host_pool_ ? &*host_pool_ : nullptr, threads, warn,
                                &counters().dispatches});
+}
+
+void Runtime::warn_of_problems(const Dispatcher& fresh, const Dispatcher* known) const {
+  for (const registry::Problem& problem : fresh.problems()) {
+    if (known == nullptr || std::ranges::count(known->problems(), problem) == 0)
+      fresh.warn(problem.message);
+  }
+}
+
+void Runtime::install(const registry::Policy& policy, int threads, const Dispatcher* known) {
+  std::shared_ptr<Dispatcher> next = dispatcher_under(policy, threads);
+  warn_of_problems(*next, known);
+  const auto current = dispatcher();
   threads_ = threads;
+  if (current && current->policy().sources == policy.sources &&
+      current->machine().threads == next->machine().threads &&
+      current->catalog().listings() == next->catalog().listings()) {
+    return;
+  }
   allocator().set_limit(policy.cache_bytes);
   set_memory_limit(policy.limit_bytes);
   const std::lock_guard lock(dispatcher_mutex_);

@@ -29,13 +29,16 @@ class Runtime : public od_runtime, public Heap {
   explicit Runtime(const od_runtime_options& options);
   ~Runtime() override;
 
-  // Each of these makes a new dispatcher, or throws and changes nothing.
+  // Each of these makes a new dispatcher, or throws and changes nothing. The old one stays, with
+  // all that was planned under it, if the new one would be the same.
   void configure(const char* policy_file, const char* policy_text);
   void set_threads(int threads);
   void load_plugin(const std::string& path);
   void add_plugin(const od_plugin_def* definition);
 
   std::shared_ptr<Dispatcher> dispatcher() const;
+  // For a block whose policy amends that of `base`.
+  std::shared_ptr<Dispatcher> amend(const Dispatcher& base, const registry::PolicySource& source);
   // Changes whenever the dispatcher does, and is cheaper to ask for.
   uint64_t epoch() const { return epoch_.load(std::memory_order_acquire); }
   // Quicker than through the dispatcher, for the standard operators.
@@ -53,7 +56,10 @@ class Runtime : public od_runtime, public Heap {
   WeakRegistry& blueprints() { return blueprints_; }
 
  private:
-  void install(const registry::Policy& policy, int threads);
+  std::shared_ptr<Dispatcher> dispatcher_under(const registry::Policy& policy, int threads);
+  // `known` has been warned of already; it may be null.
+  void warn_of_problems(const Dispatcher& fresh, const Dispatcher* known) const;
+  void install(const registry::Policy& policy, int threads, const Dispatcher* known);
   void extend(const std::function<void(const Dispatcher& current)>& add);
 
   od_runtime_options options_;

@@ -30,6 +30,20 @@ std::string block_path(const Context& context) {
   return path;
 }
 
+// The model is the innermost block that came from a file, or else the outermost.
+registry::ScopeId rule_scope(const Context& context) {
+  const registry::Policy& policy = context.dispatcher().policy();
+  if (!policy.scopes) return registry::kNoScope;
+  if (context.site != nullptr) return context.site->scope;
+  std::string_view model;
+  for (const auto* frame = context.block_frame; frame != nullptr; frame = frame->caller) {
+    model = frame->block->file();
+    if (!model.empty()) break;
+    model = frame->block->type();
+  }
+  return policy.scope_at({model, block_path(context), registry::or_empty(context.label)});
+}
+
 void AtSite::rethrow(const Error& error) const {
   const std::string_view label = context_.label;
   throw_located(context_,

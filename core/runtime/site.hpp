@@ -9,6 +9,8 @@ namespace opdock::core {
 class Scope {
  public:
   virtual const std::string& type() const = 0;
+  // The file that it was loaded from, if any.
+  virtual const std::string& file() const = 0;
   // The name under which it holds `child`; empty if it does not.
   virtual std::string name_of_child(const Scope& child) const = 0;
   // Of its first parameter, depth first; null if it has none.
@@ -27,10 +29,35 @@ std::string block_path(const Context& context);
 // Where the innermost block call runs.
 const Device& call_device(const Context& context);
 
+// Which of the policy's scoped rules hold for a call that is made now.
+registry::ScopeId rule_scope(const Context& context);
+
+// What is to be said of partitions where a node is explained.
+struct PartitionNotes {
+  struct Member {
+    std::string op;
+    std::string label;
+  };
+  struct LostClaim {
+    std::string backend;
+    std::string why;
+
+    bool operator==(const LostClaim&) const = default;
+  };
+
+  std::vector<Member> members{};  // if the node is a partition
+  std::string reason{};
+  std::string device{};
+  bool is_from_cache = false;
+  std::vector<LostClaim> lost{};
+};
+
 // Where in the host's code a node came from.
 struct Site {
   std::string block;
   std::string label;
+  registry::ScopeId scope = registry::kNoScope;
+  std::shared_ptr<const PartitionNotes> notes{};
 };
 
 // While it lives, errors and dispatch records name the node's site.
@@ -39,7 +66,8 @@ class AtSite {
   AtSite(Context& context, const Site& site)
       : context_(context),
         label_(context.label, site.label.c_str()),
-        path_(context.traced_path, &site.block) {}
+        path_(context.traced_path, &site.block),
+        site_(context.site, &site) {}
 
   [[noreturn]] void rethrow(const Error& error) const;
 
@@ -47,6 +75,7 @@ class AtSite {
   Context& context_;
   Override<const char*> label_;
   Override<const std::string*> path_;
+  Override<const Site*> site_;
 };
 
 }  // namespace opdock::core

@@ -108,8 +108,9 @@ TensorRef Trace::save(Tensor& tensor) {
 }
 
 std::shared_ptr<const Site> Trace::site() {
-  Site now{block_path(context_), registry::or_empty(context_.label)};
-  if (!last_site_ || last_site_->block != now.block || last_site_->label != now.label) {
+  Site now{block_path(context_), registry::or_empty(context_.label), rule_scope(context_)};
+  if (!last_site_ || last_site_->block != now.block || last_site_->label != now.label ||
+      last_site_->scope != now.scope) {
     last_site_ = std::make_shared<const Site>(std::move(now));
   }
   return last_site_;
@@ -121,9 +122,9 @@ bool Trace::needs_decomposition(const Call& call, const registry::Inference& inf
   if (!inference.may_decompose() || inference.must_decompose()) return inference.must_decompose();
   if (keeps_) return !keeps_(*call.op);
   if (context_.dispatcher().catalog().kernels(call.op->name).empty()) return true;
-  if (inference.gives_views() ||
-      !list_options(context_.dispatcher(), context_.in_context(call)).empty())
-    return false;
+  Call here = context_.in_context(call);
+  here.scope = rule_scope(context_);
+  if (inference.gives_views() || !list_options(context_.dispatcher(), here).empty()) return false;
   const SelectionRef selection = context_.select_if_any(call);
   return selection && selection->how == Selection::How::kDecomposition;
 }

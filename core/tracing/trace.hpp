@@ -34,6 +34,8 @@ class Trace : public Tracer {
     is_strict_ = true;
     keeps_ = std::move(keeps);
   }
+  // Whether its graph leaves the runtime, so that no policy has a say in it.
+  bool is_for_export = false;
 
   // What hides how a result follows from the length of a signal is then recorded as it is called:
   // ranges and constants that are spread out, and padding in every mode.

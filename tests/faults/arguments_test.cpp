@@ -152,6 +152,9 @@ const std::set<std::string>& allowed() {
       "inference_decomposes always negative",
       "query_offer offer of size 8",
       "query_decline reason null",
+      "block_configure policy_text null",
+      "claims_take group negative",
+      "claims_decline reason null",
   };
   return kAllowed;
 }

@@ -193,7 +193,9 @@ void Stock::list_values() {
       {"int64_t capacity", 8}, {"int64_t id", hook_id_}, {"int32_t file", file_},
       {"int32_t index", int64_t{0}}, {"int64_t frames", 4}, {"int64_t* output_frames", &room_},
       {"block_load option_count", int64_t{0}}, {"block_save option_count", int64_t{0}},
-      {"od_size", 1}, {"od_size_op", OD_SIZE_DIVIDE}, {"tensor_read_sizes count", 1},
+      {"od_size", 1}, {"int32_t node", int64_t{0}}, {"double", int64_t{0}}, {"const int32_t* inputs", &node_},
+      {"inference_reuse op", "relu"},
+      {"od_size_op", OD_SIZE_DIVIDE}, {"tensor_read_sizes count", 1},
       // Memory.
       {"void*", memory_.data()}, {"const void*", memory_.data()}, {"a callback*", int64_t{0}},
       {"const void* const*", buffers_.data()}, {"void* const*", &buffers_[1]},
@@ -245,6 +247,9 @@ void Stock::list_definitions() {
       {"const od_format_def*",
        keep(sized<od_format_def>({.name = "new", .extension = ".new", .load = idle}))},
       {"const od_fuser_def*", keep(sized<od_fuser_def>({.name = "new", .claim = idle}))},
+      {"const od_option_def*", keep(sized<od_option_def>({.name = "new", .kind = OD_INT}))},
+      {"const od_partitioner_def*",
+       keep(sized<od_partitioner_def>({.claim = idle, .compile = idle, .run = idle}))},
       {"const od_offer*", keep(sized<od_offer>({.cost_ns = 1}))},
       {"const od_claim*", keep(sized<od_claim>({0, 1, 1, 0, &node_, "relu", &edge_}))}};
   valid_.insert(rows.begin(), rows.end());
@@ -276,6 +281,12 @@ void Stock::add_probe() {
     od_register_operator(registrar, &op);
     od_register_kernel(registrar, &kernel);
     od_register_fuser(registrar, &fuser);
+    auto partitioner = sized<od_partitioner_def>({.state = stock, .compile = idle, .run = idle});
+    partitioner.claim = [](void* state, const od_graph* /*graph*/, od_claims* claims) -> od_error* {
+      static_cast<Stock*>(state)->answer("a partitioner's od_claims*", claims);
+      return nullptr;
+    };
+    od_register_partitioner(registrar, &partitioner);
     return nullptr;
   };
   must(od_runtime_add_plugin(
@@ -310,6 +321,8 @@ od_error* Stock::call(const Function& function, std::vector<Argument> arguments)
   if (arguments[0].as<Stock*>() != this) return function.call(arguments.data());
 
   answering_ = function.parameters[0].type;
+  if (function.name == "claims_take" || function.name == "claims_decline")
+    answering_.insert(0, "a partitioner's ");
   answer_ = [&](void* handle) {
     arguments[0] = handle;
     function.call(arguments.data());

@@ -29,6 +29,15 @@ class PolicyTarget : public Target {
            min_elements = 8
            backend = 'reference'
            use_layout = 'nChw8c')",
+        R"(plugins = {require = ['simd'], options = {absent = {a = 1, b = [0.5, 2], c = 'x'}}}
+           dispatch.avoid = ['simd/wino*', 'reference']
+           [[rule]]
+           op = ['c*v', 'relu']
+           model = 'Net'
+           block = ['*']
+           label = '*'
+           backend = 'simd'
+           optional = true)",
         R"(rule = [{op = 'relu', shape = [1, -1, 4, 4], backend = 'reference', kernel = 'loop'},
                    {layout = 'plain', backend = 'reference', use_layout = 'ABcd2b2a'}])",
     };
@@ -42,7 +51,8 @@ class PolicyTarget : public Target {
 
   void use(const std::string& path) override {
     // A runtime would load whatever libraries the fuzzer names, so those files are only read.
-    if (!registry::read_policy_file(path).paths.empty()) return;
+    if (!registry::read_policy(registry::PolicySource::of(path.c_str(), nullptr)).paths.empty())
+      return;
     runtime_.configure(path);
     const Block block = Block::define("Net", forward);
     for (const bool hybridized : {false, true}) {

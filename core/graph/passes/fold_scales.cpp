@@ -115,8 +115,8 @@ void merge_scales(Context& context, Graph& graph, const Magnitudes& magnitudes) 
 // With stride 1, a conv_transpose is a conv with mirrored weights, which has more kernels and
 // fuses.
 void mirror(Context& context, Graph& graph, Node& node) {
-  const registry::Policy& policy = context.dispatcher().policy();
-  if (node.is_open() || policy.has_rule_for("conv_transpose") || policy.has_rule_for("conv"))
+  if (node.is_open() || !rules_for(context, node).empty() ||
+      !rules_at(context, node, "conv").empty())
     return;
   const NodeCall call(graph, node);
   const registry::Inference inference = call.infer(context);
@@ -171,11 +171,13 @@ class ScaleFolder {
     std::vector<Node> nodes = std::exchange(graph_.nodes, {});
     graph_.nodes.reserve(nodes.size());
     for (Node& node : nodes) {
-      if (node.is("conv_transpose") && has_constant_weights(graph_, node)) mirror(context_, graph_, node);
+      if (node.is("conv_transpose") && has_constant_weights(graph_, node))
+        mirror(context_, graph_, node);
       for (const int side : {0, 1}) {
         if (extend_chain(node, side)) node = folded(node, side);
       }
-      if (has_constant_weights(graph_, node)) convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
+      if (has_constant_weights(graph_, node))
+        convs_[node.outputs[0]] = static_cast<int>(graph_.nodes.size());
       graph_.nodes.push_back(std::move(node));
     }
     std::erase_if(graph_.nodes, [](const Node& node) { return node.op == nullptr; });

@@ -10,7 +10,7 @@ namespace {
 class Estimates {
  public:
   Estimates(Context& context, const Graph& graph)
-      : policy_(context.dispatcher().policy()),
+      : context_(context),
         options_(context),
         graph_(graph),
         wants_real_time_(context.dispatcher().wants_real_time()) {}
@@ -26,10 +26,9 @@ class Estimates {
     double saving = -(fused->*time);
     for (const int index : claim.nodes) {
       const Node& node = graph_.nodes[index];
-      const Descriptor* first = node.inputs.empty() ? nullptr : &graph_.desc(node.inputs[0]);
-      if (node.is_open() || !policy_.lets_fuse(fused->backend, node.op->name, first)) return 0;
+      if (node.is_open() || node.op->is_partition) return 0;
       const Option* alone = quickest(node, time);
-      if (alone == nullptr) return 0;
+      if (alone == nullptr || !rules_let_fuse(node, *alone, fused->backend)) return 0;
       if (alone->standing < fused->standing && alone->backend != fused->backend) return 0;
       saving += alone->*time;
     }
@@ -37,12 +36,25 @@ class Estimates {
   }
 
  private:
+  // Any rule that may come to decide the node must name that backend, and ask for nothing more.
+  bool rules_let_fuse(const Node& node, const Option& alone, std::string_view backend) const {
+    const Descriptor* first = node.inputs.empty() ? nullptr : &graph_.desc(node.inputs[0]);
+    for (const registry::Rule* rule : rules_for(context_, node)) {
+      const bool is_passed_over = rule->is_optional && rule->layout.empty() && rule != alone.rule;
+      if (is_passed_over || !rule->may_match(first)) continue;
+      if (rule->backend != backend || !rule->kernel.empty() || !rule->use_layout.empty())
+        return false;
+      if (rule->layout.empty()) break;  // it is sure to match, so no later one can
+    }
+    return true;
+  }
+
   const Option* quickest(const Node& node, double Option::*time) {
     const std::vector<Option>& all = options_.of(NodeCall(graph_, node).get());
     return all.empty() ? nullptr : &*std::ranges::min_element(all, {}, time);
   }
 
-  const registry::Policy& policy_;
+  const Context& context_;
   OptionCache options_;
   const Graph& graph_;
   bool wants_real_time_;
@@ -51,10 +63,10 @@ class Estimates {
 }  // namespace
 
 void fuse(Context& context, Graph& graph) {
-  Claims claims(context, graph);
+  std::deque<CheckedClaim> claims = Claims(context, graph).ask_fusers();
   Estimates estimates(context, graph);
   std::vector<std::pair<double, CheckedClaim*>> paying;
-  for (CheckedClaim& claim : claims.checked) {
+  for (CheckedClaim& claim : claims) {
     if (const double saving = estimates.saving_ns(claim); saving > 0)
       paying.emplace_back(saving, &claim);
   }
@@ -66,6 +78,9 @@ void fuse(Context& context, Graph& graph) {
     if (std::ranges::any_of(claim.nodes, [&](int node) { return taken[node]; })) continue;
     for (const int node : claim.nodes) {
       taken[node] = true;
+      const std::shared_ptr<const Site>& site = graph.nodes[node].site;
+      if (site->notes && site != claim.replacement.site)
+        for (const auto& lost : site->notes->lost) note_lost_claim(claim.replacement, lost);
       graph.nodes[node].op = nullptr;
     }
     graph.nodes[claim.nodes.back()] = std::move(claim.replacement);

@@ -21,8 +21,7 @@ class IdiomFinder {
   const Node* maker(EdgeId edge, std::string_view op) const {
     if (edge == kNone || producers_[edge] == kNone) return nullptr;
     const Node& node = graph_.nodes[producers_[edge]];
-    return node.is(op) && !context_.dispatcher().policy().has_rule_for(node.op->name) ? &node
-                                                                                      : nullptr;
+    return node.is(op) && rules_for(context_, node).empty() ? &node : nullptr;
   }
   // The same, for one use.
   const Node* sole_maker(EdgeId edge, std::string_view op) const {
@@ -57,11 +56,11 @@ class IdiomFinder {
       return options.empty() ? SIZE_MAX : options[0].standing;
     };
     const registry::Policy& policy = context_.dispatcher().policy();
-    const auto may_decide = [&](const registry::Rule& rule) {
-      return rule.may_match(old.op->name, &graph_.desc(old.inputs[0]));
+    const auto may_decide = [&](const registry::Rule* rule) {
+      return rule->may_match(&graph_.desc(old.inputs[0]));
     };
     return standing(fresh) <= std::min(standing(old), policy.prefer.size()) &&
-           std::ranges::none_of(policy.rules, may_decide);
+           std::ranges::none_of(rules_for(context_, old), may_decide);
   }
 
   // A node that serves `user`, and stands where that does.

@@ -72,8 +72,7 @@ class SlicePusher {
     Box box = *needed_[node.outputs[0]];
     if (node.is("slice")) return through_slice(node, box);
     // A narrowed node has other shapes and strides than the policy was written for.
-    const registry::Policy& policy = context_.dispatcher().policy();
-    if (policy.has_rule_for(node.op->name)) return std::nullopt;
+    if (!rules_for(context_, node).empty()) return std::nullopt;
     // Channels stay whole: they may be blocked, where a slice would have to copy.
     if (result.rank() > 2) {
       box.begin[1] = 0;

@@ -167,6 +167,10 @@ void StreamRequest::check_port(size_t index, const Input& input) {
 std::string StreamRequest::recipe() const {
   std::string recipe = text(context_.runtime().epoch(), ' ', int{wants_real_time_},
                             int{fixes_latency_}, block_.type());
+  const registry::Policy& policy = context_.dispatcher().policy();
+  if (policy.sources.size() > 1)
+    recipe += text(policy.sources.back().folder, '\0', policy.sources.back().contents, '\0');
+  if (policy.scopes) recipe += block_.file() + '\0';
   spell(context_, time_axis_, true, recipe);
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const bool is_signal = std::ranges::count(signals_, names_[i], &Input::name) > 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/plans/compiled.hpp"
+#include "core/runtime/own_policy.hpp"
 
 namespace opdock::core {
 
@@ -63,19 +64,12 @@ class StagePlan {
 class Planning {
  public:
   Planning(Context& context, std::shared_ptr<Dispatcher> dispatcher)
-      : context_(context),
-        old_(context.shared_dispatcher()),
+      : under_(context, std::move(dispatcher)),
         inferring_(context.training, false),
-        paused_(context.recording, false) {
-    context.use(std::move(dispatcher));
-  }
-  Planning(const Planning&) = delete;
-  Planning& operator=(const Planning&) = delete;
-  ~Planning() { context_.use(old_); }
+        paused_(context.recording, false) {}
 
  private:
-  Context& context_;
-  std::shared_ptr<Dispatcher> old_;
+  UnderDispatcher under_;
   Override<bool> inferring_;
   Override<bool> paused_;
 };

@@ -60,8 +60,8 @@ TEST(CAbi, StructsMayBeShorterOrLongerThanTheRuntimes) {
     return code;
   };
   EXPECT_EQ(create(), 0);
-  options.known = {sizeof options, options.known.flags, nullptr, "nonsense", nullptr, nullptr,
-                   nullptr};
+  options.known = {
+      sizeof options, options.known.flags, nullptr, "nonsense", nullptr, nullptr, nullptr, nullptr};
   EXPECT_EQ(create(), OD_BAD_FILE);
   options.known.struct_size = 0;
   EXPECT_EQ(create(), OD_INVALID_ARGUMENT);
