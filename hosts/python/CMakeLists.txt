@@ -19,6 +19,7 @@ endif()
 nanobind_add_module(opdock_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN opdock
   native/block.cpp
   native/callbacks.cpp
+  native/definition.cpp
   native/errors.cpp
   native/exchange.cpp
   native/gradients.cpp

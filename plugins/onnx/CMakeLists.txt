@@ -15,10 +15,10 @@ opdock_add_plugin(onnx
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp
   ops/lattice.cpp ops/recurrent.cpp ops/resize.cpp ops/scatter.cpp
   ops/fused.cpp ops/fused_attention.cpp ops/qlinear.cpp
-  ops/reduce.cpp ops/shape.cpp ops/table.cpp)
+  ops/reduce.cpp ops/registered.cpp ops/shape.cpp ops/table.cpp)
 target_sources(opdock_onnx PRIVATE
   export/open_axes.cpp export/size_pattern.cpp export/draft.cpp export/elementwise.cpp
   export/encode.cpp export/layers.cpp export/movement.cpp export/reduce.cpp
-  export/save.cpp export/survey.cpp export/table.cpp)
+  export/registered.cpp export/save.cpp export/survey.cpp export/table.cpp)
 target_include_directories(opdock_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(opdock_onnx PRIVATE opdock_os)

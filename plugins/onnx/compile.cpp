@@ -4,7 +4,7 @@
 #include "onnx/errors.hpp"
 #include "onnx/folding.hpp"
 #include "onnx/functions.hpp"
-#include "onnx/ops/table.hpp"
+#include "onnx/ops/registered.hpp"
 #include "onnx/order.hpp"
 #include "onnx/scope.hpp"
 #include "onnx/training.hpp"
@@ -146,15 +146,16 @@ class Compiler {
   }
 
   Instruction bind(const Node& node, const Mapping& mapping, const Site& site) {
-    const int64_t opset = checked_opset(site.opset);
+    const int64_t opset = is_registered(mapping) ? kNewestOpset : checked_opset(site.opset);
     if (opset < mapping.since) {
       fail(OD_BAD_FILE, "the operator came in opset ", mapping.since, ", but the model uses ",
            opset);
     }
+    const std::string_view type = is_registered(mapping) ? "" : node.type;
     Instruction instruction;
     instruction.type = mapping.type;
     instruction.label = as_utf8(text(site.label, node.label()));
-    instruction.precision = Precision(node.type, node.domain.empty() ? mapping.op : "");
+    instruction.precision = Precision(type, node.domain.empty() ? mapping.op : "");
     instruction.description = node.description();
     instruction.outputs.resize(node.outputs.size());
     std::vector<Source>& inputs = instruction.inputs;
@@ -173,7 +174,7 @@ class Compiler {
     mapping.arity.check(inputs, node.outputs.size());
     has_seed_ = has_seed_ || reader.has_seed();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].parameter >= 0 && is_never_trained(node.type, i))
+      if (inputs[i].parameter >= 0 && is_never_trained(type, i))
         compiled_.parameters[inputs[i].parameter].is_weight = false;
     }
     if (!captured.empty()) inputs.resize(node.inputs.size());
@@ -230,8 +231,10 @@ class Compiler {
   }
 
   std::vector<Source> fold_or_emit(Instruction instruction, const Node& node, const Site& site) {
+    const bool is_known = !instruction.type.empty();  // a registered operator may be anything
     try {
-      if (may_fold(node.type, instruction.inputs, weights_.allowance())) return fold(instruction);
+      if (is_known && may_fold(node.type, instruction.inputs, weights_.allowance()))
+        return fold(instruction);
     } catch (const Error&) {
       if (!site.may_not_run) throw;  // otherwise it fails again if a call gets to it
     }
@@ -239,7 +242,8 @@ class Compiler {
     std::vector<Source> outputs(instruction.outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = site.scope.new_slot();
-      if (hands_input_on(node.type)) outputs[i].parameter = instruction.inputs[0].parameter;
+      if (is_known && hands_input_on(node.type))
+        outputs[i].parameter = instruction.inputs[0].parameter;
       instruction.outputs[i] = outputs[i].slot;
     }
     site.scope.program().instructions.push_back(std::move(instruction));
@@ -269,7 +273,10 @@ class Compiler {
 Compiled compile(const Model& model, const Weights& weights) {
   const Functions functions(model);
   refuse_unmapped_operators(model.graph, functions);
-  if (model.functions.empty()) checked_opset(model.opset);  // functions name their own
+  // Functions name their own opset, and registered operators have none.
+  const auto has_domain = [](const Node& node) { return !node.domain.empty(); };
+  if (model.functions.empty() && std::ranges::none_of(model.graph.nodes, has_domain))
+    checked_opset(model.opset);
   return Compiler(functions, weights).compile(model.graph, model.opset);
 }
 

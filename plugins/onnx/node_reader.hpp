@@ -17,6 +17,7 @@ class NodeReader {
   NodeReader(const Node& node, std::vector<Source>& inputs, int64_t opset, const Weights& weights,
              const GraphCompiler& compile_graph);
 
+  const Node& node() const { return node_; }
   int64_t opset() const { return opset_; }
   size_t input_count() const { return node_.inputs.size(); }
   size_t output_count() const { return node_.outputs.size(); }

@@ -330,6 +330,11 @@ void add_structure_methods() {
       nb::arg(), nb::arg().none());
   add_method("_report", [](nb::handle self) { return to_python(block_of(self).report()); });
   add_method("_hybridize", [](nb::handle self, bool active) { block_of(self).hybridize(active); });
+  add_method("_configure", [](nb::handle self, const nb::bytes& path, const std::string& text) {
+    const Block& block = block_of(self);
+    const std::string file = path.c_str();
+    in_runtime([&] { file.empty() ? block.configure_text(text) : block.configure(file); });
+  });
   add_method("_invalidate", [](nb::handle self) { watch_of(self).invalidate(); });
   add_method("_add_hook", [](nb::handle self, int64_t key, bool before, bool after) {
     return add_hook(block_of(self), checked_parts(self).self, key, before, after);

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "native/block.hpp"
+#include "native/definition.hpp"
 #include "native/exchange.hpp"
 #include "native/gradients.hpp"
 #include "native/loader.hpp"
@@ -37,4 +38,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   add_loader(module);
   add_runtime(module);
   add_gradients(module);
+  add_definitions(module);
 }

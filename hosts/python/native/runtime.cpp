@@ -67,6 +67,7 @@ nb::object load_tensors_from_bytes(const FileInMemory& file) {
 
 void add_runtime(nb::module_& module) {
   module.def("configure", configure);
+  module.def("has_runtime", has_runtime);
   module.def("set_threads", [](int count) { in_runtime([&] { runtime().set_threads(count); }); });
   module.def("load_plugin", [](const nb::bytes& path) {
     Thread::current().check(od_runtime_load_plugin(runtime().get(), path.c_str()));

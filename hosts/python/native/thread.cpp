@@ -41,10 +41,17 @@ thread_local std::unique_ptr<Thread>* handlers_thread = nullptr;
 }  // namespace
 
 const Runtime& runtime(const RuntimeOptions& options) {
+  if (the_runtime != nullptr) return *the_runtime;
+  RuntimeOptions own = options;
+  own.warn = Thread::add_warning;
+  own.plugin_path = nb::bytes(from_package("_plugin_packages", "search_path")()).c_str();
   if (the_runtime == nullptr) {
-    RuntimeOptions own = options;
-    own.warn = Thread::add_warning;
     the_runtime = std::make_unique<Runtime>(own).release();
+    from_package("_operators", "add_waiting")();
+  } else if (!own.policy_file.empty()) {  // another thread came first, during those imports
+    the_runtime->configure(own.policy_file);
+  } else if (!own.policy_text.empty()) {
+    the_runtime->configure_text(own.policy_text);
   }
   return *the_runtime;
 }
@@ -83,6 +90,8 @@ Thread::~Thread() {
 
 Thread& Thread::create() {
   thread_local std::unique_ptr<Thread> own;
+  python::runtime();  // which may run Python, and so give this thread its context
+  if (current_ != nullptr) return *current_;
   std::unique_ptr<Thread>& place = handlers_thread != nullptr ? *handlers_thread : own;
   place = std::make_unique<Thread>();
   return *place;

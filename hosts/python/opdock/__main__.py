@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 from opdock._paths import COMMAND
+from opdock._plugin_packages import search_path
 
 
 def main() -> NoReturn:
@@ -15,6 +16,9 @@ def main() -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     # Without /proc, as in a bare chroot, only this tells the loader where the command lies.
     os.environ["LD_ORIGIN_PATH"] = os.path.dirname(COMMAND)
+    if packages := search_path():
+        own = os.environb.get(b"OPDOCK_PLUGIN_PATH", b"")
+        os.environb[b"OPDOCK_PLUGIN_PATH"] = b":".join([own, packages])
     try:
         os.execv(COMMAND, [COMMAND, *sys.argv[1:]])
     except OSError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
@@ -95,6 +96,15 @@ class Block(_native.BlockBase):
         """Has `forward` traced once for each signature, and calls run a planned graph."""
         self._hybridize(bool(active))
         self._attributes()["_Block__hybridized"] = bool(active)
+        return self
+
+    def configure(self, path: Path | None = None, *, text: str | None = None) -> Self:
+        """Gives the block a policy of its own, which amends the runtime's; with neither, none."""
+        if path is not None and text is not None:
+            raise TypeError("give a policy's path or its text, not both")
+        file = b"" if path is None else os.path.abspath(existing(path))
+        self._configure(file, text or "")
+        self._attributes()["_Block__policy"] = file, text or ""
         return self
 
     def invalidate(self) -> None:

@@ -70,13 +70,14 @@ def state_of(block: Block) -> dict[str, Any]:
         "deferred": [port_of(port) for port in report["deferred"] if "." not in port["name"]],
         "modes": {path: mode for path, mode in report["modes"].items() if is_own(path)},
         "hybridized": attributes["_Block__hybridized"],
+        "policy": attributes.get("_Block__policy"),
         "buffers": sorted(attributes["_Block__buffers"]),
         "in_containers": [*live, *listed],
     }
 
 
 def restore(block: Block, state: dict[str, Any]) -> None:
-    """A state of 1.0 has no "buffers", and no "in_containers": all of their items are members."""
+    """A state of 1.0 has no "buffers", "policy" or "in_containers": all their items are members."""
     buffers = frozenset(state.get("buffers", ()))
     block._attributes().update(state["attributes"], _Block__buffers=buffers)
     block._restore()
@@ -98,4 +99,7 @@ def restore(block: Block, state: dict[str, Any]) -> None:
             block.defer_parameter(name, shape, dtype)
     for path in state["modes"].keys() - state["parameters"].keys():
         block._attach(path, state["modes"][path])
+    if state.get("policy") is not None:
+        block._configure(*state["policy"])
+        block._attributes()["_Block__policy"] = state["policy"]
     block.hybridize(state["hybridized"])

@@ -99,3 +99,8 @@ def as_dtype(dtype: object) -> DType:
     except (KeyError, TypeError, ValueError, SyntaxError):
         pass
     raise TypeError(f"{dtype!r} is not a dtype; there are {', '.join(_BY_NAME)}")
+
+
+def dtype_with_code(code: int) -> DType:
+    """The one that the runtime knows by that number."""
+    return next(dtype for dtype in _BY_NAME.values() if dtype._code == code)

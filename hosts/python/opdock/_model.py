@@ -141,6 +141,8 @@ def load(
     external_data: Mapping[str, Contents] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    policy: Path | None = None,
+    policy_text: str | None = None,
 ) -> Model:
     """Reads a model, such as an ONNX file, as a hybridized block.
 
@@ -149,9 +151,23 @@ def load(
 
     With a `format`, such as "onnx", `path` may be the file's contents or an open file. Then
     `external_data` has the files that it refers to, by their names.
+
+    `policy`, a file, or `policy_text` amends the runtime's policy for this model alone.
     """
     ends = {"inputs": inputs, "outputs": outputs}
     section = {end: names_in(names) for end, names in ends.items() if names is not None}
+    model = _read(path, format, external_data, section)
+    if policy is None and policy_text is None:
+        return model
+    return model.configure(policy, text=policy_text)
+
+
+def _read(
+    path: Path | Contents,
+    format: str | None,
+    external_data: Mapping[str, Contents] | None,
+    section: dict[str, list[str]],
+) -> Model:
     if is_path(path) and (format is None or not isinstance(path, bytes)):
         name = os.fsdecode(cast(Path, path))
         if external_data is None and (format is None or name.lower().endswith(f".{format}")):

@@ -37,6 +37,7 @@ struct DraftAttribute {
   Shape integers;
   std::string string;
   float real = 0;
+  std::vector<float> reals{};
 };
 using DraftAttributes = std::vector<DraftAttribute>;
 
@@ -46,6 +47,9 @@ struct DraftNode {
   Wires outputs;
   DraftAttributes attributes;
   std::string site;  // the block that it came from
+  // For a plugin's operator. The body of its function is encoded, or empty if it has none.
+  std::string domain{};
+  std::string body{};
 
   bool operator==(const DraftNode&) const = default;
 };

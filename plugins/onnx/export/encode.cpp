@@ -1,6 +1,8 @@
 #include "onnx/export/encode.hpp"
 
+#include <map>
 #include <protozero/pbf_writer.hpp>
+#include <set>
 #include <unordered_set>
 
 #include "onnx/file/schema.hpp"
@@ -15,6 +17,8 @@ constexpr uint32_t kModelProducer = 2;
 constexpr uint32_t kModelNote = 6;
 constexpr uint32_t kGraphName = 2;
 constexpr uint32_t kDimensionName = 2;
+
+constexpr int64_t kIrVersionWithOverloads = 10;
 
 // Readers work out shapes from the small tensors before they open another file, and map the rest.
 constexpr int64_t kLeastExternalBytes = 1024;
@@ -109,6 +113,9 @@ std::string encoded(const DraftAttribute& attribute) {
     if (attribute.kind == OD_FLOAT) {
       out.add_float(AttributeField::kFloat, attribute.real);
       set_type(out, AttributeType::kFloat);
+    } else if (attribute.kind == OD_FLOATS) {
+      for (const float value : attribute.reals) out.add_float(AttributeField::kFloats, value);
+      set_type(out, AttributeType::kFloats);
     } else if (attribute.kind == OD_STRING) {
       out.add_string(AttributeField::kString, attribute.string);
       set_type(out, AttributeType::kString);
@@ -193,21 +200,81 @@ std::string constant_node(const DraftConstant& constant, const Names& names, Pla
   });
 }
 
+// The calls of one operator may decompose in several ways. Those are then overloads.
+class Overloads {
+ public:
+  explicit Overloads(const Draft& draft) {
+    for (const DraftNode& node : draft.nodes) {
+      if (node.domain.empty()) continue;
+      std::vector<std::string>& known = bodies_[{node.domain, node.type}];
+      if (std::ranges::count(known, node.body) == 0) known.push_back(node.body);
+    }
+  }
+
+  bool any() const {
+    return std::ranges::any_of(bodies_, [](const auto& entry) { return entry.second.size() > 1; });
+  }
+  // Empty for the first.
+  std::string of(const DraftNode& node) const {
+    const std::vector<std::string>& known = bodies_.at({node.domain, node.type});
+    return name(std::ranges::find(known, node.body) - known.begin());
+  }
+
+  void add_functions(pbf_writer& model) const {
+    for (const auto& [op, bodies] : bodies_) {
+      for (size_t i = 0; i < bodies.size(); ++i) {
+        if (bodies[i].empty()) continue;
+        std::string function = bodies[i];
+        pbf_writer out(function);
+        out.add_string(FunctionField::kName, op.second);
+        out.add_string(FunctionField::kDomain, op.first);
+        if (i > 0) out.add_string(FunctionField::kOverload, name(i));
+        model.add_message(ModelField::kFunction, function);
+      }
+    }
+  }
+
+ private:
+  static std::string name(size_t index) { return index > 0 ? text(index + 1) : ""; }
+
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> bodies_;
+};
+
+void add_opsets(pbf_writer& out, uint32_t field, const Draft& draft) {
+  std::set<std::string> domains{""};
+  for (const DraftNode& node : draft.nodes) domains.insert(node.domain);
+  for (const std::string& domain : domains) {
+    pbf_writer opset(out, field);
+    opset.add_string(OpsetField::kDomain, domain);
+    opset.add_int64(OpsetField::kVersion, domain.empty() ? kOpset : 1);
+  }
+}
+
+void add_nodes(pbf_writer& out, uint32_t field, const Draft& draft, const Names& names,
+               Placement& placement) {
+  for (const DraftConstant& constant : draft.constants) {
+    if (constant.parameter.empty())
+      out.add_message(field, constant_node(constant, names, placement));
+  }
+  const Overloads overloads(draft);
+  for (int number = 0; const DraftNode& node : draft.nodes) {
+    pbf_writer entry(out, field);
+    for (const Wire input : node.inputs) entry.add_string(NodeField::kInput, names[input]);
+    for (const Wire output : node.outputs) entry.add_string(NodeField::kOutput, names[output]);
+    entry.add_string(NodeField::kName, text(node.site, '/', node.type, '_', number++));
+    entry.add_string(NodeField::kType, node.type);
+    for (const DraftAttribute& attribute : node.attributes)
+      entry.add_message(NodeField::kAttribute, encoded(attribute));
+    if (node.domain.empty()) continue;
+    entry.add_string(NodeField::kDomain, node.domain);
+    if (const std::string overload = overloads.of(node); !overload.empty())
+      entry.add_string(NodeField::kOverload, overload);
+  }
+}
+
 std::string graph_without_parameters(const Draft& draft, const Names& names, Placement& placement) {
   return message([&](pbf_writer& out) {
-    for (const DraftConstant& constant : draft.constants) {
-      if (constant.parameter.empty())
-        out.add_message(GraphField::kNode, constant_node(constant, names, placement));
-    }
-    for (int number = 0; const DraftNode& node : draft.nodes) {
-      pbf_writer entry(out, GraphField::kNode);
-      for (const Wire input : node.inputs) entry.add_string(NodeField::kInput, names[input]);
-      for (const Wire output : node.outputs) entry.add_string(NodeField::kOutput, names[output]);
-      entry.add_string(NodeField::kName, text(node.site, '/', node.type, '_', number++));
-      entry.add_string(NodeField::kType, node.type);
-      for (const DraftAttribute& attribute : node.attributes)
-        entry.add_message(NodeField::kAttribute, encoded(attribute));
-    }
+    add_nodes(out, GraphField::kNode, draft, names, placement);
     out.add_string(kGraphName, draft.name);
     for (const DraftPort& port : draft.inputs)
       out.add_message(GraphField::kInput, encoded(port, names[port.wire]));
@@ -218,12 +285,12 @@ std::string graph_without_parameters(const Draft& draft, const Names& names, Pla
 
 std::string model_without_graph(const Draft& draft) {
   return message([&](pbf_writer& out) {
-    out.add_int64(ModelField::kIrVersion, kIrVersion);
+    const Overloads overloads(draft);
+    out.add_int64(ModelField::kIrVersion, overloads.any() ? kIrVersionWithOverloads : kIrVersion);
     out.add_string(kModelProducer, "opdock");
     if (!draft.note.empty()) out.add_string(kModelNote, draft.note);
-    pbf_writer opset(out, ModelField::kOpset);
-    opset.add_string(OpsetField::kDomain, "");
-    opset.add_int64(OpsetField::kVersion, kOpset);
+    add_opsets(out, ModelField::kOpset, draft);
+    overloads.add_functions(out);
   });
 }
 
@@ -237,6 +304,22 @@ int64_t tensor_bytes(const Draft& draft) {
 }  // namespace
 
 void check_size(const Draft& draft) { require_fit(tensor_bytes(draft)); }
+
+std::string encode_function_body(Draft body, const DraftAttributes& attributes) {
+  separate_outputs(body);
+  const Names names(body);
+  Placement placement("");
+  return message([&](pbf_writer& out) {
+    for (const DraftPort& port : body.inputs)
+      out.add_string(FunctionField::kInput, names[port.wire]);
+    for (const DraftPort& port : body.outputs)
+      out.add_string(FunctionField::kOutput, names[port.wire]);
+    for (const DraftAttribute& attribute : attributes)
+      out.add_string(FunctionField::kAttribute, attribute.name);
+    add_nodes(out, FunctionField::kNode, body, names, placement);
+    add_opsets(out, FunctionField::kOpset, body);
+  });
+}
 
 void encode(Draft draft, std::optional<bool> is_external, const Format::Write& write) {
   separate_outputs(draft);

@@ -1,5 +1,6 @@
 #include "onnx/export/table.hpp"
 
+#include "onnx/export/registered.hpp"
 #include "onnx/export/rules.hpp"
 
 namespace opdock::onnx::writer {
@@ -169,8 +170,9 @@ DType dtype_in(const Value& name) { return dtype_named(name.string()).value_or(D
 
 class Translation {
  public:
-  explicit Translation(const Value& graph)
-      : tensors_(graph["tensors"].items()),
+  Translation(const Value& graph, const RegisteredOperators& registered)
+      : registered_(registered),
+        tensors_(graph["tensors"].items()),
         wires_(tensors_.size()),
         sizes_(graph["sizes"].items()) {
     draft_.reads_extents = !graph["holds_at_any_size"].flag();
@@ -259,8 +261,16 @@ class Translation {
     }
   }
 
+  void write_registered(const Value& node) {
+    Wires inputs;
+    for (const int64_t id : node["inputs"].ints()) inputs.push_back(wires_[id]);
+    const Wires results = registered_.write(draft_, node, tensors_, inputs);
+    for (size_t i = 0; i < results.size(); ++i) wires_[node["outputs"].ints()[i]] = results[i];
+  }
+
   void write(const Value& node) {
     const std::string& name = node["op"].string();
+    if (registered_.has(name)) return write_registered(node);
     const Row* row = std::ranges::find(kRows, name, &Row::op);
     if (row == std::end(kRows))
       fail(OD_UNSUPPORTED, "ONNX has no such operator, and it does not decompose");
@@ -281,6 +291,7 @@ class Translation {
       wires_[outputs[i]] = draft_.cast(results[i], dtype_of(outputs[i]));
   }
 
+  const RegisteredOperators& registered_;
   const std::vector<Value>& tensors_;
   Wires wires_;  // of each of those
   const std::vector<Value>& sizes_;
@@ -290,12 +301,13 @@ class Translation {
 
 }  // namespace
 
-Draft translate(const Block& block, std::span<const Value> arguments) {
-  std::vector<Value> kept;
+Draft translate(const Block& block, std::span<const Value> arguments, bool is_function_body) {
+  const RegisteredOperators registered(is_function_body);
+  std::vector<Value> kept = registered.names();
   for (const Row& row : kRows) kept.emplace_back(row.op);
   while (true) {
     try {
-      return Translation(block.trace(arguments, Value::list(kept))).take();
+      return Translation(block.trace(arguments, Value::list(kept)), registered).take();
     } catch (const Declined& declined) {
       // Its decomposition may do. If it has none, it comes up again.
       const auto is_declined = [&](const Value& name) { return name.string() == declined.op; };

@@ -8,6 +8,7 @@ namespace opdock::onnx::writer {
 
 // Traces the block, and writes each node by its row of the table. What follows from traced sizes is
 // computed, but the ports have the extents of `arguments`.
-Draft translate(const Block& block, std::span<const Value> arguments);
+Draft translate(const Block& block, std::span<const Value> arguments,
+                bool is_function_body = false);
 
 }  // namespace opdock::onnx::writer

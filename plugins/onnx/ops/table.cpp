@@ -6,6 +6,7 @@
 #include "onnx/errors.hpp"
 #include "onnx/functions.hpp"
 #include "onnx/ops/families.hpp"
+#include "onnx/ops/registered.hpp"
 
 namespace opdock::onnx {
 namespace {
@@ -298,7 +299,7 @@ const Mapping* find_mapping(const Node& node) {
   if (node.domain.empty()) rows = kMappings;
   if (node.domain == "com.microsoft") rows = kRuntimeMappings;
   const auto found = std::ranges::lower_bound(rows, node.type, {}, &Mapping::type);
-  return found != rows.end() && found->type == node.type ? &*found : nullptr;
+  return found != rows.end() && found->type == node.type ? &*found : registered_mapping(node);
 }
 
 void refuse_unmapped_operators(const Graph& graph, const Functions& functions) {
