@@ -12,15 +12,15 @@ target_link_libraries(opdock_npy PUBLIC opdock::abi)
 add_subdirectory(check)
 
 add_executable(opdock_cli
-  bench.cpp explain.cpp graphviz.cpp inputs.cpp json.cpp main.cpp model.cpp output_dir.cpp
-  picture.cpp plugins.cpp run.cpp sound.cpp stream.cpp timing.cpp wav.cpp words.cpp)
+  bench.cpp dims.cpp explain.cpp graphviz.cpp inputs.cpp json.cpp main.cpp model.cpp output_dir.cpp
+  picture.cpp plugins.cpp policy.cpp run.cpp sound.cpp stream.cpp timing.cpp wav.cpp words.cpp)
 target_link_libraries(opdock_cli PRIVATE
   opdock::opdock opdock_checker opdock_npy CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
   PkgConfig::sndfile PkgConfig::soxr)
 target_compile_definitions(opdock_cli PRIVATE OPDOCK_VERSION="${PROJECT_VERSION}")
 set_target_properties(opdock_cli PROPERTIES OUTPUT_NAME opdock BUILD_RPATH_USE_ORIGIN ON)
 # These are mostly their libraries' templates, and run once.
-set_source_files_properties(main.cpp json.cpp PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(main.cpp json.cpp policy.cpp PROPERTIES COMPILE_OPTIONS -Og)
 
 target_sources(opdock_cli PRIVATE
   tune/contender.cpp tune/proposals.cpp tune/rules.cpp tune/search.cpp tune/tune.cpp)

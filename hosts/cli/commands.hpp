@@ -15,6 +15,9 @@ struct Arguments {
   std::string model;
   std::vector<std::string> inputs;  // NAME=FILE
   std::vector<std::string> shapes;  // NAME=1x3x224x224
+  std::vector<std::string> dims;    // NAME=N
+  int threads = 0;                  // the policy's
+  std::string device = "cpu";
   std::string output_dir;
   std::string graph;
   std::string trace;
@@ -32,6 +35,10 @@ struct Arguments {
 
 Value plugins_report(const Runtime& runtime, const Arguments& arguments);
 void print_plugins(const Value& report);
+
+Value policy_check_report(const Runtime& runtime, const Arguments& arguments);
+void print_policy_check(const Value& report);
+Value policy_schema_report(const Runtime& runtime, const Arguments& arguments);
 
 Value tune_report(const Runtime& runtime, const Arguments& arguments);
 void print_tune(const Value& report);

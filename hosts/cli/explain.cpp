@@ -71,6 +71,15 @@ void print_detail(std::string_view topic, const std::string& words) {
   print_line(fmt::format("    {:8}  {}", topic, words));
 }
 
+void print_partition(const Value& partition) {
+  const std::vector<Value>& calls = partition["calls"].items();
+  print_detail("compiled",
+               text(count_words(std::ssize(calls), "call"), " for ", partition["device"].string(),
+                    partition["from_cache"].flag() ? ", from the cache" : ""));
+  for (const Value& call : calls)
+    print_detail("", fmt::format("{:10}  {}", call["op"].string(), call["label"].string()));
+}
+
 void print_record(const Value& record) {
   const std::string& how = record["how"].string();
   print_line(fmt::format("  {:10}  {} -> {}{}", record["op"].string(),
@@ -84,6 +93,7 @@ void print_record(const Value& record) {
                       scratch > 0 ? text(", ", bytes_words(scratch), " of scratch") : "", ": ",
                       record["reason"].string()));
   }
+  if (!record["partition"].is_none()) print_partition(record["partition"]);
   for (const Value& conversion : record["conversions"].items()) {
     const std::string& kind = conversion["kind"].string();
     const std::string& backend = conversion["backend"].string();

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <random>
 
+#include "cli/dims.hpp"
 #include "cli/npy.hpp"
 #include "opdock/cpp/half.hpp"
 
@@ -21,15 +22,6 @@ Shape parse_shape(const std::string& words) {
     if (stop == end) return shape;
     next = stop + 1;
   }
-}
-
-Shape shape_for(const Port& port, const std::optional<std::string>& given) {
-  if (given) return parse_shape(*given);
-  if (!port.shape || std::ranges::count(*port.shape, OD_UNKNOWN) > 0) {
-    fail(OD_INVALID_ARGUMENT, "the model leaves the shape of ", port_words(port),
-         " open; give it with --shape");
-  }
-  return *port.shape;
 }
 
 // No kernel makes them, so neither the policy nor the counters see it.
@@ -64,18 +56,32 @@ std::vector<Tensor> make_inputs(const Model& model, const Arguments& arguments, 
     fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", missing);
   }
 
+  Dims dims(ports, arguments.dims);
   std::vector<Tensor> tensors(ports.size());
+  std::vector<Shape> made_up(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
     if (const std::optional<std::string>& file = files[i]) {
       tensors[i] = npy::read(*file);
       check_fits(ports[i], tensors[i].dtype(), tensors[i].shape(), *file);
-      continue;
+      dims.learn(ports[i], tensors[i].shape());
+    } else if (const std::optional<std::string>& shape = shapes[i]) {
+      made_up[i] = parse_shape(*shape);
+      check_fits(ports[i], ports[i].dtype.value_or(DType::kFloat32), made_up[i], "--shape");
+      dims.learn(ports[i], made_up[i]);
     }
-    const Shape shape = shape_for(ports[i], shapes[i]);
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!files[i] && !shapes[i]) made_up[i] = dims.shape_of(ports[i]);
+  }
+  dims.require_all();
+  for (size_t i = 0; i < ports.size(); ++i) {
     const DType dtype = ports[i].dtype.value_or(DType::kFloat32);
-    check_fits(ports[i], dtype, shape, "--shape");
-    tensors[i] = filling == Filling::kRandom && is_float(dtype) ? random_floats(shape, dtype, i)
-                                                                : zeros(shape, dtype);
+    if (!files[i]) {
+      tensors[i] = filling == Filling::kRandom && is_float(dtype)
+                       ? random_floats(made_up[i], dtype, i)
+                       : zeros(made_up[i], dtype);
+    }
+    tensors[i] = tensors[i].to_device(arguments.device);
   }
   return tensors;
 }

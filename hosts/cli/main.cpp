@@ -51,6 +51,7 @@ class CommandLine {
              "Also write the profile as a Chrome trace");
 
     add_check();
+    add_policy();
   }
 
   Status execute(int argc, char** argv) {
@@ -61,7 +62,8 @@ class CommandLine {
       if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
         return complain(kFailed, "cannot write to standard output");
       }
-      return report_ != nullptr || report["passed"].flag() ? kDone : kFailed;
+      const Value* passed = report.find("passed");
+      return passed == nullptr || passed->flag() ? kDone : kFailed;
     } catch (const CLI::Success& request) {  // --help or --version
       app_.exit(request);
       return kDone;
@@ -83,9 +85,19 @@ class CommandLine {
   using Print = void (*)(const Value& report);
 
   CLI::App& add(const char* name, const char* summary, Report report, Print print) {
-    CLI::App& command = *app_.add_subcommand(name, summary);
+    CLI::App& command = add_to(app_, name, summary, report, print);
+    add_policy_option(command);
+    return command;
+  }
+
+  void add_policy_option(CLI::App& command) {
     command.add_option("--policy", policy_, "A policy, in place of OPDOCK_POLICY")
         ->type_name("FILE");
+  }
+
+  CLI::App& add_to(CLI::App& parent, const char* name, const char* summary, Report report,
+                   Print print) {
+    CLI::App& command = *parent.add_subcommand(name, summary);
     command.add_flag("--json", json_, "Print the report as JSON");
     command.callback([this, report, print] {
       report_ = report;
@@ -99,7 +111,10 @@ class CommandLine {
   Value make_report() {
     check_.policy = policy_;
     if (report_ == nullptr) return checker::report(check_);
-    const Runtime runtime({.policy_file = policy_, .warn = print_warning});
+    const auto ignore = [](void* /*state*/, const char* /*message*/) {};
+    const Runtime runtime(
+        {.policy_file = policy_, .warn = report_ == policy_check_report ? +ignore : print_warning});
+    runtime.set_threads(arguments_.threads);
     const Context context(runtime);
     return report_(runtime, arguments_);
   }
@@ -152,15 +167,32 @@ class CommandLine {
         ->type_name("PATTERN")
         ->allow_extra_args(false);
     add_pairs(check, "--set", "OWNER:NAME=VALUE", check_.settings,
-              "An option of a block type, or an attribute of an operator");
+              "An option of the plugin or of a block type, or an attribute of an operator");
     check.add_option("--seed", check_.seed, "Draw other data (default: 0)")->type_name("N");
     check.add_option("--timeout", check_.timeout_seconds, "When a case has hung (default: 60)")
         ->type_name("S")
         ->check(CLI::Range(0.001, 1e6));
   }
 
+  void add_policy() {
+    CLI::App& policy = *app_.add_subcommand("policy", "Check a policy, or describe its keys");
+    policy.require_subcommand(1);
+    CLI::App& check = add_to(policy, "check", "Say whether a policy can do what it says here",
+                             policy_check_report, print_policy_check);
+    add_file(check, "FILE", "", policy_, "The policy")->required();
+    add_policy_option(add_to(policy, "schema", "Print a JSON Schema of policies, for editors",
+                             policy_schema_report, print_json));
+  }
+
   void add_model(CLI::App& command) {
     command.add_option("MODEL", arguments_.model, "A model file")->type_name("")->required();
+    command.add_option("--threads", arguments_.threads, "In place of the policy's count")
+        ->type_name("N")
+        ->check(CLI::Range(1, 1024));
+    command.add_option("--device", arguments_.device, "Where the inputs go (default: cpu)")
+        ->type_name("D");
+    add_pairs(command, "--dim", "NAME=N", arguments_.dims,
+              "The size of an axis that the model names");
   }
 
   void add_made_up_inputs(CLI::App& command) {
@@ -170,12 +202,12 @@ class CommandLine {
               "For an input whose values matter");
   }
 
-  static void add_file(CLI::App& command, const char* option, const char* form, std::string& path,
-                       const char* summary) {
+  static CLI::Option* add_file(CLI::App& command, const char* option, const char* form,
+                               std::string& path, const char* summary) {
     const auto check = [](const std::string& name) {
       return std::string(name.empty() ? "the file's name is empty" : "");
     };
-    command.add_option(option, path, summary)->type_name(form)->check(check);
+    return command.add_option(option, path, summary)->type_name(form)->check(check);
   }
 
   // Each use of the option takes one pair, so the model may follow it.

@@ -30,6 +30,7 @@ std::vector<std::optional<std::string>> Model::match(const std::vector<std::stri
 std::vector<Tensor> Model::operator()(const std::vector<Tensor>& tensors) const {
   if (outputs_.empty()) fail(OD_UNSUPPORTED, "the model does not name its outputs");
   const Value result = block_.call(std::vector<Value>(tensors.begin(), tensors.end()));
+  ContextScope::current().wait();
   if (outputs_.size() == 1) return {result.tensor()};
   std::vector<Tensor> results(outputs_.size());
   for (size_t i = 0; i < results.size(); ++i) results[i] = result[i].tensor();

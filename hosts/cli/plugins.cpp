@@ -26,6 +26,8 @@ std::string contents_of(const Value& plugin) {
     std::ranges::replace(kind, '_', ' ');
     if (!names.empty()) parts.push_back(fmt::format("{}: {}", kind, fmt::join(names, ", ")));
   }
+  if (const Value& device = plugin["partitions"]; !device.is_none())
+    parts.push_back("compiles partitions for " + device.string());
   return fmt::to_string(fmt::join(parts, "; "));
 }
 
@@ -51,6 +53,8 @@ void print_plugins(const Value& report) {
     print_row(plugin["name"].string(), status, plugin[loaded ? "summary" : "reason"].string());
     std::vector<std::string> details{loaded ? contents_of(plugin) : ""};
     for (const Value& note : plugin["notes"].items()) details.push_back(note.string());
+    for (const Value& option : plugin["options"].items())
+      details.push_back(text("option ", option["name"].string(), ": ", option["summary"].string()));
     details.push_back(plugin["path"].string());
     for (const std::string& detail : details) {
       if (!detail.empty()) print_row("", "", detail);

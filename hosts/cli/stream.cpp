@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cli/commands.hpp"
+#include "cli/dims.hpp"
 #include "cli/model.hpp"
 #include "cli/npy.hpp"
 #include "cli/output_dir.hpp"
@@ -204,7 +205,7 @@ class StreamJob {
   Tensor default_for(const Port& port) const {
     constexpr std::array kRateNames{"sr", "rate", "sample_rate", "sampling_rate"};
     const DType dtype = port.dtype.value_or(DType::kFloat32);
-    Shape shape = port.shape.value_or(Shape{});
+    Shape shape = Dims(model_.inputs(), arguments_.dims).shape_of(port);
     const bool can_guess = port.shape && !signals_.empty() && !axes_.find(port.name);
     if (can_guess && state_.find(port.name) && std::ranges::count(shape, OD_UNKNOWN) <= 1) {
       std::ranges::replace(shape, OD_UNKNOWN, batch());
@@ -321,6 +322,7 @@ class StreamJob {
 
 Value stream_report(const Runtime& /*runtime*/, const Arguments& arguments) {
   if (arguments.output_dir.empty()) throw UsageError("--output-dir is empty");
+  if (arguments.device != "cpu") throw UsageError("a stream runs only on the CPU");
   return StreamJob(arguments).run();
 }
 

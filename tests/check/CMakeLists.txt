@@ -24,3 +24,5 @@ foreach(fault IN ITEMS
   target_link_libraries(opdock_faulty_${fault} PRIVATE m Threads::Threads)
   add_dependencies(check_tests opdock_faulty_${fault})
 endforeach()
+opdock_add_plugin(forgetful forgetful.cpp)
+add_dependencies(check_tests opdock_forgetful)

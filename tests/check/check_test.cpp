@@ -120,6 +120,29 @@ TEST_F(Check, PassesThePluginWithoutAFaultAndCoversAllItsParts) {
   EXPECT_GT(relu.at("declined"), 0);
 }
 
+TEST_F(Check, FindsWeightsThatGoStaleOrLeakAndWrongPartitionsAndRebinds) {
+  const std::string plugin = OPDOCK_FAULTY_FOLDER "/forgetful.so";
+  const Json sound = report_on(plugin, 0, {"--only", "kernel/*/*/float32", "--only", "partitions"});
+  EXPECT_EQ(row_of(sound, "kernel/matmul/loop").at("properties"), Json({"concurrent", "rebinds"}));
+  EXPECT_EQ(row_of(sound, "partitions").at("properties"),
+            Json({"cached", "concurrent", "fused", "sizes"}));
+  for (const Fault& fault : std::initializer_list<Fault>{
+           {"stale", "kernel/*/*/*/*/*/weights", "after a run on other elements"},
+           {"hoard", "kernel/*/*/*/*/*/leaks", "each call with new weights leaks"},
+           {"rebind", "kernel/*/*/*/*/*/sizes", "at the new size"},
+           {"wrong", "partitions/*/matmul-relu/plain/fused", "hybridized: element"},
+           {"shared", "partitions/*/matmul-relu/*/weights", "in a second model"},
+           {"leak", "partitions/*/matmul-relu/*/leaks",
+            "each model that is made, run and released leaks"},
+           {"size", "partitions/*/matmul-relu/*/sizes", "unwritten"},
+           {"cache", "partitions/*/matmul-relu/*/cached", "restored from what it saved"}}) {
+    const Json report = report_on(
+        plugin, 1, {"--set", text("forgetful:fault=", fault.name), "--only", fault.cases});
+    const std::string message = report.at("failures").at(0).at("message");
+    EXPECT_NE(message.find(fault.message), std::string::npos) << fault.name << ": " << message;
+  }
+}
+
 TEST_F(Check, FindsASystemCallOrSaysThatItCannot) {
   const Json report =
       Json::parse(opdock({"check", faulty("system_call"), "--only", kScalar, "--json"}).out);

@@ -66,7 +66,12 @@ TEST_F(Tune, KeepsTheKernelThatIsFasterAndRight) {
   EXPECT_EQ(report["rules"].size(), 1);
   EXPECT_EQ(report["untried"], 0);
   EXPECT_EQ(kernel_under(out), "modest");
-  EXPECT_EQ(kernel_under(out, "x=3x64"), "boastful");
+  EXPECT_EQ(kernel_under(out, "x=3x64"), "modest");
+  std::filesystem::copy_file(model_, folder / "another.onnx");
+  EXPECT_EQ(
+      opdock({"explain", folder / "another.onnx", "--shape", "x=2x64", "--policy", out, "--json"})
+          .json()["operators"][0]["kernel"],
+      "boastful");
   const std::string written = contents_of(out);
   EXPECT_TRUE(written.starts_with(contents_of(folder / "base.toml")));
   EXPECT_NE(written.find("# relu of 2x64 on liar/modest: the model took"), std::string::npos);

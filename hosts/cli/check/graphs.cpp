@@ -1,204 +1,13 @@
-// Fusions and block types: hybridized in the subject, against eager in the oracle.
-#include <sstream>
-
+// Fusions, partitions and block types: hybridized in the subject, against eager in the oracle.
 #include "cli/check/lab.hpp"
-#include "opdock/cpp/block.hpp"
-#include "opdock/cpp/movement.hpp"
-#include "opdock/cpp/quantized.hpp"
+#include "cli/check/models.hpp"
+#include "cli/check/probes.hpp"
 
 namespace opdock::cli::checker {
 namespace {
 
 // Several operators' errors add up, and a fusion may use another algorithm, such as Winograd's.
 constexpr Tolerance kGraphTolerance{4096, true};
-
-enum class Weights {
-  kFloat32,
-  kBFloat16,
-  kFloat16,
-  kInt8,
-  kInt4,
-  kWithBytes,
-  kWithRounding,
-  kNoneButBytes
-};
-
-// A head, if any, and then steps, each on the result so far.
-struct Graph {
-  const char* name;
-  Shape x;
-  Shape weight{};  // of a product or a convolution
-  int64_t padding = 0;
-  int64_t stride = 1;
-  int64_t groups = 1;
-  bool is_large = false;
-  Weights weights = Weights::kFloat32;
-};
-
-std::vector<Graph> heads() {
-  return {
-      {"conv", {2, 19, 5, 6}, {11, 19, 3, 3}, 1},
-      {"conv_wide", {1, 32, 10, 9}, {32, 32, 3, 3}, 1, 1, 1, true},
-      {"conv_many_places", {1, 16, 22, 23}, {16, 16, 3, 3}, 1, 1, 1, true},
-      {"conv_one_window", {9, 67, 3, 3}, {227, 67, 3, 3}, 0, 1, 1, true},
-      {"conv_strided", {1, 3, 9, 9}, {16, 3, 3, 3}, 0, 2},
-      {"conv_pointwise", {2, 16, 3, 5}, {21, 16, 1, 1}},
-      {"conv_expanding", {2, 8, 4, 9}, {32, 8, 1, 1}},
-      {"conv_depthwise", {1, 19, 6, 7}, {19, 1, 3, 3}, 1, 1, 19},
-      {"conv_thin_line", {2, 3, 77}, {5, 3, 4}},
-      {"matmul", {13, 19}, {19, 21}},
-      {"matmul_few_rows", {3, 19}, {19, 21}},
-      {"matmul_batched", {2, 16, 32}, {32, 48}},
-      {"matmul_wide", {13, 19}, {19, 83}},  // more than four vectors of 512 bits
-      {.name = "bfloat16", .x = {13, 19}, .weight = {21, 19}, .weights = Weights::kBFloat16},
-      {.name = "float16", .x = {1, 19}, .weight = {21, 19}, .weights = Weights::kFloat16},
-      {.name = "int8", .x = {2, 3, 19}, .weight = {21, 19}, .weights = Weights::kInt8},
-      {.name = "int4", .x = {3, 64}, .weight = {21, 64}, .weights = Weights::kInt4},
-      {.name = "matmul_bytes", .x = {13, 19}, .weight = {21, 19}, .weights = Weights::kWithBytes},
-      {.name = "conv_bytes",
-       .x = {2, 19, 5, 6},
-       .weight = {11, 19, 3, 3},
-       .weights = Weights::kWithBytes},
-      {.name = "matmul_rounded",
-       .x = {13, 19},
-       .weight = {21, 19},
-       .weights = Weights::kWithRounding},
-      {.name = "conv_rounded",
-       .x = {2, 19, 5, 6},
-       .weight = {11, 19, 3, 3},
-       .weights = Weights::kWithRounding},
-      {.name = "between_bytes", .x = {2, 19, 5, 6}, .weights = Weights::kNoneButBytes},
-      {"map", {2, 19, 3, 5}},
-      {"map_matrix", {7, 33}}};
-}
-
-// "bias", "scale" and "residual" take a second operand, and "gate" is x * sigmoid(x).
-// "depthwise" and "project" are further convolutions, of images only.
-constexpr std::array kTails{"relu",
-                            "bias",
-                            "bias-relu",
-                            "bias-tanh",
-                            "sigmoid",
-                            "residual",
-                            "residual-relu",
-                            "scale-bias-relu",
-                            "bias-residual-relu",
-                            "clip",
-                            "bias-gate",
-                            "erf-scale-residual",
-                            "scale-softmax",
-                            "abs-sqrt-negative-exp",
-                            "relu-sum",
-                            "clip-depthwise-gate",
-                            "relu-depthwise-relu-project"};
-
-// A residual sum and a pooling, as a quantized network has them. Nothing in it is inexact.
-Tensor between_bytes(const Tensor& x) {
-  const auto through = [&](const Tensor& y, double scale, int zero, DType dtype) {
-    Quantized bytes{{}, scalar(scale, x), cast(scalar(zero, x), dtype)};
-    bytes.values = quantize(y, bytes.scale, bytes.zero, dtype);
-    return dequantize(bytes);
-  };
-  const Tensor sum =
-      through(x, 1.0 / 64, 120, DType::kUInt8) + through(-x, 1.0 / 8, -3, DType::kInt8);
-  const Tensor pooled = call("max_pool", {through(call("relu", {sum}), 1.0 / 32, 9, DType::kUInt8)},
-                             {{"window", 3}, {"stride", 2}, {"padding", 1}});
-  return through(pooled, 1.0 / 16, -100, DType::kInt8);
-}
-
-Tensor quantized_layer(Weights format, const Tensor& x, const Tensor& weight) {
-  if (format == Weights::kWithRounding) {
-    const Tensor rounded = cast(cast(x, DType::kBFloat16), DType::kFloat32);
-    const Quantized narrow{cast(weight, DType::kBFloat16)};
-    return weight.rank() > 2 ? quantized_conv(rounded, narrow, {.padding = {1}}, "bfloat16")
-                             : quantized_matmul(rounded, narrow, "bfloat16");
-  }
-  if (format == Weights::kBFloat16 || format == Weights::kFloat16) {
-    const DType dtype = format == Weights::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
-    return quantized_matmul(x, {cast(weight, dtype)});
-  }
-  const Tensor rows = reshape(weight, {weight.extent(0), -1});
-  if (format == Weights::kInt4) return quantized_matmul(x, quantize_rows(rows, 4, 32));
-  Quantized bytes = quantize_rows(rows, 8);
-  if (format == Weights::kInt8) return quantized_matmul(x, bytes);
-  bytes.values = reshape(bytes.values, weight.shape());
-  Quantized input{{}, scalar(1.0 / 64, x), cast(scalar(120, x), DType::kUInt8)};
-  input.values = quantize(x, input.scale, input.zero, DType::kUInt8);
-  return weight.rank() > 2 ? quantized_conv(input, bytes, {.padding = {1}})
-                           : quantized_matmul(input, bytes);
-}
-
-class Model {
- public:
-  Model(Graph graph, const char* tail, DType dtype, Random& random)
-      : graph_(std::move(graph)), tail_(tail), dtype_(dtype), seed_(random()) {}
-
-  // The same block, with the same parameters, in whichever runtime is current.
-  Block make() const {
-    Block block =
-        Block::define("Model", [this](const Block& self, const Value& arguments) -> Value {
-          return forward(self, arguments[size_t{0}].tensor());
-        });
-    for (const char* name :
-         {"weight", "filter_bias", "bias", "scale", "residual", "depthwise", "project"}) {
-      block.defer_parameter({name});
-    }
-    return block;
-  }
-
- private:
-  Tensor forward(const Block& self, const Tensor& x) const {
-    const auto parameter = [&](const char* name, const Shape& shape, double bound) {
-      return self.parameter(name, [&] {
-        Random random = random_for(name, seed_);
-        return draw(dtype_, shape, {-bound, bound}, random).tensor();
-      });
-    };
-    const bool convolves = graph_.weight.size() > 2;
-    Tensor y = x;
-    if (graph_.weights == Weights::kNoneButBytes) {
-      y = between_bytes(x);
-    } else if (graph_.weights != Weights::kFloat32) {
-      y = quantized_layer(graph_.weights, x, parameter("weight", graph_.weight, 0.125));
-    } else if (convolves) {
-      y = call("conv",
-               {x, parameter("weight", graph_.weight, 0.125),
-                parameter("filter_bias", {graph_.weight[0]}, 1)},
-               {{"padding", graph_.padding}, {"stride", graph_.stride}, {"groups", graph_.groups}});
-    } else if (!graph_.weight.empty()) {
-      y = call("matmul", {x, parameter("weight", graph_.weight, 0.25)});
-    }
-    const Shape channels = y.rank() == 4 ? Shape{y.extent(1), 1, 1} : Shape{y.extent(-1)};
-    std::istringstream steps(tail_);
-    for (std::string step; std::getline(steps, step, '-');) {
-      if (step == "bias" || step == "residual") {
-        y = call("add", {y, parameter(step.c_str(), step == "bias" ? channels : y.shape(), 1)});
-      } else if (step == "scale") {
-        y = call("multiply", {y, parameter("scale", channels, 1)});
-      } else if (step == "depthwise" || step == "project") {
-        if (y.rank() != 4) continue;
-        const int64_t count = y.extent(1);
-        y = step == "project" ? call("conv", {y, parameter("project", {count, count, 1, 1}, 0.125)})
-                              : call("conv", {y, parameter("depthwise", {count, 1, 3, 3}, 0.25)},
-                                     {{"padding", 1}, {"groups", count}});
-      } else if (step == "clip") {
-        y = call("minimum", {call("maximum", {y, scalar(0, y)}), scalar(1, y)});
-      } else if (step == "gate") {
-        y = call("multiply", {y, call("sigmoid", {y})});
-      } else if (step == "sqrt") {  // away from 0, where it would magnify errors
-        y = call("sqrt", {call("add", {y, scalar(1, y)})});
-      } else {
-        y = call(step.c_str(), {y});
-      }
-    }
-    return y;
-  }
-
-  Graph graph_;
-  const char* tail_;
-  DType dtype_;
-  uint64_t seed_;
-};
 
 struct GraphCase {
   const SpiedKernel* kernel;  // without one, the plugin's estimates decide which claims are taken
@@ -207,65 +16,141 @@ struct GraphCase {
   const char* tail;
   DType dtype;
   const Form& form;
-  std::string mode;  // "fused", "special", "concurrent" or "leaks"
+  std::string mode;  // see docs/plugins.md
   const SpiedKernel* companion = nullptr;
 };
 
-Marks try_graph(const Lab& lab, const GraphCase& trial, Random random) {
-  const Model model(trial.graph, trial.tail, trial.dtype, random);
-  const bool races = trial.mode == "concurrent";
-  std::vector<Array> inputs;
-  while (std::ssize(inputs) < (races ? Lab::kCallers : 1)) {
-    inputs.push_back(draw(trial.dtype, trial.graph.x, {}, random));
+class GraphTrial {
+ public:
+  GraphTrial(const Lab& lab, GraphCase trial, Random random)
+      : lab_(lab), case_(std::move(trial)), random_(random), model_(another_model()), x_(input()) {
+    if (case_.mode == "special") add_specials(x_, 3, random_);
   }
-  const bool is_special = trial.mode == "special";
-  if (is_special) add_specials(inputs[0], 3, random);
-  const std::string group = trial.kernel != nullptr ? group_of(*trial.kernel) : "fusions";
-  std::vector<Array> expected;
-  const auto attempt = [&] {
-    const Block block = model.make();
+
+  Marks run() {
+    const std::string& mode = case_.mode;
+    const Orders orders{.kernel = case_.kernel,
+                        .inspects = mode != "concurrent" && mode != "leaks",
+                        .seeks_leaks = mode == "leaks",
+                        .decoys = mode == "weights",
+                        .reloads = mode == "cached",
+                        .companion = case_.companion};
+    Marks marks = lab_.for_each_offer(orders, case_.graph.is_large ? lab_.threads : 1, false,
+                                      [&] { attempt(); });
+    if (!expected_) return {};
+    const bool is_own_property = mode == "concurrent" || mode == "sizes" || mode == "cached";
+    marks.insert(
+        {text("dtype ", name_of(case_.dtype)), "property " + (is_own_property ? mode : "fused")});
+    return marks;
+  }
+
+ private:
+  Model another_model() { return {case_.graph, case_.tail, case_.dtype, random_}; }
+  Array input(int64_t longer = 0) {
+    Shape shape = case_.graph.x;
+    (shape.size() > 2 && case_.graph.weight.size() != 2 ? shape.back() : shape[0]) += longer;
+    return draw(case_.dtype, shape, {}, random_);
+  }
+
+  static Block hybridized(const Model& model) {
+    Block block = model.make();
     block.hybridize();
-    const auto result_for = [&](int caller) {
-      return Array::of(block(lay_out(inputs[caller], trial.form, trial.device)).tensor());
-    };
-    const Array got = result_for(0);
-    const Sightings seen = lab.spy.sightings();
-    if ((trial.kernel != nullptr ? seen.runs : seen.claims) == 0) return;
-    for (size_t i = expected.size(); i < inputs.size(); ++i) {
-      const Context context(lab.oracle);
-      expected.push_back(Array::of(model.make()(inputs[i].tensor()).tensor()));
+    return block;
+  }
+  Array result_of(const Block& block, Array& x) const {
+    return Array::of(block(lay_out(x, case_.form, case_.device)).tensor());
+  }
+  Array expected_of(const Model& model, const Array& x) const {
+    const Context context(lab_.oracle);
+    return Array::of(model.make()(x.tensor()).tensor());
+  }
+  void compare(const Block& block, const Model& model, Array& x, const std::string& when) const {
+    const Array got = result_of(block, x);
+    demand_equal(got, expected_of(model, x), kGraphTolerance, when);
+  }
+
+  void attempt() {
+    const Block block = hybridized(model_);
+    const Array got = result_of(block, x_);
+    const Sightings seen = lab_.spy.sightings();
+    if ((case_.kernel != nullptr ? seen.runs : seen.claims) == 0) return;
+    if (!expected_) expected_ = expected_of(model_, x_);
+    const std::string group = case_.kernel != nullptr ? group_of(*case_.kernel) : "fusions";
+    if (case_.mode == "special" && lab_.excuses(group, got, *expected_, kGraphTolerance)) return;
+    demand_equal(got, *expected_, kGraphTolerance,
+                 case_.mode == "cached" ? "restored from what it saved" : "hybridized");
+    if (case_.mode == "concurrent") race(block);
+    if (case_.mode == "weights") change_weights(block);
+    if (case_.mode == "sizes") change_sizes(block);
+    if (case_.mode == "leaks") seek_leaks();
+  }
+
+  void race(const Block& block) {
+    std::vector<std::pair<Array, Array>> samples;
+    for (int caller = 0; caller < Lab::kCallers; ++caller) {
+      const Array x = input();
+      samples.emplace_back(x, expected_of(model_, x));
     }
-    if (is_special && lab.excuses(group, got, expected[0], kGraphTolerance)) return;
-    demand_equal(got, expected[0], kGraphTolerance, "hybridized");
-    if (!races) return;
-    lab.race([&](int caller) {
+    lab_.race([&](int caller) {
       return [&, caller] {
-        demand_equal(result_for(caller), expected[caller], kGraphTolerance,
-                     "when called from several threads, hybridized");
+        demand_equal(result_of(block, samples[caller].first), samples[caller].second,
+                     kGraphTolerance, "when called from several threads, hybridized");
       };
     });
-  };
-  const Orders orders{.kernel = trial.kernel,
-                      .inspects = !races,
-                      .seeks_leaks = trial.mode == "leaks",
-                      .companion = trial.companion};
-  Marks marks = lab.for_each_offer(orders, trial.graph.is_large ? lab.threads : 1, false, attempt);
-  if (expected.empty()) return {};
-  marks.insert(
-      {text("dtype ", name_of(trial.dtype)), races ? "property concurrent" : "property fused"});
-  return marks;
-}
+  }
+
+  void change_weights(const Block& block) {
+    const Model other = another_model();
+    const Block second = hybridized(other);
+    compare(second, other, x_, "in a second model, of the same shapes and other weights");
+    compare(block, model_, x_, "in the first model, after a second has run");
+    block.set_parameters(second.parameters(), {.allow_missing = true});
+    compare(block, other, x_, "after its weights were replaced");
+  }
+
+  // The second size makes a template, which the later ones are bound to.
+  void change_sizes(const Block& block) {
+    for (const int64_t longer : {1, 3, 18, 2}) {
+      Array x = input(longer);
+      compare(block, model_, x, text("at the new size ", x.shape));
+    }
+  }
+
+  void seek_leaks() {
+    lab_.spy.give({.kernel = case_.kernel, .inspects = false, .companion = case_.companion}, true);
+    const int64_t bytes = bytes_leaked_by([&] {
+      const Context context(lab_.subject);
+      const Model other = another_model();
+      result_of(hybridized(other), x_);
+      context.wait();
+      lab_.subject.trim();
+    });
+    if (bytes > 0)
+      fail(OD_FAILED, "each model that is made, run and released leaks about ", bytes, " bytes");
+  }
+
+  const Lab& lab_;
+  GraphCase case_;
+  Random random_;
+  Model model_;
+  Array x_;
+  std::optional<Array> expected_;
+};
 
 void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& group,
                   const std::string& device) {
+  const bool is_partitioner = kernel != nullptr && kernel->is_partitioner();
+  std::vector<std::string_view> tails(kTails.begin(), kTails.end());
+  if (is_partitioner) tails.insert(tails.end(), kBranchingTails.begin(), kBranchingTails.end());
   for (const Graph& graph : heads()) {
-    for (const char* tail : kTails) {
+    for (const std::string_view tail : tails) {
       const auto run = [&](DType dtype, const Form& form, const char* mode) {
         const std::string name =
             text(name_of(dtype), '/', graph.name, '-', tail, '/', form.name, '/', mode);
         lab.runner.run(group, name, [&] {
-          return try_graph(lab, {kernel, device, graph, tail, dtype, form, mode},
-                           random_for(name, lab.options.seed));
+          return GraphTrial(lab, {kernel, device, graph, tail.data(), dtype, form, mode},
+                            random_for(name, lab.options.seed))
+              .run();
         });
       };
       const Form& plain = forms()[0];
@@ -275,11 +160,16 @@ void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& 
       if (!graph.is_large) run(DType::kFloat32, other, "fused");
       if (!graph.is_large && graph.weights == Weights::kFloat32)
         run(DType::kFloat64, plain, "fused");
-      if (kernel != nullptr &&
-          (tail == std::string_view("bias-relu") || tail == std::string_view("residual-relu"))) {
-        run(DType::kFloat32, plain, "concurrent");
+      if (kernel == nullptr) continue;
+      const bool is_typical = tail == "relu" || tail == "bias-relu" || tail == "residual-relu";
+      if (is_typical && tail != "relu") run(DType::kFloat32, plain, "concurrent");
+      if (is_typical) run(DType::kFloat32, plain, "weights");
+      if (is_typical && !graph.is_large && graph.weights == Weights::kFloat32)
         run(DType::kFloat32, plain, "leaks");
-      }
+      // A residual is a parameter, which has one size.
+      if ((is_typical || is_partitioner) && tail.find("residual") == std::string_view::npos)
+        run(DType::kFloat32, plain, "sizes");
+      if (is_partitioner && lab.spy.saves_partitions()) run(DType::kFloat32, plain, "cached");
     }
   }
 }
@@ -288,15 +178,19 @@ void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& 
 // whether the copy was right.
 void check_packer(const Lab& lab, const SpiedKernel& packer, const std::string& device) {
   for (const SpiedKernel& reader : lab.spy.kernels) {
-    if (reader.op.find('.') == std::string::npos || reader.space != packer.space) continue;
+    const bool may_read =
+        reader.op.find('.') != std::string::npos || reader.op == "matmul" || reader.op == "conv";
+    if (!may_read || reader.space != packer.space) continue;
     for (const Graph& graph : heads()) {
       if (graph.weight.empty()) continue;
       const std::string name =
           text("float32/", graph.name, "-relu/", reader.op, '-', reader.name, "/packs");
       lab.runner.run(group_of(packer), name, [&] {
-        return try_graph(
-            lab, {&packer, device, graph, "relu", DType::kFloat32, forms()[0], "fused", &reader},
-            random_for(name, lab.options.seed));
+        return GraphTrial(
+                   lab,
+                   {&packer, device, graph, "relu", DType::kFloat32, forms()[0], "fused", &reader},
+                   random_for(name, lab.options.seed))
+            .run();
       });
     }
   }
@@ -367,6 +261,11 @@ void check_fusions(const Lab& lab) {
   for (const std::string& space : spaces) {
     check_graphs(lab, nullptr, "fusions/" + space, lab.devices_of(space)[0]);
   }
+}
+
+void check_partitions(const Lab& lab) {
+  if (const auto& partitioner = lab.spy.partitioner)
+    check_graphs(lab, &*partitioner, group_of(*partitioner), "cpu");
 }
 
 void check_block_types(const Lab& lab) {

@@ -63,12 +63,13 @@ class Inspection {
     od_error_release(guard(od_get_api(), [&] { lane_.finish(); }));
   }
 
-  Marks run_all() {
+  Marks run_all(bool decoys) {
     for (size_t i = 0; i < inputs_; ++i) {
       lane_.download(operands_[i].buffer, operands_[i].offset - arenas_[i].first,
                      arenas_[i].data(arenas_[i].before));
     }
     lane_.finish();
+    if (decoys) run_decoy();
     // An element that holds two kinds of garbage in turn was never written.
     run(kOtherGarbage, false);
     std::vector<Array> earlier;
@@ -90,6 +91,20 @@ class Inspection {
   }
 
  private:
+  // A kernel that keeps what it has read, or goes by its address, will not notice the real
+  // elements.
+  void run_decoy() {
+    std::vector<Bytes> real;
+    for (size_t i = 0; i < inputs_; ++i) {
+      real.push_back(arenas_[i].before);
+      const DescView desc(operands_[i].desc);
+      if (is_float(desc.dtype()) && !desc.is_opaque())
+        std::ranges::fill(arenas_[i].data(arenas_[i].before), std::byte{0});
+    }
+    run(kGarbage, false);
+    for (size_t i = 0; i < inputs_; ++i) arenas_[i].before = std::move(real[i]);
+  }
+
   void run(std::byte garbage, bool in_place) {
     std::vector<od_operand> operands = operands_;
     od_frame frame = frame_;
@@ -239,8 +254,8 @@ class Inspection {
 
 }  // namespace
 
-Marks inspect(const PreparedKernel& kernel, const od_frame& frame, const Lane& lane) {
-  return Inspection(kernel, frame, lane).run_all();
+Marks inspect(const PreparedKernel& kernel, const od_frame& frame, const Lane& lane, bool decoys) {
+  return Inspection(kernel, frame, lane).run_all(decoys);
 }
 
 }  // namespace opdock::cli::checker

@@ -19,7 +19,7 @@ struct PreparedKernel {
 };
 
 // Stands in for the kernel's run: the frame's outputs get its results. Returns the properties that
-// it has seen hold.
-Marks inspect(const PreparedKernel& kernel, const od_frame& frame, const Lane& lane);
+// it has seen hold. With `decoys`, a first run finds other floats at the same addresses.
+Marks inspect(const PreparedKernel& kernel, const od_frame& frame, const Lane& lane, bool decoys);
 
 }  // namespace opdock::cli::checker

@@ -1,10 +1,13 @@
 #include "cli/check/lab.hpp"
 
 #include <dlfcn.h>
+#include <toml++/toml.h>
 
 #include <barrier>
 #include <charconv>
+#include <filesystem>
 #include <latch>
+#include <sstream>
 #include <thread>
 
 #include "cli/check/probes.hpp"
@@ -13,7 +16,9 @@ namespace opdock::cli::checker {
 namespace {
 
 Runtime empty_runtime() {
-  return Runtime({.flags = OD_RUNTIME_NO_ENVIRONMENT | OD_RUNTIME_NO_BUNDLED_PLUGINS});
+  // The policies here are the checker's own, so their warnings are of no use.
+  return Runtime({.flags = OD_RUNTIME_NO_ENVIRONMENT | OD_RUNTIME_NO_BUNDLED_PLUGINS,
+                  .warn = [](void* /*state*/, const char* /*message*/) {}});
 }
 
 // A runtime loads it first, since that says best what is wrong with a file.
@@ -64,12 +69,37 @@ void check_settings(const Options& options, const Value& plugin) {
       return std::ranges::count(plugin[things].items(), setting.substr(0, colon), &Value::string) >
              0;
     };
-    if (colon > setting.find('=') || (!owns("block_types") && !owns("operators"))) {
-      fail(OD_INVALID_ARGUMENT, "--set ", setting,
-           " must start with one of the block types or operators of ", plugin["name"].string(),
-           " and a colon");
+    const bool is_option = setting.substr(0, colon) == plugin["name"].string();
+    if (colon > setting.find('=') || (!is_option && !owns("block_types") && !owns("operators"))) {
+      fail(OD_INVALID_ARGUMENT, "--set ", setting, " must start with ", plugin["name"].string(),
+           " or one of its block types or operators, and a colon");
     }
   }
+}
+
+std::string table_of_options(const Lab& lab) {
+  toml::table keys;
+  for (const Value& setting : lab.settings_of(lab.name())) {
+    const std::string& key = setting.key();
+    const auto is_path = [&](const Value& option) {
+      return option["name"].string() == key && option["path"].flag();
+    };
+    if (setting.kind() == OD_FLAG) keys.insert(key, setting.flag());
+    if (setting.kind() == OD_INT) keys.insert(key, setting.integer());
+    if (setting.kind() == OD_FLOAT) keys.insert(key, setting.real());
+    if (setting.kind() == OD_INTS) {
+      toml::array list;
+      list.insert(list.end(), setting.ints().begin(), setting.ints().end());
+      keys.insert(key, std::move(list));
+    }
+    if (setting.kind() != OD_STRING) continue;
+    keys.insert(key, std::ranges::any_of(lab.plugin["options"].items(), is_path)
+                         ? std::filesystem::absolute(setting.string()).string()
+                         : setting.string());
+  }
+  std::ostringstream out;
+  out << "[plugins.options." << lab.name() << "]\n" << keys << '\n';
+  return out.str();
 }
 
 // Of the plugins that the user's policy finds, other backends are left out: a failure must be the
@@ -84,6 +114,9 @@ Lab set_up(const Options& options, Runner& runner) {
           empty_runtime(),
           std::max(2, static_cast<int>(usual.report("machine")["threads"].integer()))};
   check_settings(options, lab.plugin);
+  lab.option_table = table_of_options(lab);
+  for (const Runtime* runtime : {&lab.subject, &lab.oracle})
+    runtime->configure_text(lab.option_table);
   bool has_reference = false;
   const Value others = usual.report("plugins");
   for (const Value& other : others.items()) {
@@ -94,7 +127,8 @@ Lab set_up(const Options& options, Runner& runner) {
     has_reference = has_reference || is_reference;
     if (other["name"].string() == lab.name()) continue;
     const bool is_base = builds_on(lab.plugin, "op", other, "operators");
-    const bool is_library = !has(other, "kernels") && !has(other, "pools") && !has(other, "fusers");
+    const bool is_library = !has(other, "kernels") && !has(other, "pools") &&
+                            !has(other, "fusers") && other["partitions"].is_none();
     if (!is_reference && (is_base || is_library)) lab.oracle.load_plugin(path);
     if (is_reference || is_base || is_library || builds_on(lab.plugin, "space", other, "spaces") ||
         (has(other, "pools") && !has(lab.plugin, "pools"))) {
@@ -150,7 +184,8 @@ bool Lab::excuses(const std::string& group, const Array& got, const Array& expec
 
 void Lab::arm(const Orders& orders, int thread_count, bool is_only_choice) const {
   std::string policy =
-      text("[dispatch]\nprefer = ['", name(), "']\nthreads = ", thread_count, '\n');
+      text("# Unlike any before it: ", ++policies, '\n', option_table, "[dispatch]\nprefer = ['",
+           name(), "']\nthreads = ", thread_count, '\n');
   if (is_only_choice && orders.kernel != nullptr) {
     policy += text("[[rule]]\nop = '", orders.kernel->op, "'\nbackend = '", name(),
                    "'\nkernel = '''", orders.kernel->name, "'''\n");
@@ -235,7 +270,7 @@ void check_plugin(const Options& options, Runner& runner) {
   std::unique_ptr<Lab> lab;
   runner.run_always("load", [&] { lab = std::make_unique<Lab>(set_up(options, runner)); });
   for (const auto suite : {check_pools, check_spaces, check_operators, check_gradients,
-                           check_fusions, check_block_types}) {
+                           check_fusions, check_partitions, check_block_types}) {
     suite(*lab);
   }
   runner.run_always("unload", [&] { lab.reset(); });

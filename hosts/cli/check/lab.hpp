@@ -14,6 +14,8 @@ struct Lab {
   Runtime subject;  // the plugin behind the spy, with `reference` for what it declines
   Runtime oracle;   // `reference`, with the plugin's operators and block types but not its kernels
   int threads;      // for large cases; the others have one
+  std::string option_table{};  // the part of a policy that has the plugin's options
+  mutable int64_t policies = 0;
 
   const std::string& name() const { return plugin["name"].string(); }
   // The user's options for a block type, or attributes for an operator.
@@ -48,6 +50,7 @@ void demand_equal(const Array& got, const Array& expected, Tolerance tolerance,
 void check_operators(const Lab& lab);
 void check_gradients(const Lab& lab);
 void check_fusions(const Lab& lab);
+void check_partitions(const Lab& lab);
 void check_block_types(const Lab& lab);
 void check_spaces(const Lab& lab);
 void check_pools(const Lab& lab);

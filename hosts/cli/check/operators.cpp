@@ -1,15 +1,17 @@
 // Each kernel against the oracle, and each of the plugin's operators that only decomposes.
 #include "cli/check/cases.hpp"
 #include "cli/check/lab.hpp"
-#include "opdock/cpp/call.hpp"
+#include "cli/check/probes.hpp"
+#include "opdock/cpp/block.hpp"
 
 namespace opdock::cli::checker {
 namespace {
 
 constexpr int kMostOwnResults = 8;
 
-enum class Mode { kFinite, kSpecial, kInto, kMixed, kConcurrent, kLeaks };
-constexpr std::array kModeNames{"finite", "special", "into", "mixed", "concurrent", "leaks"};
+enum class Mode { kFinite, kSpecial, kInto, kMixed, kConcurrent, kLeaks, kWeights, kSizes };
+constexpr std::array kModeNames{"finite",     "special", "into",    "mixed",
+                                "concurrent", "leaks",   "weights", "sizes"};
 
 using Arrays = std::vector<Array>;
 
@@ -55,14 +57,18 @@ class Trial {
 
     const Orders orders{.kernel = target_.kernel,
                         .inspects = mode_ != Mode::kConcurrent,
-                        .seeks_leaks = mode_ == Mode::kLeaks};
+                        .seeks_leaks = mode_ == Mode::kLeaks,
+                        .decoys = mode_ == Mode::kWeights};
     const int threads = call_.is_large() || mode_ == Mode::kConcurrent ? lab_.threads : 1;
     Marks marks = lab_.for_each_offer(orders, threads, true, [&] {
       if (mode_ == Mode::kConcurrent) return race(samples);
       if (call_.must_fail()) return demand_error(samples[0]);
       const Arrays results = compute(samples[0], operands_of(samples[0]), mode_ == Mode::kInto);
       solve();
-      compare(results, samples[0], "");
+      compare(results, samples[0],
+              mode_ == Mode::kWeights ? "after a run on other elements, " : "");
+      if (mode_ == Mode::kLeaks && target_.kernel != nullptr) seek_leaks(samples[0]);
+      if (mode_ == Mode::kSizes) change_sizes(samples[0]);
     });
     if (target_.kernel == nullptr) marks.insert(text("dtype ", name_of(dtype_)));
     if (!marks.empty() && mode_ == Mode::kConcurrent) marks.insert("property concurrent");
@@ -77,12 +83,14 @@ class Trial {
     Arrays expected;
   };
 
-  void draw_inputs(Sample& sample) {
+  void draw_inputs(Sample& sample, int64_t extent = 0, int64_t longer = 0) {
     const Cases& cases = target_.cases;
     sample.seed = random_();
     for (const Input& input : call_.inputs) {
       const bool leads = sample.inputs.empty();
-      Array& array = sample.inputs.emplace_back(draw(input.dtype.value_or(dtype_), input.shape,
+      Shape shape = input.shape;
+      std::ranges::replace(shape, extent, extent + longer);
+      Array& array = sample.inputs.emplace_back(draw(input.dtype.value_or(dtype_), shape,
                                                      input.range.value_or(cases.range), random_,
                                                      input.range.has_value()));
       const bool many = cases.specials == Cases::Specials::kMany;
@@ -173,6 +181,61 @@ class Trial {
     fail(OD_FAILED, "the call is wrong, but it gave no error");
   }
 
+  // As from a kernel that keeps something for each weight that it has seen.
+  void seek_leaks(const Sample& first) {
+    if (first.inputs.size() < 2 || target_.cases.accuracy != Cases::Accuracy::kSum) return;
+    lab_.spy.give({.kernel = target_.kernel, .inspects = false}, true);
+    const int64_t bytes = bytes_leaked_by([&] {
+      Sample sample;
+      draw_inputs(sample);
+      compute(sample, operands_of(sample), false);
+    });
+    if (bytes > 0) fail(OD_FAILED, "each call with new weights leaks about ", bytes, " bytes");
+  }
+
+  // The extents that equal one of the first operand's grow together, where the operator allows
+  // that. A block's second size makes a template, and each later one has the kernel rebound.
+  void change_sizes(const Sample& first) {
+    for (const int64_t extent :
+         std::set(first.inputs[0].shape.begin(), first.inputs[0].shape.end())) {
+      const Block block = Block::define("Call", [&](const Block& /*self*/, const Value& arguments) {
+        std::vector<Tensor> operands;
+        for (const Value& argument : arguments.items()) operands.push_back(argument.tensor());
+        const std::vector<Tensor> results =
+            call_many(target_.op.c_str(), result_count_, operands,
+                      std::span(attributes_.data(), attributes_.size()));
+        return Value::tuple({results.begin(), results.end()});
+      });
+      block.hybridize();
+      for (const int64_t longer : {0, 1, 3, 18, 2}) {
+        Sample sample;
+        draw_inputs(sample, extent, longer);
+        try {
+          sample.expected = expected_for(sample);
+        } catch (const Error&) {
+          break;
+        }
+        if (!try_size(block, sample)) break;
+      }
+    }
+  }
+
+  // False if the kernel declines.
+  bool try_size(const Block& block, Sample& sample) const {
+    const std::vector<Tensor> operands = operands_of(sample);
+    ContextScope::current().seed(sample.seed);
+    Arrays results;
+    try {
+      const Value all = block.call(std::vector<Value>(operands.begin(), operands.end()));
+      for (const Value& result : all.items()) results.push_back(Array::of(result.tensor()));
+    } catch (const Error& error) {
+      if (error.code() != OD_UNSUPPORTED) throw;
+      return false;
+    }
+    compare(results, sample, text("at the new size ", sample.inputs[0].shape, ", ").c_str());
+    return true;
+  }
+
   // The callers have equal descriptors, so they share one prepared kernel, but other data.
   void race(std::vector<Sample>& samples) const {
     compare(compute(samples[0], operands_of(samples[0]), false), samples[0], "");
@@ -223,6 +286,9 @@ bool is_case(const Cases& cases, DType dtype, const Call& call, const Form& form
       [[fallthrough]];
     case Mode::kInto:
       return is_main ? is_first || is_drawn() : is_first && is_drawn();
+    case Mode::kWeights:
+    case Mode::kSizes:
+      return is_main && is_plain && (is_first || cases.accuracy == Cases::Accuracy::kSum);
     case Mode::kConcurrent:
     case Mode::kLeaks:
       // Kernels for sums are often narrow, and take only some of the calls.
@@ -238,6 +304,8 @@ void check_call(const Target& target, DType dtype, const Call& call) {
     for (size_t index = 0; index < kModeNames.size(); ++index) {
       const auto mode = static_cast<Mode>(index);
       if (!is_case(target.cases, dtype, call, form, mode)) continue;
+      const bool rebinds = target.kernel != nullptr && target.kernel->definition.rebind != nullptr;
+      if (mode == Mode::kSizes && (!rebinds || !target.has_oracle || call.inputs.empty())) continue;
       const std::string name =
           text(name_of(dtype), '/', call.name, '/', form.name, '/', kModeNames[index]);
       target.lab.runner.run(target.group, name,

@@ -87,8 +87,9 @@ class Tally {
     bool ran_kernels = false;
     for (const Group& group : groups_) {
       passed += group.passed;
-      has_kernels = has_kernels || group.name.starts_with("kernel/");
-      ran_kernels = ran_kernels || (group.name.starts_with("kernel/") && group.passed > 0);
+      const bool computes = group.name.starts_with("kernel/") || group.name == "partitions";
+      has_kernels = has_kernels || computes;
+      ran_kernels = ran_kernels || (computes && group.passed > 0);
       if (group.passed + group.failed == 0) {
         const bool is_guess = group.name.starts_with("block/") ||
                               group.name.starts_with("operator/") ||

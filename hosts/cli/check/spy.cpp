@@ -19,10 +19,15 @@ struct Prepared : PreparedKernel {
   const SpiedKernel* kernel;
 
   void destroy() const {
-    if (definition->prepare != nullptr && definition->destroy != nullptr)
+    if ((definition->prepare != nullptr || kernel->is_partitioner()) &&
+        definition->destroy != nullptr)
       definition->destroy(object);
   }
 };
+
+void destroy_prepared(void* raw) {
+  std::unique_ptr<Prepared>(static_cast<Prepared*>(raw))->destroy();
+}
 
 // A plugin that was built for another ABI version has shorter or longer structs.
 template <class Struct>
@@ -57,10 +62,9 @@ Spy::Spy() : whole_api_(*od_get_api()), narrow_api_(*od_get_api()) {
     own.prepared_bytes = nullptr;  // it would be given the spy's object
     own.query = query;
     own.prepare = prepare;
+    if (own.rebind != nullptr) own.rebind = rebind;
     own.run = run;
-    own.destroy = [](void* raw) {
-      std::unique_ptr<Prepared>(static_cast<Prepared*>(raw))->destroy();
-    };
+    own.destroy = destroy_prepared;
     od_register_kernel(registrar, &own);
   };
   whole_api_.register_space = [](od_registrar* registrar, const od_space_def* space) {
@@ -71,6 +75,7 @@ Spy::Spy() : whole_api_(*od_get_api()), narrow_api_(*od_get_api()) {
     get().pools.push_back(resized(pool));
     od_register_thread_pool(registrar, pool);
   };
+  whole_api_.register_partitioner = add_partitioner;
   whole_api_.query_offer = take_offer;
   whole_api_.claims_add = [](od_claims* claims, const od_claim* claim) {
     od_claims_add(claims, claim);
@@ -84,6 +89,7 @@ Spy::Spy() : whole_api_(*od_get_api()), narrow_api_(*od_get_api()) {
   narrow_api_.register_space = [](od_registrar*, const od_space_def*) {};
   narrow_api_.register_thread_pool = [](od_registrar*, const od_thread_pool*) {};
   narrow_api_.register_fuser = [](od_registrar*, const od_fuser_def*) {};
+  narrow_api_.register_partitioner = [](od_registrar*, const od_partitioner_def*) {};
 }
 
 od_plugin_def Spy::whole(const od_plugin_def& plugin) { return wrap(plugin, whole_api_); }
@@ -103,9 +109,11 @@ od_plugin_def Spy::wrap(const od_plugin_def& plugin, od_api& api) {
   return wrapped;
 }
 
-void Spy::give(const Orders& orders) {
+void Spy::give(const Orders& orders, bool goes_on) {
+  const int offer = goes_on ? orders_.offer : orders.offer;
   orders_ = orders;
-  sightings_ = {};
+  orders_.offer = offer;
+  if (!goes_on) sightings_ = {};
 }
 
 Sightings Spy::sightings() {
@@ -121,7 +129,8 @@ od_error* Spy::watch(const SpiedKernel& kernel, const std::function<void()>& cal
   } catch (const Breach& breach) {
     const std::lock_guard lock(mutex_);
     if (sightings_.breach.empty()) {
-      sightings_.breach = text(kernel.op, '/', kernel.name, ": ", breach.what());
+      sightings_.breach =
+          text(kernel.op, kernel.is_partitioner() ? "" : "/", kernel.name, ": ", breach.what());
     }
     return od_error_create(OD_FAILED, breach.what());
   } catch (const std::exception& error) {
@@ -167,31 +176,89 @@ void Spy::take_offer(od_query* answers, const od_offer* offer) {
 
 od_error* Spy::prepare(void* state, const od_signature* call, void** prepared,
                        int64_t* scratch_bytes) {
-  Spy& spy = get();
-  const auto& kernel = *static_cast<const SpiedKernel*>(state);
+  return get().build(*static_cast<const SpiedKernel*>(state), nullptr, call, prepared,
+                     scratch_bytes);
+}
+
+od_error* Spy::rebind(const void* earlier, const od_signature* call, void** prepared,
+                      int64_t* scratch_bytes) {
+  const auto& own = *static_cast<const Prepared*>(earlier);
+  return get().build(*own.kernel, &own, call, prepared, scratch_bytes);
+}
+
+od_error* Spy::build(const SpiedKernel& kernel, const void* earlier, const od_signature* call,
+                     void** prepared, int64_t* scratch_bytes) {
   const od_kernel_def& real = kernel.definition;
-  return spy.watch(kernel, [&] {
+  return watch(kernel, [&] {
     od_signature signature = *call;
     uint32_t flags = 0;
     {
-      const std::lock_guard lock(spy.mutex_);
-      std::tie(signature.variant, flags) = spy.variants_.at(call->variant);
+      const std::lock_guard lock(mutex_);
+      std::tie(signature.variant, flags) = variants_.at(call->variant);
+      if (earlier != nullptr && &kernel == orders_.kernel)
+        sightings_.marks.insert("property rebinds");
     }
     const auto make = [&] {
       Prepared made{{&real, real.state, 0, flags}, &kernel};
-      if (real.prepare != nullptr) {
+      if (earlier != nullptr) {
+        must(real.rebind(static_cast<const Prepared*>(earlier)->object, &signature, &made.object,
+                         &made.scratch_bytes));
+      } else if (real.prepare != nullptr) {
         must(real.prepare(real.state, &signature, &made.object, &made.scratch_bytes));
       }
       return made;
     };
-    if (spy.orders_.seeks_leaks && &kernel == spy.orders_.kernel) {
+    if (orders_.seeks_leaks && &kernel == orders_.kernel) {
       if (const int64_t bytes = bytes_leaked_by([&] { make().destroy(); }); bytes > 0) {
-        throw Breach(text("each prepare and destroy leaks about ", bytes, " bytes"));
+        throw Breach(text("each ", earlier != nullptr ? "rebind" : "prepare",
+                          " and destroy leaks about ", bytes, " bytes"));
       }
     }
     auto made = std::make_unique<Prepared>(make());
     *scratch_bytes = made->scratch_bytes;
     *prepared = made.release();
+  });
+}
+
+// Nothing goes to the plugin's cache on disk.
+void Spy::add_partitioner(od_registrar* registrar, const od_partitioner_def* foreign) {
+  Spy& spy = get();
+  od_partitioner_def own = spy.partitioner_ = resized(foreign);
+  auto as_kernel = sized<od_kernel_def>();
+  as_kernel.run = own.run;
+  as_kernel.destroy = own.destroy;
+  const std::string device = own.device != nullptr ? own.device : "cpu";
+  spy.partitioner = SpiedKernel{as_kernel, "", "partition", device.substr(0, device.find(':'))};
+  own.cache = nullptr;
+  own.save = nullptr;
+  own.compile = compile;
+  own.run = run;
+  own.destroy = destroy_prepared;
+  od_register_partitioner(registrar, &own);
+}
+
+od_error* Spy::compile(void* state, const od_partition* partition, void** compiled) {
+  Spy& spy = get();
+  const od_partitioner_def& real = spy.partitioner_;
+  Prepared made{{&spy.partitioner->definition, nullptr, 0, 0}, &*spy.partitioner};
+  if (od_error* error = real.compile(state, partition, &made.object)) return error;
+  return spy.watch(*made.kernel, [&] {
+    if (spy.orders_.reloads) {
+      const auto append = [](void* sink, const void* bytes, int64_t count) -> od_error* {
+        static_cast<std::string*>(sink)->append(static_cast<const char*>(bytes), count);
+        return nullptr;
+      };
+      std::string bytes;
+      od_error* error = real.save(made.object, append, &bytes);
+      made.destroy();
+      must(error);
+      od_partition again = *partition;
+      again.cached = bytes.data();
+      again.cached_bytes = std::ssize(bytes);
+      must(real.compile(state, &again, &made.object));
+      std::ranges::fill(bytes, '\xff');  // they were only lent
+    }
+    *compiled = std::make_unique<Prepared>(made).release();
   });
 }
 
@@ -211,8 +278,9 @@ od_error* Spy::run(const void* prepared, const od_frame* frame) {
     }
     Marks marks;
     if (spy.orders_.inspects && has_all_shapes(*frame) &&
+        (own.flags & OD_OFFER_MAKES_OBJECT) == 0 &&
         (lane.space != nullptr || own.kernel->space == "cpu")) {
-      marks = inspect(own, *frame, lane);
+      marks = inspect(own, *frame, lane, is_ordered && spy.orders_.decoys);
     } else {
       must(own.definition->run(own.object, frame));
     }

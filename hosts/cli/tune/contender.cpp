@@ -43,11 +43,14 @@ Contender::Contender(const Arguments& arguments, const std::string& policy)
     : runtime_({.policy_text = policy, .warn = ignore}),
       context_(runtime_),
       model_(arguments.model),
-      inputs_(make_inputs(model_, arguments, Filling::kRandom)) {}
+      inputs_(make_inputs(model_, arguments, Filling::kRandom)) {
+  runtime_.set_threads(arguments.threads);
+}
 
 std::vector<Value> Contender::plan(const std::string& policy) {
   const ContextScope scope(context_.api(), context_.get());
   runtime_.configure_text(policy);
+  model_.block().hybridize();
   return explain([&] { model_(inputs_); });
 }
 

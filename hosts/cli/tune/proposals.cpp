@@ -16,6 +16,7 @@ struct Calls {
   double share = 0;
   Choice now;                // of the first
   std::set<Choice> offered;  // the kernels that would take all of them
+  std::set<std::string> labels{};
 };
 
 std::string kind_of(const Value& entry) { return entry["op"].string() + ' ' + kernel_words(entry); }
@@ -46,7 +47,10 @@ std::map<Site, Calls> sites_of(const Survey& survey, const std::vector<Rule>& ru
   std::set<Site> decided;
   for (size_t i = 0; i < shares.size(); ++i) {
     const Value& record = survey.records[i];
-    if (record["backend"].string().empty() || record["inputs"].items().empty()) continue;
+    if (record["backend"].string().empty() || record["inputs"].items().empty() ||
+        !record["partition"].is_none()) {
+      continue;
+    }
     const Value& first = record["inputs"][0];
     const Site site{record["op"].string(), first["dtype"].string(), first["shape"].ints()};
     if (record["reason"].string() != "it costs least" &&
@@ -62,10 +66,15 @@ std::map<Site, Calls> sites_of(const Survey& survey, const std::vector<Rule>& ru
     const Choice with_layout{now.backend, now.kernel, record["outputs"][0]["layout"].string()};
     Calls& calls = sites.try_emplace(site, Calls{0, with_layout, offered}).first->second;
     calls.share += shares[i];
+    calls.labels.insert(record["label"].string());
     std::erase_if(calls.offered, [&](const Choice& choice) { return !offered.contains(choice); });
   }
-  std::erase_if(sites, [&](const auto& entry) { return decided.contains(entry.first); });
-  return sites;
+  std::map<Site, Calls> open;
+  for (const auto& [site, calls] : sites) {
+    if (!decided.contains(site))
+      open.emplace(Site{site.op, site.dtype, site.shape, calls.labels}, calls);
+  }
+  return open;
 }
 
 // Proposes each choice for its own site, and for all of an operator's sites at once: a gain may be

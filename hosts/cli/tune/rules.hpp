@@ -2,18 +2,23 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
-#include "opdock/cpp/desc.hpp"
+#include "opdock/cpp/value.hpp"
 
 namespace opdock::cli::tune {
 
-// The calls that one rule matches: an operator, and its first operand.
+// The calls that are tuned together: those of an operator that have the same first operand.
 struct Site {
   std::string op;
   std::string dtype;
   Shape shape;
+  // By which a rule finds them at any size. Without these, it goes by the shape.
+  std::set<std::string> labels{};
 
-  auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto key() const { return std::tie(op, dtype, shape); }
+  bool operator==(const Site& other) const { return key() == other.key(); }
+  auto operator<=>(const Site& other) const { return key() <=> other.key(); }
 };
 
 // A rule's action. All but the backend may be empty.
@@ -34,8 +39,12 @@ struct Rule {
 // Its own rules come first, so the added ones never override them.
 class BasePolicy {
  public:
-  // An empty path stands for the default policy.
-  explicit BasePolicy(const std::string& path);
+  // An empty path stands for the default policy. The added rules are for that model and device.
+  BasePolicy(const std::string& path, const Value& plugins, const std::filesystem::path& model,
+             std::string device);
+
+  // As the rules name it.
+  const std::string& model() const { return model_; }
 
   // For od_runtime_configure, with `rules` added.
   std::string text_with(const std::vector<Rule>& rules) const;
@@ -45,6 +54,10 @@ class BasePolicy {
                         const std::filesystem::path& path) const;
 
  private:
+  std::string text_of(const std::vector<Rule>& rules) const;
+
+  std::string model_;
+  std::string device_;
   std::filesystem::path folder_;
   std::string original_;
   std::string portable_;  // with absolute paths, and open to more [[rule]] tables

@@ -42,13 +42,16 @@ std::string heading_of(const Arguments& arguments, const Value& report) {
            count_words(report["threads"].integer(), "thread"), ", with\n");
   for (const Value& input : report["inputs"].items()) heading += "  " + tensor_words(input) + '\n';
   return heading + verdict_words(report) +
-         "\nTune again for another model, machine, thread count or set of plugins.";
+         "\nThe rules hold for that model at any size. Tune again for another machine, thread "
+         "count or\nset of plugins.";
 }
 
 Value describe_rule(const tune::Rule& rule) {
-  return Value::map({named("op", rule.site.op), named("dtype", rule.site.dtype),
-                     named("shape", rule.site.shape), named("backend", rule.choice.backend),
-                     named("kernel", rule.choice.kernel), named("use_layout", rule.choice.layout)});
+  return Value::map(
+      {named("op", rule.site.op), named("dtype", rule.site.dtype), named("shape", rule.site.shape),
+       named("labels", Value::list({rule.site.labels.begin(), rule.site.labels.end()})),
+       named("backend", rule.choice.backend), named("kernel", rule.choice.kernel),
+       named("use_layout", rule.choice.layout)});
 }
 
 }  // namespace
@@ -56,7 +59,8 @@ Value describe_rule(const tune::Rule& rule) {
 Value tune_report(const Runtime& runtime, const Arguments& arguments) {
   if (!(arguments.budget >= 0)) throw UsageError("--seconds must be 0 or more");
   check_writable(arguments.output);
-  const tune::BasePolicy base(base_path(arguments));
+  const tune::BasePolicy base(base_path(arguments), runtime.report("plugins"), arguments.model,
+                              arguments.device);
   const tune::Findings findings = tune::search(arguments, base, runtime.report("plugins"));
   Value rules = Value::list();
   for (const tune::Rule& rule : findings.rules) rules.push_back(describe_rule(rule));
@@ -64,7 +68,7 @@ Value tune_report(const Runtime& runtime, const Arguments& arguments) {
       {named("inputs", findings.inputs), named("threads", runtime.report("machine")["threads"]),
        named("trials", findings.trials), named("untried", findings.untried), named("rules", rules),
        named("before_ns", findings.before_ns), named("after_ns", findings.after_ns),
-       named("output", arguments.output)});
+       named("model", base.model()), named("output", arguments.output)});
   write_file(arguments.output,
              base.file_with(findings.rules, heading_of(arguments, report), arguments.output));
   return report;
