@@ -56,8 +56,8 @@ def test_a_model_is_loaded_with_a_precision_of_its_own(file, tmp_path):
 
 def test_a_stream_is_under_its_blocks_policy():
     block = od.nn.Dense(256, in_features=256, bias=False)
-    exact = block.stream(X, time_axis=0).push(X)
-    rounded = block.configure(text=INT8).stream(X, time_axis=0).push(X)
+    exact = block.stream(X, time_axis=0)(X)
+    rounded = block.configure(text=INT8).stream(X, time_axis=0)(X)
     assert 1e-5 < float(abs(exact - rounded).max()) < 0.1
 
 
@@ -122,4 +122,7 @@ def test_named_axes_come_from_dim_and_from_one_another(opdock, tmp_path):
     assert "--dim batch=N --dim new=N --dim past=N" in bench().stderr
     assert "they have batch, new, past" in bench("--dim", "bacth=1").stderr
     assert "but --dim has new=2" in bench("--shape", "x=2x3", "--dim", "new=2").stderr
-    assert 'unknown device "gpu"' in bench("--shape", "x=2x3", "--dim", "past=4", "--device", "gpu").stderr
+    assert (
+        'unknown device "gpu"'
+        in bench("--shape", "x=2x3", "--dim", "past=4", "--device", "gpu").stderr
+    )

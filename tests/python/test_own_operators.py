@@ -101,7 +101,9 @@ def test_threads_share_a_kernel():
 
 
 def test_the_schema_comes_from_the_signature():
-    assert od.ops.mine.swish.__doc__ == "mine.swish(*operands, beta=1.0, out=None)\n\nA smooth relu."
+    assert (
+        od.ops.mine.swish.__doc__ == "mine.swish(*operands, beta=1.0, out=None)\n\nA smooth relu."
+    )
     with pytest.raises(ValueError, match='did you mean "beta"'):
         od.ops.mine.swish(X, beat=2)
     hypot = od.define_operator("mine.hypot", kernel=np.hypot, infer=lambda a, b: a)
@@ -137,7 +139,7 @@ def test_an_onnx_node_runs_the_operator_of_its_domain_and_type():
     np.testing.assert_array_equal(where, [3, 3, 3])
     with pytest.raises(NotImplementedError, match=r"mine\.Cube"):
         od.load(model_with("y = mine.Cube(x)"), format="onnx")
-    with pytest.raises(ValueError, match='node "y".*unknown attribute "gian"'):
+    with pytest.raises(ValueError, match='node that gives "y".*unknown attribute "gian"'):
         od.load(model_with("y = mine.cube<gian = 2.0>(x)"), format="onnx")(X)
 
 
@@ -150,11 +152,16 @@ def test_an_export_keeps_the_operators_and_defines_those_that_decompose(tmp_path
     assert [node.op_type for node in model.graph.node if node.domain == "mine"] == ["swish"] * 3
     session = onnxruntime.InferenceSession(path)
     for data in X, X[:2]:
-        np.testing.assert_allclose(session.run(None, {"x": data})[0], net(od.array(data)), atol=1e-6)
+        np.testing.assert_allclose(
+            session.run(None, {"input": data})[0], net(od.array(data)), atol=1e-6
+        )
 
     net = Net(lambda x: od.ops.com.mine.Extremes(ops.cube(x, gain=-1), axis=0)[0])
     net.export(path, X)
-    assert (onnx.load(path).graph.node[-1].domain, len(onnx.load(path).functions)) == ("com.mine", 0)
+    assert (onnx.load(path).graph.node[-1].domain, len(onnx.load(path).functions)) == (
+        "com.mine",
+        0,
+    )
     np.testing.assert_allclose(od.load(path)(X), net(od.array(X)))
 
 
@@ -181,7 +188,13 @@ def test_packages_announce_plugins_by_their_entry_points(tmp_path, build):
         assert 'the plugin package "lost" (nowhere:x) is skipped' in done.stderr
         return done.stdout
 
-    use = "import opdock as od; print(float(od.ops.acme.twice(od.ops.acme.rms_norm([2.], [3.]))[0]))"
-    assert round(float(run("-c", use)), 3) == round(float(run("-c", f"import acme_plugin; {use}")), 3) == 6
+    use = (
+        "import opdock as od; print(float(od.ops.acme.twice(od.ops.acme.rms_norm([2.], [3.]))[0]))"
+    )
+    assert (
+        round(float(run("-c", use)), 3)
+        == round(float(run("-c", f"import acme_plugin; {use}")), 3)
+        == 6
+    )
     listed = json.loads(run("-m", "opdock", "plugins", "--json"))["plugins"]
     assert str(package / "acme.so") in [plugin["path"] for plugin in listed]

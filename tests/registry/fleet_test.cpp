@@ -83,8 +83,8 @@ TEST_F(Fleet, RulesGoByModelBlockAndLabelEagerlyAndInPlans) {
     const Block block = network("Net");
     for (const bool hybridized : {false, true}) {
       block.hybridize(hybridized);
-      for (const int64_t size : {4, 4, 5, 6})
-        EXPECT_EQ(kernels([&] { block(ones(size)); }), expected) << matchers;
+      for (const Tensor& input : {x, x, ones(5), ones(6)})
+        EXPECT_EQ(kernels([&] { block(input); }), expected) << matchers;
     }
   }
 }
@@ -201,7 +201,7 @@ TEST_F(Fleet, ABlocksOwnPolicyAmendsTheRuntimes) {
   block.child("decoder").configure_text("dispatch.avoid = []\n" + pinned("abs", "acme"));
   for (const bool hybridized : {false, true}) {
     block.hybridize(hybridized);
-    for (const int64_t size : {4, 4, 5}) EXPECT_EQ(kernels([&] { block(ones(size)); }), "s-qq");
+    for (const Tensor& input : {x, x, ones(5)}) EXPECT_EQ(kernels([&] { block(input); }), "s-qq");
   }
   EXPECT_EQ(kernels([&] { abs(x); }), "-");
   EXPECT_TRUE(session.warnings.empty());

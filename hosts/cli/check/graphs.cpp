@@ -166,9 +166,11 @@ void check_graphs(const Lab& lab, const SpiedKernel* kernel, const std::string& 
       if (is_typical) run(DType::kFloat32, plain, "weights");
       if (is_typical && !graph.is_large && graph.weights == Weights::kFloat32)
         run(DType::kFloat32, plain, "leaks");
-      // A residual is a parameter, which has one size.
-      if ((is_typical || is_partitioner) && tail.find("residual") == std::string_view::npos)
-        run(DType::kFloat32, plain, "sizes");
+      // A parameter has one size: a residual's is the result's, and a line's bias is as long as it.
+      const auto has = [&](const char* step) { return tail.find(step) != std::string_view::npos; };
+      const bool is_pinned =
+          has("residual") || (graph.weight.size() == 3 && (has("bias") || has("scale")));
+      if ((is_typical || is_partitioner) && !is_pinned) run(DType::kFloat32, plain, "sizes");
       if (is_partitioner && lab.spy.saves_partitions()) run(DType::kFloat32, plain, "cached");
     }
   }

@@ -164,10 +164,10 @@ from opdock._model import Model as Model
 from opdock._model import load as load
 from opdock._native import Tensor as Tensor
 from opdock._native import __version__ as __version__
-from opdock._paths import get_cmake_dir as get_cmake_dir
-from opdock._paths import get_include as get_include
 from opdock._operators import TensorSpec as TensorSpec
 from opdock._operators import define_operator as define_operator
+from opdock._paths import get_cmake_dir as get_cmake_dir
+from opdock._paths import get_include as get_include
 from opdock._ports import Port as Port
 from opdock._runtime import configure as configure
 from opdock._runtime import counters as counters

@@ -64,5 +64,7 @@ class Schema(NamedTuple):
                 )
             else:
                 default = None if is_required else each.default
-                attributes.append(Attribute(each.name, kind or _KINDS["float"], default, is_required))
+                attributes.append(
+                    Attribute(each.name, kind or _KINDS["float"], default, is_required)
+                )
         return cls(least, most, attributes)

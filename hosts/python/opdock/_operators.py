@@ -48,7 +48,7 @@ def _is_pair(value: Any) -> bool:
 class _Decomposition(Block):
     def __init__(self, function: Function, attributes: dict[str, Any]) -> None:
         super().__init__()
-        self.run = lambda *operands: _listed(function(*operands, **attributes))
+        self.run: Function = lambda *operands: _listed(function(*operands, **attributes))
 
     def forward(self, *operands: Tensor) -> Any:
         return self.run(*operands)
@@ -102,7 +102,9 @@ class Definition:
             raise TypeError(f"{self.name}: infer must give (shape, dtype), not {result!r}")
         return as_dtype(dtype)._code, [-1 if extent is None else int(extent) for extent in shape]
 
-    def __traced(self, operands: Sequence[TensorSpec], attributes: dict[str, Any]) -> list[_Outline]:
+    def __traced(
+        self, operands: Sequence[TensorSpec], attributes: dict[str, Any]
+    ) -> list[_Outline]:
         assert self.decomposition is not None
         spread = Operator("broadcast_to")
         zeros = [spread(_native.zeros((), x.dtype._code), shape=x.shape) for x in operands]
@@ -140,7 +142,7 @@ class Definition:
             raise ValueError(
                 f"{self.name}: the kernel gave {len(results)} results, but infer {len(promised)}"
             )
-        delivered = []
+        delivered: list[tuple[Sequence[int], memoryview]] = []
         for index, (result, (code, shape)) in enumerate(zip(results, promised, strict=True)):
             array = numpy.asarray(result)
             pairs = zip(shape, array.shape, strict=False)

@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from typing import Any
 
 GROUP = "opdock.plugins"
 
@@ -29,7 +30,7 @@ def search_path() -> bytes:
     return b":".join(paths)
 
 
-def _paths_in(target: object) -> list[bytes]:
+def _paths_in(target: Any) -> list[bytes]:
     """A module stands for its folder, where it has libraries, and a function for its result."""
     if callable(target):
         target = target()
