@@ -1,6 +1,7 @@
 # The planning needs no toolkit, and the emulation in tests/cuda shares it.
 add_library(opdock_cuda_planning OBJECT EXCLUDE_FROM_ALL
-  direct.cpp elementwise.cpp kernel.cpp movement.cpp moves.cpp nest.cpp plugin.cpp reduction.cpp
+  attention.cpp direct.cpp elementwise.cpp fusion.cpp kernel.cpp movement.cpp moves.cpp nest.cpp
+  plugin.cpp quantized.cpp reduction.cpp sequences.cpp sorting.cpp
   libraries/products.cpp libraries/windows.cpp)
 target_link_libraries(opdock_cuda_planning PUBLIC opdock::abi)
 target_include_directories(opdock_cuda_planning PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
@@ -24,7 +25,8 @@ enable_language(CUDA)
 set(CMAKE_CUDA_STANDARD 17)
 
 add_library(opdock_cuda_kernels OBJECT
-  device/direct.cu device/map.cu device/move.cu device/random.cu device/reduce.cu)
+  device/attention.cu device/direct.cu device/map.cu device/move.cu device/quantized.cu
+  device/random.cu device/reduce.cu device/sequences.cu device/sorting.cu libraries/cub.cu)
 target_link_libraries(opdock_cuda_kernels PRIVATE opdock::abi)
 set_target_properties(opdock_cuda_kernels PROPERTIES
   CUDA_VISIBILITY_PRESET hidden

@@ -1,7 +1,5 @@
 #include "cuda/direct.hpp"
 
-#include "common/window.hpp"
-
 namespace opdock::cuda {
 namespace {
 
@@ -9,7 +7,8 @@ constexpr double kFlopsPerNs = 2000;
 constexpr int kSpatialAxes = 3;
 
 WindowOp op_of(const Signature& call) {
-  if (call.op() == "conv") return WindowOp::kConv;
+  if (standard_op(call) == "conv") return WindowOp::kConv;
+  if (call.op() == "conv_transpose") return WindowOp::kConvTranspose;
   if (call.op() == "max_pool") return WindowOp::kMaxPool;
   return call.flag("count_padding") ? WindowOp::kAvgPoolWithPadding : WindowOp::kAvgPool;
 }
@@ -45,11 +44,29 @@ Work window(const Call& call) {
 
 }  // namespace
 
+bool has_filters(const Signature& call) { return standard_op(call).starts_with("conv"); }
+
+std::vector<common::WindowAxis> window_axes(const Signature& call) {
+  return common::window_of(
+      call, call.input(0),
+      has_filters(call) ? call.input(1).shape().subspan(2) : call.ints("window"));
+}
+
 double flops_of(const Signature& call) {
-  const int64_t terms = call.op() == "matmul" ? call.input(0).shape().back()
-                        : call.op() == "conv" ? element_count(call.input(1).shape().subspan(1))
-                                              : element_count(call.ints("window"));
-  return 2.0 * static_cast<double>(call.output().elements()) * static_cast<double>(terms);
+  const int64_t terms = standard_op(call) == "matmul" ? call.input(0).shape().back()
+                        : has_filters(call) ? element_count(call.input(1).shape().subspan(1))
+                                            : element_count(call.ints("window"));
+  const DescView windows = call.op() == "conv_transpose" ? call.input(0) : call.output();
+  return 2.0 * static_cast<double>(windows.elements()) * static_cast<double>(terms);
+}
+
+double library_cost_ns(const Signature& call, double flops_per_ns, Math math) {
+  constexpr double kTf32Speedup = 4;
+  constexpr double kOnlyByRuleNs = 1e12;
+  if (math != Math::kExact && call.output().dtype() != DType::kFloat32)
+    decline("it takes only float32");
+  if (math == Math::kTf32ByRule) return kOnlyByRuleNs;
+  return cost_ns(call, flops_of(call), flops_per_ns * (math == Math::kTf32 ? kTf32Speedup : 1));
 }
 
 MatmulJob matmul_job(const Call& call) {
@@ -83,7 +100,7 @@ WindowJob window_job(const Call& call) {
   WindowJob job{};
   job.op = op_of(call.signature);
   job.batch = x.extent(0);
-  job.groups = job.op == WindowOp::kConv ? call.signature.integer("groups") : x.extent(1);
+  job.groups = has_filters(call.signature) ? call.signature.integer("groups") : x.extent(1);
   job.channels = x.extent(1) / job.groups;
   job.filters = out.extent(1) / job.groups;
   fill_strides(out, job.out_strides);
@@ -92,7 +109,7 @@ WindowJob window_job(const Call& call) {
   if (call.inputs.size() > 2) job.bias_stride = stride_of(call.inputs[2], 0);
   job.channels_last = pace_of(job.out_strides[1]) < pace_of(job.out_strides[1 + kSpatialAxes]);
   int index = 2 + kSpatialAxes - x.rank();
-  for (const common::WindowAxis& axis : common::window_of(call.signature)) {
+  for (const common::WindowAxis& axis : window_axes(call.signature)) {
     job.axes[index++] = {axis.input,    axis.output, axis.taps, axis.stride,
                          axis.dilation, axis.before, axis.after};
   }
@@ -109,7 +126,7 @@ void enqueue_window(const Launch& launch, WindowJob job) {
 
 void add_direct(Registrar& registrar) {
   add_kernel(registrar, "matmul", "direct", {as_they_lie, matmul});
-  for (const char* op : {"conv", "max_pool", "avg_pool"}) {
+  for (const char* op : {"conv", "conv_transpose", "max_pool", "avg_pool"}) {
     add_kernel(registrar, op, "direct", {as_they_lie, window});
   }
 }

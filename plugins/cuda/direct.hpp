@@ -1,15 +1,21 @@
 // Our own products and windows, as far as the libraries' kernels build on them.
 #pragma once
 
+#include "common/window.hpp"
 #include "cuda/kernel.hpp"
 
 namespace opdock::cuda {
 
-// A TF32 kernel costs so much that only a rule which names it chooses it.
-inline constexpr double kOnlyByRuleNs = 1e12;
+// How a library's kernel computes float32, and whether it competes with the exact one.
+enum class Math { kExact, kTf32, kTf32ByRule };
 
-// Of a call of matmul, conv or pooling.
+// Of a call of a product, a convolution or a pooling, fused or not.
 double flops_of(const Signature& call);
+double library_cost_ns(const Signature& call, double flops_per_ns, Math math);
+
+// Of a call of a convolution or a pooling.
+bool has_filters(const Signature& call);
+std::vector<common::WindowAxis> window_axes(const Signature& call);
 
 // Without its arrays.
 MatmulJob matmul_job(const Call& call);

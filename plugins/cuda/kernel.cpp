@@ -24,6 +24,7 @@ Call call_of(const Signature& signature, const Offer& offer = {}) {
 // Zeros for the lanes that lie past the extent of each blocked axis.
 Moves padding_of(const DescView& out) {
   Moves zeros(out.dtype());
+  if (!out.is_blocked()) return zeros;
   Shape extents(out.shape().begin(), out.shape().end());
   for (int padded = 0; padded < out.rank(); ++padded) {
     const int64_t whole = out.outer_extent(padded) * out.block(padded);
@@ -56,7 +57,7 @@ class Kernel {
   int64_t scratch_bytes() const { return work_.scratch_bytes; }
 
   void run(const Frame& frame) const {
-    const Launch launch{frame.raw(), queue_of<Space>(frame)};
+    const Launch launch{frame.raw(), queue_of<Space>(frame), frame};
     const DeviceScope scope(launch.queue.device());
     work_.enqueue(launch);
     padding_.enqueue(launch);
@@ -92,7 +93,8 @@ void add_kernel(Registrar& registrar, std::string_view op, std::string_view name
 }
 
 double cost_ns(const Signature& call, double flops, double flops_per_ns) {
-  auto bytes = static_cast<double>(call.output().bytes());
+  const bool is_known = std::ranges::count(call.output().shape(), OD_UNKNOWN) == 0;
+  auto bytes = static_cast<double>(is_known ? call.output().bytes() : 0);
   for (int i = 0; i < call.input_count(); ++i) bytes += static_cast<double>(call.input(i).bytes());
   return kLaunchNs + bytes / kBytesPerNs + flops / flops_per_ns;
 }
@@ -106,6 +108,21 @@ Offer like_first_input(const Signature& call) { return like_largest_of(call, 1);
 Offer in_place(const Signature& call) {
   Offer offer = like_largest_input(call);
   offer.flags = OD_OFFER_IN_PLACE;
+  return offer;
+}
+
+Offer updating(const Signature& call) {
+  Offer offer = like_first_input(call);
+  offer.flags = OD_OFFER_IN_PLACE;
+  return offer;
+}
+
+Offer all_plain(const Signature& call) {
+  Offer offer{.cost_ns = cost_ns(call)};
+  for (int i = 0; i < call.input_count(); ++i)
+    offer.inputs.emplace_back(Desc::plain(call.input(i)));
+  if (std::ranges::count(call.output().shape(), OD_UNKNOWN) == 0)
+    offer.outputs.emplace_back(Desc::plain(call.output()));
   return offer;
 }
 

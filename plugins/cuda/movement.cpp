@@ -8,15 +8,6 @@ Work work_of(const Moves& moves) {
   return {[moves](const Launch& launch) { moves.enqueue(launch); }};
 }
 
-Work copy(const Call& call) {
-  const DescView out = call.output;
-  Nest nest;
-  for (int axis = 0; axis < out.rank(); ++axis) {
-    nest.add(out.extent(axis), {stride_of(out, axis), stride_of(call.inputs[0], axis)});
-  }
-  return plan_copy(out.dtype(), 0, nest);
-}
-
 Work slice(const Call& call) {
   const DescView out = call.output;
   const Ints begin = call.signature.ints("begin");
@@ -40,10 +31,11 @@ Work slice_update(const Call& call) {
              {stride_of(out, axis, begin[axis], step[axis]),
               broadcast_stride(call.inputs[1], axis, out.rank())});
   }
-  return {[whole = copy(call), part = plan_copy(out.dtype(), 1, nest)](const Launch& launch) {
-    if (launch.output().data != launch.input(0).data) whole.enqueue(launch);
-    part.enqueue(launch);
-  }};
+  return {
+      [whole = copy_of_first(call), part = plan_copy(out.dtype(), 1, nest)](const Launch& launch) {
+        if (launch.output().data != launch.input(0).data) whole.enqueue(launch);
+        part.enqueue(launch);
+      }};
 }
 
 // The input, and around it two slabs of the value for each axis: each element is written once.
@@ -125,16 +117,19 @@ Work gather(const Call& call) {
   }};
 }
 
-Offer updating(const Signature& call) {
-  Offer offer = like_first_input(call);
-  offer.flags = OD_OFFER_IN_PLACE;
-  return offer;
-}
-
 }  // namespace
 
+Work copy_of_first(const Call& call) {
+  const DescView out = call.output;
+  Nest nest;
+  for (int axis = 0; axis < out.rank(); ++axis) {
+    nest.add(out.extent(axis), {stride_of(out, axis), stride_of(call.inputs[0], axis)});
+  }
+  return plan_copy(out.dtype(), 0, nest);
+}
+
 void add_movement(Registrar& registrar) {
-  add_kernel(registrar, "copy", "move", {like_first_input, copy});
+  add_kernel(registrar, "copy", "move", {like_first_input, copy_of_first});
   add_kernel(registrar, "slice", "move", {like_first_input, slice});
   add_kernel(registrar, "slice_update", "move", {updating, slice_update});
   add_kernel(registrar, "pad", "move", {like_first_input, pad});

@@ -37,5 +37,7 @@ class Moves {
 
 // All of input `input`, or of a box of it, in one launch. The nest is as for Moves::add.
 Work plan_copy(DType dtype, int input, Nest nest);
+// Of a first input that has the output's shape.
+Work copy_of_first(const Call& call);
 
 }  // namespace opdock::cuda

@@ -20,7 +20,7 @@ Stride broadcast_stride(const DescView& desc, int axis, int rank);
 
 class Nest {
  public:
-  static constexpr int kMostOperands = 4;
+  static constexpr int kMostOperands = 8;
   using Strides = std::array<Stride, kMostOperands>;
 
   void add(int64_t extent, Strides strides);

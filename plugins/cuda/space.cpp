@@ -9,22 +9,57 @@ namespace opdock::cuda {
 namespace {
 
 constexpr int64_t kStageBytes = 2 << 20;
-// Several times the work that the runtime lets a queue have in flight.
-constexpr size_t kFaults = 4096;
+constexpr size_t kFaultsInPage = 1024;
 constexpr int kOldestCapability = 75;
 
-std::shared_ptr<char> allocate_pinned(size_t bytes) {
+// `last_use` is waited for before the memory is freed.
+std::shared_ptr<char> allocate_pinned(size_t bytes, std::shared_ptr<CUevent_st> last_use = {}) {
   void* memory = nullptr;
   check_status(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
                "allocating pinned memory");
-  return {static_cast<char*>(memory), cudaFreeHost};
+  return owned(static_cast<char*>(memory), [last_use = std::move(last_use)](char* own) {
+    if (last_use) cudaEventSynchronize(last_use.get());
+    cudaFreeHost(own);
+  });
+}
+
+bool is_pinned(const void* memory) {
+  cudaPointerAttributes attributes{};
+  check_status(cudaPointerGetAttributes(&attributes, memory), "uploading");
+  return attributes.type == cudaMemoryTypeHost;
 }
 
 std::shared_ptr<CUevent_st> make_event() {
   cudaEvent_t event = nullptr;
   check_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
-  return {event, cudaEventDestroy};
+  return owned(event, cudaEventDestroy);
 }
+
+std::shared_ptr<CUstream_st> make_stream() {
+  Stream stream = nullptr;
+  check_status(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  return owned(stream, cudaStreamDestroy);
+}
+
+// The runtime has no way to leave a thread without a device: only the driver has.
+struct Driver {
+  static const Driver& get() {
+    static const Driver driver;
+    return driver;
+  }
+  template <class Function>
+  static Function* find(const char* name) {
+    void* found = nullptr;
+    check_status(
+        cudaGetDriverEntryPointByVersion(name, &found, CUDART_VERSION, cudaEnableDefault, nullptr),
+        "asking the driver");
+    if (found == nullptr) fail(OD_FAILED, "the NVIDIA driver lacks ", name);
+    return reinterpret_cast<Function*>(found);
+  }
+
+  int (*get_context)(CUctx_st**) = find<int(CUctx_st**)>("cuCtxGetCurrent");
+  int (*set_context)(CUctx_st*) = find<int(CUctx_st*)>("cuCtxSetCurrent");
+};
 
 std::string why_no_device(cudaError_t status) {
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
@@ -45,15 +80,16 @@ void check_status(int status, const char* doing) {
 }
 
 DeviceScope::DeviceScope(int64_t device) {
-  int current = 0;
-  check_status(cudaGetDevice(&current), "choosing a device");
-  // Even for the current one, since this binds its context to a new thread, as cuBLAS needs.
+  Driver::get().get_context(&previous_);
   check_status(cudaSetDevice(static_cast<int>(device)), "choosing a device");
-  if (current != device) previous_ = current;
 }
 
-DeviceScope::~DeviceScope() {
-  if (previous_ >= 0) cudaSetDevice(previous_);
+DeviceScope::~DeviceScope() { Driver::get().set_context(previous_); }
+
+int64_t DeviceScope::current() {
+  int device = 0;
+  cudaGetDevice(&device);
+  return device;
 }
 
 Devices find_devices() {
@@ -76,8 +112,7 @@ Devices find_devices() {
 Queue::Queue(int64_t device, Stream native) : device_(device) {
   const DeviceScope scope(device);
   if (native == nullptr) {
-    check_status(cudaStreamCreateWithFlags(&native, cudaStreamNonBlocking), "making a stream");
-    stream_ = {native, cudaStreamDestroy};
+    stream_ = make_stream();
   } else {
     int owner = 0;
     check_status(cudaStreamGetDevice(native, &owner), "adopting the host's stream");
@@ -86,24 +121,25 @@ Queue::Queue(int64_t device, Stream native) : device_(device) {
     }
     stream_ = {native, [](Stream /*the host's*/) {}};
   }
-  faults_ = allocate_pinned(kFaults * sizeof(Fault));
 }
 
-Queue::Stage::~Stage() {
-  if (fetched) cudaEventSynchronize(fetched.get());
+void Queue::upload(char* target, const char* source, int64_t bytes) {
+  const DeviceScope scope(device_);
+  if (!is_pinned(source) || !is_pinned(source + bytes - 1)) return stage(target, source, bytes);
+  check_status(cudaMemcpyAsync(target, source, bytes, cudaMemcpyHostToDevice, stream()),
+               "uploading");
 }
 
 // Small uploads share a stage. The host waits only when it is all the stages ahead of the device.
-void Queue::upload(char* target, const char* source, int64_t bytes) {
-  const DeviceScope scope(device_);
+void Queue::stage(char* target, const char* source, int64_t bytes) {
   while (bytes > 0) {
     if (staged_ == kStageBytes) {
       stage_ = (stage_ + 1) % stages_.size();
       staged_ = 0;
     }
     Stage& stage = stages_[stage_];
-    if (!stage.memory) stage.memory = allocate_pinned(kStageBytes);
     if (!stage.fetched) stage.fetched = make_event();
+    if (!stage.memory) stage.memory = allocate_pinned(kStageBytes, stage.fetched);
     if (staged_ == 0) check_status(cudaEventSynchronize(stage.fetched.get()), "uploading");
     const int64_t piece = std::min(bytes, kStageBytes - staged_);
     char* pinned = stage.memory.get() + staged_;
@@ -118,16 +154,36 @@ void Queue::upload(char* target, const char* source, int64_t bytes) {
   }
 }
 
+int64_t Queue::fetch(const int64_t* number) const {
+  int64_t value = 0;
+  check_status(cudaMemcpyAsync(&value, number, sizeof value, cudaMemcpyDeviceToHost, stream()),
+               "downloading");
+  check_status(cudaStreamSynchronize(stream()), "waiting for the device");
+  return value;
+}
+
 Fault* Queue::watch(int64_t extent) {
-  Fault* fault = reinterpret_cast<Fault*>(faults_.get()) + faults_taken_++ % kFaults;
+  // Its launches would share one fault, and so could not tell which of them had failed.
+  if (is_capturing_) fail(OD_UNSUPPORTED, "a graph cannot report an index that is out of range");
+  if (fault_pages_.empty() || faults_taken_ == kFaultsInPage) {
+    const auto idle =
+        std::ranges::find_if(fault_pages_, [](const auto& page) { return page.use_count() == 1; });
+    if (idle != fault_pages_.end()) {
+      std::swap(*idle, fault_pages_.back());
+    } else {
+      fault_pages_.push_back(allocate_pinned(kFaultsInPage * sizeof(Fault)));
+    }
+    faults_taken_ = 0;
+  }
+  Fault* fault = reinterpret_cast<Fault*>(fault_pages_.back().get()) + faults_taken_++;
   *fault = {};
-  watches_.push_back({{faults_, fault}, extent});
+  watches_.push_back({{fault_pages_.back(), fault}, extent});
   return fault;
 }
 
 Event Queue::record() {
   const DeviceScope scope(device_);
-  Event event{make_event()};
+  Event event{device_, make_event()};
   check_status(cudaEventRecord(event.raw.get(), stream()), "recording an event");
   event.watches.swap(watches_);
   return event;
@@ -136,29 +192,27 @@ Event Queue::record() {
 // In this mode, other threads may go on allocating and waiting.
 void Queue::begin_graph() {
   const DeviceScope scope(device_);
-  check_status(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal),
+  if (!capturing_) capturing_ = make_stream();
+  check_status(cudaStreamBeginCapture(capturing_.get(), cudaStreamCaptureModeThreadLocal),
                "starting a graph");
+  is_capturing_ = true;
 }
 
-CUgraphExec_st* Queue::end_graph() {
+std::shared_ptr<CUgraphExec_st> Queue::end_graph() {
+  is_capturing_ = false;
   const DeviceScope scope(device_);
-  const bool may_fault = !std::exchange(watches_, {}).empty();
   cudaGraph_t captured = nullptr;
-  check_status(cudaStreamEndCapture(stream(), &captured), "ending a graph");
+  check_status(cudaStreamEndCapture(capturing_.get(), &captured), "ending a graph");
   const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(captured, cudaGraphDestroy);
-  // Its launches would share one fault, and so could not tell which of them had failed.
-  if (may_fault) fail(OD_UNSUPPORTED, "a graph cannot report an index that is out of range");
   cudaGraphExec_t graph = nullptr;
   check_status(cudaGraphInstantiate(&graph, captured, 0), "instantiating a graph");
-  return graph;
+  return owned(graph, cudaGraphExecDestroy);
 }
 
 void Queue::launch_graph(CUgraphExec_st* graph) const {
   const DeviceScope scope(device_);
   check_status(cudaGraphLaunch(graph, stream()), "launching a graph");
 }
-
-void Queue::destroy_graph(CUgraphExec_st* graph) noexcept { cudaGraphExecDestroy(graph); }
 
 void* Space::allocate(int64_t device, int64_t bytes) {
   const DeviceScope scope(device);
@@ -167,9 +221,17 @@ void* Space::allocate(int64_t device, int64_t bytes) {
   return buffer;
 }
 
-// The address tells CUDA the device.
-void Space::deallocate(int64_t /*device*/, void* buffer, int64_t /*bytes*/) noexcept {
-  cudaFree(buffer);
+void Space::deallocate(int64_t device, void* buffer, int64_t /*bytes*/) noexcept {
+  try_on(device, [&] { cudaFree(buffer); });
+}
+
+void Space::pin(int64_t device, void* memory, int64_t bytes) {
+  const DeviceScope scope(device);
+  check_status(cudaHostRegister(memory, bytes, cudaHostRegisterPortable), "pinning memory");
+}
+
+void Space::unpin(int64_t device, void* memory) noexcept {
+  try_on(device, [&] { cudaHostUnregister(memory); });
 }
 
 void Space::upload(Queue& queue, void* buffer, int64_t offset, const void* source, int64_t bytes) {
@@ -191,10 +253,13 @@ void Space::follow(Queue& queue, const Event& event) {
 
 // Work that has failed is over too.
 bool Space::has_happened(const Event& event) noexcept {
-  return cudaEventQuery(event.raw.get()) != cudaErrorNotReady;
+  bool is_over = true;
+  try_on(event.device, [&] { is_over = cudaEventQuery(event.raw.get()) != cudaErrorNotReady; });
+  return is_over;
 }
 
 void Space::wait(const Event& event) {
+  const DeviceScope scope(event.device);
   check_status(cudaEventSynchronize(event.raw.get()), "waiting for the device");
   for (const Watch& watch : event.watches) {
     if (watch.fault->raised == 0) continue;

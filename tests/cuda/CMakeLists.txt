@@ -1,6 +1,6 @@
 # The plugin's own sources, on an emulation of CUDA, with AddressSanitizer. It needs no toolkit.
 set(plugin ${PROJECT_SOURCE_DIR}/plugins/cuda)
-set(kernels direct map move random reduce)
+set(kernels attention direct map move quantized random reduce sequences sorting)
 list(TRANSFORM kernels REPLACE ".+" ${plugin}/device/\\0.cu)
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-Wno-unknown-pragmas;-fno-strict-aliasing")
@@ -25,7 +25,7 @@ add_test(NAME Cuda.PassesCheckOnTheEmulation
 set_tests_properties(Cuda.PassesCheckOnTheEmulation PROPERTIES
   ENVIRONMENT LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})
 
-opdock_add_tests(cuda cases_test.cpp device_test.cpp)
+opdock_add_tests(cuda cases_test.cpp device_test.cpp fusion_test.cpp)
 target_link_libraries(cuda_tests PRIVATE opdock_cuda_emulation)
 target_include_directories(cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/plugins)
 target_compile_definitions(cuda_tests PRIVATE
@@ -37,6 +37,13 @@ if(TARGET opdock_cuda)
   add_dependencies(cuda_tests opdock_cuda)
 endif()
 
-add_executable(cuda_bench gpu/bench.cpp)
-target_link_libraries(cuda_bench PRIVATE opdock::opdock)
-target_compile_options(cuda_bench PRIVATE -Og)
+foreach(program IN ITEMS bench models)
+  add_executable(cuda_${program} gpu/${program}.cpp)
+  target_link_libraries(cuda_${program} PRIVATE opdock::opdock)
+  target_compile_options(cuda_${program} PRIVATE -Og)
+endforeach()
+
+# The Python tests that use the emulation find it by these.
+set_property(GLOBAL PROPERTY OPDOCK_EMULATION_ENVIRONMENT
+  OPDOCK_EMULATION=$<TARGET_FILE:opdock_cuda_emulation>
+  OPDOCK_EMULATION_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})

@@ -70,8 +70,8 @@ class Decoder(nn.Module):
         return normalized(x) @ self.words.weight.T, *present
 
 
-def export(path):
-    """With the ports that optimum gives. Its weights are exact bfloat16 numbers, as most are."""
+def export(path, decoder=None):
+    """With optimum's ports. By default its weights are exact bfloat16 numbers, as most are."""
     torch.manual_seed(0)
     caches = [f"{i}.{kind}" for i in range(LAYERS) for kind in ("key", "value")]
     past = [f"past_key_values.{name}" for name in caches]
@@ -85,7 +85,7 @@ def export(path):
     example = tokens, torch.ones((2, 8), dtype=torch.int64), tokens.clone()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            Decoder().bfloat16().float().eval(),
+            decoder or Decoder().bfloat16().float().eval(),
             (*example, *(torch.zeros(2, KEY_HEADS, 5, SIZE) for _ in past)),
             path,
             input_names=["input_ids", "attention_mask", "position_ids", *past],

@@ -83,7 +83,9 @@ class Window {
 #pragma unroll
     for (int i = 2; i >= 0; --i) {
       const int64_t index = peel(position, job.axes[i].output);
-      start_[i] = index * job.axes[i].stride - job.axes[i].before;
+      start_[i] = job.op == WindowOp::kConvTranspose
+                      ? index + job.axes[i].before
+                      : index * job.axes[i].stride - job.axes[i].before;
       out_ += job.out_strides[2 + i].at(index);
     }
     out_ += job.out_strides[0].at(position);
@@ -95,8 +97,12 @@ class Window {
 #pragma unroll
     for (int i = 2; i >= 0; --i) {
       const WindowJob::Axis& axis = job_.axes[i];
-      const int64_t index =
-          start_[i] + (axis.taps == 1 ? 0 : peel(term, axis.taps)) * axis.dilation;
+      const int64_t along = (axis.taps == 1 ? 0 : peel(term, axis.taps)) * axis.dilation;
+      int64_t index = start_[i] + along;
+      if (job_.op == WindowOp::kConvTranspose) {
+        index = start_[i] - along;
+        if (index >= 0 && peel(index, axis.stride) != 0) index = -1;
+      }
       found.in_input &= index >= 0 && index < axis.input;
       found.in_padded_input &= index < axis.input + axis.after;
       if (found.in_input) found.offset += job_.x_strides[2 + i].at(index);
@@ -125,12 +131,18 @@ class Window {
 
 template <class T>
 __device__ __forceinline__ T weight_of(const WindowJob& job, int64_t filter, int64_t term) {
-  int64_t offset = job.weight_strides[0].at(filter);
+  int64_t offset = 0;
 #pragma unroll
   for (int i = 2; i >= 0; --i) {
     if (job.axes[i].taps > 1) offset += job.weight_strides[2 + i].at(peel(term, job.axes[i].taps));
   }
-  return read<T>(job.weight, offset + job.weight_strides[1].at(term));
+  if (job.op == WindowOp::kConvTranspose) {  // its weights have the channels first
+    const int64_t within = peel(filter, job.filters);
+    filter = filter * job.channels + term;
+    term = within;
+  }
+  return read<T>(job.weight,
+                 offset + job.weight_strides[0].at(filter) + job.weight_strides[1].at(term));
 }
 
 // As a product of positions by filters, whose left operand is gathered on the way.
@@ -156,7 +168,8 @@ __global__ void __launch_bounds__(kThreads) convolve(OD_ARGUMENT(WindowJob) job)
   }
 }
 
-// A thread for each result: pooling, and convolutions with too few filters to fill a square.
+// A thread for each result: pooling, and convolutions that are transposed or have too few filters
+// to fill a square.
 template <class T>
 __global__ void __launch_bounds__(kThreads) slide(OD_ARGUMENT(WindowJob) job) {
   const int64_t filters = job.groups * job.filters;
@@ -178,8 +191,9 @@ __global__ void __launch_bounds__(kThreads) slide(OD_ARGUMENT(WindowJob) job) {
       }
       const Window::Tap tap = window.tap(group, term);
       const T value = window.value<T>(tap);
-      if (job.op == WindowOp::kConv) {
-        result += value * weight_of<T>(job, filter, term);
+      if (job.op == WindowOp::kConv || job.op == WindowOp::kConvTranspose) {
+        if (job.op == WindowOp::kConv || tap.in_input)
+          result += value * weight_of<T>(job, filter, term);
       } else if (job.op != WindowOp::kMaxPool) {
         result += value;
         counted += job.op == WindowOp::kAvgPool ? tap.in_input : tap.in_padded_input;
@@ -188,7 +202,7 @@ __global__ void __launch_bounds__(kThreads) slide(OD_ARGUMENT(WindowJob) job) {
       }
     }
     if (job.op != WindowOp::kMaxPool) result += done;
-    const bool averages = job.op != WindowOp::kConv && job.op != WindowOp::kMaxPool;
+    const bool averages = job.op == WindowOp::kAvgPool || job.op == WindowOp::kAvgPoolWithPadding;
     window.deliver(filter, averages ? result / static_cast<T>(counted) : result);
   }
 }

@@ -1,4 +1,5 @@
-// Elementwise operators. The operator is a run-time code, so one kernel serves them all.
+// Elementwise operators, and chains of them. An operator is a run-time code, so one kernel serves
+// them all.
 #include "cuda/device/elements.cuh"
 
 namespace opdock::cuda {
@@ -67,6 +68,19 @@ __device__ __noinline__ T evaluate(MapOp op, T a, T b) {
     if (op == MapOp::kErf) return std::erf(a);
     if (op == MapOp::kSin) return std::sin(a);
     if (op == MapOp::kCos) return std::cos(a);
+    if (op == MapOp::kAtan2) return std::atan2(a, b);
+    if (op == MapOp::kGelu) return a * (1 + std::erf(a * T(0.70710678118654752))) / 2;
+    if (op == MapOp::kGeluByTanh)
+      return a * (1 + std::tanh(T(0.79788456080286536) * (a + T(0.044715) * a * a * a))) / 2;
+  } else {
+    // A narrower integer is widened here, so a shift by its width leaves nothing of it either.
+    const bool is_far = static_cast<uint64_t>(b) > 63;
+    if (op == MapOp::kBitNot) return ~a;
+    if (op == MapOp::kBitAnd) return a & b;
+    if (op == MapOp::kBitOr) return a | b;
+    if (op == MapOp::kBitXor) return a ^ b;
+    if (op == MapOp::kShiftLeft) return is_far ? 0 : static_cast<T>(static_cast<uint64_t>(a) << b);
+    if (op == MapOp::kShiftRight) return !is_far ? a >> b : is_negative(a) ? ~T{0} : 0;
   }
   return a;
 }
@@ -130,30 +144,57 @@ __device__ __forceinline__ void apply(MapOp op, T (&a)[kLanes], const T (&b)[kLa
 #undef OD_LANES
 }
 
-template <class T, int kLanes>
-__global__ void __launch_bounds__(kThreads) map(OD_ARGUMENT(MapJob) job) {
+// Registers are picked by unrolled comparisons, since indexing would move them to memory.
+template <class T, int kLanes, class Job>
+__global__ void __launch_bounds__(kThreads) map(OD_ARGUMENT(Job) job) {
   const int64_t items = job.walk.items(kLanes);
   for (int64_t item = first_item(); item < items; item += item_step()) {
-    const Spot<4> spot = job.walk.spot(item, kLanes);
-    const auto run = [&](int i) {
-      return Run{job.arrays[i], job.walk.stride[0][i], spot.row[i], spot.first, spot.count};
+    const Spot<Job::kOperands> spot = job.walk.spot(item, kLanes);
+    const auto run = [&](int operand) {
+      int64_t row = 0;
+#pragma unroll
+      for (int i = 0; i < Job::kOperands; ++i) row = i == operand ? spot.row[i] : row;
+      return Run{job.arrays[operand], job.walk.stride[0][operand], row, spot.first, spot.count};
     };
-    T a[kLanes], b[kLanes] = {}, c[kLanes] = {};
-    run(1).load(a);
-    if (job.inputs > 1) run(2).load(b);
-    if (job.inputs > 2) run(3).load(c);
-    apply(job.op, a, b, c);
+    T registers[kMapRegisters][kLanes] = {};
+    const auto fetch = [&](int source, T(&values)[kLanes]) {
+      if (Job::kSteps == 1 || source >= 0) return run(1 + source).load(values);
+#pragma unroll
+      for (int r = 0; r < kMapRegisters; ++r) {
+        for (int i = 0; i < kLanes; ++i) values[i] = r == ~source ? registers[r][i] : values[i];
+      }
+    };
+    T a[kLanes] = {}, b[kLanes] = {}, c[kLanes] = {};
+#pragma unroll 1
+    for (int index = 0; index < (Job::kSteps == 1 ? 1 : job.count); ++index) {
+      const MapStep& step = job.steps[index];
+      fetch(step.sources[0], a);
+      if (step.count > 1) fetch(step.sources[1], b);
+      if (step.count > 2) fetch(step.sources[2], c);
+      apply(step.op, a, b, c);
+#pragma unroll
+      for (int r = 0; r < kMapRegisters; ++r) {
+        for (int i = 0; i < kLanes; ++i)
+          registers[r][i] = r == step.target ? a[i] : registers[r][i];
+      }
+    }
     run(0).store(a);
   }
 }
 
 }  // namespace
 
-void launch(Stream stream, const MapJob& job) {
+void launch(Stream stream, const OperatorJob& job) {
   with_lanes(job.arrays[job.inputs], [&](auto lanes) {
     using L = decltype(lanes);
-    start(map<typename L::Wide, L::kLanes>, grid_for_items(job.walk.items(L::kLanes)), stream, job);
+    start(map<typename L::Wide, L::kLanes, OperatorJob>, grid_for_items(job.walk.items(L::kLanes)),
+          stream, job);
   });
+}
+
+void launch(Stream stream, const ChainJob& job) {
+  constexpr int kLanes = kVectorBytes / sizeof(float);
+  start(map<float, kLanes, ChainJob>, grid_for_items(job.walk.items(kLanes)), stream, job);
 }
 
 }  // namespace opdock::cuda

@@ -1,28 +1,33 @@
-// Reductions and softmax. Neighbouring threads, and a thread's lanes, always read neighbouring
-// elements: of one result if its elements lie together, and otherwise of neighbouring results.
+// Reductions, softmax and norms. Neighbouring threads, and a thread's lanes, always read
+// neighbouring elements: of one result if its elements lie together, and otherwise of neighbouring
+// results.
 #include "cuda/device/tally.cuh"
 
 namespace opdock::cuda {
 namespace {
 
-OD_SHARED_CODE int64_t kept_items(const ReduceJob& job, int lanes) {
+template <int kOperands>
+OD_SHARED_CODE int64_t kept_items(const Reduction<kOperands>& job, int lanes) {
   return job.kept.items(job.by_columns ? lanes : 1);
 }
-OD_SHARED_CODE int64_t tiles_of(const ReduceJob& job, int lanes) {
+template <int kOperands>
+OD_SHARED_CODE int64_t tiles_of(const Reduction<kOperands>& job, int lanes) {
   return groups_of(kept_items(job, lanes), kThreads / job.along);
 }
 
 // One thread's share of a tile of results.
-template <class T, int kLanes>
+template <class T, int kLanes, int kOperands = 2>
 struct Share {
-  __device__ __forceinline__ Share(const ReduceJob& whole, int64_t tile) : job(whole) {
+  using Part = Spot<kOperands>;
+
+  __device__ __forceinline__ Share(const Reduction<kOperands>& whole, int64_t tile) : job(whole) {
     const int across = kThreads / job.along;
     rank = job.by_columns ? threadIdx.x / across : threadIdx.x % job.along;
     item = tile * across + (job.by_columns ? threadIdx.x % across : threadIdx.x / job.along);
     if (item < kept_items(job, kLanes)) kept = job.kept.spot(item, job.by_columns ? kLanes : 1);
   }
 
-  __device__ __forceinline__ Run run(const Array& array, int operand, const Spot<2>& part) const {
+  __device__ __forceinline__ Run run(const Array& array, int operand, const Part& part) const {
     if (job.by_columns) {
       return {array, job.kept.stride[0][operand],
               kept.row[operand] + job.reduced.offset(part, operand), kept.first, kept.count};
@@ -37,7 +42,7 @@ struct Share {
     const int lanes = job.by_columns ? 1 : kLanes;
     const int64_t items = kept.count == 0 ? 0 : job.reduced.items(lanes);
     for (int64_t i = blockIdx.y * job.along + rank; i < items; i += job.splits * job.along) {
-      const Spot<2> part = job.by_columns ? job.reduced.spot(i, 1) : job.reduced.spot(i, kLanes);
+      const Part part = job.by_columns ? job.reduced.spot(i, 1) : job.reduced.spot(i, kLanes);
       const Run source = run(job.x, 0, part);
       T values[kLanes];
       source.load(values);
@@ -51,7 +56,7 @@ struct Share {
                                         const Term& term) const {
     for (Tally<T>& each : tallies) each = Tally<T>::empty(op);
     const bool locates = op == ReduceOp::kArgMax || op == ReduceOp::kArgMin;
-    for_each([&](const T(&values)[kLanes], int count, const Spot<2>& part) {
+    for_each([&](const T(&values)[kLanes], int count, const Part& part) {
       const int64_t first = locates ? job.reduced.offset(part, 1) : 0;
       const int64_t step = locates && !job.by_columns ? job.reduced.stride[0][1].outer : 0;
 #pragma unroll
@@ -70,10 +75,10 @@ struct Share {
     for (Tally<T>& each : tallies) each = all;
   }
 
-  const ReduceJob& job;
+  const Reduction<kOperands>& job;
   int rank;  // among the threads that share its results
   int64_t item;
-  Spot<2> kept{};
+  Part kept{};
 };
 
 template <class T>
@@ -142,7 +147,60 @@ __global__ void __launch_bounds__(kThreads) softmax(OD_ARGUMENT(ReduceJob) job) 
   }
 }
 
+// Centering twice removes what rounding the mean has left, as in layer_norm's decomposition.
+template <class T, int kLanes>
+__global__ void __launch_bounds__(kThreads) normalize(OD_ARGUMENT(NormJob) job) {
+  const auto stored = [](const Array& array, T usual) {
+    return array.data != nullptr ? read<T>(array, 0) : usual;
+  };
+  const T epsilon = stored(job.stored_epsilon, static_cast<T>(job.epsilon));
+  const T exponent = stored(job.exponent, 2);
+  const auto count = static_cast<T>(job.reduced.items(1));
+  for (int64_t tile = blockIdx.x; tile < tiles_of<4>(job, kLanes); tile += gridDim.x) {
+    const Share<T, kLanes, 4> share(job, tile);
+    Tally<T> sums[kLanes];
+    T means[kLanes] = {}, rests[kLanes] = {}, factors[kLanes];
+    const auto centered = [&](T value, int lane) { return value - means[lane] - rests[lane]; };
+#pragma unroll 1
+    for (int pass = job.centers ? 0 : 2; pass < 3; ++pass) {
+      share.tally(ReduceOp::kSum, sums, [&](T value, int lane) {
+        const T term = centered(value, lane);
+        return pass < 2 ? term : exponent == 2 ? term * term : std::pow(term, exponent);
+      });
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) {
+        const T mean = sums[i].total() / count;
+        if (pass == 0) means[i] = mean;
+        if (pass == 1) rests[i] = mean;
+        factors[i] = stored(job.numerator, 1) / std::sqrt(mean + epsilon);
+      }
+    }
+    share.for_each([&](T(&values)[kLanes], int, const Spot<4>& part) {
+      T other[kLanes];
+      for (int i = 0; i < kLanes; ++i) values[i] = centered(values[i], i) * factors[i];
+      if (job.scale.data != nullptr) {
+        share.run(job.scale, 2, part).load(other);
+        for (int i = 0; i < kLanes; ++i) values[i] *= other[i];
+      }
+      if (job.bias.data != nullptr) {
+        share.run(job.bias, 3, part).load(other);
+        for (int i = 0; i < kLanes; ++i) values[i] += other[i];
+      }
+      share.run(job.out, 1, part).store(values);
+    });
+  }
+}
+
 }  // namespace
+
+void launch(Stream stream, const NormJob& job) {
+  with_lanes(job.x, [&](auto lanes) {
+    using L = decltype(lanes);
+    if constexpr (kIsReal<typename L::Wide>)
+      start(normalize<typename L::Wide, L::kLanes>, grid_of(tiles_of<4>(job, L::kLanes)), stream,
+            job);
+  });
+}
 
 void launch(Stream stream, const ReduceJob& job) {
   with_lanes(job.x, [&](auto lanes) {

@@ -30,9 +30,24 @@ const void* scale(DType dtype, int value) {
 
 int count_of(const Sliding::Sizes& sizes) { return static_cast<int>(sizes.size()); }
 
+// FFT and Winograd are left out: they round more, and spread a NaN beyond its windows.
+bool sums_windows(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm <= CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+}
+bool sums_windows(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm <= CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+
+struct Convolution {
+  std::shared_ptr<cudnnTensorStruct> x, y;
+  std::shared_ptr<cudnnFilterStruct> filters;
+  std::shared_ptr<cudnnConvolutionStruct> window;
+};
+
 class Cudnn : public Dnn {
  public:
   Plan plan(const Sliding& sliding) override {
+    if (sliding.op == WindowOp::kConvTranspose) return plan_transposed(sliding);
     return sliding.op == WindowOp::kConv ? plan_convolution(sliding) : plan_pooling(sliding);
   }
 
@@ -43,12 +58,29 @@ class Cudnn : public Dnn {
   }
   void accept(cudnnStatus_t status) const { check(status, "planning", OD_UNSUPPORTED); }
 
+  // A plan whose enqueue(cudnn, operands) makes one call. cuDNN may refuse that only then, as it
+  // does a pooling of 65,536 samples.
+  template <class Enqueue>
+  static Plan plan_of(size_t workspace_bytes, Enqueue enqueue) {
+    const auto run = [enqueue](Dnn& dnn, Stream stream, const Operands& with) {
+      const auto& own = static_cast<Cudnn&>(dnn);
+      own.check(own.cudnnSetStream(own.handle_.get(), stream), "taking a stream");
+      const cudnnStatus_t status = enqueue(own, with);
+      const auto category = CUDNN_STATUS_CATEGORY(status);
+      if (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM)
+        return false;
+      own.check(status, "sliding a window");
+      return true;
+    };
+    return {run, static_cast<int64_t>(workspace_bytes)};
+  }
+
   template <class Object>
   std::shared_ptr<Object> make(cudnnStatus_t (*create)(Object**),
                                cudnnStatus_t (*destroy)(Object*)) const {
     Object* object = nullptr;
     accept(create(&object));
-    return {object, destroy};
+    return owned_by_library(object, destroy);
   }
 
   auto tensor(DType dtype, const Sliding::Sizes& shape, const Sliding::Sizes& strides) const {
@@ -58,48 +90,114 @@ class Cudnn : public Dnn {
     return made;
   }
 
-  Plan plan_convolution(const Sliding& sliding) {
+  Convolution describe(const Sliding& sliding) const {
     const DType dtype = sliding.dtype;
-    const auto x = tensor(dtype, sliding.x, sliding.x_strides);
-    const auto y = tensor(dtype, sliding.y, sliding.y_strides);
-    const auto filters = make(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
-    accept(cudnnSetFilterNdDescriptor(filters.get(), cudnn_type_of(dtype),
+    Convolution conv{tensor(dtype, sliding.x, sliding.x_strides),
+                     tensor(dtype, sliding.y, sliding.y_strides),
+                     make(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor),
+                     make(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor)};
+    accept(cudnnSetFilterNdDescriptor(conv.filters.get(), cudnn_type_of(dtype),
                                       sliding.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
                                       count_of(sliding.filters), sliding.filters.data()));
-    const auto conv = make(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
     accept(cudnnSetConvolutionNdDescriptor(
-        conv.get(), count_of(sliding.padding), sliding.padding.data(), sliding.stride.data(),
+        conv.window.get(), count_of(sliding.padding), sliding.padding.data(), sliding.stride.data(),
         sliding.dilation.data(), CUDNN_CROSS_CORRELATION,
         dtype == DType::kFloat64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT));
-    accept(cudnnSetConvolutionGroupCount(conv.get(), sliding.groups));
-    accept(cudnnSetConvolutionMathType(conv.get(), math_of(sliding)));
-
-    // FFT and Winograd are left out: they round more, and spread a NaN beyond its windows.
-    const std::lock_guard planning(mutex_);
-    for (const auto algorithm : {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
-                                 CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM}) {
-      size_t bytes = 0;
-      if (cudnnGetConvolutionForwardWorkspaceSize(handle_.get(), x.get(), filters.get(), conv.get(),
-                                                  y.get(), algorithm,
-                                                  &bytes) != CUDNN_STATUS_SUCCESS ||
-          bytes > kMostWorkspaceBytes) {
-        continue;
-      }
-      const auto enqueue = [=, this](Stream stream, const Operands& with) {
-        const std::lock_guard lock(mutex_);
-        check(cudnnSetStream(handle_.get(), stream), "taking a stream");
-        check(
-            cudnnConvolutionForward(handle_.get(), scale(dtype, 1), x.get(), with.x, filters.get(),
-                                    with.filters, conv.get(), algorithm, with.workspace, bytes,
-                                    scale(dtype, with.adds_to_y ? 1 : 0), y.get(), with.y),
-            "convolving");
-      };
-      return {enqueue, static_cast<int64_t>(bytes)};
-    }
-    decline("cuDNN has no algorithm for it");
+    accept(cudnnSetConvolutionGroupCount(conv.window.get(), sliding.groups));
+    accept(cudnnSetConvolutionMathType(conv.window.get(), math_of(sliding)));
+    return conv;
   }
 
-  Plan plan_pooling(const Sliding& sliding) {
+  // The first that will do of those that cuDNN's heuristics rank. No clock has a say in it.
+  // ask_bytes(algorithm, &bytes) is for the descriptor's own math, which a rank's need not be.
+  template <class Rank, class Ask>
+  static std::optional<Rank> best_of(std::span<const Rank> ranks, const Ask& ask_bytes) {
+    for (Rank rank : ranks) {
+      if (rank.status == CUDNN_STATUS_SUCCESS && rank.determinism == CUDNN_DETERMINISTIC &&
+          sums_windows(rank.algo) && ask_bytes(rank.algo, &rank.memory) == CUDNN_STATUS_SUCCESS &&
+          rank.memory <= kMostWorkspaceBytes) {
+        return rank;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Plan plan_convolution(const Sliding& sliding) const {
+    using Rank = cudnnConvolutionFwdAlgoPerf_t;
+    const DType dtype = sliding.dtype;
+    const Convolution conv = describe(sliding);
+    std::array<Rank, 2 * CUDNN_CONVOLUTION_FWD_ALGO_COUNT> ranks{};
+    int count = 0;
+    accept(cudnnGetConvolutionForwardAlgorithm_v7(handle_.get(), conv.x.get(), conv.filters.get(),
+                                                  conv.window.get(), conv.y.get(), ranks.size(),
+                                                  &count, ranks.data()));
+    const auto best =
+        best_of<Rank>(std::span(ranks).first(count), [&](auto algorithm, size_t* bytes) {
+          return cudnnGetConvolutionForwardWorkspaceSize(handle_.get(), conv.x.get(),
+                                                         conv.filters.get(), conv.window.get(),
+                                                         conv.y.get(), algorithm, bytes);
+        });
+    if (!best) return {};
+    if (sliding.has_epilogue) return plan_with_epilogue(sliding, conv, *best);
+    return plan_of(best->memory, [=, rank = *best](const Cudnn& own, const Operands& with) {
+      return own.cudnnConvolutionForward(
+          own.handle_.get(), scale(dtype, 1), conv.x.get(), with.input, conv.filters.get(),
+          with.filters, conv.window.get(), rank.algo, with.workspace, rank.memory,
+          scale(dtype, with.adds_to_output ? 1 : 0), conv.y.get(), with.output);
+    });
+  }
+
+  Plan plan_with_epilogue(const Sliding& sliding, const Convolution& conv,
+                          const cudnnConvolutionFwdAlgoPerf_t& rank) const {
+    // Only this algorithm can go without an activation.
+    if (!sliding.rectifies && rank.algo != CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM)
+      return {};
+    const DType dtype = sliding.dtype;
+    const int filters = sliding.y[1];
+    Sliding::Sizes shape(sliding.y.size(), 1);
+    Sliding::Sizes strides(shape.size(), sliding.channels_last ? filters : 1);
+    shape[1] = strides[0] = filters;
+    strides[1] = 1;
+    const auto bias = tensor(dtype, shape, strides);
+    const auto activation = make(cudnnCreateActivationDescriptor, cudnnDestroyActivationDescriptor);
+    accept(cudnnSetActivationDescriptor(
+        activation.get(), sliding.rectifies ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY,
+        CUDNN_PROPAGATE_NAN, 0));
+    return plan_of(rank.memory, [=](const Cudnn& own, const Operands& with) {
+      const bool adds = with.residual != nullptr;
+      return own.cudnnConvolutionBiasActivationForward(
+          own.handle_.get(), scale(dtype, 1), conv.x.get(), with.input, conv.filters.get(),
+          with.filters, conv.window.get(), rank.algo, with.workspace, rank.memory,
+          scale(dtype, adds ? 1 : 0), conv.y.get(), adds ? with.residual : with.output, bias.get(),
+          with.bias, activation.get(), conv.y.get(), with.output);
+    });
+  }
+
+  Plan plan_transposed(const Sliding& sliding) const {
+    using Rank = cudnnConvolutionBwdDataAlgoPerf_t;
+    const DType dtype = sliding.dtype;
+    const Convolution conv = describe(sliding);
+    std::array<Rank, 2 * CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT> ranks{};
+    int count = 0;
+    accept(cudnnGetConvolutionBackwardDataAlgorithm_v7(
+        handle_.get(), conv.filters.get(), conv.y.get(), conv.window.get(), conv.x.get(),
+        ranks.size(), &count, ranks.data()));
+    const auto best =
+        best_of<Rank>(std::span(ranks).first(count), [&](auto algorithm, size_t* bytes) {
+          return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_.get(), conv.filters.get(),
+                                                              conv.y.get(), conv.window.get(),
+                                                              conv.x.get(), algorithm, bytes);
+        });
+    if (!best) return {};
+    return plan_of(best->memory, [=, rank = *best](const Cudnn& own, const Operands& with) {
+      return own.cudnnConvolutionBackwardData(
+          own.handle_.get(), scale(dtype, 1), conv.filters.get(), with.filters, conv.y.get(),
+          with.input, conv.window.get(), rank.algo, with.workspace, rank.memory,
+          scale(dtype, with.adds_to_output ? 1 : 0), conv.x.get(), with.output);
+    });
+  }
+
+  Plan plan_pooling(const Sliding& sliding) const {
     const DType dtype = sliding.dtype;
     const auto x = tensor(dtype, sliding.x, sliding.x_strides);
     const auto y = tensor(dtype, sliding.y, sliding.y_strides);
@@ -111,13 +209,10 @@ class Cudnn : public Dnn {
     accept(cudnnSetPoolingNdDescriptor(pool.get(), mode, CUDNN_PROPAGATE_NAN,
                                        count_of(sliding.padding), &sliding.filters[2],
                                        sliding.padding.data(), sliding.stride.data()));
-    return {[=, this](Stream stream, const Operands& with) {
-      const std::lock_guard lock(mutex_);
-      check(cudnnSetStream(handle_.get(), stream), "taking a stream");
-      check(cudnnPoolingForward(handle_.get(), pool.get(), scale(dtype, 1), x.get(), with.x,
-                                scale(dtype, 0), y.get(), with.y),
-            "pooling");
-    }};
+    return plan_of(0, [=](const Cudnn& own, const Operands& with) {
+      return own.cudnnPoolingForward(own.handle_.get(), pool.get(), scale(dtype, 1), x.get(),
+                                     with.input, scale(dtype, 0), y.get(), with.output);
+    });
   }
 
   const SharedLibrary library{text("libcudnn.so.", CUDNN_MAJOR)};
@@ -138,12 +233,19 @@ class Cudnn : public Dnn {
   OD_IMPORT(cudnnSetConvolutionMathType);
   OD_IMPORT(cudnnGetConvolutionForwardWorkspaceSize);
   OD_IMPORT(cudnnConvolutionForward);
+  OD_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
+  OD_IMPORT(cudnnConvolutionBiasActivationForward);
+  OD_IMPORT(cudnnCreateActivationDescriptor);
+  OD_IMPORT(cudnnDestroyActivationDescriptor);
+  OD_IMPORT(cudnnSetActivationDescriptor);
+  OD_IMPORT(cudnnGetConvolutionBackwardDataAlgorithm_v7);
+  OD_IMPORT(cudnnGetConvolutionBackwardDataWorkspaceSize);
+  OD_IMPORT(cudnnConvolutionBackwardData);
   OD_IMPORT(cudnnCreatePoolingDescriptor);
   OD_IMPORT(cudnnDestroyPoolingDescriptor);
   OD_IMPORT(cudnnSetPoolingNdDescriptor);
   OD_IMPORT(cudnnPoolingForward);
 
-  std::mutex mutex_;
   const std::shared_ptr<cudnnContext> handle_ = make(cudnnCreate, cudnnDestroy);
 };
 

@@ -1,47 +1,27 @@
-// matmul by cuBLAS.
+#include "cuda/libraries/products.hpp"
+
 #include "cuda/direct.hpp"
-#include "cuda/libraries/libraries.hpp"
+#include "cuda/elementwise.hpp"
 
 namespace opdock::cuda {
 namespace {
 
-constexpr double kProductFlopsPerNs = 40'000;
-
-// cuBLAS reads a matrix by columns, and so sees one that lies by rows as its transpose. That suits
-// us: it is asked for the transpose of the result, which is b' a'.
-std::optional<Gemm::Matrix> matrix_of(int64_t rows, int64_t row_stride, int64_t columns,
-                                      int64_t column_stride) {
-  if ((columns == 1 || column_stride == 1) && (rows == 1 || row_stride >= columns)) {
-    return Gemm::Matrix{false, rows == 1 ? columns : row_stride, 0};
-  }
-  if ((rows == 1 || row_stride == 1) && (columns == 1 || column_stride >= rows)) {
-    return Gemm::Matrix{true, columns == 1 ? rows : column_stride, 0};
-  }
-  return std::nullopt;
-}
-
-std::optional<Gemm::Matrix> matrix_of(const DescView& desc) {
-  if (desc.is_blocked() || std::ranges::min(desc.strides()) < 0) return std::nullopt;
-  const int row = desc.rank() - 2;
-  return matrix_of(desc.extent(row), desc.stride(row), desc.extent(row + 1), desc.stride(row + 1));
-}
-
-Offer product_offer(const Signature& call, bool tf32) {
+Offer product_offer(const Signature& call, Math math) {
   const DescView out = call.output();
-  if (tf32 && out.dtype() != DType::kFloat32) decline("it takes only float32");
   if (!is_float(out.dtype())) decline("it takes only floats");
   if (call.input(0).elements() == 0) decline("its sums have no terms");
-  Offer made{.cost_ns = tf32 ? kOnlyByRuleNs : cost_ns(call, flops_of(call), kProductFlopsPerNs)};
-  for (const DescView input : {call.input(0), call.input(1)}) {
-    made.inputs.push_back(matrix_of(input) ? std::nullopt : std::optional(Desc::plain(input)));
+  Offer made{.cost_ns = library_cost_ns(call, kProductFlopsPerNs, math)};
+  for (int i = 0; i < call.input_count(); ++i) {
+    const DescView input = call.input(i);
+    const bool stays = i < 2 && matrix_of(input);
+    made.inputs.push_back(stays ? std::nullopt : std::optional(Desc::plain(input)));
   }
-  const auto required = out.has_layout() ? matrix_of(out) : std::nullopt;
+  const auto required = out.has_layout() && call.input_count() == 2 ? matrix_of(out) : std::nullopt;
   if (!required || required->transposed) made.outputs.emplace_back(Desc::plain(out));
   return made;
 }
 
-Work multiply(const Call& call, const std::shared_ptr<Blas>& blas, bool tf32) {
-  const MatmulJob job = matmul_job(call);
+Gemm gemm_of(const Call& call, const MatmulJob& job, bool tf32) {
   const Walk<3>& batches = job.batches;
   const auto operand = [&](const DescView& desc, int index) {
     Gemm::Matrix matrix = matrix_of(desc).value();
@@ -64,28 +44,81 @@ Work multiply(const Call& call, const std::shared_ptr<Blas>& blas, bool tf32) {
   if (gemm.a.batch_stride == 0 && continues(gemm.b) && continues(gemm.c)) {
     gemm.n *= std::exchange(gemm.batches, 1);
   }
-  // cuBLAS takes one loop of batches, and the others are ours.
-  const auto enqueue = [blas, gemm, batches](const Launch& launch) {
+  return gemm;
+}
+
+// cuBLAS takes one loop of batches, and the others are ours.
+Work multiply(const Call& call, PerDevice<Blas>& handles, bool tf32) {
+  const MatmulJob job = matmul_job(call);
+  const auto enqueue = [gemm = gemm_of(call, job, tf32),
+                        batches = job.batches](const Launch& launch) {
     for (int64_t row = 0; row < batches.rows; ++row) {
       const Spot<3> spot = batches.spot(row * batches.extent[0], 1);
-      blas->multiply(launch.stream(), gemm, launch.input(1, spot.row[2]).data,
-                     launch.input(0, spot.row[1]).data, launch.output(spot.row[0]).data,
-                     launch.frame.scratch);
+      opened(launch.queue.blas)
+          .multiply(launch.stream(), gemm,
+                    {launch.input(1, spot.row[2]).data, launch.input(0, spot.row[1]).data,
+                     launch.output(spot.row[0]).data, launch.frame.scratch});
     }
   };
-  return {enqueue, blas->workspace_bytes()};
+  return {enqueue, handles.with(call.device(), [](Blas& blas) { return blas.workspace_bytes(); })};
+}
+
+// cuBLASLt does not promise that its relu keeps a NaN, or that its GELU has float32's accuracy. So
+// it gets the one never, and the other only with TF32.
+Work multiply_with_epilogue(const Call& call, PerDevice<Blas>& handles, bool tf32) {
+  const MatmulJob job = matmul_job(call);
+  const Gemm gemm = gemm_of(call, job, tf32);
+  const bool has_gelu = tf32 && activation_of(call.signature) == MapOp::kGeluByTanh;
+  const Blas::Plan fused = handles.with(call.device(), [&](Blas& blas) {
+    return gemm.batches * job.batches.rows == 1 ? blas.plan_with_epilogue(gemm, has_gelu) : nullptr;
+  });
+  const bool adds = call.inputs.size() > 3;
+  const Work product = multiply(call, handles, tf32);
+  const Work epilogue = plan_epilogue(call, adds ? std::vector{2, 3} : std::vector{2});
+  const auto enqueue = [=, activation = plan_epilogue(call, {})](const Launch& launch) {
+    const Blas::Operands with{launch.input(1).data, launch.input(0).data,
+                              launch.output().data, launch.frame.scratch,
+                              launch.input(2).data, adds ? launch.input(3).data : nullptr};
+    if (!fused || !are_aligned({with.a, with.b, with.c, with.bias, with.residual}) ||
+        !fused(opened(launch.queue.blas), launch.stream(), with)) {
+      product.enqueue(launch);
+      epilogue.enqueue(launch);
+    } else if (!has_gelu) {
+      activation.enqueue(launch);
+    }
+  };
+  return {enqueue, product.scratch_bytes};
 }
 
 }  // namespace
 
-void add_cublas(Registrar& registrar) {
-  auto& handles = registrar.keep<PerDevice<Blas>>();
-  for (const bool tf32 : {false, true}) {
-    const auto plan = [&handles, tf32](const Call& call) {
-      return multiply(call, handles.on(call.device()), tf32);
+std::optional<Gemm::Matrix> matrix_of(int64_t rows, int64_t row_stride, int64_t columns,
+                                      int64_t column_stride) {
+  if ((columns == 1 || column_stride == 1) && (rows == 1 || row_stride >= columns)) {
+    return Gemm::Matrix{false, rows == 1 ? columns : row_stride, 0};
+  }
+  if ((rows == 1 || row_stride == 1) && (columns == 1 || column_stride >= rows)) {
+    return Gemm::Matrix{true, columns == 1 ? rows : column_stride, 0};
+  }
+  return std::nullopt;
+}
+
+std::optional<Gemm::Matrix> matrix_of(const DescView& desc) {
+  if (desc.is_blocked() || std::ranges::min(desc.strides()) < 0) return std::nullopt;
+  const int row = desc.rank() - 2;
+  return matrix_of(desc.extent(row), desc.stride(row), desc.extent(row + 1), desc.stride(row + 1));
+}
+
+void add_cublas(Registrar& registrar, PerDevice<Blas>& handles, bool prefers_tf32) {
+  for (const Math math : {Math::kExact, prefers_tf32 ? Math::kTf32 : Math::kTf32ByRule}) {
+    const bool tf32 = math != Math::kExact;
+    const auto add = [&](const char* op, auto plan) {
+      add_kernel(registrar, op, tf32 ? "cublas_tf32" : "cublas",
+                 {[math](const Signature& call) { return product_offer(call, math); },
+                  [&handles, plan, tf32](const Call& call) { return plan(call, handles, tf32); }});
     };
-    add_kernel(registrar, "matmul", tf32 ? "cublas_tf32" : "cublas",
-               {[tf32](const Signature& call) { return product_offer(call, tf32); }, plan});
+    add("matmul", multiply);
+    add("cuda.matmul", multiply_with_epilogue);
   }
 }
 

@@ -33,8 +33,10 @@ bool run_grid(dim3 grid, dim3 block, const std::function<void()>& thread);
 
 cudaError_t enqueue_kernel(cudaStream_t stream, dim3 grid, dim3 block,
                            std::function<void()> thread);
-// A call of cuBLAS or cuDNN.
-cudaError_t enqueue_library_call(cudaStream_t stream, std::function<void()> work);
+// A call of cuBLAS, cuDNN or CUB. A handle that has joined a capture serves no other stream until
+// that ends.
+cudaError_t enqueue_library_call(cudaStream_t stream, std::function<void()> work,
+                                 const void* handle = nullptr);
 
 }  // namespace emulation
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found,import-untyped"
-"""Times PyTorch on the cases of bench.cpp, whose lines it reads, and prints both with the targets.
+"""Times PyTorch on the cases whose lines it reads, and prints both with the targets.
 
 Usage: peer.py [--small] <LINES. With --small, PyTorch runs on the CPU.
 """
@@ -7,19 +7,18 @@ Usage: peer.py [--small] <LINES. With --small, PyTorch runs on the CPU.
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
+import tiny_decoder
 import torch
+from networks import NETWORKS, SMALL
 from torch import nn
 
-SMALL = "--small" in sys.argv
-SIDE, RING_BATCH, CHANNELS, DILATION, BATCH, IMAGE, WIDTH, REPEATS = (
-    (128, 2, 16, 8, 1, 32, 2, 1) if SMALL else (8192, 32, 512, 512, 32, 224, 64, 50)
+SIDE, RING_BATCH, CHANNELS, DILATION, REPEATS = (
+    (128, 2, 16, 8, 1) if SMALL else (8192, 32, 512, 512, 50)
 )
 SAMPLES = 64
 SHARE_OF_COPY_RATE = 0.85
-RING_SPEEDUP = 5
-Layer = Callable[[Any], Any]
+SPEEDUPS = {"ring": 5, "decoder": 3}
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -66,50 +65,29 @@ def ring() -> Callable[[], None]:
     return step
 
 
-def convolution(channels: int, filters: int, size: int, stride: int = 1) -> Any:
-    conv = nn.Conv2d(channels, filters, size, stride, size // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(filters)).eval()
-
-
-def bottleneck(channels: int, width: int, stride: int) -> Layer:
-    first, second = convolution(channels, width, 1), convolution(width, width, 3, stride)
-    third = convolution(width, 4 * width, 1)
-    same = channels == 4 * width
-    shortcut = nn.Identity() if same else convolution(channels, 4 * width, 1, stride)
-    return lambda x: third(second(first(x).relu_()).relu_()).add_(shortcut(x)).relu_()
-
-
-def resnet50() -> Callable[[], None]:
-    layers: list[Layer] = [convolution(3, WIDTH, 7, 2), torch.relu_, nn.MaxPool2d(3, 2, 1)]
-    channels = WIDTH
-    for stage, depth in enumerate((3, 4, 6, 3)):
-        for i in range(depth):
-            layers.append(bottleneck(channels, WIDTH << stage, 2 if stage and not i else 1))
-            channels = 4 * WIDTH << stage
-    layers += [lambda x: x.mean((2, 3)), nn.Linear(channels, 1000)]
-    images = torch.rand(BATCH, 3, IMAGE, IMAGE)
-
-    def forward() -> None:
-        x = images
-        for layer in layers:
-            x = layer(x)
-
-    return forward
+def last_call(name: str) -> Callable[[], object]:
+    model, inputs = NETWORKS[name].model(), list(NETWORKS[name].calls()[-1].values())
+    if name == "decoder":
+        past = torch.rand(1, tiny_decoder.KEY_HEADS, inputs[1].shape[1] - 1, tiny_decoder.SIZE)
+        inputs += [past.clone() for _ in range(2 * tiny_decoder.LAYERS)]
+    return lambda: model(*inputs)
 
 
 def main() -> None:
     torch.set_default_device("cpu" if SMALL else "cuda")
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    cases = streaming() | {"ring": ring(), "resnet50": resnet50()}
+    cases = streaming() | {"ring": ring()}
     copy_rate = 8 * SIDE * SIDE / seconds(cases["copy"])
     print(f"Copying reads and writes {copy_rate / 1e9:.0f} GB/s. Times are in microseconds.")
     print(f"{'':20}{'Opdock':>12}{'PyTorch':>12}{'target':>12}")
     for line in sys.stdin:
         name, ours, moved = line.split("\t")
+        case = name.split(",")[0]
         torch.backends.cudnn.allow_tf32 = name.endswith("tf32")
-        theirs = seconds(cases[name.split(",")[0]])
-        target = theirs / RING_SPEEDUP if name == "ring" else theirs
+        torch.backends.cuda.matmul.allow_tf32 = name.endswith("tf32")
+        theirs = seconds(cases.get(case) or last_call(case))
+        target = theirs / SPEEDUPS.get(case, 1)
         if int(moved):
             target = int(moved) / (SHARE_OF_COPY_RATE * copy_rate)
         times = "".join(f"{1e6 * each:12.1f}" for each in (float(ours), theirs, target))
