@@ -21,10 +21,10 @@ opdock_add_floor(base file.cpp json.cpp text_table.cpp)
 opdock_add_floor(memory allocator.cpp host_spaces.cpp leaves.cpp room.cpp storage.cpp stowage.cpp
   values.cpp)
 opdock_add_floor(ops
-  attention.cpp binary.cpp collectives.cpp conv.cpp detection.cpp elementwise.cpp indexing.cpp
-  losses.cpp matmul.cpp movement.cpp norm.cpp optimizers.cpp parts.cpp patterns.cpp pool.cpp
-  quantize.cpp quantized_products.cpp random.cpp recurrent.cpp
-  reduce.cpp resize.cpp rules.cpp signal.cpp slice.cpp standard.cpp unary.cpp views.cpp)
+  attention.cpp binary.cpp classes.cpp collectives.cpp conv.cpp detection.cpp einsum.cpp
+  elementwise.cpp indexing.cpp losses.cpp matmul.cpp movement.cpp norm.cpp optimizers.cpp parts.cpp
+  patterns.cpp pool.cpp quantize.cpp quantized_products.cpp random.cpp recurrent.cpp reduce.cpp
+  resize.cpp rules.cpp signal.cpp slice.cpp standard.cpp unary.cpp views.cpp)
 opdock_add_floor(runtime
   context.cpp own_policy.cpp queue.cpp replays.cpp runtime.cpp site.cpp tracer.cpp world.cpp)
 opdock_add_floor(reports explain.cpp profiler.cpp report.cpp)
@@ -41,8 +41,8 @@ opdock_add_floor(graph
 opdock_add_floor(partitions
   assignment.cpp disk_cache.cpp operator.cpp partition.cpp pass.cpp subgraph.cpp)
 opdock_add_floor(plans
-  compiled.cpp decisions.cpp folds.cpp lower.cpp patching.cpp place_concats.cpp placement.cpp
-  restoring.cpp reuse_memory.cpp run.cpp templates.cpp)
+  compiled.cpp decisions.cpp fallbacks.cpp folds.cpp lower.cpp patching.cpp place_concats.cpp
+  placement.cpp restoring.cpp reuse_memory.cpp run.cpp templates.cpp)
 opdock_add_floor(gradients
   backward.cpp call_entry.cpp host_call.cpp part.cpp propagate.cpp sum.cpp tape.cpp tape_entry.cpp)
 opdock_add_floor(tracing guard.cpp open_trace.cpp segment.cpp size_tracer.cpp trace.cpp)
@@ -51,7 +51,7 @@ opdock_add_floor(blocks
   hybrid.cpp hybrid_tracing.cpp members.cpp parameters.cpp planned_backward.cpp planned_segment.cpp
   ports.cpp summary.cpp trace_cache.cpp)
 opdock_add_floor(data collate.cpp epoch.cpp loader.cpp order.cpp)
-opdock_add_floor(training checkpoint.cpp optimizer.cpp ranks.cpp trainer.cpp weights.cpp)
+opdock_add_floor(training checkpoint.cpp clipping.cpp optimizer.cpp ranks.cpp trainer.cpp weights.cpp)
 opdock_add_floor(streams/push
   batches.cpp crowd.cpp fingerprint.cpp handle.cpp progress.cpp settling.cpp signal.cpp
   stage_plan.cpp state.cpp stream.cpp)

@@ -150,7 +150,7 @@ void Plugin::add(const od_space_def* foreign) {
   const bool host = (space.flags & OD_DEVICE_HOST) != 0;
   const bool queues = all_set(space.queue_destroy, space.queue_wait, space.event_record,
                               space.event_happened, space.event_wait, space.event_destroy);
-  demand(all_set(space.allocate, space.deallocate) &&
+  demand(all_set(space.allocate, space.deallocate) && all_set(space.pin) == all_set(space.unpin) &&
              (host || all_set(space.upload, space.download)) &&
              queues == all_set(space.queue_create),
          "space \"", space.name, "\" lacks a callback");

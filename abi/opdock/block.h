@@ -121,6 +121,8 @@ typedef struct od_format_def {
   od_error* (*load_bytes)(void* state, od_context* context, const od_bytes* files,
                           int32_t file_count, const od_value* options, int32_t option_count,
                           od_block** block);
+  /* Since ABI 2, and optional. Gives an owned map, or an error and none; see od_model_describe. */
+  od_error* (*describe)(void* state, od_context* context, const char* path, od_value* report);
 } od_format_def;
 
 #endif

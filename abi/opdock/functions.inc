@@ -113,7 +113,8 @@ OD_FUNCTION(od_error*, tensor_create, (od_context* context, od_dtype dtype, int3
 OD_FUNCTION(od_error*, tensor_scalar, (od_context* context, const od_value* number,
                                        const od_tensor* like, od_tensor** tensor))
 /* Shares the host's memory, as exposed storage. `release`, if any, is called from whichever thread
- * drops the last view; after an error it is not called. */
+ * drops the last view; after an error it is not called. On a device, any context's use of it comes
+ * after all that this context's queue has been given so far, by the host too. */
 OD_FUNCTION(od_error*, tensor_wrap, (od_context* context, const od_operand* memory,
                                      void (*release)(void* state), void* state, od_tensor** tensor))
 OD_FUNCTION(void, tensor_retain, (od_tensor* tensor))
@@ -279,7 +280,7 @@ OD_FUNCTION(od_error*, block_save, (od_context* context, od_block* block, const 
                                     const od_value* options, int32_t option_count))
 
 /* Trainers: an optimizer's settings and state for the parameters of a block. One is used by one thread
- * at a time. Settings are numbers with keys; docs/training.md lists them. */
+ * at a time. Settings have keys; docs/training.md lists them. */
 OD_FUNCTION(od_error*, trainer_create, (od_context* context, od_block* block, const char* optimizer,
                                         const od_value* settings, int32_t setting_count,
                                         od_trainer** trainer))
@@ -291,7 +292,7 @@ OD_FUNCTION(od_error*, trainer_configure, (od_trainer* trainer, const od_value* 
 /* Updates each parameter that has a gradient, and forgets that gradient. In a world of several
  * processes, all call it, and it uses the mean of their gradients. */
 OD_FUNCTION(od_error*, trainer_step, (od_context* context, od_trainer* trainer))
-/* A map of "optimizer", "settings" and "steps". */
+/* A map of "optimizer", "settings", "steps", "next_lr" and "gradient_norm". */
 OD_FUNCTION(od_error*, trainer_report, (od_trainer* trainer, od_value* report))
 /* A checkpoint: a safetensors file of the parameters, the trainer, the context's random state and
  * `extra`, which is null or a map of the host's tensors and strings. Saving replaces the file whole or
@@ -488,5 +489,18 @@ OD_FUNCTION(void, claims_decline, (od_claims* claims, int32_t node, const char* 
  * this call's. Gives the first result, until the rule returns; or null, and the call will then fail. */
 OD_FUNCTION(const od_desc*, inference_reuse, (od_inference* inference, const char* op,
                                               const int32_t* inputs, int32_t input_count))
+
+/* The context's queue on `device` as a host knows it, such as a cudaStream_t, for ordering the host's
+ * own work with it. It lasts until the context is released or given another. */
+OD_FUNCTION(od_error*, context_queue, (od_context* context, const od_device* device,
+                                       void** native_queue))
+
+/* While that is active, the block and all that it calls run with the context's training mode off, so a
+ * batch norm keeps its statistics and dropout drops nothing. Gradients flow as before. */
+OD_FUNCTION(od_error*, block_set_inference_mode, (od_block* block, int32_t active))
+
+/* What a model's file holds, without loading it, and so even if it cannot be loaded: a map that
+ * docs/command.md describes under `info`. */
+OD_FUNCTION(od_error*, model_describe, (od_context* context, const char* path, od_value* report))
 
 /* clang-format on */

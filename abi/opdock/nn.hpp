@@ -101,6 +101,55 @@ struct GroupNormOptions {
   DType dtype = DType::kFloat32;
 };
 
+struct InstanceNormOptions {
+  Size num_features{};
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;
+  bool track_running_stats = false;
+  Value weight_init{};
+  Value bias_init{};
+  DType dtype = DType::kFloat32;
+};
+
+struct RmsNormOptions {
+  Sizes normalized_shape{};
+  Value eps{};
+  bool elementwise_affine = true;
+  Value weight_init{};
+  DType dtype = DType::kFloat32;
+};
+
+struct RecurrentOptions {
+  Size input_size{};
+  int64_t num_layers = 1;
+  bool bias = true;
+  bool batch_first = false;
+  double dropout = 0;
+  bool bidirectional = false;
+  DType dtype = DType::kFloat32;
+};
+
+struct MultiheadAttentionOptions {
+  double dropout = 0;
+  bool bias = true;
+  bool add_bias_kv = false;
+  bool add_zero_attn = false;
+  Size kdim{};
+  Size vdim{};
+  bool batch_first = false;
+  DType dtype = DType::kFloat32;
+};
+
+// With one of the first two.
+struct UpsampleOptions {
+  Sizes size{};
+  Value scale_factor{};  // a number, or a list of them
+  std::string mode = "nearest";
+  bool align_corners = false;
+  bool recompute_scale_factor = false;
+};
+
 namespace detail {
 
 inline Value value_of(const Value& value) { return value; }
@@ -130,6 +179,13 @@ inline Block conv(const char* type, int64_t out_channels, const Sizes& kernel_si
                          OPDOCK_PARAMETER_OPTIONS};
   std::erase_if(all, [](const Value& option) { return option.is_none(); });
   return Block::make(type, all);
+}
+
+inline Block recurrent(const char* type, int64_t hidden_size, const RecurrentOptions& options) {
+  return Block::make(type,
+                     {named("hidden_size", hidden_size), OPDOCK_OPTION(input_size),
+                      OPDOCK_OPTION(num_layers), OPDOCK_OPTION(bias), OPDOCK_OPTION(batch_first),
+                      OPDOCK_OPTION(dropout), OPDOCK_OPTION(bidirectional), OPDOCK_OPTION(dtype)});
 }
 
 }  // namespace detail
@@ -187,6 +243,43 @@ inline Block group_norm(int64_t groups, const GroupNormOptions& options = {}) {
   return Block::make("nn.GroupNorm",
                      {named("num_groups", groups), OPDOCK_OPTION(num_channels), OPDOCK_OPTION(eps),
                       OPDOCK_OPTION(affine), OPDOCK_PARAMETER_OPTIONS});
+}
+
+inline Block instance_norm(const InstanceNormOptions& options = {}) {
+  return Block::make(
+      "nn.InstanceNorm",
+      {OPDOCK_OPTION(num_features), OPDOCK_OPTION(eps), OPDOCK_OPTION(momentum),
+       OPDOCK_OPTION(affine), OPDOCK_OPTION(track_running_stats), OPDOCK_PARAMETER_OPTIONS});
+}
+
+inline Block rms_norm(const RmsNormOptions& options = {}) {
+  return Block::make("nn.RMSNorm", {OPDOCK_OPTION(normalized_shape), OPDOCK_OPTION(eps),
+                                    OPDOCK_OPTION(elementwise_affine), OPDOCK_OPTION(weight_init),
+                                    OPDOCK_OPTION(dtype)});
+}
+
+// These take (input, hx), and give (output, state). An LSTM's state is a tuple of h and c.
+inline Block lstm(int64_t hidden_size, const RecurrentOptions& options = {}) {
+  return detail::recurrent("nn.LSTM", hidden_size, options);
+}
+inline Block gru(int64_t hidden_size, const RecurrentOptions& options = {}) {
+  return detail::recurrent("nn.GRU", hidden_size, options);
+}
+
+// It takes (query, key, value), and PyTorch's other arguments by name. It gives (output, weights).
+inline Block multihead_attention(int64_t embed_dim, int64_t num_heads,
+                                 const MultiheadAttentionOptions& options = {}) {
+  return Block::make(
+      "nn.MultiheadAttention",
+      {named("embed_dim", embed_dim), named("num_heads", num_heads), OPDOCK_OPTION(dropout),
+       OPDOCK_OPTION(bias), OPDOCK_OPTION(add_bias_kv), OPDOCK_OPTION(add_zero_attn),
+       OPDOCK_OPTION(kdim), OPDOCK_OPTION(vdim), OPDOCK_OPTION(batch_first), OPDOCK_OPTION(dtype)});
+}
+
+inline Block upsample(const UpsampleOptions& options) {
+  return Block::make("nn.Upsample",
+                     {OPDOCK_OPTION(size), OPDOCK_OPTION(scale_factor), OPDOCK_OPTION(mode),
+                      OPDOCK_OPTION(align_corners), OPDOCK_OPTION(recompute_scale_factor)});
 }
 
 #undef OPDOCK_CONV

@@ -38,6 +38,15 @@ typedef struct od_space_def {
   /* Blocks until it has happened. Gives the error of work that failed since the event before. */
   od_error* (*event_wait)(void* state, void* event);
   void (*event_destroy)(void* state, void* event);
+
+  /* Since ABI 2; both or neither. The first upload from a buffer of "cpu_pinned" follows a pin of
+   * all of it, so that the device can fetch it directly. If that fails, the upload is made anyway.
+   * What has been pinned is unpinned just before it is freed. */
+  od_error* (*pin)(void* state, int64_t device, void* memory, int64_t bytes);
+  void (*unpin)(void* state, int64_t device, void* memory);
+
+  /* Since ABI 2, and optional. What a host knows `queue` by, as queue_create's `native`. */
+  void* (*queue_native)(void* state, void* queue);
 } od_space_def;
 
 #endif

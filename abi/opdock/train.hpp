@@ -11,6 +11,38 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
   return call("cross_entropy", {logits, labels}, {{"reduction", reduction}, {"axis", axis}});
 }
 
+struct CrossEntropyOptions {
+  std::string reduction = "mean";
+  std::optional<int64_t> axis{};
+  std::optional<int64_t> ignore_index{};  // samples with this label do not count
+  double label_smoothing = 0;
+};
+
+inline Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
+                            const CrossEntropyOptions& options) {
+  return call("cross_entropy", {logits, labels},
+              {{"reduction", options.reduction.c_str()},
+               {"axis", options.axis},
+               {"ignore_index", options.ignore_index},
+               {"label_smoothing", options.label_smoothing}});
+}
+
+inline Tensor binary_cross_entropy(const Tensor& probability, const Tensor& target,
+                                   const char* reduction = "mean") {
+  return call("binary_cross_entropy", {probability, target}, {{"reduction", reduction}});
+}
+
+inline Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
+                                               const char* reduction = "mean") {
+  return call("binary_cross_entropy", {logits, target},
+              {{"reduction", reduction}, {"logits", true}});
+}
+
+inline Tensor absolute_error(const Tensor& prediction, const Tensor& target,
+                             const char* reduction = "mean") {
+  return call("absolute_error", {prediction, target}, {{"reduction", reduction}});
+}
+
 inline Tensor squared_error(const Tensor& prediction, const Tensor& target,
                             const char* reduction = "mean") {
   return call("squared_error", {prediction, target}, {{"reduction", reduction}});
@@ -45,7 +77,8 @@ class Trainer
  public:
   using Handle::Handle;
 
-  // `optimizer` is "sgd" or "adamw", as in Trainer(net, "sgd", {{"lr", 0.1}, {"momentum", 0.9}}).
+  // `optimizer` is "sgd", "adam" or "adamw", as in Trainer(net, "sgd", {{"lr", 0.1}, {"momentum",
+  // 0.9}}).
   Trainer(const Block& block, const std::string& optimizer, const Attributes& settings = {})
       : Handle(ContextScope::current().api(), nullptr) {
     check(api(), api()->trainer_create(context(), block.get(), optimizer.c_str(), settings.data(),
@@ -54,6 +87,12 @@ class Trainer
 
   void configure(const Attributes& settings) const {
     check(table(), table()->trainer_configure(get(), settings.data(), settings.count()));
+  }
+  // For the parameters that `pattern` names, in the place of the trainer's own settings.
+  void configure_group(const std::string& pattern, const Attributes& settings) const {
+    const od_value group{pattern.c_str(), OD_MAP, settings.count(), {.items = settings.data()}};
+    const od_value groups{"groups", OD_MAP, 1, {.items = &group}};
+    check(table(), table()->trainer_configure(get(), &groups, 1));
   }
   void step() const { check(table(), table()->trainer_step(context(), get())); }
 

@@ -87,6 +87,17 @@ od_error* od_block_load_bytes(od_context* context, const char* format, const od_
   });
 }
 
+od_error* od_model_describe(od_context* context, const char* path, od_value* report) {
+  return entering(context, [&](Context& own) {
+    od_value& slot = result_slot(report);
+    const od_format_def& format = own.dispatcher().catalog().format_for(given(path, "the path"));
+    if (format.describe == nullptr)
+      opdock::fail(OD_UNSUPPORTED, "the format ", format.name, " cannot describe its files");
+    own.announce_long_work();
+    opdock::check(od_get_api(), format.describe(format.state, context, path, &slot));
+  });
+}
+
 od_error* od_block_copy(od_block* block, od_block** copy) {
   return guarded([&] {
     od_block*& slot = result_slot(copy);
@@ -151,6 +162,10 @@ od_error* od_block_call_into(od_context* context, od_block* block, const od_valu
 
 od_error* od_block_hybridize(od_block* block, int32_t active) {
   return guarded([&] { unwrap(block).hybridize(active != 0); });
+}
+
+od_error* od_block_set_inference_mode(od_block* block, int32_t active) {
+  return guarded([&] { unwrap(block).set_inference_mode(active != 0); });
 }
 
 od_error* od_block_configure(od_block* block, const char* policy_file, const char* policy_text) {

@@ -96,6 +96,16 @@ od_error* od_context_set_queue(od_context* context, const od_device* device, voi
       [&] { unwrap(context).set_queue(own_device(unwrap(context), device), native_queue); });
 }
 
+od_error* od_context_queue(od_context* context, const od_device* device, void** native_queue) {
+  return guarded([&] {
+    void*& slot = result_slot(native_queue);
+    const Device& own = own_device(unwrap(context), device);
+    if (!own.has_queues() || own.driver->queue_native == nullptr)
+      fail(OD_UNSUPPORTED, "device ", own.name, " has no queues that a host could use");
+    slot = own.driver->queue_native(own.driver->state, unwrap(context).queue(own).raw());
+  });
+}
+
 od_error* od_context_wait(od_context* context) {
   return guarded([&] { unwrap(context).wait(); });
 }

@@ -63,9 +63,7 @@ void od_trainer_release(od_trainer* trainer) {
 
 od_error* od_trainer_configure(od_trainer* trainer, const od_value* settings,
                                int32_t setting_count) {
-  return guarded([&] {
-    trainer_of(trainer).progress().optimizer.configure(settings_map(settings, setting_count));
-  });
+  return guarded([&] { trainer_of(trainer).configure(settings_map(settings, setting_count)); });
 }
 
 od_error* od_trainer_step(od_context* context, od_trainer* trainer) {
@@ -76,9 +74,12 @@ od_error* od_trainer_report(od_trainer* trainer, od_value* report) {
   return guarded([&] {
     od_value& slot = result_slot(report);
     const TrainerProgress& progress = trainer_of(trainer).progress();
+    const std::optional<double> norm = trainer_of(trainer).gradient_norm();
     slot = to_owned(Value::map({named("optimizer", progress.optimizer.name()),
                                 named("settings", progress.optimizer.settings()),
-                                named("steps", progress.steps)}));
+                                named("steps", progress.steps),
+                                named("next_lr", progress.optimizer.rate_after(progress.steps)),
+                                named("gradient_norm", norm ? Value(*norm) : Value())}));
   });
 }
 

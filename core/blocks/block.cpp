@@ -72,6 +72,7 @@ Block::Block(const Block* original)
   for (const auto& [name, child] : original->children_.entries()) children_.set(name, child);
   deferred_ = original->deferred_;
   modes_ = original->modes_;
+  only_infers_ = original->only_infers_.load();
   policy_ = original->policy_;
   has_policy_ = policy_ != nullptr;
 }
@@ -196,6 +197,12 @@ void Block::hybridize(bool active) {
   hybrid_->forget();
 }
 
+void Block::set_inference_mode(bool active) {
+  if (only_infers_.exchange(active) == active) return;
+  hybrid_->forget();
+  change_structure();
+}
+
 od_value Block::forward(Context& context, std::span<const od_value> arguments) {
   return forward(context, {sizeof(od_part_def), 0, definition_.state, definition_.forward},
                  arguments);
@@ -222,6 +229,8 @@ od_value Block::call_part(Context& context, const od_part_def& part,
 
 od_value Block::forward(Context& context, const od_part_def& part,
                         std::span<const od_value> arguments) {
+  std::optional<Override<bool>> mode;
+  if (only_infers_.load(std::memory_order_relaxed)) mode.emplace(context.training, false);
   od_value result{};
   if (od_error* error = part.forward(part.state, &context, this, arguments.data(),
                                      static_cast<int32_t>(arguments.size()), &result)) {

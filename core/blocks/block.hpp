@@ -47,6 +47,7 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   // That, with the result delivered.
   od_value run_eagerly(const Invocation& call);
   void hybridize(bool active);
+  void set_inference_mode(bool active);
   // See od_block_configure. An empty source takes its policy away.
   void configure(registry::PolicySource source);
   // Null unless the block has a policy, and the context is not under it yet.
@@ -144,6 +145,7 @@ class Block final : public od_block, public Scope, public registry::Counted<Bloc
   std::shared_ptr<const void> blueprint_;
   std::atomic<uint64_t> structure_{0};
   std::atomic<bool> hybridized_{false};
+  std::atomic<bool> only_infers_{false};
   std::shared_ptr<const OwnPolicy> policy_;
   std::atomic<bool> has_policy_{false};
   std::unique_ptr<Hybrid> hybrid_;

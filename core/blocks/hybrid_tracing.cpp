@@ -42,9 +42,8 @@ od_value Hybrid::Tracing::give_up(std::string_view cause) {
   return hybrid_.run_eagerly(call_);
 }
 
-// On a device each size is traced, since what follows from sizes is made on the CPU.
 void Hybrid::Tracing::open(BlockTrace& trace) {
-  if (!hybrid_.follows_sizes_ || !call_device(context_).is_host()) return;
+  if (!hybrid_.follows_sizes_) return;
   if (hybrid_.part_) trace.distrust_arguments();
   trace.follow_sizes(hybrid_.part_ ? Trace::Declared() : hybrid_.block_.inputs().shapes());
   trace.allow_cuts(carried_,

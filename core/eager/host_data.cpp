@@ -143,6 +143,7 @@ TensorRef wrap(Context& context, const od_operand& memory, void (*release)(void*
   }
   TensorRef tensor =
       make_ref<Tensor>(desc, Storage::wrap(context.runtime(), memory.buffer), memory.offset);
+  if (device.has_queues()) context.queue(device).mark_written(tensor->storage());
   if (release != nullptr) {
     Annex& annex = tensor->storage().annex();
     annex.release = release;

@@ -1,6 +1,7 @@
 #include "core/eager/launch.hpp"
 
 #include "core/base/stack_array.hpp"
+#include "core/memory/host_spaces.hpp"
 #include "core/reports/profiler.hpp"
 #include "registry/offers.hpp"
 
@@ -172,6 +173,7 @@ void transfer(Context& context, const Tensor& source, const Tensor& target) {
   const Tensor& remote = uploads ? target : source;
   const Device& device = remote.device();
   const od_space_def& space = *device.driver;
+  if (uploads) offer_if_pinned(source.device(), source.storage().address(), device);
   const auto enqueue = [&](void* queue) {
     void* buffer = remote.storage().buffer();
     const int64_t offset = remote.offset() + begin;

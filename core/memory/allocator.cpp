@@ -16,12 +16,6 @@ constexpr size_t kMostCached = 256;
 
 int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
 
-// Eight sizes to each doubling, so that nearby sizes share buffers and waste at most an eighth.
-int64_t capacity_for(int64_t bytes) {
-  const auto unit = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
-  return round_up(std::max<int64_t>(bytes, 1), std::max(unit, Allocator::kAlignment));
-}
-
 // A kernel that overcommits would map more than that, and kill the process as it fills the pages.
 bool exceeds_machine(int64_t bytes) {
   if (bytes < os::kHugePageBytes) return false;
@@ -50,7 +44,18 @@ void give_back(const Allocation& allocation) noexcept {
 
 }  // namespace
 
-Allocator::Allocator(const od_api* api) : api_(api) { cached_.reserve(kMostCached); }
+Allocator::Allocator(const od_api* api) : api_(api) {}
+
+// Eight sizes to each doubling, so that nearby sizes share buffers and waste at most an eighth.
+int64_t Allocator::capacity_for(int64_t bytes) {
+  const auto unit = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return round_up(std::max<int64_t>(bytes, 1), std::max(unit, kAlignment));
+}
+
+Allocator::Cache* Allocator::cache_of(const Device& device) noexcept {
+  const auto found = std::ranges::find(caches_, device.processor(), &Cache::processor);
+  return found != caches_.end() ? &*found : nullptr;
+}
 
 int64_t Allocator::end_of(int64_t offset, int64_t bytes) {
   const int64_t end = offset + aligned(bytes);
@@ -74,14 +79,22 @@ Allocation Allocator::allocate(const Device& device, int64_t bytes) {
 
 std::optional<Allocation> Allocator::reuse(const Device& device, int64_t capacity) {
   const std::lock_guard lock(mutex_);
+  Cache* cache = cache_of(device);
+  if (cache == nullptr) {  // made here, since a release must not allocate
+    Cache fresh{device.processor()};
+    fresh.buffers.reserve(kMostCached);
+    caches_.push_back(std::move(fresh));
+    return std::nullopt;
+  }
   // The most recently freed is the likeliest to be in a CPU cache still.
-  const auto found = std::find_if(cached_.rbegin(), cached_.rend(), [&](const Allocation& cached) {
+  std::vector<Allocation>& buffers = cache->buffers;
+  const auto found = std::find_if(buffers.rbegin(), buffers.rend(), [&](const Allocation& cached) {
     return cached.device == &device && cached.capacity == capacity;
   });
-  if (found == cached_.rend()) return std::nullopt;
+  if (found == buffers.rend()) return std::nullopt;
   const Allocation allocation = *found;
-  cached_.erase(std::next(found).base());
-  cached_bytes_ -= capacity;
+  buffers.erase(std::next(found).base());
+  cache->bytes -= capacity;
   return allocation;
 }
 
@@ -111,23 +124,24 @@ void Allocator::release(const Allocation& allocation) noexcept {
     Allocation oldest;
     {
       const std::lock_guard lock(mutex_);
-      if (allocation.capacity > limit_ || allocation.device->is_shared()) break;
-      if (cached_bytes_ + allocation.capacity <= limit_ && cached_.size() < kMostCached) {
-        cached_.push_back(allocation);
-        cached_bytes_ += allocation.capacity;
+      Cache* cache = cache_of(*allocation.device);
+      if (cache == nullptr || allocation.capacity > limit_ || allocation.device->is_shared()) break;
+      if (cache->bytes + allocation.capacity <= limit_ && cache->buffers.size() < kMostCached) {
+        cache->buffers.push_back(allocation);
+        cache->bytes += allocation.capacity;
         return;
       }
-      oldest = take_oldest();
+      oldest = cache->take_oldest();
     }
     give_back(oldest);
   }
   give_back(allocation);
 }
 
-Allocation Allocator::take_oldest() noexcept {
-  const Allocation oldest = cached_.front();
-  cached_.erase(cached_.begin());
-  cached_bytes_ -= oldest.capacity;
+Allocation Allocator::Cache::take_oldest() noexcept {
+  const Allocation oldest = buffers.front();
+  buffers.erase(buffers.begin());
+  bytes -= oldest.capacity;
   return oldest;
 }
 
@@ -141,17 +155,21 @@ void Allocator::set_limit(int64_t bytes) noexcept {
 
 void Allocator::evict_down_to(int64_t bytes) noexcept {
   std::unique_lock lock(mutex_);
-  while (cached_bytes_ > bytes) {
-    const Allocation oldest = take_oldest();
-    lock.unlock();
-    give_back(oldest);
-    lock.lock();
+  for (Cache& cache : caches_) {
+    while (cache.bytes > bytes) {
+      const Allocation oldest = cache.take_oldest();
+      lock.unlock();
+      give_back(oldest);
+      lock.lock();
+    }
   }
 }
 
 int64_t Allocator::cached_bytes() const {
   const std::lock_guard lock(mutex_);
-  return cached_bytes_;
+  int64_t total = 0;
+  for (const Cache& cache : caches_) total += cache.bytes;
+  return total;
 }
 
 }  // namespace opdock::core

@@ -1,7 +1,8 @@
-// Buffers for every device, with a bounded cache of freed ones: fresh pages cost more to fault in
-// than most kernels take to fill them. Thread-safe.
+// Buffers for every device, with bounded caches of freed ones: fresh pages cost more to fault in
+// than most kernels take to fill them, and a GPU stops to free one. Thread-safe.
 #pragma once
 
+#include <list>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -25,6 +26,9 @@ class Allocator {
   // large.
   static int64_t end_of(int64_t offset, int64_t bytes);
 
+  // What a request for that much gets.
+  static int64_t capacity_for(int64_t bytes);
+
   explicit Allocator(const od_api* api);
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;
@@ -35,20 +39,28 @@ class Allocator {
   // No work may be pending on it.
   void release(const Allocation& allocation) noexcept;
 
-  void set_limit(int64_t bytes) noexcept;
+  void set_limit(int64_t bytes) noexcept;  // of each cache
   void trim() noexcept { evict_down_to(0); }
   int64_t cached_bytes() const;
 
  private:
+  // The host's spaces share one, and each other device has its own.
+  struct Cache {
+    const registry::Device* processor;
+    std::vector<Allocation> buffers{};  // the most recently freed last
+    int64_t bytes = 0;
+
+    Allocation take_oldest() noexcept;
+  };
+
   std::optional<Allocation> reuse(const registry::Device& device, int64_t capacity);
   Allocation obtain(const registry::Device& device, int64_t capacity) const;
-  Allocation take_oldest() noexcept;  // with the lock held
+  Cache* cache_of(const registry::Device& device) noexcept;  // with the lock held
   void evict_down_to(int64_t bytes) noexcept;
 
   const od_api* api_;
   mutable std::mutex mutex_;
-  std::vector<Allocation> cached_;  // the most recently freed last
-  int64_t cached_bytes_ = 0;
+  std::list<Cache> caches_;
   int64_t limit_ = 0;
 };
 

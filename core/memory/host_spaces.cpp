@@ -6,6 +6,8 @@
 namespace opdock::core {
 namespace {
 
+constexpr const char* kPinnedSpace = "cpu_pinned";
+
 // Both spaces take their pages at once, so asking for too many would bring the kernel's killer.
 void check_fits_memory(int64_t bytes) {
   if (bytes >= os::memory_size().physical) {
@@ -13,13 +15,57 @@ void check_fits_memory(int64_t bytes) {
   }
 }
 
-struct PinnedMemory {
-  static void* allocate(int64_t bytes) {
+class PinnedMemory {
+ public:
+  void* allocate(int64_t bytes) {
     check_fits_memory(bytes);
-    if (void* buffer = os::map_locked(bytes)) return buffer;
-    fail(OD_OUT_OF_MEMORY, "cannot lock its pages (see `ulimit -l`): ", os::last_error().message());
+    const auto unmap = [bytes](void* buffer) { os::unmap(buffer, bytes); };
+    std::unique_ptr<void, decltype(unmap)> buffer(os::map_locked(bytes), unmap);
+    if (!buffer) {
+      fail(OD_OUT_OF_MEMORY,
+           "cannot lock its pages (see `ulimit -l`): ", os::last_error().message());
+    }
+    const std::lock_guard lock(mutex_);
+    buffers_[buffer.get()].bytes = bytes;
+    return buffer.release();
   }
-  static void deallocate(void* buffer, int64_t bytes) { os::unmap(buffer, bytes); }
+
+  void deallocate(void* buffer, int64_t bytes) {
+    std::unique_lock lock(mutex_);
+    const auto entry = buffers_.extract(buffer);
+    lock.unlock();
+    for (const auto& [device, is_pinned] : entry.mapped().offers) {
+      if (is_pinned) device->driver->unpin(device->driver->state, device->index, buffer);
+    }
+    os::unmap(buffer, bytes);
+  }
+
+  void offer(void* buffer, const Device& device) {
+    const od_space_def& space = *device.driver;
+    const std::lock_guard lock(mutex_);
+    const auto found = buffers_.find(buffer);
+    if (found == buffers_.end()) return;
+    std::vector<Offer>& offers = found->second.offers;
+    if (std::ranges::any_of(offers, [&](const Offer& old) { return old.device->driver == &space; }))
+      return;
+    Offer& fresh = offers.emplace_back(Offer{&device});
+    od_error* error = space.pin(space.state, device.index, buffer, found->second.bytes);
+    fresh.is_pinned = error == nullptr;
+    od_error_release(error);
+  }
+
+ private:
+  struct Offer {
+    const Device* device;
+    bool is_pinned = false;
+  };
+  struct Buffer {
+    int64_t bytes = 0;
+    std::vector<Offer> offers;  // one for each space
+  };
+
+  std::mutex mutex_;
+  std::unordered_map<void*, Buffer> buffers_;
 };
 
 // Each buffer is a nameless file, so a process that is killed leaves nothing behind.
@@ -90,8 +136,13 @@ SharedMemory& memory_of(const Device& shared) {
 }  // namespace
 
 void add_host_spaces(Registrar& registrar) {
-  add_space<PinnedMemory>(registrar, "cpu_pinned", 0);
+  add_space<PinnedMemory>(registrar, kPinnedSpace, 0);
   add_space<SharedMemory>(registrar, kSharedSpace, OD_DEVICE_SHARED);
+}
+
+void offer_if_pinned(const Device& host, void* buffer, const Device& device) {
+  if (device.driver->pin != nullptr && host.space == std::string_view(kPinnedSpace))
+    static_cast<PinnedMemory*>(host.driver->state)->offer(buffer, device);
 }
 
 int shared_file_of(const Device& shared, void* buffer) { return memory_of(shared).file_of(buffer); }

@@ -15,6 +15,9 @@ inline constexpr const char* kSharedSpace = "cpu_shared";
 
 void add_host_spaces(Registrar& registrar);
 
+// Before an upload from a buffer of `host`: has `device` pin it, if it lies in cpu_pinned.
+void offer_if_pinned(const Device& host, void* buffer, const Device& device);
+
 // `shared` is the device of kSharedSpace. The file is negative for memory that is not its own.
 int shared_file_of(const Device& shared, void* buffer);
 Allocation map_shared_file(const Device& shared, os::File file, int64_t bytes);

@@ -74,6 +74,25 @@ StorageRef Storage::adopt(Heap& heap, const Allocation& allocation) {
   }
 }
 
+StorageRef Storage::revive(int64_t bytes) {
+  uint64_t references = references_.load(std::memory_order_acquire);
+  if (references % kPin != 0 || is_exposed() || capacity() != Allocator::capacity_for(bytes) ||
+      !references_.compare_exchange_strong(references, references + 1, std::memory_order_acq_rel)) {
+    return nullptr;
+  }
+  StorageRef own(this, false);
+  id_ = heap_->next_id();
+  constant_ = planned_on_ = false;
+  count(heap_->counters().allocations);
+  heap_->counters().count_in_use(bytes - std::exchange(bytes_, bytes));
+  Annex& held = annex();
+  const std::lock_guard lock(held.mutex);
+  held.room = {};
+  held.packings.clear();
+  if (held.last_write) held.reads.push_back(std::exchange(held.last_write, nullptr));
+  return own;
+}
+
 inline Storage::~Storage() {
   if (Annex* annex = annex_if_any()) {
     if (annex->stowage && annex->stowage->is_stowed) bytes_ = 0;

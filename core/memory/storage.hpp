@@ -55,6 +55,10 @@ class Storage {
   // Exposed. It takes over `allocation`, even if it throws.
   static StorageRef adopt(Heap& heap, const Allocation& allocation);
 
+  // Null unless only pending work holds this, and the allocator would give that request a buffer of
+  // its size. Then it is as good as fresh, and its fences hold back whoever writes it next.
+  StorageRef revive(int64_t bytes);
+
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
@@ -76,6 +80,7 @@ class Storage {
     if (bytes_ >= kLeastStowedBytes && allocation_.device->driver == nullptr) use_ = Use::kUnused;
   }
   int64_t bytes() const { return bytes_; }
+  int64_t capacity() const { return allocation_.capacity; }
   uint64_t id() const { return id_; }
 
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }

@@ -1,4 +1,7 @@
-// Layer normalization; and batch normalization by the batch's own statistics, with its gradient.
+// Vector norms; layer normalization; and batch normalization by the batch's own statistics, with
+// its gradient.
+#include <cmath>
+
 #include "core/ops/parts.hpp"
 #include "core/ops/rules.hpp"
 #include "core/ops/standard.hpp"
@@ -13,6 +16,32 @@ void check_epsilon(const Signature& call) {
   if (!(call.real("epsilon") >= 0)) {
     fail(OD_INVALID_ARGUMENT, "epsilon is ", call.real("epsilon"), ", but must be 0 or more");
   }
+}
+
+void infer_vector_norm(Inference& call) {
+  if (std::isnan(call.real("order"))) fail(OD_INVALID_ARGUMENT, "the order is NaN");
+  call.reuse("mean", {0});
+}
+
+Tensor vector_norm(const Signature& signature, const Tensor& x) {
+  const double order = signature.real("order");
+  const auto over = [&](const char* op, const Tensor& terms) {
+    return call(op, {terms},
+                {{"axes", signature.ints("axes")}, {"keepdims", signature.flag("keepdims")}});
+  };
+  if (std::isinf(order)) return over(order > 0 ? "max" : "min", abs(x));
+  if (order == 0) return over("sum", cast(not_equal(x, 0), x.dtype()));
+  if (order == 1) return over("sum", abs(x));
+  const Tensor total = over("sum", order == 2 ? x * x : pow(abs(x), order));
+  // The root of 0 has no slope, and the gradient there is 0.
+  const Tensor is_zero = equal(total, 0);
+  const Tensor positive = where(is_zero, 1, total);
+  return where(is_zero, order > 0 ? 0 : HUGE_VAL,
+               order == 2 ? sqrt(positive) : pow(positive, 1 / order));
+}
+
+Results decompose_vector_norm(const Signature& call, const Results& inputs) {
+  return {cast(vector_norm(call, widened(inputs[0])), call.output().dtype())};
 }
 
 void infer_layer_norm(Inference& call) {
@@ -151,6 +180,14 @@ void derive_norm(Derivation& call) {
 }  // namespace
 
 void add_norms(Registrar& registrar) {
+  add_operator(
+      registrar,
+      {.name = "norm",
+       .summary = "The length of the elements over some axes, as one vector",
+       .attributes = {{"axes", OD_INTS}, {"keepdims", OD_FLAG, false}, {"order", OD_FLOAT, 2.0}},
+       .flags = OD_OP_TRACES_SIZES,
+       .infer = infer_vector_norm,
+       .decompose = decompose_vector_norm});
   const AttributeDef epsilon{"epsilon", OD_FLOAT, 1e-5};
   add_operator(registrar, {.name = "layer_norm",
                            .summary = "Standardizes over some axes, then scales and shifts",

@@ -16,7 +16,7 @@ Tensor beside(const Tensor& x, const Tensor& constant) {
 
 Tensor counting(const Tensor& x, const Size& count, const Size& step) {
   if (count.is_traced() || step.is_traced())
-    return arange(scalar(0), reshape(integers({step}), {}), count);
+    return beside(x, arange(scalar(0), reshape(integers({step}), {}), count));
   Shape values = index_list(count.example);
   for (int64_t i = 0; i < count.example; ++i) values[i] = i * step.example;
   return beside(x, array(values));
@@ -24,7 +24,7 @@ Tensor counting(const Tensor& x, const Size& count, const Size& step) {
 
 Tensor scalar_of(const Size& size, const Tensor& x) {
   if (!size.is_traced()) return scalar(size.example, x);
-  return cast(reshape(integers({size}), {}), x.dtype());
+  return beside(x, cast(reshape(integers({size}), {}), x.dtype()));
 }
 
 Tensor along(const Tensor& vector, int64_t axis, int rank) {
@@ -48,6 +48,12 @@ Tensor zeros_for(const DescView& x, const Tensor& like) {
   const Layout layout = gradient_layout(x);
   const std::string tag = layout == Layout::plain(x.rank()) ? "plain" : layout.tag();
   return call("copy", {broadcast_to(scalar(0, like), x.shape())}, {{"layout", tag.c_str()}});
+}
+
+// The lookup would take a negative label as counting from the end, so those are moved out of range.
+Tensor checked_labels(const Tensor& labels, int64_t count) {
+  const Tensor wide = cast(labels, DType::kInt64);
+  return gather(counting(wide, count), where(wide < 0, wide - count, wide));
 }
 
 Tensor attains(const Tensor& x, const Tensor& extreme) {

@@ -36,6 +36,9 @@ Layout gradient_layout(const DescView& x);
 // `like`.
 Tensor zeros_for(const DescView& x, const Tensor& like);
 
+// `labels` as int64. The call fails if one is negative, or `count` or more.
+Tensor checked_labels(const Tensor& labels, int64_t count);
+
 // Which elements of `x` the greatest or least of them, `extreme`, was taken from.
 Tensor attains(const Tensor& x, const Tensor& extreme);
 

@@ -191,6 +191,7 @@ void add_patterns(Registrar& registrar) {
   add_operator(registrar, {.name = "integers",
                            .summary = "A vector of int64 that may hold traced sizes",
                            .min_inputs = 0,
+                           .max_inputs = 1,
                            .attributes = {AttributeDef::required("values", OD_INTS)},
                            .flags = OD_OP_NO_GRADIENT,
                            .infer =
@@ -199,8 +200,9 @@ void add_patterns(Registrar& registrar) {
                                                  Shape{std::ssize(call.ints("values"))});
                                },
                            .decompose =
-                               [](const Signature& call, const Results& /*inputs*/) {
-                                 return Results{array(copy_of(call.ints("values")))};
+                               [](const Signature& call, const Results& like) {
+                                 const Tensor list = array(copy_of(call.ints("values")));
+                                 return Results{like.empty() ? list : beside(like[0], list)};
                                }});
   const AttributeDef repeats = AttributeDef::required("repeats", OD_INTS);
   const AttributeDef diagonal{"k", OD_INT, 0};

@@ -11,9 +11,11 @@ void add_all(Registrar& registrar) {
   core::add_host_spaces(registrar);
   ops::add_attention(registrar);
   ops::add_binary(registrar);
+  ops::add_classes(registrar);
   ops::add_collectives(registrar);
   ops::add_convolutions(registrar);
   ops::add_detection(registrar);
+  ops::add_einsum(registrar);
   ops::add_elementwise(registrar);
   ops::add_indexing(registrar);
   ops::add_losses(registrar);

@@ -11,9 +11,11 @@ namespace ops {
 
 void add_attention(Registrar& registrar);
 void add_binary(Registrar& registrar);
+void add_classes(Registrar& registrar);
 void add_collectives(Registrar& registrar);
 void add_convolutions(Registrar& registrar);
 void add_detection(Registrar& registrar);
+void add_einsum(Registrar& registrar);
 void add_elementwise(Registrar& registrar);
 void add_indexing(Registrar& registrar);
 void add_losses(Registrar& registrar);

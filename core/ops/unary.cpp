@@ -60,6 +60,11 @@ Tensor compute_cosh(const Results& x) {
   return half + 0.25 / half;
 }
 
+Tensor chain_silu(In x, In g) {
+  const Tensor share = sigmoid(x);
+  return times(times(plus_one(times(1 - share, x)), share), g);
+}
+
 Tensor chain_erf(In x, In g) {
   Tensor bell = times(-x, x);
   update(bell, "exp");
@@ -83,6 +88,9 @@ constexpr Unary kUnaryFunctions[] = {
     {"reciprocal", "1 / x, in floats", kFloats,
      {kSavesOutput, [](In y, In g) { return times(times(-y, g), y); }},
      [](const Results& x) { return 1 / x[0]; }},
+    {"rsqrt", "1 / sqrt(x)", kFloats,
+     {kSavesOutput, [](In y, In g) { return times(times(times(y * y, y), g), -0.5); }},
+     [](const Results& x) { return 1 / sqrt(x[0]); }},
     {"exp", "e to the power of x", kFloats, {kSavesOutput, [](In y, In g) { return y * g; }}},
     {"expm1", "exp(x) - 1, accurate near 0", kFloats,
      {kSavesOutput, [](In y, In g) { return times(y + 1, g); }}},
@@ -96,6 +104,8 @@ constexpr Unary kUnaryFunctions[] = {
      [](const Results& x) { return log(x[0]) / std::numbers::ln10; }},
     {"sigmoid", "1 / (1 + exp(-x))", kFloats,
      {kSavesOutput, [](In y, In g) { return times(times(1 - y, y), g); }}},
+    {"silu", "x * sigmoid(x)", kFloats, {kSavesInput, chain_silu},
+     [](const Results& x) { return sigmoid(x[0]) * x[0]; }},
     {"erf", "The error function", kFloats, {kSavesInput, chain_erf}},
     {"sin", "The sine", kFloats, {kSavesInput, [](In x, In g) { return times(cos(x), g); }}},
     {"cos", "The cosine", kFloats, {kSavesInput, [](In x, In g) { return times(times(sin(x), g), -1); }}},

@@ -5,6 +5,7 @@
 #include "core/graph/passes/passes.hpp"
 #include "core/graph/scales.hpp"
 #include "core/partitions/pass.hpp"
+#include "core/plans/fallbacks.hpp"
 
 namespace opdock::core {
 
@@ -108,6 +109,7 @@ Compiled::Compiled(Context& context, Graph graph, Inputs arguments,
     fused_ = graph_;
     make_plan(context, arguments);
   }
+  warn_of_slow_fallbacks(context, graph_, plan_.get());
   graph_.appendable_arguments = fused_.appendable_arguments;
   if (!plan_ || !is_open) {
     decisions_.reset();

@@ -45,10 +45,8 @@ bool same_place(const Node& a, const Node& b) {
 // alone, and not from the size that happened to come first.
 bool may_be_open(const Occasion& occasion) {
   const Context& context = occasion.context;
-  const auto is_on_host = [](const Tensor* tensor) { return tensor->device().is_host(); };
   return !context.training && !context.recording &&
-         !context.dispatcher().policy().has_rule_on_sizes() &&
-         std::ranges::all_of(occasion.arguments, is_on_host);
+         !context.dispatcher().policy().has_rule_on_sizes();
 }
 
 }  // namespace

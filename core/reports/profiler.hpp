@@ -27,6 +27,7 @@ class Profiler {
   // What a line of the table is about.
   struct Subject {
     std::string op, backend, kernel, layout;
+    bool is_fallback = false;
     auto operator<=>(const Subject&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   struct Totals {
@@ -35,6 +36,11 @@ class Profiler {
     int64_t min_ns = INT64_MAX;
     int64_t max_ns = 0;
     int64_t bytes = 0;
+  };
+  struct NodeTotals {
+    int64_t count = 0;
+    int64_t total_ns = 0;
+    std::set<const Subject*> subjects;
   };
   // What repeats from one call to the next.
   struct Occasion {
@@ -51,11 +57,14 @@ class Profiler {
 
   void add(const Context& context, Subject subject, Ints shape, int64_t bytes,
            Clock::time_point start, Clock::time_point end);
+  // Adds "nodes" and "node_table".
+  void report_nodes(int64_t all_ns, Value& report) const;
   void add_event(const Context& context, const Subject* subject, Ints shape,
                  Clock::time_point start, Clock::time_point end);
 
   Clock::time_point origin_ = Clock::now();
   std::map<Subject, Totals> totals_;
+  std::map<std::pair<std::string, std::string>, NodeTotals> nodes_;  // by block and label
   std::set<Occasion> occasions_;
   std::deque<Event> events_;
   int64_t dropped_ = 0;

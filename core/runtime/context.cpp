@@ -49,7 +49,11 @@ DescriptorRef Context::intern(DescriptorRef desc) {
   return recent;
 }
 
-StorageRef Context::allocate_or_drain(const Device& device, int64_t bytes) {
+StorageRef Context::allocate_beside_queues(const Device& device, int64_t bytes) {
+  for (const auto& queue : queues_) {
+    if (&queue->device() != &device) continue;
+    if (StorageRef reused = queue->reuse(bytes)) return reused;
+  }
   try {
     return Storage::allocate(*runtime_, device, bytes);
   } catch (const Error& error) {

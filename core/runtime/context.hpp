@@ -86,7 +86,7 @@ class Context : public od_context {
 
   StorageRef allocate_storage(const Device& device, int64_t bytes) {
     return queues_.empty() ? Storage::allocate(*runtime_, device, bytes)
-                           : allocate_or_drain(device, bytes);
+                           : allocate_beside_queues(device, bytes);
   }
   // With undefined contents.
   TensorRef allocate(const DescriptorRef& desc) {
@@ -154,7 +154,7 @@ class Context : public od_context {
  private:
   void prepare_entry();
   const SelectionRef& fetch_selection(const Call& call, SelectionRef& recent);
-  StorageRef allocate_or_drain(const Device& device, int64_t bytes);
+  StorageRef allocate_beside_queues(const Device& device, int64_t bytes);
 
   struct Workspace {
     StorageRef scratch;

@@ -5,6 +5,8 @@ namespace {
 
 // How far the host may run ahead of a device.
 constexpr size_t kMostInFlight = 1024;
+// Most tensors die young, so only the latest that were written are looked at for reuse.
+constexpr size_t kMostReuseTries = 256;
 
 void check_device(const Device& device, od_error* error) {
   if (error != nullptr) registry::rethrow(od_get_api(), error, device.name);
@@ -84,7 +86,35 @@ void Queue::end() {
     Annex& annex = storage->annex();
     const std::lock_guard lock(annex.mutex);
     annex.last_write = entry.fence;
+    annex.reads.clear();  // it has waited for them
   }
+  for (Storage* storage : entry.work.writes) {
+    written_[storage->capacity()].push_back(storage);
+    ++entry.listed;
+  }
+}
+
+StorageRef Queue::reuse(int64_t bytes) {
+  const auto found = written_.find(Allocator::capacity_for(bytes));
+  if (found == written_.end()) return nullptr;
+  const std::deque<Storage*>& storages = found->second;
+  for (size_t age = 1; age <= std::min(storages.size(), kMostReuseTries); ++age) {
+    StorageRef storage = storages[storages.size() - age]->revive(bytes);
+    if (!storage) continue;
+    // At once, since an output that a kernel allocates is not among its work's writes.
+    Annex& annex = storage->annex();
+    const std::lock_guard lock(annex.mutex);
+    for (const FenceRef& use : annex.reads) follow(use);
+    return storage;
+  }
+  return nullptr;
+}
+
+void Queue::mark_written(Storage& storage) {
+  const auto fence = std::make_shared<Fence>(device_, raw_, id_, "the host's own work");
+  Annex& annex = storage.annex();
+  const std::lock_guard lock(annex.mutex);
+  annex.last_write = fence;
 }
 
 // Waits for all that is enqueued, without allocating. The caller has a failure to tell of already.
@@ -104,6 +134,9 @@ void Queue::retire_oldest() noexcept {
   } else if (!fence->wait() && !first_failed_) {
     first_failed_ = fence;
   }
+  const InFlight& oldest = in_flight_.front();
+  for (const Storage* storage : std::span(oldest.work.writes).first(oldest.listed))
+    written_.find(storage->capacity())->second.pop_front();
   in_flight_.pop_front();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <unordered_map>
 
 #include "core/memory/tensor.hpp"
 #include "core/runtime/replays.hpp"
@@ -68,6 +69,13 @@ class Queue {
     }
   }
 
+  // Storage that pending work has written, and that its owners have since let go of; or null. The
+  // host may be a thousand calls ahead of the device, and must not take fresh memory for each.
+  StorageRef reuse(int64_t bytes);
+
+  // Has other queues use `storage` only after all that this one has been given.
+  void mark_written(Storage& storage);
+
   // Waits for everything. finish then throws the first failure since it last did.
   void drain() noexcept;
   void finish();
@@ -77,6 +85,7 @@ class Queue {
     Work work;
     std::vector<Pin> pins{};
     FenceRef fence{};
+    size_t listed = 0;  // how many of its writes are in `written_`
   };
 
   void begin(Work work);
@@ -90,6 +99,7 @@ class Queue {
   uint64_t id_;
   void* raw_ = nullptr;
   std::deque<InFlight> in_flight_;
+  std::unordered_map<int64_t, std::deque<Storage*>> written_;  // by those, for each capacity
   FenceRef first_failed_;
   Replays replays_;
 };

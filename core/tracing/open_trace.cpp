@@ -1,5 +1,6 @@
 // The parts of a Trace that follow sizes, and cut it into segments.
 #include "core/eager/call.hpp"
+#include "core/eager/host_data.hpp"
 #include "core/memory/leaves.hpp"
 #include "core/tracing/trace.hpp"
 #include "registry/limits.hpp"
@@ -73,6 +74,38 @@ void Trace::tensor_read_sizes(Tensor& tensor, std::span<od_size> sizes) {
   const Shape values = read_integers(context_, *carried_->tensors[graph_.edges[edge].index]);
   sizes_.guard_extents(edge);
   for (int i = 0; i < std::ssize(sizes); ++i) sizes[i] = sizes_.element(edge, i, values[i]);
+}
+
+TensorRef Trace::remade_on(const Device& device, Tensor& tensor) {
+  if (device.is_host() || !tensor.device().is_host() || !is_own(tensor)) return nullptr;
+  const EdgeId wanted = edge_of(tensor);
+  const std::optional<Recipe> recipe = recipe_of(wanted);
+  if (!recipe || !recipe->has_sizes || !recipe->arguments.empty()) return nullptr;
+  const auto uploaded = [&](Tensor& literal) {
+    return core::to(context_, literal, &device, nullptr);
+  };
+  std::unordered_map<EdgeId, TensorRef> there;
+  for (const int index : recipe->nodes) {
+    const Node node = graph_.nodes[index];
+    Few<TensorRef> held;
+    for (const EdgeId input : node.inputs) {
+      TensorRef& known = there[input];
+      if (!known) known = uploaded(*graph_.literals[graph_.edges[input].index]);
+      held.push_back(known);
+    }
+    if (node.is("integers") && held.empty())
+      held.push_back(uploaded(*create(context_, OD_BOOL, Shape{0}, nullptr)));
+    Few<Tensor*> inputs;
+    for (const TensorRef& input : held) inputs.push_back(input.get());
+    const LentValues lent(node.attributes);
+    const Attributes attributes(lent.data(), node.attributes.size());
+    const Override sized(sized_call, SizedCall{attributes.data(), node.sizes});
+    Few<TensorRef> outputs(node.outputs.size());
+    if (!add_call(*node.op, span_of(inputs), attributes, {outputs.data(), outputs.size()}))
+      return nullptr;
+    for (size_t i = 0; i < outputs.size(); ++i) there[node.outputs[i]] = std::move(outputs[i]);
+  }
+  return there[wanted];
 }
 
 void Trace::note_decomposition(const Operator& op, Inputs inputs, Attributes attributes) {

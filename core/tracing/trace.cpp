@@ -193,6 +193,8 @@ void Trace::add_node(Node node, Outputs outputs) {
 TensorRef Trace::to(Tensor& tensor, const Device* device, const char* layout) {
   if (!is_traced(tensor)) return nullptr;
   if (device != nullptr && device != &tensor.device()) {
+    if (TensorRef there = remade_on(*device, tensor))
+      return layout != nullptr ? to(*there, nullptr, layout) : there;
     abandon("it moves a tensor to another device");
     return nullptr;
   }

@@ -141,6 +141,9 @@ class Trace : public Tracer {
   };
   std::optional<Recipe> recipe_of(EdgeId edge) const;
   TensorRef guarded_value(EdgeId edge);
+  // Null unless `tensor` follows from traced sizes and literals alone, on the CPU. Then `device`
+  // computes it too, which takes no transfer.
+  TensorRef remade_on(const Device& device, Tensor& tensor);
 
   bool is_own(const Tensor& tensor) const {
     return tensor.placeholder() != nullptr && tensor.placeholder()->trace == this;

@@ -66,7 +66,8 @@ Bookmark read_trainer(const Value& file, const Optimizer& own) {
     TrainerProgress::State& state = saved.progress.states[steps.key()];
     state.steps = count_in(facts["states"], steps.key());
     const Value& parameter = file[text(kParameters, steps.key())];
-    for (const std::string_view name : saved.progress.optimizer.moments()) {
+    for (const std::string_view name :
+         saved.progress.optimizer.of_parameter(steps.key()).moments()) {
       const Value& moment = file[text(name, '/', steps.key())];
       if (moment.tensor().shape() != parameter.tensor().shape() ||
           !is_float(moment.tensor().dtype())) {
@@ -119,7 +120,6 @@ void save_checkpoint(Context& context, Trainer& trainer, const std::string& path
     fail(OD_WRONG_TYPE, "the extras must be a map, not ", Value::name_of_kind(extra.kind()));
   }
   const TrainerProgress& progress = trainer.progress();
-  const auto names = progress.optimizer.moments();
   const Value parameters = complete_parameters(trainer.block());
   Value file = Value::map({named(kVersionKey, kVersion)});
   for (const Value& item : parameters.items()) {
@@ -129,6 +129,7 @@ void save_checkpoint(Context& context, Trainer& trainer, const std::string& path
   for (const Weight& weight : weights_of(trainer.block())) {
     const auto found = progress.states.find(weight.path);
     if (found == progress.states.end()) continue;
+    const auto names = progress.optimizer.of_parameter(weight.path).moments();
     TrainerProgress::State state = found->second;
     state.fit(context, *weight.desc, names.size());
     states.push_back(named(weight.path, state.steps));

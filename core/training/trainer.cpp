@@ -6,6 +6,7 @@
 #include "core/eager/host_data.hpp"
 #include "core/gradients/host_call.hpp"
 #include "core/gradients/tape.hpp"
+#include "core/training/clipping.hpp"
 #include "core/training/ranks.hpp"
 
 namespace opdock::core {
@@ -55,7 +56,19 @@ void TrainerProgress::State::fit(Context& context, const Descriptor& parameter, 
 
 Trainer::Trainer(Context& context, Block& block, Optimizer optimizer)
     : block_(&block), progress_{std::move(optimizer)} {
+  configure(Value::map());
   if (!is_alone(context)) share_weights(context, weights_of(block), in_common_);
+}
+
+void Trainer::configure(const Value& settings) {
+  Optimizer changed = progress_.optimizer;
+  changed.configure(settings);
+  if (settings.items().empty() || settings.find("groups") != nullptr) {
+    std::vector<std::string> paths;
+    for (Weight& weight : weights_of(*block_)) paths.push_back(std::move(weight.path));
+    changed.check_groups(paths);
+  }
+  progress_.optimizer = std::move(changed);
 }
 
 void Trainer::step(Context& context) {
@@ -68,8 +81,10 @@ void Trainer::step(Context& context) {
          " has a gradient; record a call and run backward before each step");
   }
   try {
+    const double most = progress_.optimizer.setting("clip_norm");
+    gradient_norm_ = most > 0 ? std::optional(clip_norm(context, gradients, most)) : std::nullopt;
     for (size_t i = 0; i < weights.size(); ++i) {
-      if (gradients[i]) descend(context, weights[i], *gradients[i]);
+      if (gradients[i]) descend(context, weights[i], gradients[i]);
       gradients[i] = nullptr;
     }
   } catch (...) {
@@ -83,12 +98,16 @@ void Trainer::step(Context& context) {
   ++progress_.steps;
 }
 
-void Trainer::descend(Context& context, const Weight& weight, Tensor& gradient) {
+void Trainer::descend(Context& context, const Weight& weight, TensorRef gradient) {
+  const Optimizer own = progress_.optimizer.of_parameter(weight.path);
+  if (const double most = own.setting("clip_value"); most > 0 || own.gradient_decay() > 0)
+    gradient = clipped_and_decayed(context, *gradient, most, *weight.value(), own.gradient_decay());
   TrainerProgress::State& state = progress_.states[weight.path];
-  state.fit(context, *weight.desc, progress_.optimizer.moments().size());
-  const TensorRef settings = settings_on(context, *weight.desc->device(), state.steps + 1);
-  const std::array<Tensor*, 2> others{&gradient, settings.get()};
-  const Operator& op = context.runtime().op(progress_.optimizer.op());
+  state.fit(context, *weight.desc, own.moments().size());
+  const TensorRef settings =
+      settings_on(context, *weight.desc->device(), own.operand(progress_.steps, state.steps + 1));
+  const std::array<Tensor*, 2> others{gradient.get(), settings.get()};
+  const Operator& op = context.runtime().op(own.op());
   std::vector<TensorRef>& targets = state.moments;
   weight.update([&](TensorRef& parameter) {
     targets.insert(targets.begin(), nullptr);
@@ -108,8 +127,8 @@ void Trainer::descend(Context& context, const Weight& weight, Tensor& gradient) 
   ++state.steps;
 }
 
-TensorRef Trainer::settings_on(Context& context, const Device& device, int64_t step) {
-  const std::vector<double> values = progress_.optimizer.operand(step);
+TensorRef Trainer::settings_on(Context& context, const Device& device,
+                               const std::vector<double>& values) {
   const size_t bytes = values.size() * sizeof(double);
   if (!settings_ || std::memcmp(settings_->data(), values.data(), bytes) != 0) {
     // An upload may still be reading the old values.

@@ -31,17 +31,22 @@ class Trainer : public od_trainer, public registry::Counted<Trainer> {
  public:
   Trainer(Context& context, Block& block, Optimizer optimizer);
 
+  // As Optimizer::configure.
+  void configure(const Value& settings);
   void step(Context& context);
+  // Of the last step's gradients, if they were to be clipped by it.
+  std::optional<double> gradient_norm() const { return gradient_norm_; }
 
   Block& block() const { return *block_; }
   TrainerProgress& progress() { return progress_; }
 
  private:
-  void descend(Context& context, const Weight& weight, Tensor& gradient);
-  TensorRef settings_on(Context& context, const Device& device, int64_t step);
+  void descend(Context& context, const Weight& weight, TensorRef gradient);
+  TensorRef settings_on(Context& context, const Device& device, const std::vector<double>& values);
 
   BlockRef block_;
   TrainerProgress progress_;
+  std::optional<double> gradient_norm_;
   TensorRef settings_;               // on the CPU, and rewritten in place
   TensorRef remote_settings_;        // the same values on a device, if one has needed them
   std::set<std::string> in_common_;  // the parameters that every rank has had from rank 0

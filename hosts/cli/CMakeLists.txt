@@ -12,8 +12,9 @@ target_link_libraries(opdock_npy PUBLIC opdock::abi)
 add_subdirectory(check)
 
 add_executable(opdock_cli
-  bench.cpp dims.cpp explain.cpp graphviz.cpp inputs.cpp json.cpp main.cpp model.cpp output_dir.cpp
-  picture.cpp plugins.cpp policy.cpp run.cpp sound.cpp stream.cpp timing.cpp wav.cpp words.cpp)
+  bench.cpp dims.cpp explain.cpp graphviz.cpp info.cpp inputs.cpp json.cpp main.cpp model.cpp
+  output_dir.cpp picture.cpp plugins.cpp policy.cpp ports.cpp run.cpp sound.cpp stream.cpp summary.cpp
+  timing.cpp wav.cpp words.cpp)
 target_link_libraries(opdock_cli PRIVATE
   opdock::opdock opdock_checker opdock_npy CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
   PkgConfig::sndfile PkgConfig::soxr)

@@ -1,10 +1,10 @@
 // opdock bench
-#include <fmt/core.h>
-
+#include <cmath>
 #include <fstream>
 #include <sstream>
 
 #include "cli/inputs.hpp"
+#include "cli/ports.hpp"
 #include "cli/timing.hpp"
 #include "cli/words.hpp"
 
@@ -23,8 +23,39 @@ Value peak_resident_bytes() {
   return {};
 }
 
-void print_row(std::string_view topic, const std::string& words) {
-  print_line(fmt::format("{:12}  {}", topic, words));
+void print_row(std::string_view topic, const std::string& words) { print_topic(topic, {words}); }
+
+void print_with_table(const Value& report, const char* table_key) {
+  const Value& calls = report["calls"];
+  const auto time = [&](const char* key) { return time_words(calls[key].real()); };
+  print_topic("inputs", tensor_lines(report["inputs"]));
+  print_made_up(report["made_up"]);
+  print_row("threads", text(report["threads"].integer()));
+  print_row("load", time_words(report["load_ns"].real()));
+  print_row("first call", time_words(report["first_call_ns"].real()));
+  print_row("median", text(time("median_ns"), ", of ", calls["count"].integer(), " calls after ",
+                           calls["warm_up"].integer(), " to warm up"));
+  print_row("spread", text("min ", time("min_ns"), ", 10% ", time("p10_ns"), ", 90% ",
+                           time("p90_ns"), ", max ", time("max_ns")));
+  const Value& resident = report["peak_memory"]["resident_bytes"];
+  print_row("peak memory",
+            text(bytes_words(report["peak_memory"]["tensor_bytes"].integer()), " of tensors",
+                 resident.is_none() ? "" : ", " + bytes_words(resident.integer()) + " resident"));
+
+  const Value& profile = report["profile"];
+  double fallen_ns = 0;
+  for (const Value& line : profile["operators"].items())
+    fallen_ns += line["fallback"].flag() ? line["total_ns"].real() : 0;
+  if (fallen_ns > 0)
+    print_row("fallbacks", text(std::lround(100 * fallen_ns / profile["total_ns"].real()),
+                                "% of the kernels' time"));
+  print_line();
+  print_line(text("Profile of ", count_words(profile["calls"].integer(), "more call")));
+  std::istringstream table(profile[table_key].string());
+  for (std::string line; std::getline(table, line);) print_line(line);
+  if (const int64_t dropped = profile["dropped_events"].integer(); dropped > 0) {
+    print_line(text("A trace has no room for the last ", count_words(dropped, "event"), '.'));
+  }
 }
 
 }  // namespace
@@ -58,33 +89,11 @@ Value bench_report(const Runtime& runtime, const Arguments& arguments) {
                      named("threads", runtime.report("machine")["threads"]),
                      named("load_ns", load_ns), named("first_call_ns", first_ns),
                      named("calls", timing.report()), named("peak_memory", memory),
-                     named("profile", std::move(where)), named("counters", runtime.counters())});
+                     named("profile", std::move(where)), named("counters", runtime.counters()),
+                     named("made_up", made_up_steering(model, arguments, Filling::kRandom))});
 }
 
-void print_bench(const Value& report) {
-  const Value& calls = report["calls"];
-  const auto time = [&](const char* key) { return time_words(calls[key].real()); };
-  for (const Value& input : report["inputs"].items()) print_row("input", tensor_words(input));
-  print_row("threads", text(report["threads"].integer()));
-  print_row("load", time_words(report["load_ns"].real()));
-  print_row("first call", time_words(report["first_call_ns"].real()));
-  print_row("median", text(time("median_ns"), ", of ", calls["count"].integer(), " calls after ",
-                           calls["warm_up"].integer(), " to warm up"));
-  print_row("spread", text("min ", time("min_ns"), ", 10% ", time("p10_ns"), ", 90% ",
-                           time("p90_ns"), ", max ", time("max_ns")));
-  const Value& resident = report["peak_memory"]["resident_bytes"];
-  print_row("peak memory",
-            text(bytes_words(report["peak_memory"]["tensor_bytes"].integer()), " of tensors",
-                 resident.is_none() ? "" : ", " + bytes_words(resident.integer()) + " resident"));
-
-  const Value& profile = report["profile"];
-  print_line();
-  print_line(text("Profile of ", count_words(profile["calls"].integer(), "more call")));
-  std::istringstream table(profile["table"].string());
-  for (std::string line; std::getline(table, line);) print_line(line);
-  if (const int64_t dropped = profile["dropped_events"].integer(); dropped > 0) {
-    print_line(text("A trace has no room for the last ", count_words(dropped, "event"), '.'));
-  }
-}
+void print_bench(const Value& report) { print_with_table(report, "table"); }
+void print_bench_by_node(const Value& report) { print_with_table(report, "node_table"); }
 
 }  // namespace opdock::cli

@@ -27,6 +27,7 @@ struct Arguments {
   double budget = 60;                  // tune's --seconds
   std::vector<std::string> time_axes;  // [NAME=]A
   std::vector<std::string> states;     // IN=OUT
+  std::optional<int64_t> time_axis;    // run's
   int64_t frames = 0;
   int rate = 0;
   bool primes = false;
@@ -43,6 +44,9 @@ Value policy_schema_report(const Runtime& runtime, const Arguments& arguments);
 Value tune_report(const Runtime& runtime, const Arguments& arguments);
 void print_tune(const Value& report);
 
+Value info_report(const Runtime& runtime, const Arguments& arguments);
+void print_info(const Value& report);
+
 Value run_report(const Runtime& runtime, const Arguments& arguments);
 void print_run(const Value& report);
 
@@ -51,9 +55,11 @@ void print_stream(const Value& report);
 
 Value explain_report(const Runtime& runtime, const Arguments& arguments);
 void print_explain(const Value& report);
+void print_whole_explanation(const Value& report);
 
 Value bench_report(const Runtime& runtime, const Arguments& arguments);
 void print_bench(const Value& report);
+void print_bench_by_node(const Value& report);
 
 void print_json(const Value& report);
 // With U+FFFD for the bytes that are not UTF-8.

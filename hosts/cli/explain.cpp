@@ -1,11 +1,11 @@
 // opdock explain
 #include <fmt/format.h>
 
-#include <map>
-
 #include "cli/graphviz.hpp"
 #include "cli/inputs.hpp"
 #include "cli/picture.hpp"
+#include "cli/ports.hpp"
+#include "cli/summary.hpp"
 #include "cli/words.hpp"
 
 namespace opdock::cli {
@@ -22,43 +22,6 @@ Value describe_as_operands(const std::vector<Port>& ports, const std::vector<Ten
     list.push_back(std::move(operand));
   }
   return list;
-}
-
-bool ran_kernel(const Value& record) { return !record["backend"].string().empty(); }
-
-Value totals_of(const std::vector<Value>& records) {
-  std::map<std::string, int64_t> ways;
-  std::map<std::string, std::pair<int64_t, double>> backends;      // calls and cost
-  std::map<std::string, std::pair<int64_t, int64_t>> conversions;  // count and bytes
-  conversions["reorder"] = {};
-  int64_t fallbacks = 0;
-  for (const Value& record : records) {
-    ++ways[record["how"].string()];
-    fallbacks += record["fallback"].flag() ? 1 : 0;
-    if (ran_kernel(record)) {
-      auto& [calls, cost] = backends[record["backend"].string()];
-      ++calls;
-      cost += record["cost_ns"].real();
-    }
-    for (const Value& conversion : record["conversions"].items()) {
-      auto& [count, bytes] = conversions[conversion["kind"].string()];
-      ++count;
-      bytes += conversion["bytes"].integer();
-    }
-  }
-  const auto pairs = [](const auto& sums, const char* first, const char* second) {
-    Value map = Value::map();
-    for (const auto& [key, sum] : sums) {
-      map.push_back(named(key, Value::map({named(first, sum.first), named(second, sum.second)})));
-    }
-    return map;
-  };
-  Value how = Value::map();
-  for (const auto& [way, count] : ways) how.push_back(named(way, count));
-  return Value::map({named("operators", records.size()), named("how", how),
-                     named("backends", pairs(backends, "calls", "cost_ns")),
-                     named("conversions", pairs(conversions, "count", "bytes")),
-                     named("fallbacks", fallbacks)});
 }
 
 std::string operands_words(const Value& operands) {
@@ -111,29 +74,6 @@ void print_record(const Value& record) {
   }
 }
 
-void print_totals(const Value& totals) {
-  const auto print_row = [](std::string_view topic, const std::string& words) {
-    print_line(fmt::format("  {:10}  {}", topic, words));
-  };
-  std::vector<std::string> ways;
-  for (const Value& way : totals["how"].items()) {
-    const char* noun = way.key() == "empty" ? " result" : way.key() == "placed" ? " concat" : "";
-    ways.push_back(count_words(way.integer(), way.key() + noun));
-  }
-  print_line("Totals (times are the dispatcher's estimates)");
-  print_row("operators", fmt::format("{}{}{}", totals["operators"].integer(),
-                                     ways.empty() ? "" : ": ", fmt::join(ways, ", ")));
-  for (const Value& backend : totals["backends"].items()) {
-    print_row(backend.key(), text(count_words(backend["calls"].integer(), "call"), ", ",
-                                  time_words(backend["cost_ns"].real())));
-  }
-  for (const Value& kind : totals["conversions"].items()) {
-    print_row(kind.key() + 's',
-              text(kind["count"].integer(), ", ", bytes_words(kind["bytes"].integer())));
-  }
-  print_row("fallbacks", text(totals["fallbacks"].integer()));
-}
-
 }  // namespace
 
 Value explain_report(const Runtime& runtime, const Arguments& arguments) {
@@ -146,16 +86,21 @@ Value explain_report(const Runtime& runtime, const Arguments& arguments) {
       Value::map({named("inputs", describe_as_operands(model.inputs(), inputs)),
                   named("outputs", describe_as_operands(model.outputs(), outputs)),
                   named("operators", Value::list(records)), named("totals", totals_of(records)),
-                  named("counters", runtime.counters())});
+                  named("counters", runtime.counters()),
+                  named("made_up", made_up_steering(model, arguments, Filling::kZeros))});
   if (!arguments.graph.empty()) write_picture(arguments.graph, draw_plan(report));
   return report;
 }
 
 void print_explain(const Value& report) {
-  for (const Value& input : report["inputs"].items()) print_line("input   " + tensor_words(input));
-  for (const Value& output : report["outputs"].items()) {
-    print_line("output  " + tensor_words(output));
-  }
+  print_topic("inputs", tensor_lines(report["inputs"]));
+  print_topic("outputs", tensor_lines(report["outputs"]));
+  print_made_up(report["made_up"]);
+  print_summary(report["totals"], report["operators"].items());
+}
+
+void print_whole_explanation(const Value& report) {
+  print_explain(report);
   const std::string* heading = nullptr;
   for (const Value& record : report["operators"].items()) {
     const std::string& label = record["label"].string();
@@ -166,8 +111,6 @@ void print_explain(const Value& report) {
     heading = &label;
     print_record(record);
   }
-  print_line();
-  print_totals(report["totals"]);
 }
 
 }  // namespace opdock::cli

@@ -13,7 +13,13 @@ enum class Filling {
   kRandom,  // floats from [-1, 1), the same on every run; any other dtype gets zeros
 };
 
-// One for each input, following --input and --shape.
-std::vector<Tensor> make_inputs(const Model& model, const Arguments& arguments, Filling filling);
+// One for each input, following --input and --shape. Those in `tensors` that are not null stay.
+std::vector<Tensor> make_inputs(const Model& model, const Arguments& arguments, Filling filling,
+                                std::vector<Tensor> tensors = {});
+
+// The inputs that were made up although they steer a branch or a loop, each with its "name" and its
+// "values" in words.
+Value made_up_steering(const Model& model, const Arguments& arguments, Filling filling);
+void print_made_up(const Value& steering);
 
 }  // namespace opdock::cli

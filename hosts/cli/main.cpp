@@ -17,9 +17,19 @@ class CommandLine {
     app_.require_subcommand(1);
     add("plugins", "List the plugins, and why any were skipped", plugins_report, print_plugins);
 
-    CLI::App& run = add("run", "Run a model on .npy files", run_report, print_run);
+    add("info", "Show what a model takes, gives and holds, without running it", info_report,
+        print_info)
+        .add_option("MODEL", arguments_.model, "A model file")
+        ->type_name("")
+        ->required();
+
+    CLI::App& run = add("run", "Run a model on .npy and .wav files", run_report, print_run);
     add_model(run);
-    add_pairs(run, "--input", "NAME=FILE.npy", arguments_.inputs, "One for each input");
+    add_pairs(run, "--input", "NAME=FILE", arguments_.inputs, "A .npy or .wav file for each input");
+    run.add_option("--time-axis", arguments_.time_axis,
+                   "Of the inputs that get sounds (default: the last open one)")
+        ->type_name("A");
+    add_rate(run);
     add_output_dir(run);
 
     add_stream();
@@ -28,6 +38,9 @@ class CommandLine {
                             explain_report, print_explain);
     add_model(explain);
     add_made_up_inputs(explain);
+    explain.add_flag_callback(
+        "--all", [this] { other_print_ = print_whole_explanation; },
+        "After the summary, show every operator and why it runs as it does");
     add_file(explain, "--graph", "FILE.dot", arguments_.graph,
              "Also draw the plan; a .svg, .png or .pdf needs Graphviz");
 
@@ -45,6 +58,9 @@ class CommandLine {
         add("bench", "Time a model, and show where the time goes", bench_report, print_bench);
     add_model(bench);
     add_made_up_inputs(bench);
+    bench.add_flag_callback(
+        "--by-node", [this] { other_print_ = print_bench_by_node; },
+        "Group the profile by the model's nodes, not by operator");
     bench.add_option("--seconds", arguments_.seconds, "How long to time calls for (default: 1)")
         ->type_name("S");
     add_file(bench, "--trace", "FILE.json", arguments_.trace,
@@ -58,7 +74,7 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
       const Value report = make_report();
-      (json_ ? print_json : print_)(report);
+      (json_ ? print_json : other_print_ != nullptr ? other_print_ : print_)(report);
       if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
         return complain(kFailed, "cannot write to standard output");
       }
@@ -137,16 +153,20 @@ class CommandLine {
         ->required();
     add_pairs(stream, "--state", "IN=OUT", arguments_.states,
               "An input, and the output that replaces it");
-    stream
-        .add_option("--rate", arguments_.rate,
-                    "The model's sample rate; sounds are resampled to it")
-        ->type_name("HZ")
-        ->check(CLI::Range(1, 768'000));
+    add_rate(stream);
     stream.add_flag("--prime", arguments_.primes,
                     "Start after silence, so that n frames in give n out");
     stream.add_flag("--no-real-time", arguments_.waives_real_time,
                     "Accept kernels that are not safe for real time");
     add_output_dir(stream);
+  }
+
+  void add_rate(CLI::App& command) {
+    command
+        .add_option("--rate", arguments_.rate,
+                    "The model's sample rate; sounds are resampled to it")
+        ->type_name("HZ")
+        ->check(CLI::Range(1, 768'000));
   }
 
   void add_output_dir(CLI::App& command) {
@@ -236,6 +256,7 @@ class CommandLine {
   bool json_ = false;
   Report report_ = nullptr;
   Print print_ = nullptr;
+  Print other_print_ = nullptr;  // that an option asks for
 };
 
 }  // namespace

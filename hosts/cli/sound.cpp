@@ -32,6 +32,14 @@ Tensor moved(const Tensor& x, int from, int to) {
 
 }  // namespace
 
+Tensor rate_for(const Port& port, const Shape& shape, int rate) {
+  constexpr std::array<std::string_view, 4> kNames{"sr", "rate", "sample_rate", "sampling_rate"};
+  if (rate == 0 || std::ssize(shape) != std::ranges::count(shape, 1) ||
+      std::ranges::count(kNames, port.name) == 0)
+    return {};
+  return reshape(cast(scalar(rate), port.dtype.value_or(DType::kFloat32)), shape);
+}
+
 Sound resampled(const Sound& sound, int rate) {
   constexpr int64_t kMostGrowth = 256;
   if (rate == sound.rate) return sound;

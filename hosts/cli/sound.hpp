@@ -13,6 +13,12 @@ struct Sound {
   std::vector<float> samples;  // frame by frame, from -1 to 1
 };
 
+// An output with more is not written as a sound.
+inline constexpr int64_t kMostChannels = 8;
+
+// Null unless `port`, when it has that shape, takes one number that is named as a sample rate.
+Tensor rate_for(const Port& port, const Shape& shape, int rate);
+
 Sound resampled(const Sound& sound, int rate);
 
 // The channels go to the last axis that can take them, which gives one tensor. A port for a single

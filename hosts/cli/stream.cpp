@@ -15,8 +15,6 @@
 namespace opdock::cli {
 namespace {
 
-constexpr int64_t kMostChannels = 8;
-
 Value parse_state(const std::vector<std::string>& pairs) {
   Value state = Value::map();
   for (const std::string& pair : pairs) {
@@ -203,7 +201,6 @@ class StreamJob {
   }
 
   Tensor default_for(const Port& port) const {
-    constexpr std::array kRateNames{"sr", "rate", "sample_rate", "sampling_rate"};
     const DType dtype = port.dtype.value_or(DType::kFloat32);
     Shape shape = Dims(model_.inputs(), arguments_.dims).shape_of(port);
     const bool can_guess = port.shape && !signals_.empty() && !axes_.find(port.name);
@@ -211,9 +208,7 @@ class StreamJob {
       std::ranges::replace(shape, OD_UNKNOWN, batch());
       return zeros(shape, dtype);
     }
-    if (can_guess && rate_ != 0 && std::ssize(shape) == std::ranges::count(shape, 1) &&
-        std::ranges::count(kRateNames, port.name) != 0)
-      return reshape(cast(scalar(rate_), dtype), shape);
+    if (Tensor rate = can_guess ? rate_for(port, shape, rate_) : Tensor()) return rate;
     fail(OD_INVALID_ARGUMENT, "the model needs an --input for ", port_words(port));
   }
 

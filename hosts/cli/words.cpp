@@ -44,6 +44,25 @@ std::string printable(std::string_view words, bool keep_lines) {
   return safe;
 }
 
+void print_topic(std::string_view topic, const std::vector<std::string>& lines) {
+  for (const std::string& line : lines)
+    print_line(fmt::format("{:12}  {}", std::exchange(topic, ""), line));
+}
+
+std::vector<std::string> wrapped(const std::vector<std::string>& items) {
+  constexpr size_t kWidth = 84;
+  std::vector<std::string> lines;
+  for (const std::string& item : items) {
+    if (!lines.empty()) lines.back() += ',';
+    if (lines.empty() || lines.back().size() + item.size() >= kWidth) {
+      lines.push_back(item);
+    } else {
+      lines.back() += ' ' + item;
+    }
+  }
+  return lines;
+}
+
 void print_warning(void* /*state*/, const char* message) {
   try {
     fmt::print(stderr, "opdock: warning: {}\n", printable(message, true));

@@ -10,6 +10,10 @@ size_t printable_start(std::string_view words);
 // With all such bytes spelled out, so that a name from a file cannot drive the terminal.
 std::string printable(std::string_view words, bool keep_lines = false);
 void print_line(std::string_view line = "");
+// Under one topic, which only the first has before it.
+void print_topic(std::string_view topic, const std::vector<std::string>& lines);
+// "a, b, c", in lines that fit a terminal beside a topic.
+std::vector<std::string> wrapped(const std::vector<std::string>& items);
 // For RuntimeOptions::warn.
 void print_warning(void* state, const char* message);
 

@@ -20,7 +20,6 @@ Block composed(const Options& options, Function function) {
 }
 
 Tensor relu6(const Tensor& x) { return minimum(relu(x), 6); }
-Tensor silu(const Tensor& x) { return sigmoid(x) * x; }
 Tensor hard_sigmoid(const Tensor& x) { return relu6(x + 3) / 6; }
 Tensor hard_swish(const Tensor& x) { return hard_sigmoid(x) * x; }
 // In this form, nothing overflows. Unlike relu, maximum has the slope 1/2 at 0 that it needs.
@@ -64,16 +63,19 @@ Block softmax_layer(const Options& options, const char* op) {
 }
 
 Block dropout(const Options& options) {
-  return direct(options, [p = options.real("p", 0.5, 0, 1)](const Tensor& x) {
-    if (p == 0 || !ContextScope::current().training()) return x;
-    // 16-bit random numbers would be too coarse for p.
-    const Tensor wide = widened(x);
-    const Tensor factors = where(random_like(wide) < p, 0, scalar(p < 1 ? 1 / (1 - p) : 0, wide));
-    return narrowed(wide * factors, x);
-  });
+  return direct(options,
+                [p = options.real("p", 0.5, 0, 1)](const Tensor& x) { return dropped_out(x, p); });
 }
 
 }  // namespace
+
+Tensor dropped_out(const Tensor& x, double p) {
+  if (p == 0 || !ContextScope::current().training()) return x;
+  // 16-bit random numbers would be too coarse for p.
+  const Tensor wide = widened(x);
+  const Tensor factors = where(random_like(wide) < p, 0, scalar(p < 1 ? 1 / (1 - p) : 0, wide));
+  return narrowed(wide * factors, x);
+}
 
 void add_activations(Registrar& registrar) {
   const auto add = [&](const char* name, Block (*make)(const Options&, Function),
@@ -84,7 +86,7 @@ void add_activations(Registrar& registrar) {
   add("ReLU6", direct, relu6);
   add("Sigmoid", direct, sigmoid);
   add("Tanh", direct, tanh);
-  add("SiLU", composed, silu);
+  add("SiLU", direct, silu);
   add("Hardsigmoid", composed, hard_sigmoid);
   add("Hardswish", composed, hard_swish);
   add("Softplus", composed, softplus);

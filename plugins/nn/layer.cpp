@@ -26,6 +26,30 @@ Block layer(const Options& options, Forward forward,
   return block;
 }
 
+std::vector<Value> bound_arguments(const Value& arguments, const Names& names, size_t required) {
+  std::vector<Value> bound(names.size());
+  std::vector<bool> is_given(names.size());
+  for (size_t position = 0; const Value& argument : arguments.items()) {
+    const std::string& key = argument.key();
+    const size_t index = key.empty() ? position++ : std::ranges::find(names, key) - names.begin();
+    if (index >= names.size()) {
+      fail(OD_INVALID_ARGUMENT,
+           key.empty() ? "it got too many arguments" : text("there is no argument \"", key, '"'),
+           "; it takes ", listed(names));
+    }
+    if (is_given[index])
+      fail(OD_INVALID_ARGUMENT, "argument \"", names[index], "\" is given twice");
+    is_given[index] = true;
+    bound[index] = argument;
+  }
+  for (size_t i = 0; i < required; ++i) {
+    if (!bound[i].is_tensor())
+      fail(OD_WRONG_TYPE, "argument \"", names[i], "\" must be a tensor, not ",
+           Value::name_of_kind(bound[i].kind()));
+  }
+  return bound;
+}
+
 int64_t channels_of(const Tensor& x) {
   if (x.rank() < 2) {
     fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),

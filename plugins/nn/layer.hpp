@@ -1,4 +1,4 @@
-// What the layers share. Each is a block that takes one tensor and gives one.
+// What the layers share. Most are blocks that take one tensor and give one.
 #pragma once
 
 #include "common/steps.hpp"
@@ -22,6 +22,13 @@ using Forward = std::function<Tensor(const Block& self, const Tensor& x)>;
 Block layer(const Options& options, Forward forward,
             const std::vector<std::optional<Parameter>>& parameters = {});
 
+// A call's arguments, by position or by name, for a layer that takes more than one tensor. Those
+// that are left out are none; the first `required` must be tensors.
+std::vector<Value> bound_arguments(const Value& arguments, const Names& names, size_t required);
+
+// In training mode, zeroes each element with probability `p`, and scales up the others.
+Tensor dropped_out(const Tensor& x, double p);
+
 // Undoes `widened(x)`.
 inline Tensor narrowed(const Tensor& y, const Tensor& x) {
   return is_float(x.dtype()) ? cast(y, x.dtype()) : y;
@@ -35,10 +42,13 @@ void check_channels(const Tensor& x, int64_t expected);
 Tensor per_channel(const Tensor& values, const Tensor& x);
 
 void add_activations(Registrar& registrar);
+void add_attention(Registrar& registrar);
 void add_convolutions(Registrar& registrar);
 void add_dense_layers(Registrar& registrar);
 void add_norms(Registrar& registrar);
 void add_pools(Registrar& registrar);
+void add_recurrent_layers(Registrar& registrar);
 void add_structure(Registrar& registrar);
+void add_upsampling(Registrar& registrar);
 
 }  // namespace opdock::nn

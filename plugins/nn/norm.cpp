@@ -1,8 +1,9 @@
-// Batch, layer and group normalization.
+// Batch, instance, layer, RMS and group normalization.
 #include <cmath>
 
 #include "nn/layer.hpp"
 #include "opdock/cpp/movement.hpp"
+#include "opdock/cpp/numeric.hpp"
 #include "opdock/cpp/reduce.hpp"
 
 namespace opdock::nn {
@@ -16,8 +17,9 @@ struct Affine {
     if (has_weight) weight.emplace(options, "weight", shape, Initializer::constant(1));
     if (has_bias) bias.emplace(options, "bias", shape, Initializer::constant(0));
   }
-  Affine(const Options& options, int64_t channels)
-      : Affine(options, {channels}, options.flag("affine", true), options.flag("affine", true)) {}
+  Affine(const Options& options, int64_t channels, bool usually = true)
+      : Affine(options, {channels}, options.flag("affine", usually),
+               options.flag("affine", usually)) {}
 
   std::optional<Parameter> weight;
   std::optional<Parameter> bias;
@@ -28,15 +30,17 @@ Tensor normalized(const std::vector<Tensor>& operands, const Shape& axes, double
   return call("layer_norm", operands, {{"axes", axes}, {"epsilon", epsilon}});
 }
 
+// An instance norm is one in which each sample has statistics of its own.
 class BatchNorm {
  public:
   explicit BatchNorm(const Options& options)
-      : channels_(options.size("num_features", OD_UNKNOWN)),
+      : is_by_sample_(options.type() == "nn.InstanceNorm"),
+        channels_(options.size("num_features", OD_UNKNOWN)),
         epsilon_(epsilon_of(options)),
         momentum_(options.real("momentum", 0.1, 0, 1)),
         is_cumulative_(options.is_none("momentum")),
-        is_tracking_(options.flag("track_running_stats", true)),
-        affine_(options, channels_),
+        is_tracking_(options.flag("track_running_stats", !is_by_sample_)),
+        affine_(options, channels_, !is_by_sample_),
         mean_("running_mean", {channels_}, options.dtype(), Initializer::constant(0)),
         variance_("running_var", {channels_}, options.dtype(), Initializer::constant(1)) {}
 
@@ -56,7 +60,8 @@ class BatchNorm {
   Tensor operator()(const Block& self, const Tensor& x) const {
     check_channels(x, channels_);
     const bool infers = is_tracking_ && !ContextScope::current().training();
-    return narrowed(infers ? by_running_statistics(self, x) : by_batch(self, x), x);
+    if (infers) return narrowed(by_running_statistics(self, x), x);
+    return narrowed(is_by_sample_ ? by_sample(self, x) : by_batch(self, x), x);
   }
 
  private:
@@ -97,11 +102,29 @@ class BatchNorm {
     return results[0];
   }
 
+  Tensor by_sample(const Block& self, const Tensor& x) const {
+    const Sizes shape = x.sizes();
+    if (x.rank() < 3 || product_of(std::span(shape).subspan(2)) < 2) {
+      fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(),
+           ", but a sample's statistics need more than one value for each channel");
+    }
+    const Shape axes = axes_from(2, x);
+    std::vector<Tensor> operands{widened(x)};
+    if (is_tracking_) {
+      const Tensor plain = operands[0].detach();
+      track(self, x, mean(mean(plain, axes), 0), mean(var(plain, axes, false, 1), 0));
+    }
+    if (affine_.weight) operands.push_back(read(*affine_.weight, self, x));
+    if (affine_.bias) operands.push_back(read(*affine_.bias, self, x));
+    return normalized(operands, axes, epsilon_);
+  }
+
   // count / (count - 1), beside `x`.
   static Tensor unbiasing(const Size& count, const Tensor& x) {
     const auto plain = static_cast<double>(count.example);
     if (!count.is_traced()) return scalar(plain / (plain - 1), x);
-    const Tensor traced = cast(reshape(integers({count}), {}), DType::kFloat64);
+    const Tensor traced = cast(reshape(integers({count}), {}), DType::kFloat64)
+                              .to_device(x.is_on_host() ? "cpu" : x.device());
     return cast(traced / (traced - 1), x.dtype());
   }
 
@@ -119,9 +142,11 @@ class BatchNorm {
     const Tensor new_variance = moved(variance_, variance);
     self.set_parameter("running_mean", new_mean);
     self.set_parameter("running_var", new_variance);
-    self.set_parameter("num_batches_tracked", batches);
+    // PyTorch's instance norm has the counter, but leaves it alone.
+    if (!is_by_sample_ || is_cumulative_) self.set_parameter("num_batches_tracked", batches);
   }
 
+  bool is_by_sample_;
   int64_t channels_;
   double epsilon_;
   double momentum_;
@@ -132,10 +157,13 @@ class BatchNorm {
   Parameter variance_;
 };
 
-Block layer_norm(const Options& options) {
+// Without `centers` it is an RMS norm, spelled as the backends' fusers know it.
+Block last_axes_norm(const Options& options, bool centers) {
   const Shape shape = options.integers("normalized_shape", 1, Shape{OD_UNKNOWN});
   const bool has_weight = options.flag("elementwise_affine", true);
-  const Affine affine(options, shape, has_weight, options.flag("bias", true) && has_weight);
+  const Affine affine(options, shape, has_weight,
+                      centers && options.flag("bias", true) && has_weight);
+  const bool has_epsilon = centers || options.find("eps") != nullptr;
   const auto forward = [=, epsilon = epsilon_of(options)](const Block& self, const Tensor& x) {
     const int64_t last = x.extent(-1);
     const Tensor weight = affine.weight ? affine.weight->of(self, last) : Tensor();
@@ -145,6 +173,13 @@ Block layer_norm(const Options& options) {
     if (first < 0 || !std::equal(expected.begin(), expected.end(), given.begin() + first)) {
       fail(OD_INVALID_ARGUMENT, "the input has shape ", x.shape(), ", but must end in ", expected,
            ", the layer's normalized_shape");
+    }
+    if (!centers) {
+      const Tensor wide = widened(x);
+      const double gap_above_one = wide.dtype() == DType::kFloat64 ? 0x1p-52 : 0x1p-23;
+      const Tensor y = wide / sqrt(mean(wide * wide, axes_from(first, x), true) +
+                                   (has_epsilon ? epsilon : gap_above_one));
+      return narrowed(weight ? y * weight : y, x);
     }
     std::vector<Tensor> operands{x};
     if (weight) operands.push_back(weight);
@@ -183,14 +218,19 @@ Block group_norm(const Options& options) {
 }  // namespace
 
 void add_norms(Registrar& registrar) {
-  add_type(registrar, "BatchNorm",
-           {"num_features", "eps", "momentum", "affine", "track_running_stats", "weight_init",
-            "bias_init", "dtype"},
-           BatchNorm::make);
+  for (const char* name : {"BatchNorm", "InstanceNorm"}) {
+    add_type(registrar, name,
+             {"num_features", "eps", "momentum", "affine", "track_running_stats", "weight_init",
+              "bias_init", "dtype"},
+             BatchNorm::make);
+  }
   add_type(registrar, "LayerNorm",
            {"normalized_shape", "eps", "elementwise_affine", "bias", "weight_init", "bias_init",
             "dtype"},
-           layer_norm);
+           [](const Options& options) { return last_axes_norm(options, true); });
+  add_type(registrar, "RMSNorm",
+           {"normalized_shape", "eps", "elementwise_affine", "weight_init", "dtype"},
+           [](const Options& options) { return last_axes_norm(options, false); });
   add_type(registrar, "GroupNorm",
            {"num_groups", "num_channels", "eps", "affine", "weight_init", "bias_init", "dtype"},
            group_norm);

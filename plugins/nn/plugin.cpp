@@ -7,11 +7,14 @@ namespace {
 
 void add_all(Registrar& registrar) {
   add_activations(registrar);
+  add_attention(registrar);
   add_convolutions(registrar);
   add_dense_layers(registrar);
   add_norms(registrar);
   add_pools(registrar);
+  add_recurrent_layers(registrar);
   add_structure(registrar);
+  add_upsampling(registrar);
 }
 
 }  // namespace

@@ -5,11 +5,11 @@ if(NOT PROTOZERO_INCLUDE_DIR)
 endif()
 
 opdock_add_plugin(onnx
-  angles.cpp compile.cpp datum.cpp folding.cpp functions.cpp names.cpp node_call.cpp
+  angles.cpp compile.cpp datum.cpp describe.cpp device.cpp folding.cpp functions.cpp names.cpp node_call.cpp
   node_reader.cpp order.cpp parameters.cpp plugin.cpp precision.cpp program.cpp scope.cpp
   section.cpp steering.cpp training.cpp
   file/input_file.cpp file/model.cpp file/model_file.cpp file/other_formats.cpp file/weights.cpp
-  ops/activation.cpp ops/attention.cpp ops/control.cpp ops/einsum.cpp ops/indexing.cpp
+  ops/activation.cpp ops/attention.cpp ops/control.cpp ops/indexing.cpp
   ops/detection.cpp ops/integer_products.cpp ops/pool.cpp ops/random.cpp
   ops/losses.cpp ops/patterns.cpp ops/quantize.cpp ops/sampling.cpp ops/sequence.cpp ops/signal.cpp
   ops/constant.cpp ops/elementwise.cpp ops/host.cpp ops/linear.cpp ops/movement.cpp ops/norm.cpp

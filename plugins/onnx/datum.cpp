@@ -24,7 +24,7 @@ Shape elements_of(const Tensor& tensor) {
 
 Datum Datum::constant(Tensor tensor, std::optional<DType> stated) {
   Datum datum{.tensor = std::move(tensor), .stated = stated};
-  if (!is_real(datum.tensor)) return datum;
+  if (!is_real(datum.tensor) || !datum.tensor.is_on_host()) return datum;
   const DescView desc = datum.tensor.desc();
   if (Small::holds(desc.dtype()) && desc.rank() <= 1 && desc.elements() <= Small::kLongest) {
     datum.small = Small{sizes_of(read_list(datum.tensor)), desc.rank() == 0, desc.dtype()};

@@ -24,6 +24,8 @@ struct Small {
   DType dtype = DType::kInt64;
 };
 
+class DeviceCopies;
+
 // A tensor in either form or in both, or else a sequence of tensors.
 struct Datum {
   // In both forms where it can be, so that no call has to convert it.
@@ -36,6 +38,7 @@ struct Datum {
   std::optional<DType> stated{};
   const std::string* parameter = nullptr;  // the name of the one that it is
   int bits = 8;                            // 4 if its bytes are known to hold integers of 4 bits
+  std::shared_ptr<DeviceCopies> copies{};  // only in a Source's constant
 };
 
 Tensor to_tensor(const Small& small);

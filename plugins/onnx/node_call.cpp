@@ -13,9 +13,18 @@ const Tensor& Source::tensor(std::span<Datum> slots) const {
   return held.tensor;
 }
 
+const Tensor& NodeCall::tensor_on_device(size_t input) const {
+  const Datum& own = datum(input);
+  if (own.sequence || (own.tensor && !own.tensor.is_on_host()))
+    return inputs_[input].tensor(slots_);
+  Tensor& there = brought_[input];
+  if (!there) there = brought(model_call_.device, own).tensor;
+  return there;
+}
+
 Tensor NodeCall::take(size_t input) {
   const Tensor& held = tensor(input);
-  if (!dies(input)) return held;
+  if (!dies(input) || brought_.contains(input)) return held;
   return std::move(slots_[inputs_[input].slot].tensor);
 }
 
@@ -30,15 +39,16 @@ void NodeCall::give_as(DType dtype, const Tensor& tensor, size_t output) {
 Ints NodeCall::ints(size_t input) {
   if (!has(input)) return {};
   if (datum(input).small) return read_.emplace_back(values_of(datum(input).small->values));
-  return read_.emplace_back(
-      within([&] { return text("input ", input); }, [&] { return read_list(tensor(input)); }));
+  return read_.emplace_back(within([&] { return text("input ", input); },
+                                   [&] { return read_list(inputs_[input].tensor(slots_)); }));
 }
 
 const Sizes& NodeCall::sizes(size_t input) {
   if (has(input) && datum(input).small) return datum(input).small->values;
   if (!has(input)) return read_sizes_.emplace_front();
-  within([&] { return text("input ", input); }, [&] { check_list(tensor(input)); });
-  return read_sizes_.emplace_front(tensor(input).to_sizes());
+  const Tensor& list = inputs_[input].tensor(slots_);
+  within([&] { return text("input ", input); }, [&] { check_list(list); });
+  return read_sizes_.emplace_front(list.to_sizes());
 }
 
 Size NodeCall::size(size_t input) {

@@ -4,7 +4,7 @@
 #include <forward_list>
 #include <functional>
 
-#include "onnx/datum.hpp"
+#include "onnx/device.hpp"
 #include "opdock/cpp/block.hpp"
 
 namespace opdock::onnx {
@@ -31,13 +31,21 @@ struct ModelCall {
   // Where it stands in the noise of the nodes that have a seed.
   Tensor seeded_calls{};  // how many came before this one
   uint64_t draws = 0;
+  std::string device{};  // empty for the CPU
 };
 
 class NodeCall {
  public:
   NodeCall(std::span<const Source> inputs, std::span<const int> outputs, std::span<Datum> slots,
            ModelCall& model_call)
-      : inputs_(inputs), outputs_(outputs), slots_(slots), model_call_(model_call) {}
+      : inputs_(inputs),
+        outputs_(outputs),
+        slots_(slots),
+        model_call_(model_call),
+        is_on_device_(!model_call.device.empty() &&
+                      std::ranges::any_of(inputs, [&](const Source& input) {
+                        return input && needs_device(input.datum(slots));
+                      })) {}
 
   ModelCall& model_call() const { return model_call_; }
 
@@ -47,9 +55,14 @@ class NodeCall {
 
   // These need has(input).
   const Datum& datum(size_t input) const { return inputs_[input].datum(slots_); }
-  const Tensor& tensor(size_t input) const { return inputs_[input].tensor(slots_); }
+  const Tensor& tensor(size_t input) const {
+    return is_on_device_ ? tensor_on_device(input) : inputs_[input].tensor(slots_);
+  }
   // In the model, where a 16-bit float is still one after it has been widened.
-  DType dtype(size_t input) const { return datum(input).stated.value_or(tensor(input).dtype()); }
+  DType dtype(size_t input) const {
+    const Datum& own = datum(input);
+    return own.stated.value_or(own.small ? own.small->dtype : tensor(input).dtype());
+  }
   bool dies(size_t input) const { return inputs_[input].dies; }
   // Hands over the graph's own handle if the input dies, so that `update` can write in place. The
   // input must not be used again.
@@ -67,7 +80,9 @@ class NodeCall {
     return output < outputs_.size() && outputs_[output] != kNoSlot;
   }
   void give(Datum datum, size_t output = 0) {
-    if (wants(output)) slots_[outputs_[output]] = std::move(datum);
+    if (!wants(output)) return;
+    datum.copies.reset();
+    slots_[outputs_[output]] = std::move(datum);
   }
   void give(Tensor tensor, size_t output = 0) { give(Datum{std::move(tensor)}, output); }
   void give(Small small, size_t output = 0) { give(Datum{{}, std::move(small)}, output); }
@@ -75,12 +90,16 @@ class NodeCall {
   void give_as(DType dtype, const Tensor& tensor, size_t output = 0);
 
  private:
+  const Tensor& tensor_on_device(size_t input) const;
+
   std::span<const Source> inputs_;
   std::span<const int> outputs_;
   std::span<Datum> slots_;
   ModelCall& model_call_;
+  bool is_on_device_;
   std::vector<Shape> read_;
   std::forward_list<Sizes> read_sizes_;
+  mutable std::map<size_t, Tensor> brought_;
 };
 
 // What a node does, with its attributes bound. Many threads may run one at once.

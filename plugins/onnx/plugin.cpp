@@ -1,5 +1,6 @@
 // The onnx plugin: loads an ONNX file as a block, and saves a block as one.
 #include "onnx/compile.hpp"
+#include "onnx/describe.hpp"
 #include "onnx/errors.hpp"
 #include "onnx/export/save.hpp"
 #include "onnx/ops/table.hpp"
@@ -36,7 +37,9 @@ class Forward {
       model_call.seeded_calls = slots[slot].tensor;
       self.set_parameter(name, model_call.seeded_calls + 1);
     }
-    const std::vector<Datum> results = program_.run(slots, model_call);
+    model_call.device = device_of(slots);
+    std::vector<Datum> results = program_.run(slots, model_call);
+    for (Datum& result : results) result = brought(model_call.device, std::move(result));
     if (results.size() == 1) return tensor_for_port(results[0], output_dtypes_[0]);
     Value tuple = Value::tuple();
     for (size_t i = 0; i < results.size(); ++i)
@@ -92,8 +95,16 @@ void add_all(Registrar& registrar) {
           return block_of(compile_file(file, files.subspan(1), section));
         });
   };
+  const auto describe_file = [](const std::string& path) {
+    return within(
+        [&] { return path; },
+        [&] { return describe(parse_model(ModelFile(std::filesystem::path(path)).view())); });
+  };
   add_format(registrar, "onnx", ".onnx",
-             {.load = load, .save = writer::save_model, .load_bytes = load_bytes});
+             {.load = load,
+              .save = writer::save_model,
+              .load_bytes = load_bytes,
+              .describe = describe_file});
   registrar.add_note(
       text(mapping_count(), " operators of opsets ", kOldestOpset, " to ", kNewestOpset));
 }

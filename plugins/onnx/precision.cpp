@@ -34,6 +34,7 @@ bool is_widened(const Datum& datum) { return datum.stated && is_16_bit_float(*da
 
 void widen(Datum& datum) {
   datum.parameter = nullptr;
+  datum.copies.reset();
   datum.stated = datum.tensor.dtype();
   datum.tensor = cast(datum.tensor, DType::kFloat32);
 }

@@ -24,6 +24,10 @@ void Instruction::run(std::span<Datum> slots, ModelCall& model_call) const {
       return io.give(std::move(*small));
     }
     precision.applies(io) ? precision.run(step, inputs, outputs, slots, model_call) : step(io);
+    for (const int slot : model_call.device.empty() ? std::span<const int>() : outputs) {
+      if (slot != kNoSlot && slots[slot].tensor && needs_device(slots[slot]))
+        slots[slot] = brought(model_call.device, std::move(slots[slot]));
+    }
     if (!is_on_host) return;
     // Shape arithmetic goes on after an operator that has no host step.
     for (const int slot : outputs) {
@@ -56,9 +60,10 @@ std::vector<Datum> Subgraph::run(std::vector<Datum> inputs, const NodeCall& node
       std::ranges::none_of(captures, captures_sequence)) {
     std::vector<Value> arguments;
     arguments.reserve(slots.size() + captures.size());
-    for (const Datum& datum : slots) arguments.push_back(to_value(datum));
+    for (const Datum& datum : slots)
+      arguments.push_back(to_value(brought(model_call.device, datum)));
     for (const Capture& capture : captures)
-      arguments.push_back(to_argument(node.datum(capture.input)));
+      arguments.push_back(to_argument(brought(model_call.device, node.datum(capture.input))));
     return to_data(*model_call.model, model_call.model->call(*part, arguments));
   }
   slots.resize(program.slot_count);
@@ -73,8 +78,8 @@ void Subgraph::make_part() {
     std::move(given.begin(), given.begin() + static_cast<int64_t>(input_count), slots.begin());
     for (size_t i = 0; i < captures.size(); ++i)
       slots[captures[i].slot] = std::move(given[input_count + i]);
-    ModelCall model_call{&model};
-    return to_tuple(program.run(slots, model_call));
+    ModelCall model_call{.model = &model, .device = device_of(slots)};
+    return to_tuple(model_call.device, program.run(slots, model_call));
   });
 }
 

@@ -33,6 +33,7 @@ std::unordered_set<std::string_view> find_settings(const Graph& graph) {
 Source constant_source(Datum datum) {
   if (datum.tensor && !datum.small) datum = Datum::constant(std::move(datum.tensor), datum.stated);
   if (datum.small && !datum.tensor) datum.tensor = to_tensor(*datum.small);
+  datum.copies = std::make_shared<DeviceCopies>();
   return {std::make_shared<Datum>(std::move(datum))};
 }
 
@@ -68,7 +69,10 @@ Source Scope::resolve(std::string_view name) {
 Source Scope::decode(const StoredTensor& stored) {
   auto [tensor, has_4_bits] = within([&] { return text("initializer ", quote(stored.name)); },
                                      [&] { return weights_.decode(stored); });
-  if (has_4_bits) return {std::make_shared<Datum>(Datum{.tensor = std::move(tensor), .bits = 4})};
+  if (has_4_bits) {
+    return {std::make_shared<Datum>(
+        Datum{.tensor = std::move(tensor), .bits = 4, .copies = std::make_shared<DeviceCopies>()})};
+  }
   if (compiled_ == nullptr || !is_float(tensor.dtype()) || settings_.contains(stored.name))
     return constant_source({std::move(tensor)});
   Source source = new_slot();

@@ -33,10 +33,10 @@ Value run_steering(const Step& step, const Block& model, const Value& arguments)
     outputs.push_back(is_wanted != 0 ? static_cast<int>(slots.size()) : kNoSlot);
     slots.emplace_back();
   }
-  ModelCall model_call{.model = &model, .is_steering = true};
+  ModelCall model_call{.model = &model, .is_steering = true, .device = device_of(slots)};
   NodeCall io(inputs, outputs, slots, model_call);
   step(io);
-  return to_tuple(std::span(slots).subspan(input_count));
+  return to_tuple(model_call.device, std::span(slots).subspan(input_count));
 }
 
 }  // namespace
@@ -57,9 +57,9 @@ Value to_argument(const Datum& datum) {
   return datum.parameter != nullptr ? Value(*datum.parameter) : to_value(datum);
 }
 
-Value to_tuple(std::span<const Datum> data) {
+Value to_tuple(const std::string& device, std::span<const Datum> data) {
   Value tuple = Value::tuple();
-  for (const Datum& datum : data) tuple.push_back(to_value(datum));
+  for (const Datum& datum : data) tuple.push_back(to_value(brought(device, datum)));
   return tuple;
 }
 
@@ -85,7 +85,7 @@ Step steering(Step step, std::function<bool(NodeCall& io)> is_decided) {
     }
     std::vector<Value> arguments(io.input_count());
     for (size_t i = 0; i < arguments.size(); ++i) {
-      if (io.has(i)) arguments[i] = to_argument(io.datum(i));
+      if (io.has(i)) arguments[i] = to_argument(brought(model_call.device, io.datum(i)));
     }
     Shape wanted(io.output_count());
     for (size_t i = 0; i < wanted.size(); ++i) wanted[i] = io.wants(i) ? 1 : 0;

@@ -9,7 +9,7 @@ namespace opdock::onnx {
 Value to_value(const Datum& datum);
 // The same, but a parameter goes by its name, so that the part's plan has it as a constant.
 Value to_argument(const Datum& datum);
-Value to_tuple(std::span<const Datum> data);
+Value to_tuple(const std::string& device, std::span<const Datum> data);
 // The data may refer to the tuple.
 std::vector<Datum> to_data(const Block& model, const Value& tuple);
 

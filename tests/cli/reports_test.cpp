@@ -18,7 +18,7 @@ Json find_by(const Json& list, const char* key, const std::string& value) {
 class Reports : public CommandTest {
  protected:
   Outcome explain_model(Names arguments = {"--shape", "x=1x16x8x8"}) const {
-    arguments.insert(arguments.begin(), {"explain", model_});
+    arguments.insert(arguments.begin(), {"explain", model_, "--all"});
     return opdock(arguments);
   }
   Json explain_json() const { return explain_model({"--shape", "x=1x16x8x8", "--json"}).json(); }
@@ -89,11 +89,11 @@ TEST_F(Reports, ExplainShowsEveryReorderWithItsBytes) {
   EXPECT_GT(reorders["count"], 0);
   EXPECT_EQ(reorders["count"], report["counters"]["reorders"]);
   EXPECT_EQ(reorders["bytes"], report["counters"]["reorder_bytes"]);
-  EXPECT_TRUE(explain_model().is(0, {"REORDER   input 0 from nChw8c to nchw, 2.2 KiB", "Totals"}));
+  EXPECT_TRUE(explain_model().is(0, {"REORDER   input 0 from nChw8c to nchw, 2.2 KiB", "\nreorders"}));
 }
 
 TEST_F(Reports, ExplainNeedsAShapeForAnOpenExtent) {
-  EXPECT_TRUE(explain_model({"--shape", "x=3x16x8x8"}).is(0, {"output  y: float32 3x576"}));
+  EXPECT_TRUE(explain_model({"--shape", "x=3x16x8x8"}).is(0, {"y: float32 3x576"}));
   EXPECT_TRUE(explain_model({}).is(1, {"\"x\" (float32 ?x16x8x8)", "--shape"}));
   EXPECT_TRUE(explain_model({"--shape", "x=1x3x8x8"}).is(1, {"?x16x8x8", "1x3x8x8"}));
   EXPECT_TRUE(explain_model({"--shape", "z=1"}).is(1, {"no input \"z\""}));

@@ -10,7 +10,8 @@ target_compile_definitions(faults_tests PRIVATE
 # Under a sanitizer each run takes so long that a scenario gets an even sample of its faults.
 target_compile_definitions(faults_tests PRIVATE
   MOST_FAULTS=$<IF:${is_sanitized},60,100000>)
-add_dependencies(faults_tests opdock_acme opdock_late opdock_nn opdock_onnx opdock_reference)
+add_dependencies(faults_tests
+  opdock_acme opdock_late opdock_nn opdock_npu opdock_onnx opdock_panels opdock_reference)
 # A sanitizer calls malloc before it has started. It also knows the dynamic loader's memory by
 # malloc's caller, so ours must end in a tail call.
 set_source_files_properties(injector.cpp PROPERTIES

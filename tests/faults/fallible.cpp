@@ -59,38 +59,75 @@ class Wrapped {
   };
 };
 
-struct Prepared {
-  const od_kernel_def& kernel;
+// What prepare, rebind or compile made, with the definition that it belongs to.
+template <class Definition>
+struct Made {
+  // `make` fills in the plugin's own object.
+  template <class Make>
+  static od_error* create(const Definition& real, void** result, const Make& make) {
+    if (callback_fails()) return injected();
+    return guard(od_get_api(), [&] {
+      auto made = std::make_unique<Made>(Made{real, real.state});
+      check(od_get_api(), make(&made->inner));
+      *result = made.release();
+    });
+  }
+  static const Made& of(const void* state) { return *static_cast<const Made*>(state); }
+  static od_error* run(const void* state, const od_frame* frame) {
+    return callback_fails() ? injected() : of(state).real.run(of(state).inner, frame);
+  }
+
+  const Definition& real;
   void* inner;
 };
 
 void register_kernel(od_registrar* registrar, const od_kernel_def* real) {
+  using Prepared = Made<od_kernel_def>;
   od_kernel_def own = Wrapped(real).wrap<&od_kernel_def::query>().own;
   own.prepare = [](void* state, const od_signature* call, void** result, int64_t* scratch_bytes) {
     const auto& kernel = *static_cast<od_kernel_def*>(state);
-    if (callback_fails()) return injected();
-    return guard(od_get_api(), [&] {
-      auto prepared = std::make_unique<Prepared>(Prepared{kernel, kernel.state});
-      if (kernel.prepare != nullptr)
-        check(od_get_api(), kernel.prepare(kernel.state, call, &prepared->inner, scratch_bytes));
-      *result = prepared.release();
+    return Prepared::create(kernel, result, [&](void** inner) {
+      return kernel.prepare != nullptr ? kernel.prepare(kernel.state, call, inner, scratch_bytes) : nullptr;
     });
   };
-  own.run = [](const void* state, const od_frame* frame) {
-    const auto& prepared = *static_cast<const Prepared*>(state);
-    return callback_fails() ? injected() : prepared.kernel.run(prepared.inner, frame);
-  };
+  own.run = Prepared::run;
   own.destroy = [](void* state) {
     const std::unique_ptr<Prepared> prepared(static_cast<Prepared*>(state));
-    const od_kernel_def& kernel = prepared->kernel;
+    const od_kernel_def& kernel = prepared->real;
     if (kernel.prepare != nullptr && kernel.destroy != nullptr) kernel.destroy(prepared->inner);
   };
   const auto prepared_bytes = [](const void* state) {
-    const auto& prepared = *static_cast<const Prepared*>(state);
-    return prepared.kernel.prepared_bytes(prepared.inner);
+    return Prepared::of(state).real.prepared_bytes(Prepared::of(state).inner);
   };
   if (own.prepared_bytes != nullptr) own.prepared_bytes = prepared_bytes;
+  const auto rebind = [](const void* state, const od_signature* call, void** result, int64_t* scratch_bytes) {
+    const Prepared& earlier = Prepared::of(state);
+    return Prepared::create(earlier.real, result, [&](void** inner) {
+      return earlier.real.rebind(earlier.inner, call, inner, scratch_bytes);
+    });
+  };
+  if (own.rebind != nullptr) own.rebind = rebind;
   od_register_kernel(registrar, &own);
+}
+
+void register_partitioner(od_registrar* registrar, const od_partitioner_def* real) {
+  using Compiled = Made<od_partitioner_def>;
+  od_partitioner_def own = Wrapped(real).wrap<&od_partitioner_def::claim>().own;
+  own.compile = [](void* state, const od_partition* partition, void** result) {
+    const auto& compiler = *static_cast<od_partitioner_def*>(state);
+    return Compiled::create(compiler, result, [&](void** inner) { return compiler.compile(compiler.state, partition, inner); });
+  };
+  const auto save = [](const void* state, od_error* (*write)(void*, const void*, int64_t), void* sink) {
+    const Compiled& compiled = Compiled::of(state);
+    return callback_fails() ? injected() : compiled.real.save(compiled.inner, write, sink);
+  };
+  if (own.save != nullptr) own.save = save;
+  own.run = Compiled::run;
+  own.destroy = [](void* state) {
+    const std::unique_ptr<Compiled> compiled(static_cast<Compiled*>(state));
+    compiled->real.destroy(compiled->inner);
+  };
+  od_register_partitioner(registrar, &own);
 }
 
 void register_space(od_registrar* registrar, const od_space_def* real) {
@@ -98,7 +135,7 @@ void register_space(od_registrar* registrar, const od_space_def* real) {
   Space own = Wrapped(real)
                   .wrap<&Space::allocate, &Space::deallocate, &Space::upload, &Space::download,
                         &Space::queue_create, &Space::queue_destroy, &Space::queue_wait,
-                        &Space::event_record, &Space::event_happened, &Space::event_destroy>()
+                        &Space::event_record, &Space::event_happened, &Space::event_destroy, &Space::pin, &Space::unpin, &Space::queue_native>()
                   .own;
   // Its error is that of the work, which is over by then.
   const auto wait = [](void* state, void* event) {
@@ -140,13 +177,14 @@ void register_wrapped(od_registrar* registrar, const Definition* real) {
 od_api fallible_api() {
   od_api api = *od_get_api();
   api.register_kernel = register_kernel;
+  api.register_partitioner = register_partitioner;
   api.register_space = register_space;
   api.register_extension = register_extension;
   api.register_operator = register_wrapped<od_register_operator, &od_operator_def::infer,
                                            &od_operator_def::decompose, &od_operator_def::gradient>;
   api.register_block_type = register_wrapped<od_register_block_type, &od_block_type_def::make>;
   api.register_format =
-      register_wrapped<od_register_format, &od_format_def::load, &od_format_def::save>;
+      register_wrapped<od_register_format, &od_format_def::load, &od_format_def::save, &od_format_def::load_bytes, &od_format_def::describe>;
   api.register_fuser = register_wrapped<od_register_fuser, &od_fuser_def::claim>;
   return api;
 }

@@ -265,7 +265,8 @@ TEST_P(Faults, ATrainerAndItsCheckpoint) {
   };
   {
     const Block net = nn::dense(3);
-    const Trainer trainer(net, "adamw");
+    const Trainer trainer(net, "adamw", {{"clip_norm", 0.1}, {"warmup_steps", 3}});
+    trainer.configure_group("bias", {{"clip_value", 0.01}});
     train(net, trainer);
     trainer.save(start, Value::map({named("note", "a first step")}));
   }
@@ -328,6 +329,61 @@ TEST_P(Faults, AnOnnxModel) {
     Tensor y;
     trial.step([&] { block = load(path); });
     trial.step([&] { y = block(images).tensor(); });
+    return trial.results({y});
+  });
+}
+
+TEST_P(Faults, AModelFromMemoryAtOpenSizes) {
+  OnnxWriter model;
+  model.input("x", {OD_UNKNOWN, OD_UNKNOWN}).output("y");
+  model.node("Relu", {"x"}, {"a"}).node("NonZero", {"a"}, {"b"}).node("Neg", {"b"}, {"y"});
+  const std::string file = model.file();
+  const std::string path = folder.write("model.onnx", file);
+  const std::array inputs{random({2, 3}, 1), random({3, 5}, 2), random({4, 4}, 3)};
+  fail_each([&](Trial& trial) {
+    Block block;
+    size_t operators = 0;
+    std::vector<Tensor> y(inputs.size());
+    trial.step([&] { operators = describe_model(path)["operators"].items().size(); });
+    trial.step([&] { block = load(std::as_bytes(std::span(file)), "onnx"); });
+    for (size_t i = 0; i < y.size(); ++i) trial.step([&] { y[i] = block(inputs[i]).tensor(); });
+    return trial.results({y[0], y[1], y[2], scalar(operators)});
+  });
+}
+
+TEST_P(Faults, PartitionsAndWeightsThatAPluginPacks) {
+  session.runtime.add_plugin(fallible_plugin(TEST_PLUGINS "/npu.so"));
+  session.runtime.add_plugin(fallible_plugin(TEST_PLUGINS "/panels.so"));
+  policy += text("[plugins.options.npu]\ncache = '", folder / "cache", "'\n", pinned("add", "npu"), pinned("matmul", "panels"));
+  const auto forward = [](const Block& self, const Value& arguments) {
+    return matmul(arguments[0].tensor() + self.parameter("bias"), self.parameter("weight"));
+  };
+  const Tensor x = reshape(iota(8), {2, 4});
+  fail_each([&](Trial& trial) {
+    std::vector<Tensor> y(2);
+    for (Tensor& result : y) {  // the second finds the partition in the cache
+      const Block block = Block::define("Shifted", forward);
+      block.set_parameter("bias", iota(4));
+      block.set_parameter("weight", ones({4, 3}));
+      block.hybridize();
+      trial.step([&] { result = block(x).tensor(); });
+    }
+    std::filesystem::remove_all(folder / "cache");
+    return trial.results(y);
+  });
+}
+
+TEST_P(Faults, ABlocksOwnPolicyAndMode) {
+  const std::string own = "[planner]\ndisable = ['fuse']\n" + pinned("tanh", "reference");
+  fail_each([&](Trial& trial) {
+    const Block block = nn::sequential({nn::tanh(), nn::dropout()});
+    Tensor y;
+    trial.step([&] { block.configure_text(own); });
+    trial.step([&] { block.set_inference_mode(); });
+    trial.step([&] {
+      const Record record;
+      y = block(images).tensor();
+    });
     return trial.results({y});
   });
 }

@@ -3,6 +3,7 @@
 
 #include "nn/model.hpp"
 #include "opdock/nn.hpp"
+#include "opdock/opdock.hpp"
 
 namespace opdock::test {
 namespace {
@@ -106,6 +107,40 @@ TEST_P(Layer, LayerAndGroupNormStandardizeTheirSets) {
   EXPECT_TRUE(fails([&] { run(nn::group_norm(3), images); }, OD_INVALID_ARGUMENT, {"3 groups"}));
   EXPECT_TRUE(fails([&] { run(nn::layer_norm({.normalized_shape = 1}), images); },
                     OD_INVALID_ARGUMENT, {"must end in (1)"}));
+}
+
+// tests/python/test_pytorch_layers.py compares the rest of these with PyTorch's.
+TEST_P(Layer, InstanceAndRmsNormsAndUpsampling) {
+  EXPECT_TRUE(close(run(nn::instance_norm(), images), run(nn::group_norm(4), images), 1e-5));
+  EXPECT_TRUE(close(run(nn::rms_norm({.eps = 1e-12}), images),
+                    images * std::sqrt(2.0) / norm(images, -1, true), 1e-5));
+  EXPECT_TRUE(close(run(nn::upsample({.scale_factor = 2}), reshape(iota(2), {1, 1, 2})),
+                    from_values({0, 0, 1, 1}, {1, 1, 4})));
+}
+
+TEST_P(Layer, RecurrentLayersGoOnFromTheirState) {
+  const Tensor x = random({6, 2, 3}, 1);
+  for (const Block& layer : {nn::lstm(4, {.num_layers = 2}), nn::gru(4)}) {
+    layer.hybridize(GetParam());
+    const Value first = layer(slice(x, 0, {0, 2}));
+    const Tensor rest = layer(slice(x, 0, {2}), first[1])[0].tensor();
+    EXPECT_TRUE(close(concat({first[0].tensor(), rest}), layer(x)[0].tensor(), 1e-5));
+  }
+}
+
+TEST_P(Layer, MultiheadAttentionIsTheSameWithoutItsWeights) {
+  const Block layer = nn::multihead_attention(6, 2);
+  layer.hybridize(GetParam());
+  const Tensor x = random({5, 3, 6}, 1);
+  const Value spelled = layer(x, x, x);
+  EXPECT_TRUE(close(einsum("bqk->bq", {spelled[1].tensor()}), ones({3, 5}), 1e-5));
+  EXPECT_TRUE(close(layer(x, x, x, named("need_weights", false))[0].tensor(), spelled[0].tensor(), 1e-5));
+}
+
+TEST_P(Layer, ADrawnClassBecomesItsOneHotRow) {
+  const Tensor weights = from_values({0, 0, 7, 2, 0, 0}, {2, 3});
+  EXPECT_TRUE(close(one_hot(squeeze(multinomial(weights), 1), 3), cast(weights > 0, DType::kInt64)));
+  EXPECT_TRUE(close(silu(rsqrt(full(1, 0.25))), full(1, 2 / (1 + std::exp(-2.0))), 1e-6));
 }
 
 TEST_P(Layer, BatchNormLearnsStatisticsAndThenUsesThem) {

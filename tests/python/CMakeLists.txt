@@ -13,7 +13,8 @@ get_directory_property(version DIRECTORY ../../hosts/python DEFINITION Python_VE
 string(REGEX MATCH "^[0-9]+\\.[0-9]+" version ${version})
 
 # These run in the environment that has PyTorch, if cmake/python-env has made one.
-set(with_torch decoders pytorch_exports stream_exports optimizers neighbours resnet_gradients)
+set(with_torch cuda decoders pytorch_exports pytorch_functions pytorch_layers stream_exports optimizers
+  neighbours resnet_gradients)
 set(torch_python ${PROJECT_SOURCE_DIR}/build/torch-${version}/bin/python)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
@@ -36,6 +37,9 @@ foreach(file IN LISTS files)
       ASAN_OPTIONS=string_append::detect_leaks=0:allocator_may_return_null=1:verify_asan_link_order=0)
   endif()
 endforeach()
+
+get_property(emulation GLOBAL PROPERTY OPDOCK_EMULATION_ENVIRONMENT)
+set_property(TEST Python.cuda APPEND PROPERTY ENVIRONMENT ${emulation})
 
 # With this tree's flags the wheel's objects all come from ccache. Without ccache they take long.
 set_property(TEST Python.package APPEND PROPERTY ENVIRONMENT

@@ -83,7 +83,10 @@ def test_an_example_is_cut_from_a_file_that_is_built(example):
     is_kit_project = source.is_relative_to(ROOT / "samples/plugins")
     listed = source.parent if source.name == "CMakeLists.txt" else source
     lists = next(filter(Path.exists, (up / "CMakeLists.txt" for up in listed.parents)))
-    assert is_kit_project or listed.name in lists.read_text()
+    if source.suffix == ".py":
+        assert any(example.mark in test.read_text() for test in ROOT.glob("tests/python/test_*"))
+    else:
+        assert is_kit_project or listed.name in lists.read_text()
 
     def flat(code):
         return "".join(f"\n{line.strip()}" for line in code.splitlines()) + "\n"
@@ -156,7 +159,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], link
 
 
-@pytest.mark.parametrize("index", [ROOT / "README.md", ROOT / "docs/README.md"], ids=name_of)
-def test_an_index_has_every_page(index):
-    linked = {index.parent / link for link in links_of(index)}
-    assert {page for page in PAGES if page.name != "README.md"} <= linked
+def test_the_index_has_every_page():
+    index, *others = PAGES
+    assert set(others) <= {ROOT / link for link in links_of(index)}

@@ -119,6 +119,11 @@ class Block : public detail::Handle<od_block, &od_api::block_retain, &od_api::bl
                                         policy_text.empty() ? nullptr : policy_text.c_str()));
   }
 
+  // See od_block_set_inference_mode.
+  void set_inference_mode(bool active = true) const {
+    check(api(), table()->block_set_inference_mode(get(), active ? 1 : 0));
+  }
+
   // See od_block_hybridize.
   void hybridize(bool active = true) const {
     check(api(), table()->block_hybridize(get(), active ? 1 : 0));
@@ -390,6 +395,14 @@ inline Block load(
                                                    static_cast<int32_t>(files.size()), lent.data(),
                                                    lent.size(), block.slot()));
   return block;
+}
+
+// See od_model_describe.
+inline Value describe_model(const std::string& path) {
+  const ContextScope& context = ContextScope::current();
+  return Value::made_by(context.api(), [&](od_value* report) {
+    return context.api()->model_describe(context.get(), path.c_str(), report);
+  });
 }
 
 // See od_tensors_save and od_tensors_load.

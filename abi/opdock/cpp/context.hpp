@@ -50,6 +50,11 @@ class ContextScope {
   void set_queue(const std::string& device_name, void* native_queue) const {
     check(api_, api_->context_set_queue(context_, device(device_name), native_queue));
   }
+  void* queue(const std::string& device_name) const {
+    void* native_queue = nullptr;
+    check(api_, api_->context_queue(context_, device(device_name), &native_queue));
+    return native_queue;
+  }
   void seed(uint64_t seed) const { api_->context_seed(context_, seed); }
   uint64_t random() const { return api_->context_random(context_); }
   void set_training(bool training) const { api_->context_set_training(context_, training ? 1 : 0); }

@@ -123,6 +123,7 @@ struct Format {
                      const Write& write)>
       save{};
   std::function<Block(std::span<const od_bytes> files, const Value& options)> load_bytes{};
+  std::function<Value(const std::string& path)> describe{};
 };
 
 inline void add_format(Registrar& registrar, const std::string& name, const std::string& extension,
@@ -171,6 +172,15 @@ inline void add_format(Registrar& registrar, const std::string& name, const std:
       *block = bound.payload.load_bytes({files, files + file_count}, map).release();
     });
   };
+  const auto describe = [](void* state, od_context* context, const char* path, od_value* report) {
+    const auto& bound = *static_cast<Bound*>(state);
+    return guard(bound.api, [&] {
+      const ContextScope scope(bound.api, context);
+      const Value made = bound.payload.describe(path);
+      check(bound.api, bound.api->value_copy(LentValues(made).data(), report));
+    });
+  };
+  if (format.describe) definition.describe = describe;
   if (format.load_bytes) definition.load_bytes = load_bytes;
   if (format.save) definition.save = save;
   definition.state = detail::bind(registrar, std::move(format));

@@ -55,6 +55,11 @@ inline Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t ax
   return call("take_along_axis", {x, indices}, {{"axis", axis}});
 }
 
+// int64, with a new last axis that has 1 at each label.
+inline Tensor one_hot(const Tensor& labels, int64_t classes) {
+  return call("one_hot", {labels}, {{"classes", classes}});
+}
+
 inline Tensor flip(const Tensor& x) { return call("flip", {x}); }
 inline Tensor flip(const Tensor& x, const IntList& axes) {
   return call("flip", {x}, {{"axes", axes.span()}});

@@ -11,6 +11,11 @@ namespace opdock {
 
 inline Tensor matmul(const Tensor& a, const Tensor& b) { return call("matmul", {a, b}); }
 
+// As NumPy's: einsum("bij,bjk->bik", {a, b}).
+inline Tensor einsum(const std::string& equation, const Tensors& operands) {
+  return call("einsum", operands, {{"equation", equation.c_str()}});
+}
+
 struct ConvOptions {
   Shape stride{1};
   Shape padding{0};

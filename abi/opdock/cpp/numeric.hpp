@@ -8,6 +8,8 @@ namespace opdock {
 // clang-format off
 inline Tensor square(const Tensor& x) { return call("square", {x}); }
 inline Tensor reciprocal(const Tensor& x) { return call("reciprocal", {x}); }
+inline Tensor rsqrt(const Tensor& x) { return call("rsqrt", {x}); }
+inline Tensor silu(const Tensor& x) { return call("silu", {x}); }
 inline Tensor trunc(const Tensor& x) { return call("trunc", {x}); }
 inline Tensor expm1(const Tensor& x) { return call("expm1", {x}); }
 inline Tensor log1p(const Tensor& x) { return call("log1p", {x}); }
@@ -71,6 +73,12 @@ inline Tensor stddev(const Tensor& x, const IntList& axes, bool keepdims = false
               {{"axes", axes.span()}, {"keepdims", keepdims}, {"correction", correction}});
 }
 
+// Of the elements over `axes` as one vector. `order` may be infinite.
+inline Tensor norm(const Tensor& x) { return call("norm", {x}); }
+inline Tensor norm(const Tensor& x, const IntList& axes, bool keepdims = false, double order = 2) {
+  return call("norm", {x}, {{"axes", axes.span()}, {"keepdims", keepdims}, {"order", order}});
+}
+
 inline Tensor log_softmax(const Tensor& x, const IntList& axes = -1) {
   return call("log_softmax", {x}, {{"axes", axes.span()}});
 }
@@ -88,5 +96,10 @@ inline Tensor arange(const Size& count) { return arange(scalar(0), scalar(1), co
 
 // As random_like, but from the standard normal distribution.
 inline Tensor normal_like(const Tensor& x) { return call("normal_like", {x}); }
+
+// `count` indices of the last axis, drawn in proportion to `weights`.
+inline Tensor multinomial(const Tensor& weights, int64_t count = 1, bool replacement = false) {
+  return call("multinomial", {weights}, {{"count", count}, {"replacement", replacement}});
+}
 
 }  // namespace opdock

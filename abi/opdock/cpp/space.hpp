@@ -15,6 +15,10 @@
 //     Event record(Queue& queue);
 //     bool has_happened(Event& event) noexcept;
 //     void wait(Event& event);
+//
+//     void pin(int64_t device, void* memory, int64_t bytes);  // these three are optional
+//     void unpin(int64_t device, void* memory) noexcept;
+//     void* native(Queue& queue) noexcept;
 //   };
 //
 // The others may throw. space.h has the full contract.
@@ -75,6 +79,14 @@ struct SpaceGlue {
                       void* target, int64_t bytes) {
       return enter(state, [&] { of(state).download(queue(on), buffer, offset, target, bytes); });
     };
+    if constexpr (requires { &Space::pin; }) {
+      def.pin = [](void* state, int64_t device, void* memory, int64_t bytes) {
+        return enter(state, [&] { of(state).pin(device, memory, bytes); });
+      };
+      def.unpin = [](void* state, int64_t device, void* memory) {
+        of(state).unpin(device, memory);
+      };
+    }
   }
 
   static void add_queues(od_space_def& def) {
@@ -98,6 +110,8 @@ struct SpaceGlue {
       return enter(state, [&] { of(state).wait(event(awaited)); });
     };
     def.event_destroy = destroy<Event>;
+    if constexpr (requires { &Space::native; })
+      def.queue_native = [](void* state, void* on) { return of(state).native(queue(on)); };
   }
 };
 

@@ -47,11 +47,13 @@ class WeightNarrower : IdiomFinder {
     const Edge& edge = graph_.edges[node.inputs[operand]];
     const Descriptor& weight = *edge.desc;
     return edge.is_constant && !graph_.edges[node.outputs[0]].is_constant && weight.rank() == 2 &&
-           weight.elements() >= kLeastNarrowedElements && weight.device()->is_host() &&
-           is_float(weight.dtype()) && graph_.desc(node.outputs[0]).dtype() == DType::kFloat32;
+           weight.elements() >= kLeastNarrowedElements && is_float(weight.dtype()) &&
+           graph_.desc(node.outputs[0]).dtype() == DType::kFloat32;
   }
 
+  // To look at a device's weights would take a download of each.
   std::optional<DType> exact_dtype_of(EdgeId weight) const {
+    if (!graph_.desc(weight).device()->is_host()) return std::nullopt;
     return exact_16_bit_dtype(
         *evaluate_constants(context_, graph_, old_, parameters_, {weight})[weight]);
   }

@@ -330,6 +330,8 @@ void add_structure_methods() {
       nb::arg(), nb::arg().none());
   add_method("_report", [](nb::handle self) { return to_python(block_of(self).report()); });
   add_method("_hybridize", [](nb::handle self, bool active) { block_of(self).hybridize(active); });
+  add_method("_set_inference_mode",
+             [](nb::handle self, bool active) { block_of(self).set_inference_mode(active); });
   add_method("_configure", [](nb::handle self, const nb::bytes& path, const std::string& text) {
     const Block& block = block_of(self);
     const std::string file = path.c_str();

@@ -76,6 +76,12 @@ std::optional<Array> array_of(nb::handle object) {
       !(is_on_host(array) || array.device_type() == nb::device::cuda::value)) {
     return std::nullopt;
   }
+  // The producer may not have written it yet. Told of our stream, it has that wait.
+  if (!is_on_host(array) && is_array(object)) {
+    void* stream =
+        in_runtime([&] { return Thread::current().queue(text("cuda:", array.device_id())); });
+    object.attr("__dlpack__")(nb::arg("stream") = reinterpret_cast<uintptr_t>(stream));
+  }
   return array;
 }
 

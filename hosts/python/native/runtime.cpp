@@ -30,6 +30,13 @@ void observe(bool active) {
   od_context_observe(Thread::current().get(), active ? +record : nullptr, nullptr);
 }
 
+nb::object describe_file(const nb::bytes& path) {
+  Thread& thread = Thread::current();
+  OwnedValue report;
+  thread.check(od_model_describe(thread.get(), path.c_str(), &report));
+  return to_python(report);
+}
+
 nb::object finish_profile(const std::optional<nb::bytes>& trace) {
   Thread& thread = Thread::current();
   OwnedValue report;
@@ -82,6 +89,7 @@ void add_runtime(nb::module_& module) {
   module.def("set_training", [](bool training) { Thread::current().set_training(training); });
   module.def("observe", observe);
   module.def("take_records", [] { return to_python(Value::list(std::exchange(records, {}))); });
+  module.def("describe_model", describe_file);
   module.def("start_profile", [] {
     Thread& thread = Thread::current();
     thread.check(od_context_start_profile(thread.get()));

@@ -213,6 +213,16 @@ from opdock._streams import push_many as push_many
 from opdock._training import Trainer as Trainer
 from opdock._training import cross_entropy as cross_entropy
 from opdock._training import squared_error as squared_error
+from opdock._elementwise import rsqrt as rsqrt
+from opdock._elementwise import silu as silu
+from opdock._linear import einsum as einsum
+from opdock._statistics import norm as norm
+from opdock._statistics import one_hot as one_hot
+from opdock._model import describe_model as describe_model
+from opdock._training import absolute_error as absolute_error
+from opdock._training import binary_cross_entropy as binary_cross_entropy
+from opdock._training import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+from opdock.random import multinomial as multinomial
 from opdock._world import World as World
 from opdock._world import all_reduce as all_reduce
 from opdock._world import broadcast_from as broadcast_from

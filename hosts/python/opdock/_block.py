@@ -107,6 +107,16 @@ class Block(_native.BlockBase):
         self._attributes()["_Block__policy"] = file, text or ""
         return self
 
+    def set_inference_mode(self, active: bool = True) -> Self:
+        """Has the block, and all that it calls, infer even while the thread trains.
+
+        So a batch norm keeps its statistics, and dropout drops nothing. Gradients still flow
+        through it; `freeze` keeps its weights from changing.
+        """
+        self._set_inference_mode(bool(active))
+        self._attributes()["_Block__infers"] = bool(active)
+        return self
+
     def invalidate(self) -> None:
         """Discards the traces of this block, and of every block that has traced it.
 

@@ -71,13 +71,14 @@ def state_of(block: Block) -> dict[str, Any]:
         "modes": {path: mode for path, mode in report["modes"].items() if is_own(path)},
         "hybridized": attributes["_Block__hybridized"],
         "policy": attributes.get("_Block__policy"),
+        "inferring": [at for at, part in owners.items() if part._attributes().get("_Block__infers")],
         "buffers": sorted(attributes["_Block__buffers"]),
         "in_containers": [*live, *listed],
     }
 
 
 def restore(block: Block, state: dict[str, Any]) -> None:
-    """A state of 1.0 has no "buffers", "policy" or "in_containers": all their items are members."""
+    """A state of 1.0 lacks the keys that are read with `get`. All its containers' items are members."""
     buffers = frozenset(state.get("buffers", ()))
     block._attributes().update(state["attributes"], _Block__buffers=buffers)
     block._restore()
@@ -102,4 +103,6 @@ def restore(block: Block, state: dict[str, Any]) -> None:
     if state.get("policy") is not None:
         block._configure(*state["policy"])
         block._attributes()["_Block__policy"] = state["policy"]
+    for prefix in state.get("inferring", ()):
+        (block.child(prefix.removesuffix(".")) if prefix else block).set_inference_mode()
     block.hybridize(state["hybridized"])

@@ -16,7 +16,13 @@ matmul = Operator("matmul")
 _avg_pool = Operator("avg_pool")
 _conv = Operator("conv")
 _conv_transpose = Operator("conv_transpose")
+_einsum = Operator("einsum")
 _max_pool = Operator("max_pool")
+
+
+def einsum(equation: str, /, *operands: TensorLike) -> Tensor:
+    """Sums of products, as NumPy's. Operands are contracted in pairs, from left to right."""
+    return _einsum._over(operands, equation=equation)
 
 
 def conv(

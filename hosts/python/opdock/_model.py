@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, cast
 
+from opdock import _native
 from opdock._files import Contents, Path, contents_of, existing, is_path
 from opdock._native_block import NativeBlock
 from opdock._operands import names_in
@@ -160,6 +161,11 @@ def load(
     if policy is None and policy_text is None:
         return model
     return model.configure(policy, text=policy_text)
+
+
+def describe_model(path: Path) -> dict[str, Any]:
+    """What a model's file holds, as `opdock info` gives it, even if it cannot be loaded."""
+    return _native.describe_model(existing(path))
 
 
 def _read(

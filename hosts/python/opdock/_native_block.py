@@ -55,7 +55,7 @@ class NativeBlock(Block):
         if name == "training":
             raise AttributeError(
                 f"{kind}: training mode belongs to the thread, not to a block; write "
-                "`with od.training():`, or `with od.training(False):`"
+                "`with od.training():`, `with od.training(False):` or `block.set_inference_mode()`"
             )
 
 

@@ -24,6 +24,8 @@ _max = Operator("max")
 _mean = Operator("mean")
 _min = Operator("min")
 _nonzero = Operator("nonzero")
+_norm = Operator("norm")
+_one_hot = Operator("one_hot")
 _prod = Operator("prod")
 _softmax = Operator("softmax")
 _sort = Operator("sort")
@@ -162,6 +164,19 @@ def logsumexp(
 ) -> Tensor:
     """`log(sum(exp(x)))` over some axes, without overflow."""
     return _logsumexp(x, axes=axis, keepdims=keepdims, out=out)
+
+
+def norm(x: TensorLike, /, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over some axes, which count as one vector.
+
+    `ord` may be infinite, and with 0 it counts the elements that are not zero.
+    """
+    return _norm(x, order=float(ord), axes=axis, keepdims=keepdims)
+
+
+def one_hot(labels: TensorLike, /, num_classes: int | None = None) -> Tensor:
+    """int64, with a new last axis that has 1 at each label. By default the largest is the last."""
+    return _one_hot(labels, classes=int(_max(labels)) + 1 if num_classes is None else num_classes)
 
 
 def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

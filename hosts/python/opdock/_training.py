@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from opdock import _native
 from opdock._block import Block
@@ -13,6 +13,8 @@ from opdock._native import Operator, Tensor
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
+_absolute_error = Operator("absolute_error")
+_binary_cross_entropy = Operator("binary_cross_entropy")
 _cross_entropy = Operator("cross_entropy")
 _squared_error = Operator("squared_error")
 
@@ -23,12 +25,44 @@ def cross_entropy(
     *,
     reduction: Reduction = "mean",
     axis: int | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """-log(softmax(logits)) at each sample's label, which is the index of a class.
 
     The classes are on `axis`: by default 1, or a vector's one axis. `labels` has the other axes.
+    Samples with the label `ignore_index` do not count. `label_smoothing` is the share of each
+    target that is spread over all classes.
     """
-    return _cross_entropy(logits, labels, reduction=reduction, axis=axis)
+    return _cross_entropy(
+        logits,
+        labels,
+        reduction=reduction,
+        axis=axis,
+        ignore_index=ignore_index,
+        label_smoothing=float(label_smoothing),
+    )
+
+
+def binary_cross_entropy(
+    probability: TensorLike, target: TensorLike, *, reduction: Reduction = "mean"
+) -> Tensor:
+    """-(target * log(probability) + (1 - target) * log(1 - probability))."""
+    return _binary_cross_entropy(probability, target, reduction=reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logits: TensorLike, target: TensorLike, *, reduction: Reduction = "mean"
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(logits)`, which is exact for large ones too."""
+    return _binary_cross_entropy(logits, target, reduction=reduction, logits=True)
+
+
+def absolute_error(
+    prediction: TensorLike, target: TensorLike, *, reduction: Reduction = "mean"
+) -> Tensor:
+    """abs(prediction - target), the L1 loss. Only the target may broadcast."""
+    return _absolute_error(prediction, target, reduction=reduction)
 
 
 def squared_error(
@@ -41,14 +75,16 @@ def squared_error(
 class Trainer:
     """Updates the parameters of a block from their gradients, as PyTorch's optimizers would.
 
-    The settings of "sgd" are lr, weight_decay, momentum and nesterov. Those of "adamw" are lr,
-    weight_decay, beta1, beta2 and eps. Under mpirun, every rank makes the trainer together and gets
-    the parameters of rank 0.
+    The settings of "sgd" are lr, weight_decay, momentum and nesterov. Those of "adam" and "adamw"
+    are lr, weight_decay, beta1, beta2 and eps. All have the schedule's warmup_steps, cosine_steps
+    and min_lr, and clip_norm and clip_value. `groups` maps patterns of parameters' paths to
+    settings of their own. Under mpirun, every rank makes the trainer together and gets the
+    parameters of rank 0.
     """
 
     __slots__ = ("__weakref__", "_block", "_handle")
 
-    def __init__(self, block: Block, optimizer: Literal["sgd", "adamw"], **settings: float) -> None:
+    def __init__(self, block: Block, optimizer: Literal["sgd", "adam", "adamw"], **settings: Any) -> None:
         if isinstance(block, Block):
             block._mirror_all()
         self._handle = _native.TrainerHandle(block, optimizer, settings)
@@ -62,23 +98,34 @@ class Trainer:
         self._block._update_mirrors()
         self._handle.step()
 
-    def configure(self, **settings: float) -> None:
+    def configure(self, **settings: Any) -> None:
         """Changes these settings, and leaves the others."""
         self._handle.configure(settings)
 
     @property
-    def settings(self) -> dict[str, float]:
+    def settings(self) -> dict[str, Any]:
         """A copy of the settings."""
         return dict(self._handle.report()["settings"])
 
     @property
     def lr(self) -> float:
-        """The learning rate. It can be set between steps."""
-        return self.settings["lr"]
+        """The learning rate, before any schedule. It can be set between steps."""
+        return float(self.settings["lr"])
 
     @lr.setter
     def lr(self, rate: float) -> None:
         self.configure(lr=rate)
+
+    @property
+    def next_lr(self) -> float:
+        """What the schedule makes of `lr` in the next step."""
+        return float(self._handle.report()["next_lr"])
+
+    @property
+    def gradient_norm(self) -> float | None:
+        """That of all the last step's gradients, before `clip_norm` scaled them; else None."""
+        norm: float | None = self._handle.report()["gradient_norm"]
+        return norm
 
     @property
     def steps(self) -> int:

@@ -30,9 +30,10 @@ from opdock._dtypes import DTypeLike
 __all__ = [
     "AvgPool", "BatchNorm", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d",
     "ConvTranspose3d", "Dense", "Dropout", "ELU", "Embedding", "Flatten", "GELU", "GlobalAvgPool",
-    "GlobalMaxPool", "GroupNorm", "Hardsigmoid", "Hardswish", "Identity", "LayerNorm", "LeakyReLU",
-    "LogSoftmax", "MaxPool", "Mish", "PReLU", "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid",
-    "Softmax", "Softplus", "Tanh",
+    "GlobalMaxPool", "GroupNorm", "GRU", "Hardsigmoid", "Hardswish", "Identity", "InstanceNorm",
+    "LayerNorm", "LeakyReLU", "LogSoftmax", "LSTM", "MaxPool", "Mish", "MultiheadAttention",
+    "PReLU", "ReLU", "ReLU6", "RMSNorm", "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus",
+    "Tanh", "Upsample",
 ]  # fmt: skip
 
 Sizes = int | Sequence[int]
@@ -315,6 +316,109 @@ class GroupNorm(_Layer):
         super().__init__(num_groups=num_groups, num_channels=num_channels, **options)
 
 
+class InstanceNorm(_Layer):
+    """Normalizes each channel of each sample. By default it has no parameters.
+
+    Options: eps, momentum, affine, track_running_stats, weight_init, bias_init, dtype.
+    """
+
+    def __init__(self, num_features: int | None = None, **options: Unpack[_BatchNormOptions]) -> None:
+        super().__init__(num_features=num_features, **options)
+
+
+class _RMSNormOptions(_WeightOptions, total=False):
+    eps: float | None
+    elementwise_affine: bool
+
+
+class RMSNorm(_Layer):
+    """Divides by the root of the mean square over the last axes, and multiplies by `weight`.
+
+    Options: eps, elementwise_affine, weight_init, dtype.
+    """
+
+    def __init__(self, normalized_shape: Sizes | None = None, **options: Unpack[_RMSNormOptions]) -> None:
+        super().__init__(normalized_shape=normalized_shape, **options)
+
+
+class _RecurrentOptions(TypedDict, total=False):
+    bias: bool
+    batch_first: bool
+    dropout: float
+    bidirectional: bool
+    dtype: DTypeLike | None
+
+
+class _Recurrent(_Layer):
+    def __init__(
+        self,
+        input_size: int | None = None,
+        hidden_size: int | None = None,
+        num_layers: int | None = None,
+        **options: Unpack[_RecurrentOptions],
+    ) -> None:
+        sizes = {"input_size": input_size, "hidden_size": hidden_size, "num_layers": num_layers}
+        super().__init__(**sizes, **options)
+
+
+class LSTM(_Recurrent):
+    """`output, (h, c) = lstm(input, hx=None)`, over (steps, batch, features).
+
+    Options: bias, batch_first, dropout, bidirectional, dtype.
+    """
+
+
+class GRU(_Recurrent):
+    """`output, h = gru(input, hx=None)`, over (steps, batch, features).
+
+    Options: bias, batch_first, dropout, bidirectional, dtype.
+    """
+
+
+class _AttentionOptions(TypedDict, total=False):
+    dropout: float
+    bias: bool
+    add_bias_kv: bool
+    add_zero_attn: bool
+    kdim: int | None
+    vdim: int | None
+    batch_first: bool
+    dtype: DTypeLike | None
+
+
+class MultiheadAttention(_Layer):
+    """`output, weights = attention(query, key, value)`, over (steps, batch, features).
+
+    A call also takes key_padding_mask, need_weights, attn_mask, average_attn_weights and is_causal.
+    With `need_weights=False` it is one `attention`, and never holds all the scores.
+
+    Options: dropout, bias, add_bias_kv, add_zero_attn, kdim, vdim, batch_first, dtype.
+    """
+
+    def __init__(self, embed_dim: int, num_heads: int, **options: Unpack[_AttentionOptions]) -> None:
+        super().__init__(embed_dim=embed_dim, num_heads=num_heads, **options)
+
+
+class Upsample(_Layer):
+    """Resizes the spatial axes to `size`, or by `scale_factor`."""
+
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic"] | None = None,
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__(
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            recompute_scale_factor=recompute_scale_factor,
+        )
+
+
 class Dropout(_Layer):
     """In training mode, zeroes each element with probability `p` and scales up the others."""
 
@@ -484,6 +588,7 @@ _SPELLINGS |= {
     theirs.format(rank): ours.format(rank)
     for theirs, ours in {
         "BatchNorm{}d": "nn.BatchNorm, which serves every rank",
+        "InstanceNorm{}d": "nn.InstanceNorm, which serves every rank",
         "MaxPool{}d": "nn.MaxPool, which serves every rank",
         "MaxPool{}D": "nn.MaxPool, which serves every rank",
         "AvgPool{}d": "nn.AvgPool, which serves every rank",

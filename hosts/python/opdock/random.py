@@ -5,16 +5,21 @@ from __future__ import annotations
 from opdock._creation import zeros
 from opdock._dtypes import DTypeLike, float64, int64
 from opdock._elementwise import astype
+from opdock._exchange import TensorLike
 from opdock._manipulation import broadcast_to
 from opdock._native import Operator, Tensor
 from opdock._operands import Ints
 from opdock._runtime import seed
 from opdock._statistics import argsort
 
-__all__ = ["integers", "normal", "normal_like", "permutation", "random_like", "seed", "uniform"]
+__all__ = [
+    "integers", "multinomial", "normal", "normal_like", "permutation", "random_like", "seed",
+    "uniform",
+]  # fmt: skip
 
 random_like = Operator("random_like")
 normal_like = Operator("normal_like")
+_multinomial = Operator("multinomial")
 
 
 def _blank(size: Ints, dtype: DTypeLike | None, device: str | None) -> Tensor:
@@ -76,3 +81,8 @@ def integers(
 def permutation(count: int, *, device: str | None = None) -> Tensor:
     """The integers below `count`, shuffled."""
     return argsort(uniform(size=count, dtype=float64, device=device))
+
+
+def multinomial(weights: TensorLike, num_samples: int = 1, replacement: bool = False) -> Tensor:
+    """Indices of the last axis, drawn in proportion to `weights`, which need not sum to 1."""
+    return _multinomial(weights, count=num_samples, replacement=replacement)

@@ -117,6 +117,11 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
+StoredType type_of(const StoredTensor& stored) {
+  TensorFields fields = parse_fields(stored.message);
+  return {fields.element_type, std::move(fields.shape)};
+}
+
 Weights::Weights(const fs::path& model, const ModelFile& file, Allowance& allowance)
     : model_(fs::absolute(model)), file_(file), allowance_(allowance) {
   allowance_.add_file(file.version().size);

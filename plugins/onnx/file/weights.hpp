@@ -11,6 +11,13 @@
 
 namespace opdock::onnx {
 
+// What a stored tensor says of itself, unchecked.
+struct StoredType {
+  int64_t element_type;
+  Shape shape;
+};
+StoredType type_of(const StoredTensor& stored);
+
 class Weights {
  public:
   // Borrows `file` and `allowance`, which grows with each file that is read.

@@ -46,7 +46,7 @@ struct Bins {
         add(low + 1, inside(place) - low);
       }
       if (std::ssize(table) < kWeightsAtOnce && bin + 1 < count) continue;
-      pieces.push_back(cast(array(table, {row / pixels + 1, pixels}), x.dtype()));
+      pieces.push_back(beside(x, cast(array(table, {row / pixels + 1, pixels}), x.dtype())));
       table.clear();
     }
     weights = beside(x, pieces.size() == 1 ? pieces[0] : concat(pieces));

@@ -25,7 +25,7 @@ Tensor scaled_term(const Tensor& term, const Coefficient& factor) {
   }
   const bool is_whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
   if (!is_whole) return cast(term, DType::kFloat64) * value;
-  return term * cast(scalar(static_cast<int64_t>(value)), term.dtype());
+  return term * beside(term, cast(scalar(static_cast<int64_t>(value)), term.dtype()));
 }
 
 }  // namespace
@@ -142,6 +142,17 @@ Step col2im_step(NodeReader& node, const char* /*op*/) {
     const Tensor identity = equal(counting(x, taps), along(counting(x, taps), 0, 2));
     const Tensor weight = reshape(cast(identity, x.dtype()), filters);
     io.give(reshape(conv_transpose(reshape(x, columns), weight, {}, options, extra), result));
+  };
+}
+
+Step einsum_step(NodeReader& node, const char* /*op*/) {
+  const std::optional<std::string_view> given = node.string("equation");
+  if (!given || given->find('\0') != std::string_view::npos)
+    fail(OD_BAD_FILE, "attribute \"equation\" is missing or damaged");
+  return [equation = std::string(*given)](NodeCall& io) {
+    std::vector<Tensor> operands(io.input_count());
+    for (size_t i = 0; i < operands.size(); ++i) operands[i] = io.tensor(i);
+    io.give(call("einsum", operands, {{"equation", equation.c_str()}}));
   };
 }
 

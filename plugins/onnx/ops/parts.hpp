@@ -44,15 +44,14 @@ inline const Tensor& ranked(const NodeCall& io, size_t input, int least, int mos
 
 inline Size count_of(const Tensor& x) { return product_of(x.sizes()); }
 
-// As an int64 scalar beside `x`.
-inline Tensor scalar_of(const Size& size, const Tensor& x) {
-  return size.is_traced() ? reshape(integers({size}), {})
-                          : scalar(size.example).to_device(x.device());
-}
-
 // `constant`, where an operator can take it together with `x`.
 inline Tensor beside(const Tensor& x, const Tensor& constant) {
   return x.is_on_host() ? constant : constant.to_device(x.device());
+}
+
+// As an int64 scalar beside `x`.
+inline Tensor scalar_of(const Size& size, const Tensor& x) {
+  return beside(x, size.is_traced() ? reshape(integers({size}), {}) : scalar(size.example));
 }
 
 // 0, 1, ..., count - 1 as int64, beside `x`.

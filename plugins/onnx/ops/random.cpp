@@ -83,7 +83,8 @@ Step noise_step(NodeReader& node, const Draw& draw) {
            "; attribute \"dtype\" must name a float");
     }
     const Tensor like = io.has(0) ? blank(io.tensor(0), io.tensor(0).sizes(), dtype)
-                                  : broadcast_to(zeros({}, dtype), shape);
+                                  : blank(brought(io.model_call().device, {scalar(0)}).tensor,
+                                          sizes_of(shape), dtype);
     io.give_as(dtype, draw(like, io));
   };
 }

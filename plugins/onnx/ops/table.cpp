@@ -245,36 +245,6 @@ constexpr auto kRuntimeMappings = std::to_array<Mapping>({
 static_assert(std::ranges::is_sorted(kMappings, {}, &Mapping::type));
 static_assert(std::ranges::is_sorted(kRuntimeMappings, {}, &Mapping::type));
 
-// Finds the nodes that use each unsupported operator.
-class Unmapped {
- public:
-  Unmapped(const Graph& graph, const Functions& functions) {
-    // Calls may chain further than the stack would hold.
-    for (std::vector<const Graph*> open{&graph}; !open.empty();) {
-      const Graph& next = *open.back();
-      open.pop_back();
-      for (const Node& node : next.nodes) visit(node, functions, open);
-    }
-  }
-
-  std::map<std::string, std::vector<const Node*>> nodes;
-
- private:
-  void visit(const Node& node, const Functions& functions, std::vector<const Graph*>& open) {
-    for (const NodeAttribute& attribute : node.attributes) {
-      for (const Graph& nested : attribute.graphs) open.push_back(&nested);
-    }
-    if (find_mapping(node) != nullptr) return;
-    if (const Function* function = functions.find(node)) {
-      if (called_.insert(function).second) open.push_back(&function->body);
-    } else {
-      nodes[text(node.domain, node.domain.empty() ? "" : ".", node.type)].push_back(&node);
-    }
-  }
-
-  std::set<const Function*> called_;
-};
-
 }  // namespace
 
 void Arity::check(std::span<const Source> given, size_t output_count) const {
@@ -302,8 +272,32 @@ const Mapping* find_mapping(const Node& node) {
   return found != rows.end() && found->type == node.type ? &*found : registered_mapping(node);
 }
 
+NodesByType nodes_by_type(const Graph& graph, const Functions& functions) {
+  NodesByType nodes;
+  std::set<const Function*> called;
+  // Calls may chain further than the stack would hold.
+  for (std::vector<const Graph*> open{&graph}; !open.empty();) {
+    const Graph& next = *open.back();
+    open.pop_back();
+    for (const Node& node : next.nodes) {
+      for (const NodeAttribute& attribute : node.attributes) {
+        for (const Graph& nested : attribute.graphs) open.push_back(&nested);
+      }
+      const Function* function = functions.find(node);
+      if (function == nullptr || find_mapping(node) != nullptr) {
+        nodes[text(node.domain, node.domain.empty() ? "" : ".", node.type)].push_back(&node);
+      } else if (called.insert(function).second) {
+        open.push_back(&function->body);
+      }
+    }
+  }
+  return nodes;
+}
+
 void refuse_unmapped_operators(const Graph& graph, const Functions& functions) {
-  const auto unmapped = Unmapped(graph, functions).nodes;
+  NodesByType unmapped = nodes_by_type(graph, functions);
+  std::erase_if(unmapped,
+                [](const auto& entry) { return find_mapping(*entry.second[0]) != nullptr; });
   if (unmapped.empty()) return;
   std::string list;
   for (const auto& [type, nodes] : unmapped) {

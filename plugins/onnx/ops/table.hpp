@@ -39,7 +39,10 @@ struct Mapping {
 size_t mapping_count();
 // Null if the node's operator is not supported.
 const Mapping* find_mapping(const Node& node);
-// One error lists them all, those of nested graphs and of the functions that are called too.
+// With those of nested graphs, and of the functions that are called in the place of their calls.
+using NodesByType = std::map<std::string, std::vector<const Node*>>;
+NodesByType nodes_by_type(const Graph& graph, const Functions& functions);
+// One error lists them all.
 void refuse_unmapped_operators(const Graph& graph, const Functions& functions);
 
 }  // namespace opdock::onnx

@@ -41,6 +41,24 @@ TEST_F(Trainers, StepAndResume) {
   EXPECT_EQ(resumed.steps(), 2);
 }
 
+TEST_F(Trainers, ClipAndWarmUpAGroup) {
+  const Trainer trainer(net, "sgd", {{"lr", 8}, {"warmup_steps", 4}, {"clip_value", 2}});
+  trainer.configure_group("weight", {{"lr", 1}});
+  EXPECT_EQ(trainer.report()["next_lr"].real(), 2);
+  backward();
+  trainer.step();
+  EXPECT_TRUE(close(net.parameter("weight"), from_values({0.25, 0.5}, 2)));
+}
+
+TEST_F(Trainers, HaveLossesForClassesAndForTargets) {
+  const Tensor labels = array<int64_t>({-100, 1});
+  EXPECT_TRUE(close(cross_entropy(zeros({2, 4}), labels, {.ignore_index = -100, .label_smoothing = 0.5}),
+                    scalar(std::log(4.0)), 1e-6));
+  EXPECT_TRUE(close(binary_cross_entropy(full(3, 0.25), ones(3)), scalar(std::log(4.0)), 1e-6));
+  EXPECT_TRUE(close(binary_cross_entropy_with_logits(full(3, -200), ones(3)), scalar(200.0)));
+  EXPECT_TRUE(close(absolute_error(iota(3), ones(3), "none"), from_values({1, 0, 1}, 3)));
+}
+
 TEST_F(Trainers, RefuseWhatIsMissingOrForeign) {
   EXPECT_TRUE(fails([] { Trainer().step(); }, OD_INVALID_ARGUMENT, {"null"}));
   EXPECT_TRUE(fails([] { Trainer(Block(), "sgd").step(); }, OD_INVALID_ARGUMENT, {"the block"}));
