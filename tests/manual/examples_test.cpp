@@ -128,4 +128,17 @@ TEST_F(Manual, ANetworkIsBuiltSavedAndWatched) {
   EXPECT_TRUE(fs::exists("trace.json"));
 }
 
+TEST_F(Manual, RunningAModel) {
+  const std::string path = "relu.onnx";
+  nn::relu().save(path, {od::ones(2)});
+
+  const od::Runtime runtime;
+  const od::Context context(runtime);
+  const od::Block model = od::load(path);
+  const od::Tensor x = od::array<float>({-1, 2});
+  const std::vector<float> y = model(x).tensor().to_vector<float>();
+
+  EXPECT_EQ(y, (std::vector<float>{0, 2}));
+}
+
 }  // namespace

@@ -73,7 +73,7 @@ def run_row(row: Row, folders: Folders, quick: bool) -> results.RowResult:
             except Absent as reason:
                 print(f"{name} is absent: {reason}", file=sys.stderr)
                 versions[name] = "(absent)"
-        print(f"\n### {row.name}\n\n{table.table([])}", flush=True)
+        print(f"\n### {row.name}\n\n{table.HEAD}", flush=True)
         for case in cases:
             try:
                 for line in run_case(row, case, folders, peers):

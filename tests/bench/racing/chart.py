@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from html import escape
+from itertools import chain
 
 from racing.results import RowResult
 
@@ -20,19 +21,13 @@ class Mark:
 
 def gather(results: list[RowResult]) -> dict[tuple[str, str, str], list[Mark]]:
     """The marks by row, group and what they are measured against."""
-    ordered: dict[tuple[str, str, str], list[Mark]] = {}
+    marks: dict[tuple[str, str, str], list[Mark]] = defaultdict(list)
     for result in results:
-        groups = defaultdict(list)
-        for line in result.lines:
-            for comparison in line.comparisons:
-                ratio = line.ratio(comparison)
-                bounded = all(line.counters.get(k, 0) <= most for k, most in line.bounds.items())
-                met = ratio is not None and ratio <= comparison.limit and bounded
-                mark = Mark(1 / ratio if ratio else None, 1 / comparison.limit, met)
-                groups[result.name, comparison.group, comparison.against].append(mark)
-        # A line for one case comes before those that sum up many.
-        ordered |= dict(sorted(groups.items(), key=lambda group: len(group[1])))
-    return ordered
+        for line, comparison in chain.from_iterable(result.groups()):
+            ratio = line.ratio(comparison)
+            mark = Mark(1 / ratio if ratio else None, 1 / comparison.limit, line.meets(comparison))
+            marks[result.name, comparison.group, comparison.against].append(mark)
+    return marks
 
 
 def label(x: float, y: float, words: str, color: str = INK, style: str = "") -> str:

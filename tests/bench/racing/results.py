@@ -39,6 +39,13 @@ class Line:
             return None
         return self.ours.median / comparison.timing.median
 
+    def broken_bounds(self) -> list[str]:
+        return [name for name, most in self.bounds.items() if self.counters.get(name, 0) > most]
+
+    def meets(self, comparison: Comparison) -> bool:
+        ratio = self.ratio(comparison)
+        return ratio is not None and ratio <= comparison.limit and not self.broken_bounds()
+
     def met(self) -> bool | None:
         """None if nothing was missed, but something could not be measured."""
         checks = [(self.ratio(each), each.limit) for each in self.comparisons]
@@ -55,6 +62,14 @@ class RowResult:
     peers: dict[str, str]  # each one's version, or why it was absent
     left_out: list[str]  # the cases that could not run, and why
     lines: list[Line]
+
+    def groups(self) -> list[list[tuple[Line, Comparison]]]:
+        """Of the same work against the same rival. Single cases come before those that sum up many."""
+        found: dict[tuple[str, str], list[tuple[Line, Comparison]]] = {}
+        for line in self.lines:
+            for each in line.comparisons:
+                found.setdefault((each.group, each.against), []).append((line, each))
+        return sorted(found.values(), key=len)
 
 
 def write_whole(path: Path, contents: str) -> None:

@@ -1,10 +1,12 @@
-"""The results as Markdown."""
+"""The results as Markdown: each line as it is measured, and a summary for the manual."""
 
-from racing.results import Line, RowResult, Timing
+from collections.abc import Callable, Iterable
+
+from racing.results import Comparison, Line, RowResult, Timing
 
 BEGIN = "<!-- results: written by tests/bench/race -->"
 END = "<!-- end of results -->"
-LONGEST_OPEN_TABLE = 30
+HEAD = "| Work | Opdock | Against | Ratio | Target | Met | Beside it |\n" + "|---" * 7 + "|"
 VERDICTS = {True: "yes", False: "**no**", None: "not measured"}
 
 
@@ -62,19 +64,33 @@ def table_line(line: Line) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def table(lines: list[Line]) -> str:
-    head = "| Work | Opdock | Against | Ratio | Target | Met | Beside it |\n" + "|---" * 7 + "|"
-    return "\n".join([head, *map(table_line, lines)])
+def span(values: Iterable[float], words: Callable[[float], str]) -> str:
+    ends = sorted(values)
+    return " to ".join(dict.fromkeys(map(words, ends[:1] + ends[-1:]))) or "-"
 
 
-def section(result: RowResult) -> str:
-    lines = result.lines
-    met = sum(line.met() is True for line in lines)
-    body = table(lines)
-    if len(lines) > LONGEST_OPEN_TABLE:
-        body = f"<details><summary>All {len(lines)} lines</summary>\n\n{body}\n\n</details>"
-    summary = " ".join([f"{met} of {len(lines)} met.", *result.left_out])
-    return f"### {result.name}\n\n{summary}\n\n{body}"
+def summary_line(group: list[tuple[Line, Comparison]]) -> str:
+    met = sum(line.meets(comparison) for line, comparison in group)
+    whole = ("yes", "**no**") if len(group) == 1 else (f"all {met}", f"**{met} of {len(group)}**")
+    broken = dict.fromkeys(name for line, _ in group for name in line.broken_bounds())
+    ratios = [line.ratio(comparison) for line, comparison in group]
+    cells = [
+        group[0][1].group,
+        span((line.ours.median for line, _ in group if line.ours), duration),
+        group[0][1].against,
+        span(filter(None, ratios), ratio_text),
+        span((comparison.limit for _, comparison in group), ratio_text),
+        whole[met < len(group)] + "".join(f"; over its bound on {name}" for name in broken),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def summary(results: list[RowResult]) -> str:
+    lines = ["| Row | Work | Opdock | Against | Ratio | Target | Met |", "|---" * 7 + "|"]
+    for result in results:
+        for number, group in enumerate(result.groups()):
+            lines.append(f"| {'' if number else f'`{result.name}` '}{summary_line(group)}")
+    return "\n".join(lines)
 
 
 def with_results(page: str, results: list[RowResult]) -> str:
@@ -88,6 +104,7 @@ def with_results(page: str, results: list[RowResult]) -> str:
     parts = [
         f"Hardware: {hardware}.",
         f"Peers: {', '.join(peers) or 'none'}.",
-        *map(section, results),
+        summary(results),
+        *(words for result in results for words in result.left_out),
     ]
     return "\n\n".join([before + begin, *parts, end + after])
