@@ -101,7 +101,7 @@ od_error* od_context_queue(od_context* context, const od_device* device, void** 
     void*& slot = result_slot(native_queue);
     const Device& own = own_device(unwrap(context), device);
     if (!own.has_queues() || own.driver->queue_native == nullptr)
-      fail(OD_UNSUPPORTED, "device ", own.name, " has no queues that a host could use");
+      opdock::fail(OD_UNSUPPORTED, "device ", own.name, " has no queues that a host could use");
     slot = own.driver->queue_native(own.driver->state, unwrap(context).queue(own).raw());
   });
 }

@@ -1,5 +1,7 @@
 #include "core/plans/fallbacks.hpp"
 
+#include "registry/offers.hpp"
+
 namespace opdock::core {
 namespace {
 

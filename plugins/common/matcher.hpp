@@ -36,9 +36,12 @@ class Matcher {
     return fusion_.edge(edge).uses == 1 ? maker(edge, op) : kNone;
   }
   int32_t sole_user(int32_t index, std::string_view op) const {
+    return is(sole_user(index), op) ? sole_user(index) : kNone;
+  }
+  // Of any operator and dtypes.
+  int32_t sole_user(int32_t index) const {
     const int32_t edge = node(index).output_edge();
-    const bool is_sole = fusion_.edge(edge).uses == 1 && !users_[edge].empty();
-    return is_sole && is(users_[edge][0], op) ? users_[edge][0] : kNone;
+    return fusion_.edge(edge).uses == 1 && !users_[edge].empty() ? users_[edge][0] : kNone;
   }
 
   // Calls take(index), in the graph's order, for the nodes that follow from node `from`. It stops

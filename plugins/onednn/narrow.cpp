@@ -57,6 +57,9 @@ bool accept_narrow(Query& query) {
              std::max({query.input(kX).bytes(), weight.bytes(), query.output().bytes()}) >
                  INT32_MAX) {
     query.decline("it takes matrices that are not empty, and have less than 2 GiB");
+  } else if (rounds && weight.extent(1) % 2 != 0) {
+    // It reads a pair, and multiplies the neighbour by zero, which an infinity gets past.
+    query.decline("in bfloat16 it takes an even number of channels or terms");
   } else if (!query.flag("scaled") && weight.elements() / weight.extent(0) > kMostExactTerms) {
     query.decline("oneDNN rounds sums of more than ", kMostExactTerms, " terms");
   } else {

@@ -344,10 +344,21 @@ static od_error* create(void* state, const od_api* table, od_registrar* registra
       registrar, &(od_block_type_def){sizeof(od_block_type_def), 0, "faulty.Tanh", NULL, make});
   api->register_thread_pool(
       registrar, &(od_thread_pool){sizeof(od_thread_pool), 1, "serial", NULL, parallel_for});
-  api->register_space(
-      registrar, &(od_space_def){sizeof(od_space_def), 0, "slow", 1, 1, NULL, allocate, deallocate,
-                                 upload, download, queue_create, queue_destroy, queue_wait,
-                                 event_record, event_happened, event_wait, event_destroy});
+  api->register_space(registrar, &(od_space_def){.struct_size = sizeof(od_space_def),
+                                                 .name = "slow",
+                                                 .device_count = 1,
+                                                 .transfer_bytes_per_ns = 1,
+                                                 .allocate = allocate,
+                                                 .deallocate = deallocate,
+                                                 .upload = upload,
+                                                 .download = download,
+                                                 .queue_create = queue_create,
+                                                 .queue_destroy = queue_destroy,
+                                                 .queue_wait = queue_wait,
+                                                 .event_record = event_record,
+                                                 .event_happened = event_happened,
+                                                 .event_wait = event_wait,
+                                                 .event_destroy = event_destroy});
   return NULL;
 }
 

@@ -36,7 +36,7 @@ Edges edges_of(const std::string& source) {
 class Picture : public CommandTest {
  protected:
   std::string drawn(const std::string& name) const {
-    EXPECT_TRUE(opdock({"explain", model_, "--graph", folder / name}).is(0, {"Totals"}));
+    EXPECT_TRUE(opdock({"explain", model_, "--graph", folder / name}).is(0, {"backends"}));
     return contents_of(folder / name);
   }
   // With nothing on the PATH but the test's folder.
@@ -58,7 +58,8 @@ TEST_F(Picture, FollowsTheBranchesAndShowsAPlacedConcatAsFree) {
             (Edges{"x -> relu: 1x8x4x4 nchw", "x -> exp: 1x8x4x4 nchw",
                    "relu -> concat (placed): 1x8x4x4 nchw", "exp -> concat (placed): 1x8x4x4 nchw",
                    "concat (placed) -> y: 1x16x4x4 nchw"}));
-  EXPECT_TRUE(opdock({"explain", model_}).is(0, {"(placed)\n    free", "1 placed concat"}));
+  EXPECT_TRUE(
+      opdock({"explain", model_, "--all"}).is(0, {"(placed)\n    free", "1 placed concat"}));
 }
 
 TEST_F(Picture, MarksAReorderOnTheWayToAnOutput) {

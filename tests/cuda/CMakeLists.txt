@@ -18,12 +18,18 @@ target_compile_options(opdock_cuda_emulation PRIVATE
   -O1 -fsanitize=address,alignment -fsanitize-undefined-trap-on-error)
 target_link_options(opdock_cuda_emulation PUBLIC -fsanitize=address ${OPDOCK_SANITIZER_LINK_OPTIONS})
 
-# TF32 is not meant to pass as float32.
-add_test(NAME Cuda.PassesCheckOnTheEmulation
-  COMMAND opdock_cli check $<TARGET_FILE:opdock_cuda_emulation> --skip kernel/*/*_tf32@cuda)
+# In three parts, which run side by side. TF32 is not meant to pass as float32.
+set(check opdock_cli check $<TARGET_FILE:opdock_cuda_emulation> --skip kernel/*/*_tf32@cuda)
+add_test(NAME Cuda.PassesCheckOnTheEmulation/Fused COMMAND ${check} --only kernel/cuda.* --only fusions)
+add_test(NAME Cuda.PassesCheckOnTheEmulation/Direct
+  COMMAND ${check} --skip kernel/cuda.* --only kernel/*/direct@cuda)
+add_test(NAME Cuda.PassesCheckOnTheEmulation/Rest
+  COMMAND ${check} --skip kernel/cuda.* --skip fusions --skip kernel/*/direct@cuda)
 # The command itself may have no sanitizer, whose library must come first.
-set_tests_properties(Cuda.PassesCheckOnTheEmulation PROPERTIES
-  ENVIRONMENT LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})
+foreach(part IN ITEMS Fused Direct Rest)
+  set_tests_properties(Cuda.PassesCheckOnTheEmulation/${part} PROPERTIES
+    ENVIRONMENT LD_PRELOAD=${OPDOCK_SANITIZER_LIBRARY})
+endforeach()
 
 opdock_add_tests(cuda cases_test.cpp device_test.cpp fusion_test.cpp)
 target_link_libraries(cuda_tests PRIVATE opdock_cuda_emulation)

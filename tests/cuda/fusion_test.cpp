@@ -5,7 +5,7 @@
 namespace opdock::test {
 namespace {
 
-using Formula = std::function<Tensor(const Tensors&)>;
+using Formula = std::function<Tensor(const std::vector<Tensor>&)>;
 
 class CudaLayers : public Cuda {
  protected:
@@ -46,7 +46,7 @@ class CudaLayers : public Cuda {
 };
 
 TEST_F(CudaLayers, AChainIsOneLaunch) {
-  const Formula gated = [](const Tensors& in) {
+  const Formula gated = [](const std::vector<Tensor>& in) {
     const Tensor x = in[0] + in[1];
     return x * sigmoid(x) * in[2] + minimum(maximum(x + 3, 0), 6);
   };
@@ -54,40 +54,42 @@ TEST_F(CudaLayers, AChainIsOneLaunch) {
 }
 
 TEST_F(CudaLayers, NormsAreOneLaunch) {
-  const Formula rms = [](const Tensors& in) {
+  const Formula rms = [](const std::vector<Tensor>& in) {
     return in[1] * (in[0] * (1 / sqrt(mean(pow(in[0], 2), -1, true) + 1e-5)));
   };
-  const Formula spelled = [](const Tensors& in) {
+  const Formula spelled = [](const std::vector<Tensor>& in) {
     const Tensor centered = in[0] - mean(in[0], -1, true);
     return centered / sqrt(mean(centered * centered, -1, true) + 1e-5) * in[1] + in[2];
   };
-  const Formula whole = [](const Tensors& in) { return call("layer_norm", in); };
+  const Formula whole = [](const std::vector<Tensor>& in) { return call("layer_norm", in); };
   for (const Formula& norm : {rms, spelled, whole})
     EXPECT_EQ(cost(norm, {{2, 5, 37}, {37}, {37}}), (Cost{1, 0}));
 }
 
 TEST_F(CudaLayers, TheLibrariesApplyTheirEpilogues) {
-  const Formula residual = [](const Tensors& in) {
+  const Formula residual = [](const std::vector<Tensor>& in) {
     return relu(conv(in[0], in[1], in[2], {.padding = {1}}) + in[0]);
   };
   EXPECT_EQ(cost(residual, {{2, 4, 5, 6}, {4, 4, 3, 3}, {4}}), (Cost{0, 1}));
-  const Formula dense = [](const Tensors& in) { return matmul(in[0], in[1]) + in[2] + in[0]; };
+  const Formula dense = [](const std::vector<Tensor>& in) {
+    return matmul(in[0], in[1]) + in[2] + in[0];
+  };
   EXPECT_EQ(cost(dense, {{2, 3, 8}, {8, 8}, {8}}), (Cost{0, 1}));
-  const Formula spread = [](const Tensors& in) {
+  const Formula spread = [](const std::vector<Tensor>& in) {
     return call("conv_transpose", in, {{"stride", 2}});
   };
   EXPECT_EQ(cost(spread, {{1, 4, 9}, {4, 3, 4}}), (Cost{0, 1}));
 }
 
 TEST_F(CudaLayers, AnOperandThatIsNotAlignedTakesOurEpilogue) {
-  const Formula shifted = [](const Tensors& in) {
+  const Formula shifted = [](const std::vector<Tensor>& in) {
     return relu(matmul(in[0], in[1]) + slice_axis(in[2], 0, 1));
   };
   EXPECT_EQ(cost(shifted, {{3, 8}, {8, 8}, {9}}), (Cost{1, 1}));
 }
 
 TEST_F(CudaLayers, Tf32HasGeluInTheEpilogueToo) {
-  const Formula dense = [](const Tensors& in) {
+  const Formula dense = [](const std::vector<Tensor>& in) {
     return call("gelu", {matmul(in[0], in[1]) + in[2]}, {{"approximate", "tanh"}});
   };
   const std::vector<Shape> shapes{{3, 8}, {8, 8}, {8}};
@@ -97,7 +99,7 @@ TEST_F(CudaLayers, Tf32HasGeluInTheEpilogueToo) {
 }
 
 TEST_F(CudaLayers, ATokenAttendsInOneLaunchAndAPromptByProducts) {
-  const Formula attend = [](const Tensors& in) {
+  const Formula attend = [](const std::vector<Tensor>& in) {
     return call("attention", in, {{"causal", true}, {"zeroes", "none"}});
   };
   EXPECT_EQ(cost(attend, {{1, 6, 1, 16}, {1, 2, 300, 16}, {1, 2, 300, 16}}), (Cost{1, 0}));
@@ -122,7 +124,7 @@ TEST_F(CudaLayers, ThePolicyNarrowsWeightsOnTheDevice) {
 }
 
 TEST_F(CudaLayers, WhatFollowsFromSizesIsComputedOnTheDevice) {
-  const Formula positions = [](const Tensors& in) {
+  const Formula positions = [](const std::vector<Tensor>& in) {
     const Tensor steps = cast(arange(in[0].size(0)) * 2, DType::kFloat32);
     return call("tril", {in[0]}) + reshape(steps.to_device(in[0].device()), {-1, 1});
   };

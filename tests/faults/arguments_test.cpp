@@ -135,6 +135,7 @@ const std::set<std::string>& allowed() {
       "gradients upstream null",
       "gradients upstream holding null",
       "block_hybridize active negative",
+      "block_set_inference_mode active negative",
       "block_set_parameter context null",
       "block_set_parameter tensor null",
       "block_parameter context null",

@@ -41,7 +41,9 @@ class Faults : public ::testing::TestWithParam<Fault> {
         found = scenario(trial);
       }
       unwatch();
-      session.runtime.configure_text(policy);  // it forgets all plans
+      // Only another policy makes it forget its choices, and the warnings that it has given.
+      session.runtime.configure_text(policy + pinned("cos", "reference"));
+      session.runtime.configure_text(policy);
       session.runtime.trim();
       session.warnings = std::vector<std::string>();
     };
@@ -352,9 +354,11 @@ TEST_P(Faults, AModelFromMemoryAtOpenSizes) {
 }
 
 TEST_P(Faults, PartitionsAndWeightsThatAPluginPacks) {
+  policy += text("[plugins.options.npu]\ncache = '", folder / "cache", "'\n");
+  session.runtime.configure_text(policy);  // an added plugin takes its options once
   session.runtime.add_plugin(fallible_plugin(TEST_PLUGINS "/npu.so"));
   session.runtime.add_plugin(fallible_plugin(TEST_PLUGINS "/panels.so"));
-  policy += text("[plugins.options.npu]\ncache = '", folder / "cache", "'\n", pinned("add", "npu"), pinned("matmul", "panels"));
+  policy += pinned("add", "npu") + pinned("matmul", "panels");
   const auto forward = [](const Block& self, const Value& arguments) {
     return matmul(arguments[0].tensor() + self.parameter("bias"), self.parameter("weight"));
   };

@@ -50,12 +50,12 @@ TEST_F(Export, ATraceDecomposesWhatIsNotListed) {
   EXPECT_TRUE(fails([&] { first_op(Value::list({3})); }, OD_WRONG_TYPE, {"expected a string"}));
 }
 
-TEST_F(Export, APluginsOperatorIsDecomposedOrRefusedByName) {
+TEST_F(Export, APluginsOperatorIsANodeOfItsDomain) {
   const std::string path = folder / "model.onnx";
   calling("acme.double").save(path, example);
-  EXPECT_TRUE(fails([&] { calling("acme.secret").save(path, example); }, OD_UNSUPPORTED,
-                    {"Net: acme.secret cannot be exported"}));
   EXPECT_TRUE(close(load(path)(iota({5, 3})).tensor(), iota({5, 3}) * 2));
+  calling("acme.secret").save(path, example);
+  EXPECT_EQ(load(path).trace(example)["nodes"][0]["op"].string(), "acme.secret");
 }
 
 TEST_F(Export, AnOptionFixesTheBatchAndUnknownOnesAreRefused) {

@@ -39,5 +39,8 @@ def test_a_model_stays_on_the_device_at_every_size(name, networks, build):
 
 def test_an_import_tells_the_producer_of_its_stream():
     options = "detect_leaks=0:verify_asan_link_order=0"
-    printed = emulated(sys.executable, HERE / "late_producer.py", ASAN_OPTIONS=options)
+    # The sanitizer looks for the C++ runtime as it starts, before Python has loaded it.
+    preload = os.environ["OPDOCK_EMULATION_PRELOAD"] + " libstdc++.so.6"
+    script = HERE / "late_producer.py"
+    printed = emulated(sys.executable, script, ASAN_OPTIONS=options, LD_PRELOAD=preload)
     assert printed == "[1.0, 2.0, 3.0, 4.0]\n"

@@ -22,6 +22,13 @@ LAYERS = [
     ("BatchNorm", dict(track_running_stats=False), IMAGES),
     ("LayerNorm", dict(normalized_shape=(6, 5), elementwise_affine=False), IMAGES),
     ("GroupNorm", dict(num_groups=2), IMAGES),
+    ("InstanceNorm", dict(affine=True), IMAGES),
+    ("RMSNorm", {}, IMAGES),
+    ("Upsample", dict(scale_factor=2, mode="bilinear"), IMAGES),
+    *(
+        (name, dict(hidden_size=4, num_layers=2, batch_first=True, bidirectional=True), (2, 7, 3))
+        for name in ("LSTM", "GRU")
+    ),
     ("Dense", dict(out_features=3), IMAGES),
     ("Dense", dict(out_features=3, dtype="float16"), IMAGES),
     ("Embedding", dict(num_embeddings=9, embedding_dim=3), (2, 7)),
@@ -69,9 +76,16 @@ def test_each_layer_exports_with_an_open_batch(name, options, shape, tmp_path):
     exported.check(np.resize(batch(shape[0]), grown))
 
 
+def test_attention_exports_with_open_lengths(tmp_path):
+    layer = nn.MultiheadAttention(8, 2, batch_first=True)
+    exported = round_trip(layer, tmp_path, sample(2, 3, 8), sample(2, 5, 8), sample(2, 5, 8))
+    exported.check(sample(4, 6, 8), sample(4, 7, 8), sample(4, 7, 8))
+
+
 def test_every_layer_has_a_case():
     (plugin,) = (plugin for plugin in od.plugins() if plugin["name"] == "nn")
-    assert set(plugin["block_types"]) == {f"nn.{name}" for name, _, _ in LAYERS}
+    tested = {name for name, _, _ in LAYERS} | {"MultiheadAttention"}
+    assert set(plugin["block_types"]) == {f"nn.{name}" for name in tested}
 
 
 def test_a_trained_mlp_keeps_its_parameters_under_their_paths(tmp_path, hybridized):

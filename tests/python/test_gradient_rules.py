@@ -62,7 +62,8 @@ def called(op, label, *operands, **attributes):
 
 for op in "negative abs relu square exp expm1 sigmoid erf sin cos atan sinh cosh tanh".split():
     called(op, "", X)
-for op in "sqrt reciprocal log log1p log2 log10".split():
+called("silu", "", X)
+for op in "sqrt rsqrt reciprocal log log1p log2 log10".split():
     called(op, "", (X, 0.2, 3))
 for op in "tan asin acos".split():
     called(op, "", (X, -0.9, 0.9))
@@ -204,6 +205,12 @@ for n in 6, 7:
     called("irfft", n, (2, 4, 2), n=n)
 case("cross_entropy", "", lambda x: ops.cross_entropy(x, np.array([8, 0, 8])), (3, 9))
 called("squared_error", "", X, X)
+called("absolute_error", "", X, X)
+called("binary_cross_entropy", "", (X, 0.1, 0.9), (X, 0, 1))
+called("binary_cross_entropy", "logits", X, (X, 0, 1), logits=True)
+called("einsum", "", (2, 3, 9), (4, 9), equation="bij,kj->bki")
+for order in 1, 2, 3, np.inf:
+    called("norm", f"order_{order}", X, axes=[1, 3], order=order)
 called("all_reduce", "", X)
 called("broadcast_from", "", X)
 

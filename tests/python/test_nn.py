@@ -222,7 +222,8 @@ def test_no_option_can_be_assigned(name):
     kind = LAYERS[name]
     parameters = inspect.signature(kind).parameters.values()
     required = [1 for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]
-    layer = kind(*required)
+    named = {"LSTM": ["hidden_size"], "GRU": ["hidden_size"], "Upsample": ["size"]}.get(name, [])
+    layer = kind(*required, **dict.fromkeys(named, 1))
     for block in layer, od.PluginBlock(layer.type_name, **layer.options), copy.deepcopy(layer):
         for option in declared_options(kind) - {"bias"}:
             with pytest.raises(AttributeError, match=f"new nn.{name} .* made with {option}=7"):

@@ -1,4 +1,4 @@
-"""`opdock info`, the summary of `explain`, profiles by node, sounds for `run`, and slow fallbacks."""
+"""`opdock info`, the summary of `explain`, profiles by node, sounds for `run`, fallbacks."""
 
 import json
 import subprocess
@@ -36,7 +36,8 @@ def decoder():
     nodes = "\n".join(
         f"[join{i}] present_{i}_key = Concat<axis = 1>(past_{i}_key, h)" for i in range(LAYERS)
     )
-    return f"""g (float[batch, fresh, 4] x, {ports("past", "known")}) => ({ports("present", "both")})
+    return f"""g (float[batch, fresh, 4] x, {ports("past", "known")})
+    => ({ports("present", "both")})
         <float[4] gain = {{1, 2, 3, 4}}> {{ [scale] h = Mul(x, gain)\n{nodes} }}"""
 
 
@@ -84,8 +85,9 @@ def test_a_profile_groups_by_node(opdock, tmp_path):
     assert "\nfirst " in printed
     assert "\nsecond " in printed
     model = od.load(tmp_path / "m.onnx")
+    x = od.ones((8, 8))
     with od.profile() as report:
-        model(od.ones((8, 8)))
+        model(x)
     assert {node["label"] for node in report["nodes"]} == {"first", "second"}
     assert sum(node["total_ns"] for node in report["nodes"]) == report["total_ns"]
 
@@ -94,7 +96,9 @@ def test_bench_says_what_it_made_up_to_steer_a_branch(opdock, tmp_path):
     usual = ["--dim", "N=2", "--seconds", "0"]
     assert "again = false, which steers a branch" in opdock("bench", BRANCHING, *usual)
     np.save(tmp_path / "again.npy", np.array(True))
-    assert opdock("bench", BRANCHING, *usual, "--input", "again=again.npy", "--json")["made_up"] == []
+    assert (
+        opdock("bench", BRANCHING, *usual, "--input", "again=again.npy", "--json")["made_up"] == []
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 2])

@@ -169,8 +169,8 @@ def test_wrong_settings_are_named_and_change_nothing():
     net = mlp()
     with pytest.raises(ValueError, match='no setting "momentun"; did you mean "momentum"'):
         od.Trainer(net, "sgd", momentun=0.9)
-    with pytest.raises(ValueError, match='no optimizer "adam"; did you mean "adamw"'):
-        od.Trainer(net, "adam")
+    with pytest.raises(ValueError, match='no optimizer "adamww"; did you mean "adamw"'):
+        od.Trainer(net, "adamww")
     with pytest.raises(ValueError, match="nesterov needs a momentum"):
         od.Trainer(net, "sgd", nesterov=True)
     trainer = od.Trainer(net, "adamw", lr=0.5)

@@ -60,7 +60,8 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   using enum Cases::Specials;
 
   if (is("negative abs sign relu floor ceil round")) return exact(kNumbers, elementwise(1));
-  if (is("exp tanh sigmoid erf sin cos expm1")) return rounded(kFloats, elementwise(1), {-5, 5});
+  if (is("exp tanh sigmoid silu erf sin cos expm1"))
+    return rounded(kFloats, elementwise(1), {-5, 5});
   if (is("sqrt log log1p log2 log10")) return rounded(kFloats, elementwise(1), {0.01, 9});
   if (is("isnan random_like")) return exact(kFloats, elementwise(1));
   if (is("add subtract multiply floor_divide remainder pow")) {
@@ -89,7 +90,8 @@ Cases cases_for(const Value& op, std::vector<Value> attributes) {
   if (is("topk")) return exact(kAll, rankings());
   if (is("non_max_suppression")) return {kFloats, kExact, kFew, suppressions(), {0, 1}, false};
   if (is("arange")) return rounded(kNumbers, ranges(), {0, 1});
-  if (is("integers")) return exact(kAll, {{"list", {}, {ints("values", {3, -1, INT64_MAX})}}});
+  if (is("integers"))
+    return {kAll, kExact, kMany, {{"list", {}, {ints("values", {3, -1, INT64_MAX})}}}, {}, false};
   if (is("attention")) return {kFloats, kSum, kFew, attentions()};
   if (is("pad")) return exact(kAll, pads());
   if (is("sum mean")) return {is("sum") ? kAll : kFloats, kSum, kFew, reductions(name)};

@@ -22,6 +22,10 @@ Tensor between_bytes(const Tensor& x) {
   return through(pooled, 1.0 / 16, -100, DType::kInt8);
 }
 
+Tensor mean_of_rows(const Tensor& x) {
+  return call("mean", {x}, {{"axes", x.rank() - 1}, {"keepdims", true}});
+}
+
 Tensor quantized_layer(Weights format, const Tensor& x, const Tensor& weight) {
   if (format == Weights::kWithRounding) {
     const Tensor rounded = cast(cast(x, DType::kBFloat16), DType::kFloat32);
@@ -137,6 +141,11 @@ Tensor Model::forward(const Block& self, const Tensor& x) const {
         y = call(step.c_str(), {y}, {{"window", 2}});
     } else if (step == "mean") {
       if (y.rank() == 4) y = call("mean", {y}, {{"axes", Ints(Shape{2, 3})}, {"keepdims", true}});
+    } else if (step == "center") {
+      y = call("subtract", {y, mean_of_rows(y)});
+    } else if (step == "normalize") {
+      const Tensor variance = mean_of_rows(call("multiply", {y, y}));
+      y = call("divide", {y, call("sqrt", {call("add", {variance, scalar(0.25, y)})})});
     } else if (step == "flatten") {
       y = reshape(y, {y.extent(0), -1});
     } else if (step == "clip") {

@@ -48,6 +48,7 @@ inline constexpr std::array kTails{"relu",
                                    "scale-softmax",
                                    "abs-sqrt-negative-exp",
                                    "relu-sum",
+                                   "center-normalize-scale",
                                    "clip-depthwise-gate",
                                    "relu-depthwise-relu-project"};
 

@@ -103,8 +103,10 @@ from opdock._elementwise import relu as relu
 from opdock._elementwise import remainder as remainder
 from opdock._elementwise import right_shift as right_shift
 from opdock._elementwise import round as round
+from opdock._elementwise import rsqrt as rsqrt
 from opdock._elementwise import sigmoid as sigmoid
 from opdock._elementwise import sign as sign
+from opdock._elementwise import silu as silu
 from opdock._elementwise import sin as sin
 from opdock._elementwise import sinh as sinh
 from opdock._elementwise import sqrt as sqrt
@@ -131,6 +133,7 @@ from opdock._layers import resize as resize
 from opdock._linear import avg_pool as avg_pool
 from opdock._linear import conv as conv
 from opdock._linear import conv_transpose as conv_transpose
+from opdock._linear import einsum as einsum
 from opdock._linear import matmul as matmul
 from opdock._linear import max_pool as max_pool
 from opdock._manipulation import broadcast_to as broadcast_to
@@ -161,6 +164,7 @@ from opdock._manipulation import tril as tril
 from opdock._manipulation import triu as triu
 from opdock._manipulation import unstack as unstack
 from opdock._model import Model as Model
+from opdock._model import describe_model as describe_model
 from opdock._model import load as load
 from opdock._native import Tensor as Tensor
 from opdock._native import __version__ as __version__
@@ -200,6 +204,8 @@ from opdock._statistics import max as max
 from opdock._statistics import mean as mean
 from opdock._statistics import min as min
 from opdock._statistics import nonzero as nonzero
+from opdock._statistics import norm as norm
+from opdock._statistics import one_hot as one_hot
 from opdock._statistics import prod as prod
 from opdock._statistics import softmax as softmax
 from opdock._statistics import sort as sort
@@ -211,22 +217,16 @@ from opdock._statistics import var as var
 from opdock._streams import Stream as Stream
 from opdock._streams import push_many as push_many
 from opdock._training import Trainer as Trainer
-from opdock._training import cross_entropy as cross_entropy
-from opdock._training import squared_error as squared_error
-from opdock._elementwise import rsqrt as rsqrt
-from opdock._elementwise import silu as silu
-from opdock._linear import einsum as einsum
-from opdock._statistics import norm as norm
-from opdock._statistics import one_hot as one_hot
-from opdock._model import describe_model as describe_model
 from opdock._training import absolute_error as absolute_error
 from opdock._training import binary_cross_entropy as binary_cross_entropy
 from opdock._training import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
-from opdock.random import multinomial as multinomial
+from opdock._training import cross_entropy as cross_entropy
+from opdock._training import squared_error as squared_error
 from opdock._world import World as World
 from opdock._world import all_reduce as all_reduce
 from opdock._world import broadcast_from as broadcast_from
 from opdock._world import world as world
+from opdock.random import multinomial as multinomial
 
 bool = bool_
 

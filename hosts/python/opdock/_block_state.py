@@ -71,14 +71,16 @@ def state_of(block: Block) -> dict[str, Any]:
         "modes": {path: mode for path, mode in report["modes"].items() if is_own(path)},
         "hybridized": attributes["_Block__hybridized"],
         "policy": attributes.get("_Block__policy"),
-        "inferring": [at for at, part in owners.items() if part._attributes().get("_Block__infers")],
+        "inferring": [
+            at for at, part in owners.items() if part._attributes().get("_Block__infers")
+        ],
         "buffers": sorted(attributes["_Block__buffers"]),
         "in_containers": [*live, *listed],
     }
 
 
 def restore(block: Block, state: dict[str, Any]) -> None:
-    """A state of 1.0 lacks the keys that are read with `get`. All its containers' items are members."""
+    """1.0's states lack the keys read with `get`. All their containers' items are members."""
     buffers = frozenset(state.get("buffers", ()))
     block._attributes().update(state["attributes"], _Block__buffers=buffers)
     block._restore()

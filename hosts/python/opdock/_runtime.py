@@ -117,7 +117,7 @@ def explain() -> Iterator[list[dict[str, Any]]]:
 def profile(trace: Path | None = None) -> Iterator[dict[str, Any]]:
     """Gives a dict that, afterwards, says where this thread's time went; print its "table".
 
-    Its "node_table" has the same by node. `trace` names a file for the same times as a Chrome trace.
+    Its "node_table" has the same by node. `trace` names a file for a Chrome trace of them.
     """
     path = None if trace is None else writable(trace)
     report: dict[str, Any] = {}

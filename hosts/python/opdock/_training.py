@@ -84,7 +84,9 @@ class Trainer:
 
     __slots__ = ("__weakref__", "_block", "_handle")
 
-    def __init__(self, block: Block, optimizer: Literal["sgd", "adam", "adamw"], **settings: Any) -> None:
+    def __init__(
+        self, block: Block, optimizer: Literal["sgd", "adam", "adamw"], **settings: Any
+    ) -> None:
         if isinstance(block, Block):
             block._mirror_all()
         self._handle = _native.TrainerHandle(block, optimizer, settings)

@@ -322,7 +322,9 @@ class InstanceNorm(_Layer):
     Options: eps, momentum, affine, track_running_stats, weight_init, bias_init, dtype.
     """
 
-    def __init__(self, num_features: int | None = None, **options: Unpack[_BatchNormOptions]) -> None:
+    def __init__(
+        self, num_features: int | None = None, **options: Unpack[_BatchNormOptions]
+    ) -> None:
         super().__init__(num_features=num_features, **options)
 
 
@@ -337,7 +339,9 @@ class RMSNorm(_Layer):
     Options: eps, elementwise_affine, weight_init, dtype.
     """
 
-    def __init__(self, normalized_shape: Sizes | None = None, **options: Unpack[_RMSNormOptions]) -> None:
+    def __init__(
+        self, normalized_shape: Sizes | None = None, **options: Unpack[_RMSNormOptions]
+    ) -> None:
         super().__init__(normalized_shape=normalized_shape, **options)
 
 
@@ -395,7 +399,9 @@ class MultiheadAttention(_Layer):
     Options: dropout, bias, add_bias_kv, add_zero_attn, kdim, vdim, batch_first, dtype.
     """
 
-    def __init__(self, embed_dim: int, num_heads: int, **options: Unpack[_AttentionOptions]) -> None:
+    def __init__(
+        self, embed_dim: int, num_heads: int, **options: Unpack[_AttentionOptions]
+    ) -> None:
         super().__init__(embed_dim=embed_dim, num_heads=num_heads, **options)
 
 
@@ -406,7 +412,8 @@ class Upsample(_Layer):
         self,
         size: Sizes | None = None,
         scale_factor: float | Sequence[float] | None = None,
-        mode: Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic"] | None = None,
+        mode: Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic"]
+        | None = None,
         align_corners: bool | None = None,
         recompute_scale_factor: bool | None = None,
     ) -> None:

@@ -158,10 +158,13 @@ __global__ void __launch_bounds__(kThreads) map(OD_ARGUMENT(Job) job) {
     };
     T registers[kMapRegisters][kLanes] = {};
     const auto fetch = [&](int source, T(&values)[kLanes]) {
-      if (Job::kSteps == 1 || source >= 0) return run(1 + source).load(values);
+      if (Job::kSteps == 1 || source >= 0) {
+        run(1 + source).load(values);
+      } else {
 #pragma unroll
-      for (int r = 0; r < kMapRegisters; ++r) {
-        for (int i = 0; i < kLanes; ++i) values[i] = r == ~source ? registers[r][i] : values[i];
+        for (int r = 0; r < kMapRegisters; ++r) {
+          for (int i = 0; i < kLanes; ++i) values[i] = r == ~source ? registers[r][i] : values[i];
+        }
       }
     };
     T a[kLanes] = {}, b[kLanes] = {}, c[kLanes] = {};

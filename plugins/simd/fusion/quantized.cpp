@@ -101,9 +101,10 @@ class QuantizedFinder : common::Matcher {
   }
 
   bool take_quantize(Claim& layer, int32_t last) const {
-    const int32_t quantize = sole_user(last, "quantize");
+    const int32_t quantize = sole_user(last);  // whose zero point may be a byte
     if (quantize == kNone || input(quantize, 0) != node(last).output_edge()) return false;
     const GraphNode own = node(quantize);
+    if (own.op() != "quantize" || own.input(0).dtype() != DType::kFloat32) return false;
     if (size_of(own.output().dtype()) != 1 || own.input(1).rank() + own.input(2).rank() > 0)
       return false;
     layer.nodes.push_back(quantize);

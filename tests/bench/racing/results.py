@@ -64,7 +64,7 @@ class RowResult:
     lines: list[Line]
 
     def groups(self) -> list[list[tuple[Line, Comparison]]]:
-        """Of the same work against the same rival. Single cases come before those that sum up many."""
+        """Of the same work against the same rival. Single cases come before sums of many."""
         found: dict[tuple[str, str], list[tuple[Line, Comparison]]] = {}
         for line in self.lines:
             for each in line.comparisons:

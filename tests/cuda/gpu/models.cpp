@@ -67,16 +67,18 @@ void require_agreement(const Tensor& got, const Tensor& expected) {
   if (!(error <= kTolerance)) fail(OD_FAILED, "the result is off by ", error, " of its largest");
 }
 
-void check_model(const Runtime& runtime, const fs::path& folder) {
+void check_model(const Runtime& runtime, const fs::path& folder, int& warnings) {
   const Block model = load((folder / "model.onnx").string());
   Caller cpu(model, "cpu");
   Caller gpu(model, "cuda");
   for (size_t number = 0; const Value& inputs : calls_in(folder)) {
     cpu.upload(inputs);
     gpu.upload(inputs);
+    warnings = 0;  // the CPU may have only `reference`, and warn of that
     const Value before = runtime.counters();
     const Tensor got = gpu.call();
     const Value after = runtime.counters();
+    if (warnings > 0) fail(OD_FAILED, "it gave a warning");
     const auto counted = [&](const char* name) {
       return after[name].integer() - before[name].integer();
     };
@@ -132,8 +134,8 @@ int main(int count, char** words) try {
       {.policy_text = policy, .flags = kOnlyThosePlugins, .warn = warn, .warn_state = &warnings});
   const Context context(runtime);
   if (words[1] == std::string_view("check")) {
-    check_model(runtime, folder);
-    return warnings > 0 ? 1 : 0;
+    check_model(runtime, folder, warnings);
+    return 0;
   }
   const std::string name = folder.filename().string();
   time_model(folder, name);

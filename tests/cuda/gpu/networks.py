@@ -91,7 +91,9 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.heads, self.size = heads, width // heads
         self.q, self.k, self.v, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.mix = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.mix = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
         self.first, self.second = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, x: Any, hiding: Any) -> Any:
@@ -212,7 +214,11 @@ def save_inputs(path: Path, inputs: Inputs) -> None:
     for name, tensor in inputs.items():
         start, contents = len(contents), contents + tensor.numpy().tobytes()
         dtype = "F32" if tensor.is_floating_point() else "I64"
-        entries[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": (start, len(contents))}
+        entries[name] = {
+            "dtype": dtype,
+            "shape": tensor.shape,
+            "data_offsets": (start, len(contents)),
+        }
     header = json.dumps(entries).encode()
     path.write_bytes(len(header).to_bytes(8, "little") + header + contents)
 

@@ -45,6 +45,7 @@ void add_queues(od_space_def& space) {
                  [&] { *queue = std::make_unique<Queue>(std::make_shared<Line>()).release(); });
   };
   space.queue_destroy = discard<Queue>;
+  space.queue_native = [](void* /*state*/, void* queue) { return queue; };
   space.queue_wait = [](void* state, void* queue, void* event) {
     const auto wait = [state, copy = *static_cast<Event*>(event)] {
       machine_of(state).run_until(copy);

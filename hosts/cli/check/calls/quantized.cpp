@@ -94,6 +94,7 @@ Calls quantized_products() {
   add("batched", {2, 7, 64}, 19);
   add("large", {30, 1056}, 70);
   calls.push_back(in_bfloat16("rounded", {13, 67}, {37, 67}));
+  calls.push_back(in_bfloat16("rounded_pairs", {13, 66}, {37, 66}));
   calls.push_back(in_bfloat16("rounded_row", {1, 512}, {19, 512}));
   calls.push_back(of_bytes("bytes", {13, 19}, kUInt8, {21, 19}, kInt8));
   calls.push_back(of_bytes("row_of_bytes", {1, 130}, kInt8, {35, 130}, kUInt8));
@@ -117,6 +118,7 @@ Calls quantized_convolutions() {
       of_bytes("skipping", {2, 6, 9, 8}, kUInt8, {5, 6, 1, 1}, kUInt8,
                {ints("stride", {2, 3}), padding}),
       in_bfloat16("rounded", ragged(), {11, 19, 3, 3}, {padding}),
+      in_bfloat16("rounded_pairs", {2, 18, 5, 6}, {11, 18, 3, 3}, {padding}),
       of_bytes("large", {1, 37, 19, 21}, kUInt8, {40, 37, 3, 3}, kInt8, {padding})};
 }
 
