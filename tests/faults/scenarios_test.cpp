@@ -42,7 +42,7 @@ class Faults : public ::testing::TestWithParam<Fault> {
       }
       unwatch();
       // Only another policy makes it forget its choices, and the warnings that it has given.
-      session.runtime.configure_text(policy + pinned("cos", "reference"));
+      session.runtime.configure_text(policy + '\n' + pinned("cos", "reference"));
       session.runtime.configure_text(policy);
       session.runtime.trim();
       session.warnings = std::vector<std::string>();
