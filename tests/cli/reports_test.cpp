@@ -89,7 +89,8 @@ TEST_F(Reports, ExplainShowsEveryReorderWithItsBytes) {
   EXPECT_GT(reorders["count"], 0);
   EXPECT_EQ(reorders["count"], report["counters"]["reorders"]);
   EXPECT_EQ(reorders["bytes"], report["counters"]["reorder_bytes"]);
-  EXPECT_TRUE(explain_model().is(0, {"REORDER   input 0 from nChw8c to nchw, 2.2 KiB", "\nreorders"}));
+  EXPECT_TRUE(
+      explain_model().is(0, {"REORDER   input 0 from nChw8c to nchw, 2.2 KiB", "\nreorders"}));
 }
 
 TEST_F(Reports, ExplainNeedsAShapeForAnOpenExtent) {

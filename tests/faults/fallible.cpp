@@ -87,7 +87,8 @@ void register_kernel(od_registrar* registrar, const od_kernel_def* real) {
   own.prepare = [](void* state, const od_signature* call, void** result, int64_t* scratch_bytes) {
     const auto& kernel = *static_cast<od_kernel_def*>(state);
     return Prepared::create(kernel, result, [&](void** inner) {
-      return kernel.prepare != nullptr ? kernel.prepare(kernel.state, call, inner, scratch_bytes) : nullptr;
+      return kernel.prepare != nullptr ? kernel.prepare(kernel.state, call, inner, scratch_bytes)
+                                       : nullptr;
     });
   };
   own.run = Prepared::run;
@@ -100,7 +101,8 @@ void register_kernel(od_registrar* registrar, const od_kernel_def* real) {
     return Prepared::of(state).real.prepared_bytes(Prepared::of(state).inner);
   };
   if (own.prepared_bytes != nullptr) own.prepared_bytes = prepared_bytes;
-  const auto rebind = [](const void* state, const od_signature* call, void** result, int64_t* scratch_bytes) {
+  const auto rebind = [](const void* state, const od_signature* call, void** result,
+                         int64_t* scratch_bytes) {
     const Prepared& earlier = Prepared::of(state);
     return Prepared::create(earlier.real, result, [&](void** inner) {
       return earlier.real.rebind(earlier.inner, call, inner, scratch_bytes);
@@ -115,9 +117,12 @@ void register_partitioner(od_registrar* registrar, const od_partitioner_def* rea
   od_partitioner_def own = Wrapped(real).wrap<&od_partitioner_def::claim>().own;
   own.compile = [](void* state, const od_partition* partition, void** result) {
     const auto& compiler = *static_cast<od_partitioner_def*>(state);
-    return Compiled::create(compiler, result, [&](void** inner) { return compiler.compile(compiler.state, partition, inner); });
+    return Compiled::create(compiler, result, [&](void** inner) {
+      return compiler.compile(compiler.state, partition, inner);
+    });
   };
-  const auto save = [](const void* state, od_error* (*write)(void*, const void*, int64_t), void* sink) {
+  const auto save = [](const void* state, od_error* (*write)(void*, const void*, int64_t),
+                       void* sink) {
     const Compiled& compiled = Compiled::of(state);
     return callback_fails() ? injected() : compiled.real.save(compiled.inner, write, sink);
   };
@@ -135,7 +140,8 @@ void register_space(od_registrar* registrar, const od_space_def* real) {
   Space own = Wrapped(real)
                   .wrap<&Space::allocate, &Space::deallocate, &Space::upload, &Space::download,
                         &Space::queue_create, &Space::queue_destroy, &Space::queue_wait,
-                        &Space::event_record, &Space::event_happened, &Space::event_destroy, &Space::pin, &Space::unpin, &Space::queue_native>()
+                        &Space::event_record, &Space::event_happened, &Space::event_destroy,
+                        &Space::pin, &Space::unpin, &Space::queue_native>()
                   .own;
   // Its error is that of the work, which is over by then.
   const auto wait = [](void* state, void* event) {
@@ -184,7 +190,8 @@ od_api fallible_api() {
                                            &od_operator_def::decompose, &od_operator_def::gradient>;
   api.register_block_type = register_wrapped<od_register_block_type, &od_block_type_def::make>;
   api.register_format =
-      register_wrapped<od_register_format, &od_format_def::load, &od_format_def::save, &od_format_def::load_bytes, &od_format_def::describe>;
+      register_wrapped<od_register_format, &od_format_def::load, &od_format_def::save,
+                       &od_format_def::load_bytes, &od_format_def::describe>;
   api.register_fuser = register_wrapped<od_register_fuser, &od_fuser_def::claim>;
   return api;
 }

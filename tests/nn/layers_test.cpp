@@ -134,12 +134,14 @@ TEST_P(Layer, MultiheadAttentionIsTheSameWithoutItsWeights) {
   const Tensor x = random({5, 3, 6}, 1);
   const Value spelled = layer(x, x, x);
   EXPECT_TRUE(close(einsum("bqk->bq", {spelled[1].tensor()}), ones({3, 5}), 1e-5));
-  EXPECT_TRUE(close(layer(x, x, x, named("need_weights", false))[0].tensor(), spelled[0].tensor(), 1e-5));
+  EXPECT_TRUE(
+      close(layer(x, x, x, named("need_weights", false))[0].tensor(), spelled[0].tensor(), 1e-5));
 }
 
 TEST_P(Layer, ADrawnClassBecomesItsOneHotRow) {
   const Tensor weights = from_values({0, 0, 7, 2, 0, 0}, {2, 3});
-  EXPECT_TRUE(close(one_hot(squeeze(multinomial(weights), 1), 3), cast(weights > 0, DType::kInt64)));
+  EXPECT_TRUE(
+      close(one_hot(squeeze(multinomial(weights), 1), 3), cast(weights > 0, DType::kInt64)));
   EXPECT_TRUE(close(silu(rsqrt(full(1, 0.25))), full(1, 2 / (1 + std::exp(-2.0))), 1e-6));
 }
 

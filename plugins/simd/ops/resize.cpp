@@ -174,7 +174,8 @@ class Resize {
         const float* source = plane + index * x_line_;
         if (std::exchange(held[slot], source) != source)
           resampler_.resample(across, source, ring + slot * width);
-        resampler_.blend(ring + slot * width, down.weights[entry], std::exchange(is_begun, true), result, width);
+        resampler_.blend(ring + slot * width, down.weights[entry], std::exchange(is_begun, true),
+                         result, width);
       }
       if (!is_begun) std::fill_n(result, width, 0.0F);
     }

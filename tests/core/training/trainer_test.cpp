@@ -52,8 +52,9 @@ TEST_F(Trainers, ClipAndWarmUpAGroup) {
 
 TEST_F(Trainers, HaveLossesForClassesAndForTargets) {
   const Tensor labels = array<int64_t>({-100, 1});
-  EXPECT_TRUE(close(cross_entropy(zeros({2, 4}), labels, {.ignore_index = -100, .label_smoothing = 0.5}),
-                    scalar(std::log(4.0)), 1e-6));
+  EXPECT_TRUE(
+      close(cross_entropy(zeros({2, 4}), labels, {.ignore_index = -100, .label_smoothing = 0.5}),
+            scalar(std::log(4.0)), 1e-6));
   EXPECT_TRUE(close(binary_cross_entropy(full(3, 0.25), ones(3)), scalar(std::log(4.0)), 1e-6));
   EXPECT_TRUE(close(binary_cross_entropy_with_logits(full(3, -200), ones(3)), scalar(200.0)));
   EXPECT_TRUE(close(absolute_error(iota(3), ones(3), "none"), from_values({1, 0, 1}, 3)));
