@@ -62,7 +62,7 @@ void Partition::enroll(Partitioner& partitioner) {
 
 std::shared_ptr<Partition> Partition::share(Context& context, const Partitioner& partitioner,
                                             Subgraph subgraph, const EdgeValues& constants) {
-  const auto fresh = [&] {
+  auto fresh = [&] {
     std::string recipe = whole_recipe(context, partitioner, subgraph, constants);
     return std::make_shared<Partition>(context, partitioner, std::move(subgraph),
                                        std::move(recipe));

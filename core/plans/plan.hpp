@@ -82,8 +82,8 @@ struct Plan : std::enable_shared_from_this<Plan> {
   bool has_only_views = false;
   bool is_brief = false;  // as a Selection
 
-  int add_buffer(Buffer buffer) {
-    buffers.push_back(std::move(buffer));
+  int add_buffer(const Buffer& buffer) {
+    buffers.push_back(buffer);
     return static_cast<int>(buffers.size() - 1);
   }
 };

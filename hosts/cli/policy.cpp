@@ -72,6 +72,7 @@ Value options_schema(const Value& plugins) {
 
 Value rule_schema() {
   std::vector<Value> dtypes;
+  dtypes.reserve(std::size(kDTypes));
   for (const NamedDType& entry : kDTypes) dtypes.emplace_back(entry.name);
   Value rule = table(
       "The first rule whose matchers all hold decides a call",

@@ -14,6 +14,7 @@ endif()
 
 add_library(sample_graph_plugins OBJECT EXCLUDE_FROM_ALL npu/npu.cpp panels/panels.cpp)
 target_link_libraries(sample_graph_plugins PRIVATE opdock::abi)
+set_target_properties(sample_graph_plugins PROPERTIES UNITY_BUILD OFF)
 
 find_path(OPDOCK_XNNPACK_DIR xnnpack.h)
 if(OPDOCK_XNNPACK_DIR)

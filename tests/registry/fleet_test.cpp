@@ -79,7 +79,7 @@ TEST_F(Fleet, RulesGoByModelBlockAndLabelEagerlyAndInPlans) {
       {"label = 'head*'", "-q-q"},
       {"label = '/head/abs [0]'\nblock = 'decoder'", "---q"}};
   for (const auto& [matchers, expected] : cases) {
-    configure("[[rule]]\nbackend = 'acme'\n" + matchers + '\n' + kReference);
+    configure(text("[[rule]]\nbackend = 'acme'\n", matchers, '\n', kReference));
     const Block block = network("Net");
     for (const bool hybridized : {false, true}) {
       block.hybridize(hybridized);

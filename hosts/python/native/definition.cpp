@@ -53,6 +53,7 @@ nb::object attributes_of(const Signature& call) {
 
 void infer_in_python(Definition definition, Inference& call) {
   std::vector<Outline> operands;
+  operands.reserve(call.input_count());
   for (int i = 0; i < call.input_count(); ++i) operands.push_back(outline_of(call.input(i)));
   std::vector<Outline> results;
   in_python_apart([&] {

@@ -198,6 +198,18 @@ class Channelwise {
         layer.groups != layer.channels)
       return query.decline("it needs one group and one filter for each channel");
     if (layer.prologue.exists()) return query.decline("it does not scale its input");
+    offer_in(query, layer, x, y);
+    // Fusions are weighed before layouts are chosen, so a plain image must show the fast way too.
+    if (query.output().has_layout() || choose_lanes(query, x, y) == Along::kChannels) return;
+    const Desc last = Desc::dense(x, Layout::channels_last(w.rank()));
+    const Desc result = window_output(query, last);
+    if (layer.channels >= gemm_target().panels.lanes &&
+        SlidingDepthwise::takes(query, last, result))
+      offer_in(query, layer, last, result);
+  }
+
+  static void offer_in(Query& query, const Layer& layer, const Desc& x, const Desc& y) {
+    const DescView w = query.input(1);
     const Epilogue epilogue = layer.make_epilogue();
     const Desc weights = choose_lanes(query, x, y) == Along::kChannels
                              ? packed_filters(w, kPackedFilters)

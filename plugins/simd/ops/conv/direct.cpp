@@ -21,6 +21,13 @@ double slowdown_in_phases(const Signature& call) {
   return has_phases && call.output().bytes() > call.machine().l2_bytes ? cost::kPhasesSlowdown : 1;
 }
 
+// One position uses each weight once, and a tile reads them as several short streams.
+double slowdown_in_stripes(const Signature& call, const DescView& weights) {
+  const bool is_one_position = call.output().elements() == call.output().extent(1);
+  return is_one_position && weights.bytes() > call.machine().l2_bytes / 4 ? cost::kStripedSlowdown
+                                                                          : 1;
+}
+
 class DirectConv : public DirectGemm {
  public:
   static void query(Query& query) {
@@ -36,7 +43,8 @@ class DirectConv : public DirectGemm {
       made.cost_ns =
           choose_strategy(layer.product(x, weights, y), query.machine(), epilogue.serial_ns(query))
               .cost_ns *
-          common::slowdown_in_batches(query.machine(), weights, y) * slowdown_in_phases(query);
+          common::slowdown_in_batches(query.machine(), weights, y) * slowdown_in_phases(query) *
+          slowdown_in_stripes(query, weights);
       query.offer(made);
     };
     const int filter_axis = query.op() == "conv_transpose" ? 1 : 0;
