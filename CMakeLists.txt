@@ -3,7 +3,7 @@ if(SKBUILD)
   # Under pip there may be no checkout to run this in, and project() stops without a compiler.
   execute_process(COMMAND bash ${CMAKE_CURRENT_LIST_DIR}/cmake/install-deps --list python)
 endif()
-project(opdock VERSION 1.0.0 LANGUAGES C CXX
+project(opdock VERSION 1.1.0 LANGUAGES C CXX
   DESCRIPTION "A tensor operator runtime whose backends are plugins")
 
 option(OPDOCK_EMBEDDED "Build only opdock::embedded, and make it small" OFF)

@@ -100,8 +100,8 @@ typedef struct od_saving {
 
 /* A file in memory, which is only lent. */
 typedef struct od_bytes {
-  const char*
-      name; /* by which a model refers to it; for the model itself, null or one for errors */
+  /* What a model calls it. For the model itself: null, or a name for errors. */
+  const char* name;
   const void* data;
   int64_t size;
 } od_bytes;

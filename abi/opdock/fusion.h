@@ -55,8 +55,7 @@ typedef struct od_claim {
 } od_claim;
 
 /* Since ABI 2. The fuser's claims hold at any extents for which their operator's shape rule gives
- * the same shapes as the nodes do. Without this, a plan that takes one is made anew for each size.
- */
+ * the same shapes as the nodes do. Without this, a plan that has one is made for each size. */
 #define OD_FUSER_ANY_SIZE 1U
 
 typedef struct od_fuser_def {

@@ -106,8 +106,7 @@ typedef struct od_kernel_def {
   /* Optional. Frees what prepare built. */
   void (*destroy)(void* prepared);
 
-  /* Optional, since ABI 2. About how much memory that holds; the caches of plans are bounded by it.
-   */
+  /* Optional, since ABI 2. About how much memory that holds, which bounds the plans kept. */
   int64_t (*prepared_bytes)(const void* prepared);
 
   /* Optional, since ABI 2. Stands in for prepare when a plan takes a new size. `earlier` was

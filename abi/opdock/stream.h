@@ -6,7 +6,7 @@
 
 /* Accept kernels that do not promise to be safe for real time. */
 #define OD_STREAM_ANY_KERNEL 1U
-/* Every push gives its whole share of frames, which are late by the `latency` of the report. */
+/* Since ABI 2. Every push gives its whole share of frames, late by the report's `latency`. */
 #define OD_STREAM_FIXED_LATENCY 2U
 
 typedef struct od_stream_def {
@@ -21,7 +21,7 @@ typedef struct od_stream_def {
   /* A map from the name of each input that is state to that of its output. Null has the runtime
    * work out what history each operator needs. */
   const od_value* state;
-  /* Null, or a list of the names of the inputs that can be set between pushes. */
+  /* Since ABI 2. Null, or a list of the names of the inputs that can be set between pushes. */
   const od_value* controls;
 } od_stream_def;
 

@@ -77,8 +77,7 @@ class Trainer
  public:
   using Handle::Handle;
 
-  // `optimizer` is "sgd", "adam" or "adamw", as in Trainer(net, "sgd", {{"lr", 0.1}, {"momentum",
-  // 0.9}}).
+  // `optimizer` is "sgd", "adam" or "adamw", as in Trainer(net, "sgd", {{"lr", 0.1}}).
   Trainer(const Block& block, const std::string& optimizer, const Attributes& settings = {})
       : Handle(ContextScope::current().api(), nullptr) {
     check(api(), api()->trainer_create(context(), block.get(), optimizer.c_str(), settings.data(),

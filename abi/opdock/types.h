@@ -45,7 +45,7 @@ typedef int32_t od_code;
 #define OD_UNSUPPORTED 6 /* valid, but nothing that is loaded and allowed can do it */
 #define OD_BAD_FILE 7    /* a damaged model, policy or plugin */
 #define OD_FAILED 8      /* a kernel, device or callback failed */
-#define OD_CANCELLED 9   /* the host asked for that; see od_context_cancel_when */
+#define OD_CANCELLED 9   /* since ABI 2; see od_context_cancel_when */
 
 /* DLPack's DLDataType as one integer: code | bits << 8 | lanes << 16. */
 typedef uint32_t od_dtype;

@@ -25,7 +25,6 @@ class StagedWindows {
   // A run is the taps of a window that lie side by side.
   int64_t run_count() const { return runs_.size(); }
   int64_t run_taps() const { return run_taps_; }
-  int64_t pixel_bytes() const { return pixel_bytes_; }
   // The most that so many rows take.
   int64_t bytes_for(int64_t rows) const;
 
