@@ -133,6 +133,18 @@ class NarrowKernel {
     });
   }
 
+  // Calls visit(index, column).
+  template <class Visit>
+  void for_each_in_rows(const Frame& frame, int64_t rows, int64_t columns,
+                        const Visit& visit) const {
+    frame.parallel_for(threads_, [&](int thread) {
+      for (int64_t row = rows * thread / threads_; row < rows * (thread + 1) / threads_; ++row) {
+#pragma omp simd
+        for (int64_t column = 0; column < columns; ++column) visit(row * columns + column, column);
+      }
+    });
+  }
+
   // Of the input that is at the start of the scratch.
   void multiply(const Frame& frame, const void* weights, void* result) const {
     const std::array<od_operand, 3> operands{{{operands_[kX].get(), frame.scratch(), 0},
@@ -161,7 +173,8 @@ class NarrowKernel {
       multiply(frame, frame.input(kW), sums);
       if (!has_w_zeros) return;
       multiply(frame, ones, part);
-      for_each(frame, results, [=](int64_t i) { sums[i] -= w_zeros[i % filters] * part[i]; });
+      for_each_in_rows(frame, results / filters, filters,
+                       [=](int64_t i, int64_t filter) { sums[i] -= w_zeros[filter] * part[i]; });
     };
 
     const uint8_t flip = frame.input_desc(kX).dtype() == DType::kInt8 ? 0x80 : 0;
@@ -183,9 +196,8 @@ class NarrowKernel {
     const float x_scale = *frame.input<float>(kXScale);
     const auto* scales = frame.input<float>(kWScale);
     auto* y = frame.output<float>();
-    for_each(frame, rows, [=, is_scaled = is_scaled_](int64_t row) {
-      for (int64_t filter = 0, i = row * filters; filter < filters; ++filter, ++i)
-        y[i] = static_cast<float>(sums[i]) * (is_scaled ? x_scale * scales[filter] : 1);
+    for_each_in_rows(frame, rows, filters, [=, is_scaled = is_scaled_](int64_t i, int64_t filter) {
+      y[i] = static_cast<float>(sums[i]) * (is_scaled ? x_scale * scales[filter] : 1);
     });
   }
 

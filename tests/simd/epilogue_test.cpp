@@ -83,7 +83,7 @@ TEST_P(Epilogues, FollowThinLayers) {
   check_conv("thin", {1, 8, 1, 10}, {16, 8, 1, 3}, {}, {"nhwc"});
 }
 TEST_P(Epilogues, FollowDirectGroups) {
-  check_conv("direct", {1, 12, 7, 19}, {18, 4, 3, 3}, {.groups = 3});
+  check_conv("direct", {1, 12, 7, 19}, {9, 4, 3, 3}, {.groups = 3});  // too few for panels
 }
 TEST_P(Epilogues, FollowDepthwiseLayers) {
   check_conv("depthwise", {2, 40, 9, 17}, {40, 1, 3, 3}, {.padding = {1}, .groups = 40});

@@ -93,7 +93,8 @@ class IdiomRewriter : IdiomFinder {
       return graph_.edges[edge].is_constant && is_float(dtype) && size_of(dtype) == 2;
     };
     if (node.is_open() || std::ranges::none_of(node.inputs, is_narrow)) return;
-    const registry::Inference inference = NodeCall(graph_, node).infer(context_);
+    const NodeCall call(graph_, node);
+    const registry::Inference inference = call.infer(context_);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (is_narrow(node.inputs[i]) && inference.input_dtype(i) == DType::kFloat32)
         node.inputs[i] =
