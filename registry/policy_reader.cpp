@@ -1,5 +1,3 @@
-#include <toml++/toml.h>
-
 #include <cerrno>
 #include <charconv>
 #include <filesystem>
@@ -8,6 +6,7 @@
 #include "registry/limits.hpp"
 #include "registry/policy.hpp"
 #include "registry/spelling.hpp"
+#include "registry/toml.hpp"
 
 namespace opdock::registry {
 namespace {
