@@ -115,9 +115,10 @@ Places open_next(Survey& survey, const Candidates& candidates, std::string& note
 
 }  // namespace
 
-void open_axes(Draft& draft, const Block& block, std::span<const Value> arguments) {
+void open_axes(Draft& draft, const Block& block, std::span<const Value> arguments,
+               const RegisteredOperators& registered) {
   Candidates candidates(draft, block.inputs());
-  Survey survey(draft, block, arguments, candidates.sums);
+  Survey survey(draft, block, arguments, registered, candidates.sums);
   std::string note;
   while (!candidates.empty()) candidates.remove(open_next(survey, candidates, note));
   draft = survey.pattern().opened();

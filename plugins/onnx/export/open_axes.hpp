@@ -7,6 +7,7 @@ namespace opdock::onnx::writer {
 
 // `draft` is the translation for `arguments`. The block is translated again at other sizes, and an
 // axis is opened if one graph serves them all. The draft's note says why another is not.
-void open_axes(Draft& draft, const Block& block, std::span<const Value> arguments);
+void open_axes(Draft& draft, const Block& block, std::span<const Value> arguments,
+               const RegisteredOperators& registered);
 
 }  // namespace opdock::onnx::writer

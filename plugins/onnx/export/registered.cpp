@@ -25,7 +25,8 @@ DType dtype_of_traced(const Value& tensor) {
 }
 
 // None if ONNX cannot spell the decomposition.
-std::optional<Draft> decomposition_of(const Value& node, std::span<const Value> tensors) {
+std::optional<Draft> decomposition_of(const Value& node, std::span<const Value> tensors,
+                                      const RegisteredOperators& registered) {
   std::vector<Value> examples;
   for (const int64_t id : node["inputs"].ints()) {
     examples.emplace_back(call("broadcast_to", {zeros({}, dtype_of_traced(tensors[id]))},
@@ -41,7 +42,7 @@ std::optional<Draft> decomposition_of(const Value& node, std::span<const Value> 
     return Value::tuple({results.begin(), results.end()});
   };
   try {
-    return translate(Block::define("body", forward), examples, true);
+    return translate(Block::define("body", forward), examples, registered);
   } catch (const Error& error) {
     if (error.code() != OD_UNSUPPORTED) throw;
     return std::nullopt;
@@ -50,16 +51,21 @@ std::optional<Draft> decomposition_of(const Value& node, std::span<const Value> 
 
 }  // namespace
 
-RegisteredOperators::RegisteredOperators(bool is_for_body) {
+RegisteredOperators::RegisteredOperators() {
   const ContextScope& context = ContextScope::current();
   const Value all = Value::made_by(context.api(), [&](od_value* report) {
     return context.api()->runtime_report(context.runtime(), "operators", report);
   });
   for (const Value& op : all.items()) {
-    const bool decomposes = op["decomposes"].flag();
-    if (op["name"].string().find('.') != std::string::npos && !(is_for_body && decomposes))
-      decomposes_.emplace(op["name"].string(), decomposes);
+    if (op["name"].string().find('.') != std::string::npos)
+      decomposes_.emplace(op["name"].string(), op["decomposes"].flag());
   }
+}
+
+RegisteredOperators RegisteredOperators::for_a_body() const {
+  RegisteredOperators kept = *this;
+  std::erase_if(kept.decomposes_, [](const auto& entry) { return entry.second; });
+  return kept;
 }
 
 std::vector<Value> RegisteredOperators::names() const {
@@ -82,7 +88,7 @@ Wires RegisteredOperators::write(Draft& draft, const Value& node, std::span<cons
   draft.nodes.back().domain = op.substr(0, dot);
   draft.reads_extents = draft.reads_extents || node.find("sizes") != nullptr;
   if (!decomposes_.at(op)) return results;
-  if (std::optional<Draft> body = decomposition_of(node, tensors)) {
+  if (std::optional<Draft> body = decomposition_of(node, tensors, for_a_body())) {
     draft.reads_extents = draft.reads_extents || body->reads_extents;
     draft.nodes.back().body = encode_function_body(std::move(*body), attributes);
   }

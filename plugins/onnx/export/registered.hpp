@@ -10,8 +10,8 @@ namespace opdock::onnx::writer {
 
 class RegisteredOperators {
  public:
-  // Those of the current runtime. A function's body keeps only those that do not decompose.
-  explicit RegisteredOperators(bool is_for_body);
+  // Those of the current runtime. Asking for them takes far longer than a small trace does.
+  RegisteredOperators();
 
   std::vector<Value> names() const;
   bool has(std::string_view op) const { return decomposes_.contains(op); }
@@ -20,6 +20,9 @@ class RegisteredOperators {
               const Wires& inputs) const;
 
  private:
+  // A function's body keeps only those that do not decompose.
+  RegisteredOperators for_a_body() const;
+
   std::map<std::string, bool, std::less<>> decomposes_;
 };
 

@@ -20,11 +20,12 @@ void save_model(const Block& block, const Value& arguments, const Value& options
     }
   }
   const std::string type = block.report()["type"].string();
-  Draft draft = translate(block, arguments.items());
+  const RegisteredOperators registered;
+  Draft draft = translate(block, arguments.items(), registered);
   if (draft.outputs.empty())
     fail(OD_INVALID_ARGUMENT, type, ": it gives no tensor, so there is nothing to export");
   if (is_external == false) check_size(draft);
-  if (opens_axes) open_axes(draft, block, arguments.items());
+  if (opens_axes) open_axes(draft, block, arguments.items(), registered);
   draft.name = type.empty() ? "block" : type;
   encode(std::move(draft), is_external, write);
 }

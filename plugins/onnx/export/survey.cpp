@@ -140,7 +140,7 @@ class Survey::Attempt {
       Resizing resize{inputs, has_ports_};
       std::vector<Value> others;
       for (const Value& argument : survey_.arguments_) others.push_back(resize(argument));
-      return translate(survey_.block_, others);
+      return translate(survey_.block_, others, survey_.registered_);
     } catch (const Error& error) {
       if (error.code() == OD_OUT_OF_MEMORY || error.code() == OD_CANCELLED) throw;
       if (!is_batch_ && error.code() != OD_UNSUPPORTED) return std::nullopt;
@@ -217,10 +217,11 @@ class Survey::Attempt {
 };
 
 Survey::Survey(const Draft& example, const Block& block, std::span<const Value> arguments,
-               std::vector<Sum> sums)
+               const RegisteredOperators& registered, std::vector<Sum> sums)
     : example_(example),
       block_(block),
       arguments_(arguments),
+      registered_(registered),
       sums_(std::move(sums)),
       pattern_(example) {}
 

@@ -1,6 +1,7 @@
 // Tracing a block at many sizes, to see whether one graph serves them all.
 #pragma once
 
+#include "onnx/export/registered.hpp"
 #include "onnx/export/size_pattern.hpp"
 #include "opdock/cpp/block.hpp"
 
@@ -17,7 +18,7 @@ class Survey {
 
   // `example` is the translation for `arguments`.
   Survey(const Draft& example, const Block& block, std::span<const Value> arguments,
-         std::vector<Sum> sums);
+         const RegisteredOperators& registered, std::vector<Sum> sums);
 
   // Adds an axis to those that are open. False if the block takes no other extent there, and
   // OD_UNSUPPORTED if it does but needs another graph. A batch must take every extent.
@@ -30,6 +31,7 @@ class Survey {
   const Draft& example_;
   const Block& block_;
   std::span<const Value> arguments_;
+  const RegisteredOperators& registered_;
   std::vector<Sum> sums_;
   SizePattern pattern_;
   std::vector<Shape> taken_;  // for each open axis, small extents that the block takes

@@ -301,8 +301,8 @@ class Translation {
 
 }  // namespace
 
-Draft translate(const Block& block, std::span<const Value> arguments, bool is_function_body) {
-  const RegisteredOperators registered(is_function_body);
+Draft translate(const Block& block, std::span<const Value> arguments,
+                const RegisteredOperators& registered) {
   std::vector<Value> kept = registered.names();
   for (const Row& row : kRows) kept.emplace_back(row.op);
   while (true) {

@@ -1,7 +1,7 @@
 // From our operators to ONNX's.
 #pragma once
 
-#include "onnx/export/draft.hpp"
+#include "onnx/export/registered.hpp"
 #include "opdock/cpp/block.hpp"
 
 namespace opdock::onnx::writer {
@@ -9,6 +9,6 @@ namespace opdock::onnx::writer {
 // Traces the block, and writes each node by its row of the table. What follows from traced sizes is
 // computed, but the ports have the extents of `arguments`.
 Draft translate(const Block& block, std::span<const Value> arguments,
-                bool is_function_body = false);
+                const RegisteredOperators& registered);
 
 }  // namespace opdock::onnx::writer
