@@ -74,6 +74,7 @@ inline constexpr double kCallNs = 10;
 inline constexpr double kLayerCallNs = 200;
 inline constexpr double kIndexNs = 2;
 inline constexpr double kRankedNs = 200;  // for each result of topk
+inline constexpr double kScoreNs = 1;     // of non_max_suppression, where a quarter of them pass
 inline constexpr double kRecurrentStepNs = 40;
 inline constexpr double kLossSampleNs = 20;
 inline constexpr double kResizeEntryNs = 8;     // one that is computed on each call

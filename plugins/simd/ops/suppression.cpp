@@ -1,6 +1,7 @@
 // non_max_suppression takes a class's best candidates a batch at a time, so it orders only those
 // that it gets to. It allocates, so it is not for real time.
 #include "simd/gemm/rows.hpp"
+#include "simd/grid.hpp"
 #include "simd/ops/above.hpp"
 #include "simd/ops/pass.hpp"
 
@@ -48,27 +49,61 @@ class KeptBoxes {
   std::vector<float> tops_, lefts_, bottoms_, rights_, areas_;
 };
 
+// The boxes of one sample, where they lie.
+struct GivenBoxes {
+  Box operator[](int64_t index) const {
+    const auto sides = [&](int axis) {
+      const float a = numbers[index * box_step + axis * side_step];
+      const float b = numbers[index * box_step + (axis + 2) * side_step];
+      return are_centered ? std::pair(a - b / 2, a + b / 2)
+                          : std::pair(std::min(a, b), std::max(a, b));
+    };
+    const auto [top, bottom] = sides(0);
+    const auto [left, right] = sides(1);
+    return {top, left, bottom, right, (bottom - top) * (right - left)};
+  }
+
+  const float* numbers;
+  int64_t box_step;
+  int64_t side_step;
+  bool are_centered;
+};
+
+double suppression_ns(const Signature& call) {
+  return cost::kScoreNs * static_cast<double>(call.input(1).elements());
+}
+
 class Suppression {
  public:
   static void query(Query& query) {
     const DescView boxes = query.input(0);
     const DescView scores = query.input(1);
-    query.offer(
-        {.cost_ns = common::traffic_ns(query.machine(), static_cast<double>(scores.bytes())),
-         .inputs = {boxes.is_blocked() ? Desc::plain(boxes) : Desc(boxes),
-                    Rows(scores.shape()).contiguous(scores)}});
+    query.offer({.cost_ns = common::threaded_ns(query.machine(), suppression_ns(query)),
+                 .inputs = {boxes.is_blocked() ? Desc::plain(boxes) : Desc(boxes),
+                            Rows(scores.shape()).contiguous(scores)}});
   }
 
-  explicit Suppression(const Signature& call) : is_centered_(call.flag("centered")) {}
+  explicit Suppression(const Signature& call)
+      : is_centered_(call.flag("centered")),
+        classes_(call.input(1).extent(1)),
+        lines_(call.input(1).extent(0) * classes_),
+        threads_(static_cast<int>(std::min<int64_t>(
+            common::threads_for(call.machine(), suppression_ns(call)), lines_))) {}
 
   void run(const Frame& frame) const {
-    const DescView scores = frame.input_desc(1);
-    Workspace work;
-    for (int64_t sample = 0; sample < scores.extent(0); ++sample) {
-      for (int64_t kind = 0; kind < scores.extent(1); ++kind) select(frame, sample, kind, work);
-    }
-    frame.allocate_output(0, Shape{std::ssize(work.selected) / 3, 3});
-    std::ranges::copy(work.selected, frame.output<int64_t>());
+    std::vector<Shape> shares(threads_);
+    frame.parallel_for(threads_, [&](int thread) {
+      Workspace work;
+      const Interval mine = Interval{0, lines_}.share(thread, threads_);
+      for (int64_t line = mine.begin; line < mine.end; ++line)
+        select(frame, line / classes_, line % classes_, work);
+      shares[thread] = std::move(work.selected);
+    });
+    int64_t count = 0;
+    for (const Shape& share : shares) count += std::ssize(share);
+    frame.allocate_output(0, Shape{count / 3, 3});
+    auto* next = frame.output<int64_t>();
+    for (const Shape& share : shares) next = std::ranges::copy(share, next).out;
   }
 
  private:
@@ -80,22 +115,10 @@ class Suppression {
     Shape selected;
   };
 
-  Box box_at(const Frame& frame, int64_t sample, int64_t index) const {
-    const DescView boxes = frame.input_desc(0);
-    const float* numbers =
-        frame.input<float>(0) + sample * boxes.stride(0) + index * boxes.stride(1);
-    const auto sides = [&](int axis) {
-      const float a = numbers[axis * boxes.stride(2)];
-      const float b = numbers[(axis + 2) * boxes.stride(2)];
-      return is_centered_ ? std::pair(a - b / 2, a + b / 2)
-                          : std::pair(std::min(a, b), std::max(a, b));
-    };
-    const auto [top, bottom] = sides(0);
-    const auto [left, right] = sides(1);
-    return {top, left, bottom, right, (bottom - top) * (right - left)};
-  }
-
   void select(const Frame& frame, int64_t sample, int64_t kind, Workspace& work) const {
+    const DescView given = frame.input_desc(0);
+    const GivenBoxes boxes{frame.input<float>(0) + sample * given.stride(0), given.stride(1),
+                           given.stride(2), is_centered_};
     const DescView all = frame.input_desc(1);
     const float* scores = frame.input<float>(1) + sample * all.stride(0) + kind * all.stride(1);
     auto& candidates = work.candidates;
@@ -108,7 +131,7 @@ class Suppression {
     const float most_overlap = *frame.input<float>(3);
     int64_t swept = 0;  // so many of the kept boxes hide no candidate
     const auto is_hidden = [&](const auto& candidate) {
-      return work.kept.hide(box_at(frame, sample, -candidate.second), most_overlap, swept);
+      return work.kept.hide(boxes[-candidate.second], most_overlap, swept);
     };
     const int64_t most = *frame.input<int64_t>(2);
     for (int64_t batch = kFirstBatch; !candidates.empty(); batch *= 4) {
@@ -121,7 +144,7 @@ class Suppression {
           ++refused;
           continue;
         }
-        work.kept.add(box_at(frame, sample, -best->second));
+        work.kept.add(boxes[-best->second]);
         work.selected.insert(work.selected.end(), {sample, kind, -best->second});
       }
       candidates.erase(candidates.begin(), end);
@@ -134,6 +157,9 @@ class Suppression {
   }
 
   bool is_centered_;
+  int64_t classes_;
+  int64_t lines_;
+  int threads_;
 };
 
 }  // namespace
