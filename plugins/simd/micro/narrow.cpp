@@ -1,5 +1,7 @@
 #include "simd/micro/narrow.hpp"
 
+#include <bit>
+
 #include "opdock/cpp/half.hpp"
 #include "simd/cache_line.hpp"
 
@@ -73,10 +75,14 @@ struct Nibbles {
   using Zero = uint8_t;
   static constexpr DType kDType = DType::kUInt8;
   static constexpr int kBits = 4;
+  // A nibble stays where it is, in a float whose exponent gives its last bit a worth of one. That
+  // saves a shift and a conversion, and the difference of two such floats is exact.
   static HWY_INLINE Floats load(const std::byte* pair, int term, int vector, Integers zero) {
-    const Integers both = promoted<uint8_t>(pair, vector * kStep);
-    const Integers q = term == 0 ? hn::And(both, splat<int32_t>(15)) : hn::ShiftRight<4>(both);
-    return hn::ConvertTo(Tag<float>(), hn::Sub(q, zero));
+    const Integers exponent = splat(std::bit_cast<int32_t>(term == 0 ? 0x1p23F : 0x1p19F));
+    const Integers q =
+        hn::OrAnd(exponent, promoted<uint8_t>(pair, vector * kStep), splat(15 << (4 * term)));
+    const Integers origin = hn::Or(exponent, term == 0 ? zero : hn::ShiftLeft<4>(zero));
+    return hn::Sub(hn::BitCast(Tag<float>(), q), hn::BitCast(Tag<float>(), origin));
   }
 };
 
