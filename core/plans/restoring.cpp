@@ -38,6 +38,13 @@ bool gives_back(Context& context, const Tensor& view, Tensor& packed) {
   return std::memcmp(copy->buffer(), view.storage().buffer(), bytes) == 0;
 }
 
+// A null result is made.
+void cast_into(Context& context, Tensor& x, DType dtype, TensorRef& result) {
+  const od_value attribute = Attribute("dtype", dtype);
+  Tensor* input = &x;
+  dispatch(context, context.runtime().op("cast"), {&input, 1}, {&attribute, 1}, {&result, 1});
+}
+
 struct WayBack {
   void operator()(void* buffer) const {
     Context context(*runtime);
@@ -47,10 +54,8 @@ struct WayBack {
     if (!before_cast) return copy_into(context, *packed, unpacked.on(whole), Origin::kReadout);
     const TensorRef narrow = context.allocate(after_cast);
     copy_into(context, *packed, unpacked.on(&narrow->storage()), Origin::kReadout);
-    const od_value dtype = Attribute("dtype", before_cast->desc->dtype());
-    Tensor* input = narrow.get();
     TensorRef wide = before_cast->on(whole);
-    dispatch(context, runtime->op("cast"), {&input, 1}, {&dtype, 1}, {&wide, 1});
+    cast_into(context, *narrow, wide->desc().dtype(), wide);
   }
 
   Runtime* runtime;  // which `packed` keeps alive
@@ -71,6 +76,7 @@ Stower::Stower(Context& context, const Graph& graph, const EdgeValues& values)
 }
 
 void Stower::note(const Node& node, const EdgeValues& values) {
+  if (node.is("quantize_rows") && values[node.inputs[0]]) halve(*values[node.inputs[0]], values);
   if (!node.is("cast") || !values[node.inputs[0]]) return;
   const TensorRef& source = values[node.inputs[0]];
   const Tensor& result = *values[node.outputs[0]];
@@ -80,6 +86,27 @@ void Stower::note(const Node& node, const EdgeValues& values) {
                         narrows_exactly(graph_, node);
   if (is_exact && covers_storage(*source) && loans_.contains(&source->storage()))
     exact_casts_.emplace(result.storage().id(), Cast{source, &result.desc()});
+}
+
+// Quantizing cannot be undone, so the way back is a copy in 16 bits, if those hold the weight.
+void Stower::halve(const Tensor& weight, const EdgeValues& values) {
+  Storage& storage = weight.storage();
+  const auto loan = loans_.find(&storage);
+  if (loan == loans_.end() || !loan->second.has_effect()) return;
+  if (loan->second.can_restore()) return loan->second.stow();
+  const bool has_own_cast = std::ranges::any_of(graph_.narrowed, [&](const auto& edges) {
+    return values[edges.first] && &values[edges.first]->storage() == &storage;
+  });
+  if (has_own_cast || weight.desc().dtype() != DType::kFloat32 || !covers_storage(weight)) return;
+  const std::optional<DType> exact = exact_16_bit_dtype(weight);
+  if (!exact) return;
+  const Desc flat = Desc::dense(DType::kFloat32, Shape{weight.desc().elements()}, Layout::plain(1));
+  const TensorRef wide =
+      make_ref<Tensor>(Descriptor::make(flat, &weight.device()), &storage, int64_t{0});
+  TensorRef narrow;
+  cast_into(context_, *wide, *exact, narrow);
+  loan->second.stow(WayBack{&context_.runtime(), context_.shared_dispatcher(), narrow,
+                            Window(*narrow), Window(*wide), &narrow->desc()});
 }
 
 void Stower::offer(const Tensor& view, const TensorRef& packed, bool is_converted) {

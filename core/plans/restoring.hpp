@@ -24,6 +24,8 @@ class Stower {
     DescriptorRef result;
   };
 
+  void halve(const Tensor& weight, const EdgeValues& values);
+
   Context& context_;
   const Graph& graph_;
   std::map<const Storage*, Loan> loans_;

@@ -142,6 +142,24 @@ def test_a_weight_is_in_memory_once(tmp_path, weight, share):
     assert bytes_in_use() - before < weight.nbytes / 10
 
 
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize(("weight", "share"), [(WEIGHT, 1), (AS_BFLOAT16, 0.5), (AS_FLOAT16, 0.5)])
+def test_the_original_of_a_quantized_weight_is_kept_in_the_bits_that_hold_it(
+    policy, precision, weight, share
+):
+    policy(f'[precision]\nweights = "{precision}"')
+    x, weight = noise(50, 320), np.tile(weight, 16)
+    Layer(weight)(x)  # the thread's own memory grows
+    before = bytes_in_use()
+    layer = Layer(weight)
+    for rows in 50, 1, 7:
+        layer(x[:rows])
+    assert bytes_in_use() - before < (share + 0.35) * weight.nbytes
+    policy("")
+    assert error_of(layer(x).numpy(), x, weight) < 1e-6
+    np.testing.assert_array_equal(layer.weight.numpy(), weight)
+
+
 @pytest.mark.parametrize("weight", [WEIGHT, AS_BFLOAT16], ids=["wide", "narrow"])
 @pytest.mark.parametrize(
     "use",
