@@ -35,8 +35,9 @@ std::pair<int, std::string> run_sample(const std::string& arguments) {
 }
 
 TEST(ResNet, EachConvolutionIsOneKernelWithItsNormResidualAndRelu) {
-  // By cost alone, some small convolutions would go to simd.
-  const Session session("[dispatch]\nprefer = ['onednn']");
+  // By cost alone, some small convolutions would go to simd. And threads share a picture of 7 rows
+  // so unevenly that oneDNN 3's plain convolution, which fuses nothing, is faster there.
+  const Session session("[dispatch]\nprefer = ['onednn']\nthreads = 1");
   const Block net = seeded_resnet();
   EXPECT_EQ(net.parameters().items().size(), 122);
   const Tensor x = random({1, 3, 224, 224}, 1);
