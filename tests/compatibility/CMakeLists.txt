@@ -27,7 +27,7 @@ function(add_generation name release headers)
   add_test(NAME Compatibility.${name}.cpp_host COMMAND ${name}_cpp_host)
 endfunction()
 
-foreach(release IN ITEMS 1.0)
+foreach(release IN ITEMS 1.0 1.1)
   add_generation(${release}_kept ${release} ${CMAKE_CURRENT_SOURCE_DIR}/${release}/include)
   add_generation(${release}_recompiled ${release} ${PROJECT_SOURCE_DIR}/abi)
 endforeach()

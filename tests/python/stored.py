@@ -104,6 +104,53 @@ def stream_and_whole(kind, largest_push):
     return stream, Echo()(SIGNAL, **state)["y"]
 
 
+# Since 1.1.
+
+FINE_TUNING = {
+    "lr": 0.05,
+    "warmup_steps": 4,
+    "cosine_steps": 6,
+    "min_lr": 0.01,
+    "clip_norm": 0.5,
+    "clip_value": 0.2,
+    "groups": {"*.bias": {"lr": 0.1}, "0": {"weight_decay": 0.2}},
+}
+
+
+def fine_tuned():
+    net = network()
+    od.random.seed(1)
+    trainer = od.Trainer(net, "adam", **FINE_TUNING)
+    train(net, trainer, STEPS_BEFORE_SAVING)
+    return net, trainer
+
+
+class Pedal(od.Block):
+    """Has a recurrent state, a buffer, parameters in a list, and an input that is a control."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell = od.nn.LSTM(input_size=2, hidden_size=3, batch_first=True)
+        self.taps = [od.zeros((2, 3, 3))]
+        self.register_buffer("level", od.zeros(1))
+
+    def forward(self, x, gain):
+        hidden, _ = self.cell(x.mT * gain)
+        return od.conv(hidden.mT, self.taps[0], padding=1) + self.level
+
+
+GAIN = np.full(1, 0.5, np.float32)
+
+
+def pedal():
+    return filled(Pedal(), SIGNAL, GAIN)
+
+
+def controlled_stream(largest_push):
+    examples = {"x": SIGNAL[..., :largest_push], "gain": np.ones(1, np.float32)}
+    return pedal().stream(examples, time_axis=2, controls=["gain"], fixed_latency=True)
+
+
 def write(folder):
     od.save_tensors(folder / "tensors.safetensors", {**tensors(), "note": "é"})
     network().save_parameters(folder / "parameters.safetensors")
@@ -118,6 +165,13 @@ def write(folder):
     blocked = tensors()["float32"].to(layout="nChw8c")
     objects = {"tensor": blocked, "network": network(), "own": filled(Effect(), SIGNAL)}
     (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
+
+    fine_tuned()[1].save(folder / "checkpoint-fine-tuning.safetensors")
+    stream = controlled_stream(16)
+    stream.set(gain=GAIN)
+    stream(SIGNAL[..., :FRAMES_BEFORE_SAVING])
+    stream.save(folder / "stream-controlled.safetensors")
+    (folder / "pedal.pickle").write_bytes(pickle.dumps(pedal()))
 
 
 if __name__ == "__main__":

@@ -91,8 +91,13 @@ def flags():
             }
             yield ".".join(["opdock", *subcommand, name]), " ".join(filter(traits.get, traits))
 
-    names = re.findall(r"^  (\w+)", command("--help").partition("Subcommands:")[2], re.M)
-    return dict(row for subcommand in [[], *([n] for n in names)] for row in listed(subcommand))
+    def tree(subcommand):
+        yield subcommand
+        below = command(*subcommand, "--help").partition("Subcommands:")[2]
+        for name in re.findall(r"^  (\w+)", below, re.M):
+            yield from tree([*subcommand, name])
+
+    return dict(row for subcommand in tree([]) for row in listed(subcommand))
 
 
 def operators():
@@ -119,7 +124,8 @@ def blocks():
 
 
 def optimizers():
-    settings = {name: od.Trainer(od.nn.Dense(1), name).settings for name in ("sgd", "adamw")}
+    names = "sgd", "adam", "adamw"
+    settings = {name: od.Trainer(od.nn.Dense(1), name).settings for name in names}
     return {name: " ".join(f"{k}={v}" for k, v in own.items()) for name, own in settings.items()}
 
 
@@ -160,6 +166,8 @@ def report_keys(folder):
         f"opdock.{name}": json.loads(command(*line.split(), "--json", cwd=folder))
         for name, line in {
             "plugins": "plugins",
+            "info": "info model.onnx",
+            "policy.check": "policy check reordering.toml",
             "run": f"run {given} --output-dir out",
             "stream": f"stream {given} --time-axis 2 --frames 16 --output-dir out",
             "explain": f"explain {given} --policy reordering.toml",

@@ -18,6 +18,11 @@ def folder(request):
     return request.param
 
 
+@pytest.fixture(params=RELEASES[1:], ids=lambda path: path.parent.name)
+def since_1_1(request):
+    return request.param
+
+
 def assert_same_parameters(got, expected, atol=0):
     assert list(got.parameters()) == list(expected.parameters())
     for name, value in expected.parameters().items():
@@ -92,3 +97,32 @@ def test_pickles(folder):
     ]:
         assert_same_parameters(objects[name], expected, atol=1e-7)
         np.testing.assert_allclose(objects[name](x), expected(x), atol=1e-4)
+
+
+def test_a_checkpoint_keeps_its_schedule_clipping_and_groups(since_1_1):
+    unbroken, trainer = stored.fine_tuned()
+    stored.train(unbroken, trainer, 4)
+
+    net = stored.blank_network()
+    resumed = od.Trainer(net, "adam")
+    resumed.load(since_1_1 / "checkpoint-fine-tuning.safetensors")
+    stored.train(net, resumed, 4)
+    assert resumed.settings == trainer.settings
+    assert_same_parameters(net, unbroken, atol=1e-5)
+
+
+@pytest.mark.parametrize("largest_push", [16, 5])
+def test_a_saved_state_keeps_its_controls_and_latency(since_1_1, largest_push):
+    stream = stored.controlled_stream(largest_push)
+    stream.load(since_1_1 / "stream-controlled.safetensors")
+    rest = stream(stored.SIGNAL[..., stored.FRAMES_BEFORE_SAVING :])
+    whole = stored.pedal()(stored.SIGNAL, stored.GAIN)
+    start = stored.FRAMES_BEFORE_SAVING - stream.latency
+    np.testing.assert_allclose(rest, whole[..., start : -stream.latency], atol=1e-4)
+
+
+def test_a_pickle_keeps_buffers_and_parameters_in_lists(since_1_1):
+    pedal, expected = pickle.loads((since_1_1 / "pedal.pickle").read_bytes()), stored.pedal()
+    assert_same_parameters(pedal, expected, atol=1e-7)
+    inputs = stored.SIGNAL, stored.GAIN
+    np.testing.assert_allclose(pedal(*inputs), expected(*inputs), atol=1e-4)
