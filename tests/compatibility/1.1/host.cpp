@@ -1,4 +1,5 @@
 // A C++ host as written for 1.1, with a plugin of its own.
+#define OD_TARGET_ABI 2
 #include <cmath>
 #include <iostream>
 #include <opdock/nn.hpp>
