@@ -10,12 +10,20 @@ function(opdock_join_objects output)
   foreach(target IN LISTS join_TARGETS)
     list(APPEND join_OBJECTS $<TARGET_OBJECTS:${target}>)
   endforeach()
+  set(linker ${CMAKE_LINKER})
   if(join_KEEP)
     set(groups --force-group-allocation)
-    list(APPEND join_OBJCOPY --wildcard --keep-global-symbol=${join_KEEP})
+    # CMake pairs clang with lld where it finds one, and older ones lack this option.
+    execute_process(COMMAND ${linker} ${groups} --version RESULT_VARIABLE fails OUTPUT_QUIET ERROR_QUIET)
+    if(fails)
+      execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-prog-name=ld.bfd
+        OUTPUT_VARIABLE linker OUTPUT_STRIP_TRAILING_WHITESPACE)
+    endif()
+    list(TRANSFORM join_KEEP PREPEND --keep-global-symbol=)
+    list(APPEND join_OBJCOPY --wildcard ${join_KEEP})
   endif()
   add_custom_command(OUTPUT ${output}
-    COMMAND ${CMAKE_LINKER} -r ${groups} -o ${output} ${join_OBJECTS}
+    COMMAND ${linker} -r ${groups} -o ${output} ${join_OBJECTS}
     COMMAND ${CMAKE_OBJCOPY} ${join_OBJCOPY} ${output}
     DEPENDS ${join_TARGETS} ${join_OBJECTS}
     COMMAND_EXPAND_LISTS VERBATIM)
@@ -54,7 +62,8 @@ function(opdock_add_embedded target)
     string(APPEND entries " ENTRY(${entry})")
     # The bundled plugins have a namespace each, and share the code of their headers with the core.
     get_property(is_bundled TARGET opdock_${name} PROPERTY OPDOCK_IS_BUNDLED)
-    set(sealing KEEP ${entry})
+    # GNU's objcopy looks for the new name, and LLVM's for the old one.
+    set(sealing KEEP ${entry} opdock_plugin)
     if(is_bundled)
       set(sealing "")
     endif()
