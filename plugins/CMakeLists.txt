@@ -1,7 +1,7 @@
 # Lets a plugin include "common/..." and its own headers, but nothing of the core.
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
-# Distributions link oneDNN and OpenBLAS to GNU's OpenMP library. clang's own would be a second pool
+# Distributions link oneDNN to GNU's OpenMP library. clang's own would be a second pool
 # beside it, and aborts the process when it meets the copy of itself that PyTorch may bring.
 find_package(OpenMP QUIET COMPONENTS CXX)
 if(OpenMP_CXX_FOUND AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)

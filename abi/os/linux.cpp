@@ -214,6 +214,11 @@ void* map_huge_pages(int64_t bytes) {
   return mapped + lead;
 }
 
+bool has_address_space(int64_t bytes) {
+  void* mapped = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return mapped != MAP_FAILED && munmap(mapped, bytes) == 0;  // NOLINT(performance-no-int-to-ptr)
+}
+
 void* map_locked(int64_t bytes) {
   void* mapped = map(bytes, MAP_PRIVATE | MAP_ANONYMOUS);
   // The sanitizers replace mlock with a function that does nothing.
@@ -351,12 +356,5 @@ const char* fault_of_library(const File& file) {
 }
 
 int lasting_library_mode() { return RTLD_NOW | RTLD_NODELETE; }
-
-void* linked_symbol(const void* inside, const char* name) {
-  Dl_info holder{};
-  if (dladdr(inside, &holder) == 0) return nullptr;
-  const Library library(dlopen(holder.dli_fname, RTLD_NOW | RTLD_NOLOAD), dlclose);
-  return library ? dlsym(library.get(), name) : nullptr;
-}
 
 }  // namespace opdock::os

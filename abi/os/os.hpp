@@ -102,6 +102,8 @@ void* map_huge_pages(int64_t bytes);
 void* map_locked(int64_t bytes);
 void* map_shared(const File& file, int64_t bytes, bool is_needed_at_once);
 void unmap(void* mapping, int64_t bytes);
+// Whether the process's limit leaves that much. It uses no memory to find out.
+bool has_address_space(int64_t bytes);
 
 enum class Advice { kDiscard, kUseHugePages, kNeededAtOnce };
 // Of the whole pages in that range.
@@ -171,9 +173,6 @@ extern const char* const kLibraryExtension;
 const char* fault_of_library(const File& file);
 // A mode for Boost.DLL: all symbols are bound at once, and the library is never unloaded.
 int lasting_library_mode();
-// As the library that holds `inside` and those that it was linked with define it, whatever else the
-// process has loaded. Null if they do not.
-void* linked_symbol(const void* inside, const char* name);
 
 // What a port gives to processor.cpp.
 bool system_reports_neon_dot();

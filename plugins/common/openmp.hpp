@@ -1,7 +1,7 @@
-// For kernels that call a library which would start OpenMP threads, such as oneDNN or OpenBLAS.
+// For kernels that call a library which would start OpenMP threads, such as oneDNN.
 // Each task of the runtime's pool calls it for one thread instead: two pools would steal each
-// other's cores, and those libraries go wrong when OpenMP gives them fewer threads than they
-// expect. Link OpenMP::OpenMP_CXX.
+// other's cores, and such a library goes wrong when OpenMP gives it fewer threads than it
+// expects. Link OpenMP::OpenMP_CXX.
 #pragma once
 
 #include <omp.h>

@@ -11,4 +11,4 @@ opdock_add_plugin(onednn
   kernels.cpp matmul.cpp memory.cpp narrow.cpp pieces.cpp plugin.cpp pool.cpp primitive.cpp
   reorder.cpp)
 target_include_directories(opdock_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_link_libraries(opdock_onednn PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX)
+target_link_libraries(opdock_onednn PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX opdock_os)

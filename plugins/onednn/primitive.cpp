@@ -1,11 +1,23 @@
 #include "onednn/primitive.hpp"
 
+#include <atomic>
 #include <cstring>
 
 #include "common/openmp.hpp"
+#include "os/os.hpp"
 
 namespace opdock::onednn {
 namespace {
+
+// oneDNN generates code as it makes a primitive, and as it first runs one, and crashes if it cannot
+// map memory for that. A product took under 30 MiB, and glibc may take 64 for the thread's heap.
+void require_room_for_code() {
+  constexpr int64_t kMebibytes = 96;
+  if (!os::has_address_space(kMebibytes << 20U)) {
+    fail(OD_OUT_OF_MEMORY, "oneDNN needs ", kMebibytes,
+         " MiB of free address space; raise the process's limit, or disable the onednn plugin");
+  }
+}
 
 // oneDNN's own relu makes NaN 0.
 void rectify(float* values, int64_t count) {
@@ -40,6 +52,7 @@ int64_t offset_of(const DescView& operand, const Box& box) {
 Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc,
                      const std::vector<int>& ids)
     : engine_(engine), scratch_(desc.scratchpad_desc()) {
+  require_room_for_code();
   const common::WithoutOpenMp one_thread;
   primitive_ = dnnl::primitive(desc.get());
   for (const int id : ids) arguments_.emplace_back(id, desc.query_md(dnnl::query::exec_arg_md, id));
@@ -48,6 +61,8 @@ Primitive::Primitive(const dnnl::engine& engine, const PrimitiveDesc& desc,
 // Streams and memory objects are not thread-safe, so each run has its own.
 void Primitive::execute(std::span<const std::byte* const> data, std::byte* scratch) const {
   constexpr size_t kMostArguments = 5;
+  const std::atomic_ref has_run(has_run_);
+  if (!has_run.load(std::memory_order_relaxed)) require_room_for_code();
   const common::WithoutOpenMp one_thread;
   std::array<dnnl::memory, kMostArguments> memories;
   std::array<dnnl_exec_arg_t, kMostArguments> arguments{};
@@ -65,6 +80,7 @@ void Primitive::execute(std::span<const std::byte* const> data, std::byte* scrat
       dnnl_primitive_execute(primitive_.get(), stream.get(), count, arguments.data()),
       "oneDNN could not run a primitive");
   stream.wait();
+  if (!has_run.load(std::memory_order_relaxed)) has_run.store(true, std::memory_order_relaxed);
 }
 
 DividedKernel::DividedKernel(const dnnl::engine& engine, const Division& division,

@@ -30,6 +30,7 @@ class Primitive {
   dnnl::primitive primitive_;
   std::vector<std::pair<int, MemoryDesc>> arguments_;
   MemoryDesc scratch_;
+  mutable bool has_run_ = false;  // used atomically
 };
 
 // What happens to a product's result before it is final, in this order.

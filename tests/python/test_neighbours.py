@@ -47,20 +47,6 @@ def test_importing_opdock_before_anything_leaves_torch_its_cpp_library(torch):
     python("-c", "import opdock as od; od.plugins(); import torch")
 
 
-def test_products_do_not_go_to_the_blas_that_torch_loaded(torch):
-    if not torch.backends.mkl.is_available():
-        pytest.skip("this PyTorch has no MKL")
-    script = """if True:
-        import numpy as np, torch, opdock as od
-        od.configure(text='[[rule]]\\nop = "matmul"\\nbackend = "reference"')
-        torch.ones(31, 31, dtype=torch.float64) @ torch.ones(31, 31, dtype=torch.float64)
-        x = od.array(np.ones((37, 37)))
-        assert ((x @ x).numpy() == 37).all()"""
-    calls = python("-c", script, MKL_VERBOSE="1").stdout
-    assert "31,31,31" in calls
-    assert "37,37,37" not in calls
-
-
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()
 VIEWS = {
     "whole": np.s_[...],

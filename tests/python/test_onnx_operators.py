@@ -101,7 +101,7 @@ def test_long_integer_convolutions_are_exact(run, groups):
     np.testing.assert_array_equal(run("ConvInteger", x, w, group=groups), expected)
 
 
-@pytest.mark.parametrize("disabled", [[], ["onednn"], ["simd"], ["simd", "onednn", "openblas"]])
+@pytest.mark.parametrize("disabled", [[], ["onednn"], ["simd"], ["simd", "onednn"]])
 @pytest.mark.parametrize(
     ("image", "filters", "options"),
     [

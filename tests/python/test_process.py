@@ -25,6 +25,33 @@ def test_importing_starts_nothing(run_script):
     """)
 
 
+def test_a_runtime_works_with_little_address_space(run_script):
+    run_script("""
+        import resource, signal, numpy, opdock as od
+        signal.alarm(120)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (120 << 20),) * 2)
+        od.configure(text='dispatch.threads = 1\\n[[rule]]\\nop = "matmul"\\nbackend = "reference"')
+        x = od.ones((300, 300))
+        assert (x @ x).min().item() == 300
+    """)
+
+
+def test_onednn_without_address_space_is_an_error(run_script):
+    run_script("""
+        import resource, pytest, opdock as od
+        od.configure(text='[[rule]]\\nop = "conv"\\nbackend = "onednn"')
+        x, weight = od.ones((1, 16, 8, 8)), od.ones((16, 16, 3, 3))
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        usual = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, (used + (32 << 20), usual[1]))
+        with pytest.raises(MemoryError, match="address space"):
+            od.conv(x, weight)
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+        assert od.conv(x, weight).min().item() == 144
+    """)
+
+
 def other_thread_runs_during(work):
     """With a switch interval this long, another thread runs only if the lock is let go."""
     go, ran = threading.Event(), []
