@@ -92,6 +92,15 @@ TEST_F(Reference, MatmulIsASumOfProducts) {
   }
 }
 
+TEST_F(Reference, MultipliesMatricesThatAreCutIntoStripsAndAmongThreads) {
+  Draw draw(0);
+  for (const auto& [rows, columns] : {std::pair{301, 131}, std::pair{131, 301}}) {
+    const Tensor a = in_some_layout(draw, {rows, 14}, DType::kInt64);
+    const Tensor b = in_some_layout(draw, {14, columns}, DType::kInt64);
+    EXPECT_TRUE(close(matmul(a, b), sum(expand_dims(a, -1) * b, -2))) << rows << " rows";
+  }
+}
+
 TEST_F(Reference, Convolves) {
   const Tensor x = signal({1, 2, 3, 4, 5});
   const Tensor weight = signal({1, 10});

@@ -177,5 +177,5 @@ def test_a_missing_library_fails_the_build_with_advice(sdist, tmp_path):
         *WHEEL, tree, cwd=tmp_path, SKBUILD_CMAKE_DEFINE=missing, OPDOCK_REQUIRE_ALL="ON"
     )
     assert failed.returncode != 0
-    assert "The reference plugin needs" in failed.stderr
+    assert "The openmp plugin needs" in failed.stderr
     assert "cmake/install-deps python" in failed.stderr
