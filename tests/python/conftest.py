@@ -53,3 +53,10 @@ def run_script(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def measure_memory(run_script, monkeypatch):
+    """`run_script`, where AddressSanitizer does not hold on to what is freed."""
+    monkeypatch.setenv("ASAN_OPTIONS", os.getenv("ASAN_OPTIONS", "") + ":quarantine_size_mb=0")
+    return run_script

@@ -1,7 +1,5 @@
 """Calls whose shapes never repeat leave memory flat."""
 
-import os
-
 import pytest
 
 # It prints how far the heap in use and the resident size rose over the second half of the calls.
@@ -89,12 +87,8 @@ print(peak - before, mebibytes("VmRSS") - before)
 
 
 @pytest.mark.parametrize("policy", ["", 'dispatch.prefer = ["onednn"]'])
-def test_a_new_length_takes_memory_of_the_order_of_its_operands(
-    run_script, monkeypatch, policy, hybridized
-):
-    # AddressSanitizer would hold on to what is freed.
-    monkeypatch.setenv("ASAN_OPTIONS", os.getenv("ASAN_OPTIONS", "") + ":quarantine_size_mb=0")
+def test_a_new_length_takes_memory_of_the_order_of_its_operands(measure_memory, policy, hybridized):
     script = LENGTHS.format(policy=policy, hybridized=hybridized)
-    peak, kept = map(int, run_script(script).split())
+    peak, kept = map(int, measure_memory(script).split())
     assert peak < 128  # the longest result has 18 MiB
     assert kept < 64

@@ -186,9 +186,9 @@ for turn, source in enumerate(cycle(['b/{name}', 'a/{name}'])):
 
 
 @pytest.mark.parametrize("is_external", [False, True])
-def test_a_model_is_not_held_twice_while_it_loads(tmp_path, run_script, is_external):
+def test_a_model_is_not_held_twice_while_it_loads(tmp_path, measure_memory, is_external):
     save_filled(tmp_path / "m", 1, 32, 1 << 19, is_external)
-    grown = run_script(f"""
+    grown = measure_memory(f"""
         import re, opdock as od
         def peak():
             return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) >> 10

@@ -147,8 +147,8 @@ def test_long_axes_are_done_in_pieces(mode, shape, sizes, antialias):
         "od.resize(np.ones(4_000_000, 'f4'), 1, mode='cubic', antialias=True)",
     ],
 )
-def test_tables_take_no_more_than_the_operands(run_script, call):
-    grown = run_script(f"""
+def test_tables_take_no_more_than_the_operands(measure_memory, call):
+    grown = measure_memory(f"""
         import re, numpy as np, opdock as od
         def peak():
             return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) >> 10
