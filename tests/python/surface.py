@@ -152,6 +152,9 @@ MODEL = """model (float[1, 8, T] x) => (float[1, 8, U] y) <int64[3] shape = {8, 
 }"""
 # So that on any machine one operator has a conversion, and the other a candidate that lost.
 REORDERING = 'rule = [{ op = "conv", backend = "reference", use_layout = "channels_last" }]'
+# So that on any machine tune finds a rule: this plugin's cheapest offer is a slow kernel.
+MISLED = 'plugins = { paths = ["liar.so"], disable = ["simd", "onednn"] }'
+RECTIFIER = "model (float[1, 8, T] x) => (float[1, 8, T] y) { y = Relu(x) }"
 
 
 def report_keys(folder):
@@ -161,6 +164,9 @@ def report_keys(folder):
     np.save(folder / "x.npy", x)
     shutil.copy(BUILD / "tests/check/faulty/faulty_wrong_value.so", folder / "faulty.so")
     (folder / "reordering.toml").write_text(REORDERING)
+    onnx.save(onnx_models.parse(RECTIFIER), folder / "relu.onnx")
+    shutil.copy(BUILD / "tests/cli/liar.so", folder / "liar.so")
+    (folder / "misled.toml").write_text(MISLED)
     given = "model.onnx --input x=x.npy"
     reports = {
         f"opdock.{name}": json.loads(command(*line.split(), "--json", cwd=folder))
@@ -172,7 +178,7 @@ def report_keys(folder):
             "stream": f"stream {given} --time-axis 2 --frames 16 --output-dir out",
             "explain": f"explain {given} --policy reordering.toml",
             "bench": f"bench {given} --seconds 0 --trace trace.json",
-            "tune": f"tune {given} --output policy.toml",
+            "tune": "tune relu.onnx --input x=x.npy --policy misled.toml --output policy.toml",
             "check": "check faulty.so --only kernel/*/*/*/ragged/plain",
             "failure": "run absent.onnx --output-dir out",
         }.items()
