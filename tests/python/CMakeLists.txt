@@ -38,6 +38,11 @@ foreach(file IN LISTS files)
   endif()
 endforeach()
 
+# Each export traces its block at many sizes, which takes 40 minutes on a fast core if it is not optimized.
+if(OPDOCK_SANITIZE)
+  set_tests_properties(Python.export_operators PROPERTIES TIMEOUT 10800 COST 2000)
+endif()
+
 get_property(emulation GLOBAL PROPERTY OPDOCK_EMULATION_ENVIRONMENT)
 set_property(TEST Python.cuda APPEND PROPERTY ENVIRONMENT ${emulation})
 
