@@ -155,6 +155,8 @@ REORDERING = 'rule = [{ op = "conv", backend = "reference", use_layout = "channe
 # So that on any machine tune finds a rule: this plugin's cheapest offer is a slow kernel.
 MISLED = 'plugins = { paths = ["liar.so"], disable = ["simd", "onednn"] }'
 RECTIFIER = "model (float[1, 8, T] x) => (float[1, 8, T] y) { y = Relu(x) }"
+# Of the bundled plugins only cuda has an option, and it is not built everywhere.
+WITH_OPTION = 'plugins.paths = ["forgetful.so"]'
 
 
 def report_keys(folder):
@@ -167,11 +169,13 @@ def report_keys(folder):
     onnx.save(onnx_models.parse(RECTIFIER), folder / "relu.onnx")
     shutil.copy(BUILD / "tests/cli/liar.so", folder / "liar.so")
     (folder / "misled.toml").write_text(MISLED)
+    shutil.copy(BUILD / "tests/check/faulty/forgetful.so", folder / "forgetful.so")
+    (folder / "with_option.toml").write_text(WITH_OPTION)
     given = "model.onnx --input x=x.npy"
     reports = {
         f"opdock.{name}": json.loads(command(*line.split(), "--json", cwd=folder))
         for name, line in {
-            "plugins": "plugins",
+            "plugins": "plugins --policy with_option.toml",
             "info": "info model.onnx",
             "policy.check": "policy check reordering.toml",
             "run": f"run {given} --output-dir out",

@@ -220,7 +220,7 @@ def test_sequential_follows_changes_to_its_children(hybridized):
 @pytest.mark.parametrize("name", sorted(LAYERS.keys() - {"Sequential"}))
 def test_no_option_can_be_assigned(name):
     kind = LAYERS[name]
-    parameters = inspect.signature(kind).parameters.values()
+    _self, *parameters = inspect.signature(kind.__init__).parameters.values()
     required = [1 for p in parameters if p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD]
     named = {"LSTM": ["hidden_size"], "GRU": ["hidden_size"], "Upsample": ["size"]}.get(name, [])
     layer = kind(*required, **dict.fromkeys(named, 1))
